@@ -1,0 +1,5 @@
+//! The YAML configuration.
+
+mod model;
+
+pub use model::*;
