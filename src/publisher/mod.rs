@@ -7,6 +7,7 @@
 mod file;
 mod kafka;
 mod message;
+mod oauth;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
