@@ -1,0 +1,89 @@
+//! Faults that lie between settings, each of which is right by itself.
+
+use super::address::{self, Address};
+use super::publisher::Located;
+use super::reader::Reader;
+use super::{Config, Destination, Result, kafka};
+
+pub fn run(reader: &Reader, config: &Config, publishers: &[Located]) -> Result<()> {
+    for (index, publisher) in publishers.iter().enumerate() {
+        refuse_loop(reader, config, publisher)?;
+        let earlier = publishers.iter().take(index);
+        refuse_shared_file(reader, publisher, earlier.clone())?;
+        warn_of_routing(reader, publisher, earlier, publishers);
+    }
+    Ok(())
+}
+
+fn refuse_loop(reader: &Reader, config: &Config, publisher: &Located) -> Result<()> {
+    let brokers = match &publisher.config.destination {
+        Destination::Kafka(settings) => kafka::brokers(settings),
+        Destination::Pulsar(settings) => {
+            address::of_url(&settings.service_url).into_iter().collect()
+        }
+        Destination::EventHub(_) | Destination::File(_) => Vec::new(),
+    };
+    let is_ours = |broker: &&Address| {
+        let advertised = config.kafka.iter().flat_map(|kafka| &kafka.advertise);
+        (config.http.iter()).any(|http| broker.reaches(http.listen))
+            || (config.kafka.iter()).any(|kafka| broker.reaches(kafka.listen))
+            || { advertised }.any(|(host, port)| *host == broker.host && Some(*port) == broker.port)
+    };
+    let Some(broker) = brokers.iter().find(is_ours) else {
+        return Ok(());
+    };
+    let message = format!(
+        "publisher `{}` points at {}:{}, the forwarder's own listener, so points would go round \
+         for ever. Name the real broker here; only SDP's own file should name the forwarder",
+        publisher.config.name,
+        broker.host,
+        broker.port.unwrap_or_default(),
+    );
+    Err(reader.error(publisher.line, message))
+}
+
+fn refuse_shared_file<'a>(
+    reader: &Reader,
+    publisher: &Located,
+    mut earlier: impl Iterator<Item = &'a Located>,
+) -> Result<()> {
+    let destination = &publisher.config.destination;
+    if matches!(destination, Destination::File(file) if file.path.is_some())
+        && let Some(other) = earlier.find(|other| other.config.destination == *destination)
+    {
+        let message = format!(
+            "publishers `{}` and `{}` write the same file; give each its own `path`",
+            other.config.name, publisher.config.name
+        );
+        return Err(reader.error(publisher.line, message));
+    }
+    Ok(())
+}
+
+fn warn_of_routing<'a>(
+    reader: &Reader,
+    publisher: &Located,
+    mut earlier: impl Iterator<Item = &'a Located>,
+    all: &[Located],
+) {
+    let name = &publisher.config.name;
+    let Some(topic) = &publisher.config.topic else {
+        return;
+    };
+    let message = if topic != name && all.iter().any(|other| other.config.name == *topic) {
+        format!(
+            "the topic `{topic}` is also a publisher's name, and selects that publisher alone; \
+             to reach `{name}`, SDP must use `{name}` as its topic"
+        )
+    } else if let Some(other) = earlier.find(|other| other.config.topic.as_ref() == Some(topic)) {
+        format!(
+            "publishers `{}` and `{name}` share the topic `{topic}`, so both get whatever is sent \
+             to it. If SDP has a publisher for each, give each the forwarder publisher's name as \
+             its topic, or points arrive twice",
+            other.config.name
+        )
+    } else {
+        return;
+    };
+    reader.notice(publisher.line, message);
+}

@@ -1,0 +1,175 @@
+//! The `forwarder` section: the queue folder and the listeners.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use super::section::Section;
+use super::value::Value;
+use super::{
+    Config, HttpListener, KafkaListener, Login, RecordFormat, Result, ServerTls, address, keys,
+};
+
+const DEFAULT_QUEUE_DIR: &str = "/var/lib/sdp-forwarder";
+const DEFAULT_HTTP_PORT: u16 = 8470;
+const DEFAULT_KAFKA_PORT: u16 = 19092;
+
+/// Everything but the publishers and the notices.
+pub fn read(own: &Section) -> Result<Config> {
+    own.allow_only(&[keys::FORWARDER])?;
+    let queue = own.section("queue")?;
+    queue.allow_only(&[keys::QUEUE_DIR, keys::QUEUE_LIMITS])?;
+    let http = own.section("http")?;
+    http.allow_only(&[keys::HTTP_LISTENER])?;
+    let kafka = own.section("kafka")?;
+    kafka.allow_only(&[keys::KAFKA_LISTENER])?;
+
+    let formats = [("json", RecordFormat::Json), ("avro", RecordFormat::Avro)];
+    let record_format = kafka.read("format", |value| value.choice(&formats))?;
+    let record_format = record_format.unwrap_or(RecordFormat::Json);
+    let schema = kafka.read("avro-schema", |value| avro_schema(value, record_format));
+    let shutdown_timeout = own.read("shutdown-timeout-ms", |v| v.milliseconds(0..=3_600_000))?;
+    let config = Config {
+        // Not even `admin` may fall back on the default: it would report on the wrong folder.
+        queue_dir: match queue.find("dir") {
+            Some(_) => queue.require("dir")?.path()?,
+            None => DEFAULT_QUEUE_DIR.into(),
+        },
+        http: own.reader.needed_to_run(http_listener(&http), || None)?,
+        kafka: own.reader.needed_to_run(kafka_listener(&kafka), || None)?,
+        record_format,
+        avro_schema: own.reader.needed_to_run(schema, || None)?,
+        shutdown_timeout: shutdown_timeout.unwrap_or(Duration::from_secs(10)),
+        publishers: Vec::new(),
+        notices: Vec::new(),
+    };
+    if let (Some(first), Some(second)) = (&config.http, &config.kafka)
+        && first.listen == second.listen
+        && first.listen.port() != 0
+    {
+        let at = if kafka.mentions("listen") {
+            kafka
+        } else {
+            http
+        };
+        return Err(at.error(format!(
+            "shares {} with the other listener; give each its own port",
+            first.listen
+        )));
+    }
+    Ok(config)
+}
+
+fn avro_schema(file: &Value, format: RecordFormat) -> Result<String> {
+    if format != RecordFormat::Avro {
+        file.notice("this has no effect without `format: avro`");
+    }
+    let schema = file.file_text()?;
+    apache_avro::Schema::parse_str(&schema)
+        .map_err(|cause| file.error(format!("this is not an Avro schema: {cause}")))?;
+    Ok(schema)
+}
+
+fn http_listener(section: &Section) -> Result<Option<HttpListener>> {
+    let Some(listen) = listen(section, DEFAULT_HTTP_PORT)? else {
+        return Ok(None);
+    };
+    // A token left blank must not leave the listener open.
+    let wants_token = section.mentions("bearer-token") || section.mentions("bearer-token-file");
+    let bearer_token = wants_token.then(|| section.require_secret("bearer-token"));
+    let listener = HttpListener {
+        listen,
+        tls: tls(section)?,
+        bearer_token: bearer_token.transpose()?,
+    };
+    let guards = [
+        ("tls", listener.tls.is_some()),
+        ("bearer-token", wants_token),
+    ];
+    warn_if_exposed(section, listen, guards)?;
+    Ok(Some(listener))
+}
+
+fn kafka_listener(section: &Section) -> Result<Option<KafkaListener>> {
+    let Some(listen) = listen(section, DEFAULT_KAFKA_PORT)? else {
+        return Ok(None);
+    };
+    let listener = KafkaListener {
+        listen,
+        advertise: section.read("advertise", |value| advertise(value, listen))?,
+        tls: tls(section)?,
+        sasl_plain: login(section)?,
+    };
+    let guards = [
+        ("tls", listener.tls.is_some()),
+        ("sasl", listener.sasl_plain.is_some()),
+    ];
+    warn_if_exposed(section, listen, guards)?;
+    Ok(Some(listener))
+}
+
+fn listen(section: &Section, default_port: u16) -> Result<Option<SocketAddr>> {
+    let on_loopback = |port| Some(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let Some(value) = section.get("listen")? else {
+        return Ok(on_loopback(default_port));
+    };
+    if ["off", "false"].contains(&value.text().to_ascii_lowercase().as_str()) {
+        return Ok(None);
+    }
+    if let Ok(port) = value.text().parse() {
+        return Ok(on_loopback(port));
+    }
+    address::parse(value.text())
+        .filter(|_| !value.text().contains("://"))
+        .and_then(|at| Some(SocketAddr::new(at.ip()?, at.port?)))
+        .map(Some)
+        .ok_or_else(|| {
+            value.expected(format!(
+                "an IP address and a port, such as 127.0.0.1:{default_port}, or `off`"
+            ))
+        })
+}
+
+fn advertise(value: &Value, listen: SocketAddr) -> Result<(String, u16)> {
+    address::parse(value.text())
+        .filter(|at| !at.ip().is_some_and(|ip| ip.is_unspecified()))
+        .map(|at| (at.host, at.port.unwrap_or(listen.port())))
+        .filter(|(_, port)| *port != 0)
+        .ok_or_else(|| value.expected("the HOST:PORT at which clients reach this listener"))
+}
+
+fn tls(listener: &Section) -> Result<Option<ServerTls>> {
+    if !listener.mentions("tls") {
+        return Ok(None);
+    }
+    let section = listener.section("tls")?;
+    section.allow_only(&[keys::LISTENER_TLS])?;
+    Ok(Some(ServerTls {
+        cert_file: section.require("cert-file")?.readable_file()?,
+        key_file: section.require("key-file")?.readable_file()?,
+    }))
+}
+
+fn login(listener: &Section) -> Result<Option<Login>> {
+    if !listener.mentions("sasl") {
+        return Ok(None);
+    }
+    let section = listener.section("sasl")?;
+    section.allow_only(&[keys::LISTENER_SASL])?;
+    Ok(Some(Login {
+        username: section.require("username")?.string()?,
+        password: section.require_secret("password")?,
+    }))
+}
+
+fn warn_if_exposed(section: &Section, listen: SocketAddr, guards: [(&str, bool); 2]) -> Result<()> {
+    let lacking: Vec<String> = (guards.iter().filter(|(_, is_set)| !is_set))
+        .map(|(key, _)| format!("`{key}`"))
+        .collect();
+    if !listen.ip().is_loopback() && !lacking.is_empty() {
+        section.require("listen")?.notice(format!(
+            "other hosts can reach {listen}, and it lacks TLS or authentication; set {}",
+            lacking.join(" and ")
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,291 @@
+//! The `output` section, and the settings that every type of publisher has.
+
+use std::time::Duration;
+
+use super::keys::{self, Keys};
+use super::section::{Section, Setting};
+use super::value::Value;
+use super::{
+    BatchCompression, BatchFormat, Batching, Destination, FileSettings, KeyFields, MinFree,
+    PublisherConfig, QueueLimits, Result, WhenFull, eventhub, kafka, pulsar,
+};
+
+const MAX_PUBLISHERS: usize = 256;
+const MAX_NAME_BYTES: usize = 200;
+const MAX_SIZE: u64 = 1 << 60;
+
+/// A publisher and where the file describes it.
+pub struct Located {
+    pub config: PublisherConfig,
+    pub line: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Kafka,
+    Pulsar,
+    EventHub,
+    File,
+}
+
+const TYPE_KEYS: [Keys; 4] = [keys::KAFKA, keys::PULSAR, keys::EVENT_HUB, keys::FILE];
+const COMMON_KEYS: [Keys; 3] = [keys::PUBLISHER, keys::BATCHING, keys::QUEUE_LIMITS];
+
+/// What every publisher inherits.
+struct Defaults<'a> {
+    output: Section<'a>,
+    batching: Section<'a>,
+    queue: Section<'a>,
+}
+
+pub fn read_all<'a>(root: &Section<'a>, queue: &Section<'a>) -> Result<Vec<Located>> {
+    let sdp = root.section("sdp")?;
+    sdp.allow_foreign(&[keys::BATCHING])?;
+    let output = root.section("output")?;
+    output.allow_foreign(&[keys::OUTPUT])?;
+    let default = output.section("default")?;
+    default.allow_foreign(&[COMMON_KEYS.as_slice(), &TYPE_KEYS].concat())?;
+    // A wrong value is an error even where every publisher overrides it.
+    batching(&sdp)?;
+    queue_limits(queue)?;
+    let defaults = Defaults {
+        batching: overrides(&default, "sdp", keys::BATCHING)?.over(&sdp),
+        queue: overrides(&default, "queue", keys::QUEUE_LIMITS)?.over(queue),
+        output: default,
+    };
+
+    let sections = output.sections("publishers")?;
+    if !(1..=MAX_PUBLISHERS).contains(&sections.len()) {
+        return Err(output.error(format!(
+            "needs `publishers`: a list of 1 to {MAX_PUBLISHERS} places to deliver to"
+        )));
+    }
+    let mut publishers: Vec<Located> = Vec::new();
+    for section in sections {
+        let config = read(&section, &defaults)?;
+        // Some file systems take two such names for one folder.
+        let folded = config.name.to_lowercase();
+        if let Some(twin) = (publishers.iter()).find(|p| p.config.name.to_lowercase() == folded) {
+            return Err(section.require("name")?.error(format!(
+                "the publisher on line {} has this name too; each needs its own, as it names \
+                 the queue on disk",
+                twin.line
+            )));
+        }
+        let line = section.line;
+        publishers.push(Located { config, line });
+    }
+    Ok(publishers)
+}
+
+/// Settings that may stand on `section` itself, or nested under `key` as they are globally.
+fn overrides<'a>(section: &Section<'a>, key: &str, allowed: Keys) -> Result<Section<'a>> {
+    let nested = section.section(key)?;
+    nested.allow_only(&[allowed])?;
+    match (nested.settings().iter()).find(|setting| section.mentions(setting.key())) {
+        Some(twice) => Err(twice.error(format!("this is also set outside `{key}`; keep one"))),
+        None => Ok(nested.over(section)),
+    }
+}
+
+fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfig> {
+    let all = own.over(&defaults.output);
+    let kind = kind_of(&all)?;
+    check_keys(own, kind)?;
+    let name = name(&own.require("name")?)?;
+
+    let send_timeout = all.read("send-timeout-ms", |v| v.milliseconds(100..=3_600_000))?;
+    let send_timeout = send_timeout.unwrap_or(Duration::from_secs(30));
+    let destination = destination(kind, own, &defaults.output, send_timeout);
+    let blank = || Destination::File(FileSettings { path: None });
+    let destination = own.reader.needed_to_run(destination, blank)?;
+    let topic = topic(kind, &all, &destination);
+    let topic = own.reader.needed_to_run(topic, || None)?;
+    let max_in_flight = all.read("max-in-flight", |v| v.number(1..=1024))?;
+    Ok(PublisherConfig {
+        name,
+        batching: batching(&overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching))?,
+        queue: queue_limits(&overrides(own, "queue", keys::QUEUE_LIMITS)?.over(&defaults.queue))?,
+        key: key_fields(&all)?,
+        send_timeout,
+        max_in_flight: max_in_flight.unwrap_or(16),
+        max_bytes_per_second: all.read("max-bytes-per-second", |v| v.bytes(1..=MAX_SIZE))?,
+        max_messages_per_second: all
+            .read("max-messages-per-second", |v| v.number(1..=1_000_000_000))?,
+        dead_letter_topic: dead_letter_topic(kind, &all, topic.as_deref())?,
+        topic,
+        destination,
+    })
+}
+
+fn kind_of(section: &Section) -> Result<Kind> {
+    let kinds = [
+        ("kafka", Kind::Kafka),
+        ("pulsar", Kind::Pulsar),
+        ("eventhub", Kind::EventHub),
+        ("file", Kind::File),
+    ];
+    let kind = section.read("type", |value| value.choice(&kinds))?;
+    Ok(kind.unwrap_or(Kind::Kafka))
+}
+
+fn check_keys(own: &Section, kind: Kind) -> Result<()> {
+    own.allow_foreign(&[&[keys::PUBLISHER_NAME], COMMON_KEYS.as_slice(), &TYPE_KEYS].concat())?;
+    let used = match kind {
+        Kind::Kafka => keys::KAFKA,
+        Kind::Pulsar => keys::PULSAR,
+        Kind::EventHub => keys::EVENT_HUB,
+        Kind::File => keys::FILE,
+    };
+    let of_any_type = TYPE_KEYS.concat();
+    (own.settings().iter())
+        .filter(|setting| of_any_type.contains(&setting.key()) && !used.contains(&setting.key()))
+        .for_each(Setting::unused);
+    Ok(())
+}
+
+fn name(value: &Value) -> Result<String> {
+    let name = value.text();
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '/' | '\\' | '"');
+    if name.starts_with('.') || name.len() > MAX_NAME_BYTES || name.contains(is_unsafe) {
+        return Err(value.expected(format!(
+            "a name fit for a folder: at most {MAX_NAME_BYTES} bytes, no dot in front, and no \
+             slash, backslash, double quote or control character"
+        )));
+    }
+    value.string()
+}
+
+fn destination<'a>(
+    kind: Kind,
+    own: &Section<'a>,
+    default: &Section<'a>,
+    send_timeout: Duration,
+) -> Result<Destination> {
+    let all = own.over(default);
+    let producer = |typed_key: &str| -> Result<Section<'a>> {
+        let typed = own.section("producer")?.over(&all.section(typed_key)?);
+        // The keys of a bare `producer` under `default` mean something to one client only.
+        Ok(match kind_of(default)? == kind {
+            true => typed.over(&default.section("producer")?),
+            false => typed,
+        })
+    };
+    Ok(match kind {
+        Kind::Kafka => Destination::Kafka(kafka::read(&producer("kafka-producer")?, send_timeout)?),
+        Kind::Pulsar => Destination::Pulsar(pulsar::read(&all, &producer("pulsar-producer")?)?),
+        Kind::EventHub => Destination::EventHub(eventhub::read(&all)?),
+        Kind::File => {
+            let path = all.require("path")?;
+            let path = (path.text() != "-").then(|| path.path()).transpose()?;
+            Destination::File(FileSettings { path })
+        }
+    })
+}
+
+fn topic(kind: Kind, all: &Section, destination: &Destination) -> Result<Option<String>> {
+    let written = all.read("topic", |value| topic_name(kind, value))?;
+    let topic = match destination {
+        Destination::EventHub(settings) => written.or_else(|| eventhub::entity_path(settings)),
+        _ => written,
+    };
+    match topic {
+        None if kind != Kind::File => Err(all.missing("topic")),
+        topic => Ok(topic),
+    }
+}
+
+fn topic_name(kind: Kind, value: &Value) -> Result<String> {
+    match kind {
+        Kind::Kafka => kafka::check_topic(value)?,
+        Kind::Pulsar => pulsar::check_topic(value)?,
+        Kind::EventHub | Kind::File => {}
+    }
+    if value.text().contains(char::is_control) {
+        return Err(value.expected("a name without control characters"));
+    }
+    value.string()
+}
+
+fn dead_letter_topic(kind: Kind, all: &Section, topic: Option<&str>) -> Result<Option<String>> {
+    let Some(value) = all.filled("dead-letter-topic")? else {
+        return Ok(None);
+    };
+    let Some(topic) = topic.filter(|_| kind != Kind::File) else {
+        value.notice("a file publisher has no topics, so its dead letters stay in its queue");
+        return Ok(None);
+    };
+    let value = value.with_text(value.text().replace("{topic}", topic));
+    if value.text() == topic {
+        return Err(value.expected("another topic than the publisher's, such as \"{topic}.dlq\""));
+    }
+    topic_name(kind, &value).map(Some)
+}
+
+fn batching(section: &Section) -> Result<Batching> {
+    let formats = [
+        ("array", BatchFormat::Array),
+        ("envelope", BatchFormat::Envelope),
+    ];
+    let compressions = [
+        ("none", BatchCompression::None),
+        ("gzip", BatchCompression::Gzip),
+    ];
+    let enabled = section.read("enable-batching", Value::boolean)?;
+    let size = section.read("batch-size", |v| v.number(1..=100_000))?;
+    let max_wait = section.read("batch-max-wait-ms", |v| v.milliseconds(0..=86_400_000))?;
+    let max_bytes = section.read("batch-max-bytes", |v| v.bytes(1..=8_000_000))?;
+    let format = section.read("batch-format", |v| v.choice(&formats))?;
+    let compression = section.read("batch-compression", |v| v.choice(&compressions))?;
+    let lanes = section.read("batch-lanes", |v| v.number(1..=64))?;
+    Ok(Batching {
+        enabled: enabled.unwrap_or(false),
+        size: size.unwrap_or(100),
+        max_wait: max_wait.unwrap_or(Duration::from_secs(1)),
+        max_bytes: max_bytes.unwrap_or(1_000_000),
+        format: format.unwrap_or(BatchFormat::Array),
+        compression: compression.unwrap_or(BatchCompression::None),
+        lanes: lanes.unwrap_or(1),
+    })
+}
+
+fn queue_limits(section: &Section) -> Result<QueueLimits> {
+    let policies = [
+        ("block", WhenFull::Block),
+        ("drop-oldest", WhenFull::DropOldest),
+    ];
+    let max_bytes = section.read("max-bytes", |v| v.bytes(16 << 20..=MAX_SIZE))?;
+    let dead_max_bytes = section.read("dead-max-bytes", |v| v.bytes(0..=MAX_SIZE))?;
+    let min_free = section.read("min-free", min_free)?;
+    let when_full = section.read("when-full", |v| v.choice(&policies))?;
+    Ok(QueueLimits {
+        max_bytes: max_bytes.unwrap_or(10 << 30),
+        dead_max_bytes: dead_max_bytes.unwrap_or(1 << 30),
+        min_free: min_free.unwrap_or(MinFree::Percent(5.0)),
+        when_full: when_full.unwrap_or(WhenFull::Block),
+    })
+}
+
+fn min_free(value: &Value) -> Result<MinFree> {
+    let parsed = match value.text().strip_suffix('%') {
+        Some(percent) => (percent.trim().parse().ok())
+            .filter(|percent| (0.0..=100.0).contains(percent))
+            .map(MinFree::Percent),
+        // Nobody reserves five bytes: a bare 5 is a percentage that lost its sign.
+        None => (value.bytes(0..=MAX_SIZE).ok())
+            .filter(|bytes| !(1..=100).contains(bytes))
+            .map(MinFree::Bytes),
+    };
+    parsed.ok_or_else(|| value.expected("a share such as 5%, or a size such as 2GiB"))
+}
+
+fn key_fields(section: &Section) -> Result<KeyFields> {
+    let fields = section.find("key-fields").map(Setting::list).transpose();
+    let fields = match section.reader.needed_to_run(fields, || None)? {
+        Some(fields) => fields.iter().map(Value::string).collect::<Result<_>>()?,
+        None => vec!["deviceId".into(), "objectId".into()],
+    };
+    let delimiter = section.get("key-delimiter")?;
+    let delimiter = delimiter.as_ref().map_or(":", Value::verbatim).to_owned();
+    Ok(KeyFields { fields, delimiter })
+}

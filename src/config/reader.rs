@@ -1,0 +1,147 @@
+//! What reading one file needs from outside it, and the notices gathered on the way.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::error::{ConfigError, escape_controls};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_UNUSED_LISTED: usize = 40;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    Admin,
+}
+
+pub struct Reader<'a> {
+    path: &'a Path,
+    pub purpose: Purpose,
+    environment: &'a dyn Fn(&str) -> Option<String>,
+    /// Sets, because publishers that inherit a setting each come across it.
+    notices: RefCell<BTreeSet<(usize, String)>>,
+    unused: RefCell<BTreeSet<(usize, String)>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(
+        path: &'a Path,
+        purpose: Purpose,
+        environment: &'a dyn Fn(&str) -> Option<String>,
+    ) -> Self {
+        Self {
+            path,
+            purpose,
+            environment,
+            notices: RefCell::default(),
+            unused: RefCell::default(),
+        }
+    }
+
+    pub fn error(&self, line: usize, message: impl AsRef<str>) -> ConfigError {
+        ConfigError::new(self.path, Some(line), message)
+    }
+
+    pub fn notice(&self, line: usize, message: String) {
+        self.notices.borrow_mut().insert((line, message));
+    }
+
+    pub fn unused(&self, line: usize, setting: String) {
+        self.unused.borrow_mut().insert((line, setting));
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices: Vec<String> = (self.notices.borrow().iter())
+            .map(|(line, message)| format!("line {line}: {message}"))
+            .collect();
+        let unused = self.unused.borrow();
+        if !unused.is_empty() {
+            let mut names: Vec<String> = (unused.iter().take(MAX_UNUSED_LISTED))
+                .map(|(_, name)| name.chars().take(120).collect())
+                .collect();
+            if unused.len() > names.len() {
+                names.push(format!("and {} more", unused.len() - names.len()));
+            }
+            notices.push(format!("not used by the forwarder: {}", names.join(", ")));
+        }
+        notices.iter().map(|text| escape_controls(text)).collect()
+    }
+
+    /// The result, or for `admin` the fallback in place of an error.
+    pub fn needed_to_run<T>(
+        &self,
+        result: Result<T, ConfigError>,
+        fallback: impl FnOnce() -> T,
+    ) -> Result<T, ConfigError> {
+        match result {
+            Err(_) if self.purpose == Purpose::Admin => Ok(fallback()),
+            result => result,
+        }
+    }
+
+    /// Paths start from the file's folder, so the service and `admin` agree wherever they run.
+    pub fn locate(&self, path: &str) -> PathBuf {
+        let joined = self.path.parent().unwrap_or(Path::new("")).join(path);
+        std::path::absolute(&joined).unwrap_or(joined)
+    }
+
+    /// Fills in `${NAME}` and `${NAME:-default}`. An error never quotes the text: it may be secret.
+    pub fn expand(&self, text: &str) -> Result<String, String> {
+        const MALFORMED: &str = "`${` must start `${NAME}`; write `$${` for the two characters";
+        let mut expanded = String::new();
+        let mut rest = text;
+        while let Some((before, after)) = rest.split_once("${") {
+            if let Some(before) = before.strip_suffix('$') {
+                expanded.extend([before, "${"]);
+                rest = after;
+                continue;
+            }
+            let (inside, after) = after.split_once('}').ok_or(MALFORMED)?;
+            let (name, default) = match inside.split_once(":-") {
+                Some((name, default)) => (name, Some(default)),
+                None => (inside, None),
+            };
+            if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                return Err(MALFORMED.into());
+            }
+            let value = match ((self.environment)(name), default) {
+                (Some(value), _) if !value.is_empty() => value,
+                (_, Some(default)) => default.to_owned(),
+                (value, None) => {
+                    let state = if value.is_some() { "empty" } else { "not set" };
+                    return Err(format!(
+                        "the environment variable {name} is {state}; set it (the systemd unit \
+                         reads /etc/sdp-forwarder/environment)"
+                    ));
+                }
+            };
+            expanded.extend([before, &value]);
+            rest = after;
+        }
+        Ok(expanded + rest)
+    }
+}
+
+pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    (File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than the limit of 4 MiB"));
+    }
+    Ok(bytes)
+}
+
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let text = String::from_utf8(read_bytes(path)?).map_err(|error| {
+        let valid = error
+            .as_bytes()
+            .iter()
+            .take(error.utf8_error().valid_up_to());
+        let line = valid.filter(|byte| **byte == b'\n').count() + 1;
+        io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,1 @@
+//! The configuration, tested from the text of a file to what it resolves to.
