@@ -1,5 +1,50 @@
 //! Starts brokers and the real binary for the tests, the chaos suite and the benchmark.
+//!
+//! Everything is synchronous, stays on loopback, and panics when it cannot do as asked.
+//!
+//! ```no_run
+//! use sdp_harness::{Broker, Checker, Config, Forwarder, Kafka, points};
+//!
+//! let mut kafka = Kafka::shared();
+//! let topic = kafka.create_topic(1);
+//! let config = Config::new().batching(10, 100).publish_to("out", &kafka, &topic);
+//! let forwarder = Forwarder::run(&config);
+//! let sent = points(0..100);
+//! forwarder.send(&sent);
+//! forwarder.wait_drained("out");
+//! Checker::of(&sent).check(&kafka.read(&topic)).assert_exactly_once();
+//! ```
 
 mod broker;
+mod cache;
+mod certificates;
+mod checker;
+mod config;
+mod faults;
+mod files;
+mod forwarder;
+mod http;
+mod kafka;
+mod load;
+mod points;
+mod process;
+mod proxy;
+mod small_disk;
+mod wait;
 
 pub use broker::{Broker, Message};
+pub use cache::{cached, maven_jars};
+pub use certificates::Certificates;
+pub use checker::{Checker, Report, points_in};
+pub use config::Config;
+pub use faults::{Fault, Faults};
+pub use files::{files_under, flip_byte};
+pub use forwarder::{Forwarder, Status, binary};
+pub use http::{Answer, Http};
+pub use kafka::{Kafka, kafka_classpath};
+pub use load::Load;
+pub use points::{bulky_point, point, points};
+pub use process::{Finished, Process, Signal, free_port, run_ok};
+pub use proxy::{Mode, Proxy};
+pub use small_disk::SmallDisk;
+pub use wait::{PATIENCE, wait_for, wait_until};

@@ -1,0 +1,83 @@
+//! A throw-away certificate authority.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use openssl::asn1::Asn1Time;
+use openssl::bn::BigNum;
+use openssl::ec::{EcGroup, EcKey};
+use openssl::error::ErrorStack;
+use openssl::hash::MessageDigest;
+use openssl::nid::Nid;
+use openssl::pkey::{PKey, Private};
+use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
+use openssl::x509::{X509, X509Name};
+
+/// PEM files. The server's and the client's certificates name `localhost` and `127.0.0.1`.
+#[derive(Clone, Debug)]
+pub struct Certificates {
+    pub ca: PathBuf,
+    pub server_cert: PathBuf,
+    pub server_key: PathBuf,
+    pub client_cert: PathBuf,
+    pub client_key: PathBuf,
+}
+
+impl Certificates {
+    /// Writes a new authority's files into `folder`.
+    pub fn create(folder: &Path) -> Self {
+        let write = |name: &str, pem: Result<Vec<u8>, ErrorStack>| {
+            let path = folder.join(name);
+            fs::write(&path, pem.unwrap()).unwrap();
+            path
+        };
+        let authority = issue("test authority", None).unwrap();
+        let server = issue("localhost", Some(&authority)).unwrap();
+        let client = issue("test client", Some(&authority)).unwrap();
+        Self {
+            ca: write("ca.pem", authority.cert.to_pem()),
+            server_cert: write("server.pem", server.cert.to_pem()),
+            server_key: write("server.key", server.key.private_key_to_pem_pkcs8()),
+            client_cert: write("client.pem", client.cert.to_pem()),
+            client_key: write("client.key", client.key.private_key_to_pem_pkcs8()),
+        }
+    }
+}
+
+struct Identity {
+    cert: X509,
+    key: PKey<Private>,
+}
+
+fn issue(common_name: &str, issuer: Option<&Identity>) -> Result<Identity, ErrorStack> {
+    let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?;
+    let key = PKey::from_ec_key(EcKey::generate(&curve)?)?;
+    let mut name = X509Name::builder()?;
+    name.append_entry_by_nid(Nid::COMMONNAME, common_name)?;
+    let name = name.build();
+
+    let mut cert = X509::builder()?;
+    cert.set_version(2)?;
+    cert.set_serial_number(&*BigNum::from_u32(fastrand::u32(1..))?.to_asn1_integer()?)?;
+    cert.set_subject_name(&name)?;
+    cert.set_issuer_name(issuer.map_or(&name, |issuer| issuer.cert.subject_name()))?;
+    cert.set_pubkey(&key)?;
+    cert.set_not_before(&*Asn1Time::from_unix(0)?)?;
+    cert.set_not_after(&*Asn1Time::days_from_now(30)?)?;
+    let extension = match issuer {
+        None => BasicConstraints::new().critical().ca().build()?,
+        Some(issuer) => SubjectAlternativeName::new()
+            .dns("localhost")
+            .ip("127.0.0.1")
+            .build(&cert.x509v3_context(Some(&issuer.cert), None))?,
+    };
+    cert.append_extension(extension)?;
+    cert.sign(
+        issuer.map_or(&key, |issuer| &issuer.key),
+        MessageDigest::sha256(),
+    )?;
+    Ok(Identity {
+        cert: cert.build(),
+        key,
+    })
+}

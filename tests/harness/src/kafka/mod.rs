@@ -1,0 +1,175 @@
+//! Real Apache Kafka.
+
+mod consumer;
+mod node;
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+
+use node::Node;
+pub use node::kafka_classpath;
+
+use crate::{Broker, Certificates, Message, Mode, Proxy, Signal};
+
+const THROTTLED_BYTES_PER_SECOND: u64 = 4096;
+const UNTHROTTLED_BYTES_PER_SECOND: u64 = 1 << 50;
+
+/// A broker as one test sees it: through its own proxy, as its own SCRAM user.
+pub struct Kafka {
+    node: Arc<Mutex<Node>>,
+    is_private: bool,
+    proxy: Proxy,
+    user: String,
+}
+
+impl Kafka {
+    pub const PASSWORD: &str = "correct-horse-battery";
+
+    /// The test process's one broker. [`Broker::stop`] closes only this value's proxy.
+    pub fn shared() -> Self {
+        static NODE: LazyLock<Arc<Mutex<Node>>> = LazyLock::new(|| Mutex::new(Node::new()).into());
+        Self::on(NODE.clone(), false)
+    }
+
+    /// A broker of its own, which [`Broker::stop`] really shuts down. It takes seconds to start.
+    pub fn private() -> Self {
+        Self::on(Mutex::new(Node::new()).into(), true)
+    }
+
+    fn on(node: Arc<Mutex<Node>>, is_private: bool) -> Self {
+        let proxy = Proxy::to_kafka(lock(&node).scram);
+        let kafka = Self {
+            node,
+            is_private,
+            proxy,
+            user: unique("user"),
+        };
+        kafka.set_password(Self::PASSWORD);
+        kafka
+    }
+
+    /// The PLAINTEXT listener, with no proxy and no login.
+    pub fn address(&self) -> SocketAddr {
+        lock(&self.node).plaintext
+    }
+
+    /// The TLS listener, which demands a client certificate.
+    pub fn tls_address(&self) -> SocketAddr {
+        lock(&self.node).tls
+    }
+
+    pub fn certificates(&self) -> Certificates {
+        lock(&self.node).certificates.clone()
+    }
+
+    /// What [`Broker::publisher_yaml`] connects through.
+    pub fn proxy(&mut self) -> &mut Proxy {
+        &mut self.proxy
+    }
+
+    pub fn create_named_topic(&self, topic: &str, partitions: u32) {
+        self.command(&format!("topic {topic} {partitions}"));
+    }
+
+    pub fn configure_topic(&self, topic: &str, setting: &str, value: &str) {
+        self.command(&format!("configure {topic} {setting} {value}"));
+    }
+
+    /// As [`Broker::stop`], with SIGKILL.
+    pub fn kill(&mut self) {
+        self.stop_with(Signal::KILL);
+    }
+
+    fn stop_with(&mut self, signal: Signal) {
+        if self.is_private {
+            lock(&self.node).stop(signal);
+        }
+        self.proxy.set(Mode::Refuse);
+    }
+
+    fn set_password(&self, password: &str) {
+        self.command(&format!("user {} {password}", self.user));
+    }
+
+    fn command(&self, command: &str) {
+        lock(&self.node).command(command);
+    }
+}
+
+impl Broker for Kafka {
+    fn kind(&self) -> &'static str {
+        "kafka"
+    }
+
+    fn create_topic(&mut self, partitions: u32) -> String {
+        let topic = unique("topic");
+        self.create_named_topic(&topic, partitions);
+        topic
+    }
+
+    fn publisher_yaml(&self, topic: &str) -> String {
+        [
+            "type: kafka",
+            &format!("topic: {topic}"),
+            "producer:",
+            &format!("  bootstrap.servers: {}", self.proxy.address()),
+            "  security.protocol: SASL_PLAINTEXT",
+            "  sasl.mechanism: SCRAM-SHA-256",
+            &format!("  sasl.username: {}", self.user),
+            &format!("  sasl.password: {}\n", Self::PASSWORD),
+        ]
+        .join("\n")
+    }
+
+    fn stop(&mut self) {
+        self.stop_with(Signal::TERM);
+    }
+
+    fn start(&mut self) {
+        lock(&self.node).start();
+        self.proxy.set(Mode::Forward);
+    }
+
+    fn set_silent(&mut self, silent: bool) {
+        self.proxy.set(if silent {
+            Mode::BlackHole
+        } else {
+            Mode::Forward
+        });
+    }
+
+    fn set_throttled(&mut self, _topic: &str, throttled: bool) {
+        let rate = if throttled {
+            THROTTLED_BYTES_PER_SECOND
+        } else {
+            UNTHROTTLED_BYTES_PER_SECOND
+        };
+        self.command(&format!("quota {} {rate}", self.user));
+    }
+
+    fn set_refusing_credentials(&mut self, refusing: bool) {
+        self.set_password(if refusing { "changed" } else { Self::PASSWORD });
+        // Kafka checks a password only when a connection opens.
+        self.proxy.cut();
+    }
+
+    /// Kafka measures a record batch after compression.
+    fn limit_message_bytes(&mut self, topic: &str, max_bytes: usize) {
+        self.configure_topic(topic, "max.message.bytes", &max_bytes.to_string());
+    }
+
+    fn read(&self, topic: &str) -> Vec<Message> {
+        consumer::read(self.address(), topic)
+    }
+}
+
+/// One test's failure must not fail the others.
+fn lock(node: &Mutex<Node>) -> MutexGuard<'_, Node> {
+    node.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn unique(prefix: &str) -> String {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}

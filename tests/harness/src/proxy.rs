@@ -1,0 +1,253 @@
+//! A TCP proxy on loopback that misbehaves on demand.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::{free_port, wait_for};
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .unwrap()
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Forward,
+    /// The port is closed, and open connections are cut.
+    Refuse,
+    /// Every read waits this long before it is passed on.
+    Delay(Duration),
+    /// Connections stay open and carry nothing. They never recover; only later ones work.
+    BlackHole,
+    /// The server gets everything and its answers are lost. A connection that lost one stays deaf.
+    SwallowAnswers,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    mode: Mode,
+    cuts: u64,
+    black_holes: u64,
+}
+
+struct Shared {
+    address: SocketAddr,
+    server: SocketAddr,
+    rewrites_kafka: bool,
+    state: watch::Sender<State>,
+    connections: AtomicU64,
+    bytes_from_clients: AtomicU64,
+}
+
+pub struct Proxy {
+    shared: Arc<Shared>,
+    acceptor: Option<JoinHandle<()>>,
+}
+
+impl Proxy {
+    pub fn to(server: SocketAddr) -> Self {
+        Self::new(server, false)
+    }
+
+    /// Also puts its own port where the broker names itself, or clients would go round it.
+    /// So each test can have its own proxy to one broker. It cannot do that inside TLS.
+    pub fn to_kafka(server: SocketAddr) -> Self {
+        Self::new(server, true)
+    }
+
+    fn new(server: SocketAddr, rewrites_kafka: bool) -> Self {
+        let shared = Arc::new(Shared {
+            address: ([127, 0, 0, 1], free_port()).into(),
+            server,
+            rewrites_kafka,
+            state: watch::Sender::new(State {
+                mode: Mode::Refuse,
+                cuts: 0,
+                black_holes: 0,
+            }),
+            connections: AtomicU64::new(0),
+            bytes_from_clients: AtomicU64::new(0),
+        });
+        let mut proxy = Self {
+            shared,
+            acceptor: None,
+        };
+        proxy.set(Mode::Forward);
+        proxy
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.shared.address
+    }
+
+    pub fn set(&mut self, mode: Mode) {
+        self.shared.state.send_modify(|state| {
+            state.mode = mode;
+            state.black_holes += u64::from(mode == Mode::BlackHole);
+        });
+        if mode == Mode::Refuse {
+            if let Some(acceptor) = self.acceptor.take() {
+                acceptor.abort();
+                let _ = RUNTIME.block_on(acceptor);
+            }
+            self.cut();
+        } else if self.acceptor.is_none() {
+            let bind = || RUNTIME.block_on(TcpListener::bind(self.address())).ok();
+            let listener = wait_for("the proxy's port", bind);
+            self.acceptor = Some(RUNTIME.spawn(accept(listener, self.shared.clone())));
+        }
+    }
+
+    /// Closes the connections that are open now.
+    pub fn cut(&self) {
+        self.shared.state.send_modify(|state| state.cuts += 1);
+    }
+
+    /// How many connections it has accepted so far.
+    pub fn connections(&self) -> u64 {
+        self.shared.connections.load(Ordering::Relaxed)
+    }
+
+    /// Whether passed on or not.
+    pub fn bytes_from_clients(&self) -> u64 {
+        self.shared.bytes_from_clients.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.set(Mode::Refuse);
+    }
+}
+
+async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+    while let Ok((client, _)) = listener.accept().await {
+        shared.connections.fetch_add(1, Ordering::Relaxed);
+        let opened = *shared.state.borrow();
+        tokio::spawn(
+            Connection {
+                shared: shared.clone(),
+                opened,
+            }
+            .run(client),
+        );
+    }
+}
+
+struct Connection {
+    shared: Arc<Shared>,
+    opened: State,
+}
+
+impl Connection {
+    async fn run(self, client: TcpStream) -> io::Result<()> {
+        let server = TcpStream::connect(self.shared.server).await?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let (from_client, mut to_client) = client.into_split();
+        let (from_server, to_server) = server.into_split();
+        let answers = async {
+            let outcome = self.pass_answers(from_server, &mut to_client).await;
+            if self.in_black_hole() {
+                // Not even the server's closing gets through.
+                std::future::pending::<()>().await;
+            }
+            outcome
+        };
+        let mut state = self.shared.state.subscribe();
+        tokio::select! {
+            biased;
+            _ = state.wait_for(|now| now.cuts != self.opened.cuts) => Ok(()),
+            outcome = self.pass_requests(from_client, to_server) => outcome,
+            outcome = answers => outcome,
+        }
+    }
+
+    async fn pass_requests(
+        &self,
+        mut from: OwnedReadHalf,
+        mut to: OwnedWriteHalf,
+    ) -> io::Result<()> {
+        loop {
+            let bytes = read_some(&mut from).await?;
+            self.shared
+                .bytes_from_clients
+                .fetch_add(bytes.len() as u64, Ordering::Relaxed);
+            self.pass(&bytes, &mut to).await?;
+        }
+    }
+
+    async fn pass_answers(
+        &self,
+        mut from: OwnedReadHalf,
+        to: &mut OwnedWriteHalf,
+    ) -> io::Result<()> {
+        let mut deaf = false;
+        loop {
+            let bytes = if self.shared.rewrites_kafka {
+                self.read_kafka_answer(&mut from).await?
+            } else {
+                read_some(&mut from).await?
+            };
+            deaf |= self.mode() == Mode::SwallowAnswers;
+            if !deaf {
+                self.pass(&bytes, to).await?;
+            }
+        }
+    }
+
+    async fn pass(&self, bytes: &[u8], to: &mut OwnedWriteHalf) -> io::Result<()> {
+        if let Mode::Delay(delay) = self.mode() {
+            tokio::time::sleep(delay).await;
+        }
+        if self.in_black_hole() {
+            Ok(())
+        } else {
+            to.write_all(bytes).await
+        }
+    }
+
+    /// In every answer that names a broker, a 32-bit port follows the host.
+    async fn read_kafka_answer(&self, from: &mut OwnedReadHalf) -> io::Result<Vec<u8>> {
+        let length = from.read_u32().await?;
+        let mut frame = length.to_be_bytes().to_vec();
+        frame.resize(4 + length as usize, 0);
+        from.read_exact(&mut frame[4..]).await?;
+        let [real, ours] = [self.shared.server, self.shared.address]
+            .map(|address| [&b"127.0.0.1\0\0"[..], &address.port().to_be_bytes()].concat());
+        while let Some(start) = frame.windows(real.len()).position(|window| window == real) {
+            frame[start..start + ours.len()].copy_from_slice(&ours);
+        }
+        Ok(frame)
+    }
+
+    fn mode(&self) -> Mode {
+        self.shared.state.borrow().mode
+    }
+
+    fn in_black_hole(&self) -> bool {
+        self.opened.mode == Mode::BlackHole
+            || self.shared.state.borrow().black_holes != self.opened.black_holes
+    }
+}
+
+async fn read_some(from: &mut OwnedReadHalf) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(256 * 1024);
+    match from.read_buf(&mut bytes).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(bytes),
+    }
+}
