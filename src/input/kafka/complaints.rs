@@ -1,0 +1,70 @@
+//! Counts every refusal, and logs each kind now and then.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::Listener;
+use crate::logging::{Throttle, printable};
+use crate::pipeline::Input;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Complaint {
+    Malformed,
+    Unsupported,
+    TooLarge,
+    UnknownTopic,
+    Full,
+    Disk,
+    Stopping,
+    OutOfOrder,
+    Unauthorized,
+    Tls,
+    Slow,
+    Connections,
+}
+
+const KINDS: usize = Complaint::Connections as usize + 1;
+static THROTTLES: [Throttle; KINDS] = [const { Throttle::new(Duration::from_secs(10)) }; KINDS];
+static NO_ACKS: Throttle = Throttle::new(Duration::from_secs(600));
+
+impl Complaint {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Malformed => "invalid",
+            Self::Unsupported => "unsupported",
+            Self::TooLarge => "too_large",
+            Self::UnknownTopic => "unknown_topic",
+            Self::Full => "full",
+            Self::Disk => "disk",
+            Self::Stopping => "stopping",
+            Self::OutOfOrder => "out_of_order",
+            Self::Unauthorized => "unauthorized",
+            Self::Tls => "tls",
+            Self::Slow => "timeout",
+            Self::Connections => "connections",
+        }
+    }
+}
+
+impl Listener {
+    pub(super) fn complain(&self, kind: Complaint, peer: SocketAddr, cause: impl Display) {
+        self.pipeline.inputs().refused(Input::Kafka, kind.label());
+        if let Some(suppressed) = THROTTLES[kind as usize].ready() {
+            let cause = printable(&cause.to_string());
+            tracing::warn!(%peer, suppressed, "refused a Kafka client: {cause}");
+        }
+    }
+
+    pub(super) fn warn_of_no_acks(&self, peer: SocketAddr) {
+        self.pipeline.inputs().unacknowledged_request();
+        if let Some(suppressed) = NO_ACKS.ready() {
+            tracing::warn!(
+                %peer,
+                suppressed,
+                "a producer sends with acks=0, so it loses whatever meets a restart, a full queue \
+                 or a disk error here; set acks to -1 in SDP"
+            );
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! Hands a Produce request's records to the pipeline, and words the answer once they are durable.
+
+use std::fmt::Display;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::FutureExt;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::{ProduceResponse, TopicName};
+use tokio::time::Instant;
+
+use super::budget::{Budget, Reservation};
+use super::complaints::Complaint;
+use super::connection::Client;
+use super::producers::{Outcome, Verdict};
+use super::wire::{self, Batch, Partition, Produce};
+use crate::pipeline::{Input, Refused, Route, Submit};
+use crate::point::{MAX_REQUEST_BYTES, Points};
+
+/// Every client retries this one. An old Sarama gives up on KAFKA_STORAGE_ERROR.
+const RETRY: ResponseError = ResponseError::NotEnoughReplicas;
+/// Five pipelined requests, each held this long, are answered within a client's usual 30 s.
+const MAX_PATIENCE: Duration = Duration::from_secs(5);
+/// With acks=0 a refusal is a loss, so holding back is all that we can do.
+const PATIENCE_WITHOUT_ACKS: Duration = Duration::from_secs(30);
+/// Enough for most batches, so that many can be decompressed at once.
+const USUAL_EXPANDED_BYTES: usize = 2 << 20;
+
+pub struct Submitted {
+    wants_answer: bool,
+    partitions: Vec<(TopicName, i32, Result<Taken, Refusal>)>,
+}
+
+struct Taken {
+    outcome: Outcome,
+    points: u64,
+    duplicate: bool,
+}
+
+struct Refusal {
+    kind: Complaint,
+    code: ResponseError,
+    cause: String,
+}
+
+fn refusal(kind: Complaint, code: ResponseError, cause: impl Display) -> Refusal {
+    let cause = cause.to_string();
+    Refusal { kind, code, cause }
+}
+
+impl From<Refused> for Refusal {
+    fn from(refused: Refused) -> Self {
+        let kind = match refused {
+            Refused::Full(_) => Complaint::Full,
+            Refused::Disk(_) => Complaint::Disk,
+            Refused::Stopping => Complaint::Stopping,
+        };
+        refusal(kind, RETRY, refused)
+    }
+}
+
+impl From<wire::Error> for Refusal {
+    fn from(error: wire::Error) -> Self {
+        let code = match error {
+            wire::Error::TooLarge => {
+                let cause = format_args!("{error}: the limit is {MAX_REQUEST_BYTES} bytes");
+                return refusal(Complaint::TooLarge, ResponseError::MessageTooLarge, cause);
+            }
+            wire::Error::Checksum => ResponseError::CorruptMessage,
+            wire::Error::UnknownCodec(_) => ResponseError::UnsupportedCompressionType,
+            _ => ResponseError::InvalidRecord,
+        };
+        refusal(Complaint::Malformed, code, error)
+    }
+}
+
+/// Returns once every batch has its place in the queues or is refused.
+pub async fn submit(client: &Client<'_>, request: Produce<'_>) -> Submitted {
+    let wants_answer = request.acks != 0;
+    let patience = if wants_answer {
+        let timeout = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
+        MAX_PATIENCE.min(timeout / 2)
+    } else {
+        client.listener.warn_of_no_acks(client.peer);
+        PATIENCE_WITHOUT_ACKS
+    };
+    let mut intake = Intake {
+        client,
+        deadline: Instant::now() + patience,
+        room: MAX_REQUEST_BYTES,
+    };
+    let mut partitions = Vec::with_capacity(request.partitions.len());
+    for partition in &request.partitions {
+        let taken = intake.take(partition).await;
+        let topic = TopicName(partition.topic.to_owned().into());
+        partitions.push((topic, partition.index, taken));
+    }
+    Submitted {
+        wants_answer,
+        partitions,
+    }
+}
+
+/// What is left of one request's time and size.
+struct Intake<'a> {
+    client: &'a Client<'a>,
+    deadline: Instant,
+    room: usize,
+}
+
+impl Intake<'_> {
+    async fn take(&mut self, partition: &Partition<'_>) -> Result<Taken, Refusal> {
+        let listener = self.client.listener;
+        let unknown = |cause: &dyn Display| {
+            refusal(
+                Complaint::UnknownTopic,
+                ResponseError::UnknownTopicOrPartition,
+                cause,
+            )
+        };
+        let route = listener.pipeline.route(Some(partition.topic));
+        let route = route.map_err(|error| unknown(&error))?;
+        if partition.index != 0 {
+            return Err(unknown(&"every topic here has only partition 0"));
+        }
+        let batch = Batch::parse(partition.records)?;
+        let Some(sequence) = batch.sequence else {
+            let (points, synced) = self.store(partition.topic, &route, &batch).await?;
+            return Ok(Taken {
+                outcome: synced.boxed().shared(),
+                points,
+                duplicate: false,
+            });
+        };
+        let history = listener.producers.history(partition.topic, sequence);
+        let mut history = history.lock().await;
+        let (outcome, duplicate) = match history.judge(sequence) {
+            Verdict::Store => {
+                let (_, synced) = self.store(partition.topic, &route, &batch).await?;
+                (history.record(sequence, synced), false)
+            }
+            Verdict::Duplicate(outcome) => (outcome, true),
+            Verdict::AwaitsRetry => {
+                let cause = "an earlier batch was refused, and must be sent again first";
+                return Err(refusal(Complaint::OutOfOrder, RETRY, cause));
+            }
+            Verdict::Gap => {
+                let code = ResponseError::OutOfOrderSequenceNumber;
+                return Err(refusal(
+                    Complaint::OutOfOrder,
+                    code,
+                    "it skipped sequence numbers",
+                ));
+            }
+        };
+        Ok(Taken {
+            outcome,
+            points: sequence.count.unsigned_abs().into(),
+            duplicate,
+        })
+    }
+
+    /// Returns the number of points, and the wait for their sync.
+    async fn store(
+        &mut self,
+        topic: &str,
+        route: &Route,
+        batch: &Batch<'_>,
+    ) -> Result<
+        (
+            u64,
+            impl Future<Output = Result<i64, String>> + Send + use<>,
+        ),
+        Refusal,
+    > {
+        let listener = self.client.listener;
+        let submission = async {
+            let (points, _reservation) =
+                unpack(batch, &mut self.room, &listener.record_budget).await?;
+            let count = points.len() as u64;
+            let options = Submit {
+                patience: self.deadline.saturating_duration_since(Instant::now()),
+                await_broker: false,
+                origin: &format!("kafka topic {topic} from {}", self.client.peer),
+            };
+            Ok::<_, Refusal>((
+                count,
+                listener.pipeline.submit(route, points, options).await?,
+            ))
+        };
+        let submission = listener.stop.run_until_cancelled(submission).await;
+        let (count, pending) = submission.ok_or(Refused::Stopping)??;
+        let offset = listener
+            .next_offset
+            .fetch_add(count as i64, Ordering::Relaxed);
+        Ok((count, async move {
+            let synced = pending.synced().await;
+            synced.map(|_| offset).map_err(|error| error.to_string())
+        }))
+    }
+}
+
+/// Copies the records out, with memory reserved for them, and takes their size off `room`.
+async fn unpack<'b>(
+    batch: &Batch<'_>,
+    room: &mut usize,
+    budget: &'b Budget,
+) -> Result<(Points, Reservation<'b>), wire::Error> {
+    let mut limit = batch
+        .plain_size()
+        .unwrap_or(USUAL_EXPANDED_BYTES)
+        .min(*room);
+    loop {
+        let mut reservation = budget.reserve(limit).await;
+        let mut points =
+            Points::with_capacity(batch.plain_size().map_or(0, |size| size + size / 16));
+        let walked = batch.for_each(limit, |record| {
+            points.push_record(
+                record.key,
+                record.value,
+                record.timestamp_ms,
+                record.headers,
+            );
+        });
+        match walked {
+            Ok(size) => {
+                *room -= size;
+                reservation.shrink_to(size);
+                return Ok((points, reservation));
+            }
+            Err(wire::Error::TooLarge) if limit < *room => limit = *room,
+            Err(error) => {
+                // The work is spent, so a request of many bad batches cannot repeat it.
+                *room -= limit;
+                return Err(error);
+            }
+        }
+    }
+}
+
+impl Submitted {
+    /// Waits for the syncs. With acks=0 there is no answer.
+    pub async fn outcome(self, client: &Client<'_>) -> Option<ProduceResponse> {
+        let mut topics: Vec<TopicProduceResponse> = Vec::new();
+        for (name, index, taken) in self.partitions {
+            let mut partition = PartitionProduceResponse::default().with_index(index);
+            match async { taken?.durable(client).await }.await {
+                Ok(offset) => partition.base_offset = offset,
+                Err(Refusal { kind, code, cause }) => {
+                    let fate = if self.wants_answer {
+                        ""
+                    } else {
+                        "with acks=0, its records are lost: "
+                    };
+                    client.complain(kind, format_args!("{fate}{cause}"));
+                    partition.base_offset = -1;
+                    partition.error_code = code.code();
+                    partition.error_message = Some(cause.into());
+                }
+            }
+            match topics.last_mut() {
+                Some(topic) if topic.name == name => topic.partition_responses.push(partition),
+                _ => topics.push(
+                    TopicProduceResponse::default()
+                        .with_name(name)
+                        .with_partition_responses(vec![partition]),
+                ),
+            }
+        }
+        self.wants_answer
+            .then(|| ProduceResponse::default().with_responses(topics))
+    }
+}
+
+impl Taken {
+    async fn durable(self, client: &Client<'_>) -> Result<i64, Refusal> {
+        let outcome = self.outcome.await;
+        let offset = outcome.map_err(|cause| refusal(Complaint::Disk, RETRY, cause))?;
+        let counters = client.listener.pipeline.inputs();
+        if self.duplicate {
+            counters.duplicate_points(self.points);
+        } else {
+            counters.accepted(Input::Kafka, self.points);
+        }
+        Ok(offset)
+    }
+}

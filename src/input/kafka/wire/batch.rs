@@ -1,0 +1,170 @@
+//! One partition's records, walked in place.
+
+use super::reader::Reader;
+use super::{Error, codec, legacy};
+
+/// Where every message format keeps its version.
+const MAGIC_OFFSET: usize = 16;
+const TRANSACTIONAL_OR_CONTROL: u8 = 0x30;
+
+pub struct Record<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub timestamp_ms: Option<i64>,
+    pub headers: Headers<'a>,
+}
+
+/// Headers that are known to parse.
+#[derive(Clone, Default)]
+pub struct Headers<'a>(&'a [u8]);
+
+type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = Header<'a>;
+
+    fn next(&mut self) -> Option<Header<'a>> {
+        let mut reader = Reader::new(self.0);
+        let header = header(&mut reader).ok()?;
+        self.0 = reader.rest;
+        Some(header)
+    }
+}
+
+/// How an idempotent producer numbered a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sequence {
+    pub producer_id: i64,
+    pub epoch: i16,
+    pub first: i32,
+    pub count: i32,
+}
+
+pub struct Batch<'a> {
+    pub sequence: Option<Sequence>,
+    format: Format,
+    data: &'a [u8],
+}
+
+enum Format {
+    Legacy,
+    Current {
+        codec: u8,
+        first_timestamp_ms: i64,
+        count: i32,
+    },
+}
+
+impl<'a> Batch<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        match bytes.get(MAGIC_OFFSET) {
+            Some(0 | 1) => Ok(Self {
+                sequence: None,
+                format: Format::Legacy,
+                data: bytes,
+            }),
+            Some(2) => Self::parse_current(bytes),
+            _ => Err(Error::Malformed("the records are in no known format")),
+        }
+    }
+
+    fn parse_current(bytes: &'a [u8]) -> Result<Self, Error> {
+        let mut reader = Reader::new(bytes);
+        let _first_offset = reader.i64()?;
+        if usize::try_from(reader.i32()?) != Ok(reader.rest.len()) {
+            return Err(Error::Malformed("a partition must hold exactly one batch"));
+        }
+        let (_leader_epoch, _magic) = (reader.i32()?, reader.u8()?);
+        if u32::from_be_bytes(reader.array()?) != crc32c::crc32c(reader.rest) {
+            return Err(Error::Checksum);
+        }
+        let [_, attributes] = reader.array()?;
+        if attributes & TRANSACTIONAL_OR_CONTROL != 0 {
+            return Err(Error::Malformed("transactions are not supported"));
+        }
+        let _last_offset_delta = reader.i32()?;
+        let (first_timestamp_ms, _max_timestamp_ms) = (reader.i64()?, reader.i64()?);
+        let (producer_id, epoch, first) = (reader.i64()?, reader.i16()?, reader.i32()?);
+        let count = reader.i32()?;
+        if count < 1 {
+            return Err(Error::Malformed("a batch has no records"));
+        }
+        Ok(Self {
+            sequence: (producer_id >= 0 && first >= 0).then_some(Sequence {
+                producer_id,
+                epoch,
+                first,
+                count,
+            }),
+            format: Format::Current {
+                codec: codec::of(attributes),
+                first_timestamp_ms,
+                count,
+            },
+            data: reader.rest,
+        })
+    }
+
+    /// The size of the records, if it is known without decompressing them.
+    pub fn plain_size(&self) -> Option<usize> {
+        matches!(
+            self.format,
+            Format::Current {
+                codec: codec::NONE,
+                ..
+            }
+        )
+        .then_some(self.data.len())
+    }
+
+    /// Returns the size after decompression, which is at most `limit`.
+    /// After an error, the records already visited must be discarded.
+    pub fn for_each(
+        &self,
+        limit: usize,
+        mut visit: impl FnMut(Record<'_>),
+    ) -> Result<usize, Error> {
+        let Format::Current {
+            codec,
+            first_timestamp_ms,
+            count,
+        } = self.format
+        else {
+            return legacy::for_each(self.data, limit, &mut visit);
+        };
+        let plain = codec::expand(codec, self.data, limit)?;
+        let mut reader = Reader::new(&plain);
+        for _ in 0..count {
+            let bytes = reader.varint_bytes()?.unwrap_or_default();
+            visit(record(bytes, first_timestamp_ms)?);
+        }
+        reader.finish()?;
+        Ok(plain.len())
+    }
+}
+
+fn record(bytes: &[u8], first_timestamp_ms: i64) -> Result<Record<'_>, Error> {
+    let mut reader = Reader::new(bytes);
+    let _attributes = reader.u8()?;
+    let timestamp_ms = first_timestamp_ms.wrapping_add(reader.varint()?);
+    let _offset_delta = reader.varint()?;
+    let (key, value) = (reader.varint_bytes()?, reader.varint_bytes()?);
+    let header_count = reader.varint()?;
+    let headers = Headers(reader.rest);
+    for _ in 0..header_count {
+        header(&mut reader)?;
+    }
+    reader.finish()?;
+    Ok(Record {
+        key,
+        value,
+        timestamp_ms: (timestamp_ms >= 0).then_some(timestamp_ms),
+        headers,
+    })
+}
+
+fn header<'a>(reader: &mut Reader<'a>) -> Result<Header<'a>, Error> {
+    let name = reader.varint_bytes()?;
+    let name = name.ok_or(Error::Malformed("a header has no name"))?;
+    Ok((name, reader.varint_bytes()?))
+}
