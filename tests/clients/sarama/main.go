@@ -1,0 +1,52 @@
+// Sends a file of points through Sarama, one a record, and prints the rate.
+// A setting without a flag, or whose flag is not given, is at Sarama's default.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+func main() {
+	log.SetFlags(0)
+	address := flag.String("address", "127.0.0.1:19092", "the broker")
+	topic := flag.String("topic", "sdp", "the topic")
+	file := flag.String("file", "", "JSON points, one a line")
+	schema := flag.String("avro", "", "send bare Avro, written with this schema file")
+	labelled := flag.Bool("labelled", false,
+		"give line n (from 0) the header 'line: n' and the timestamp 1790000000000 + n")
+	config := configFromFlags()
+
+	messages, err := readMessages(*file, *topic, *schema, *labelled)
+	check(err)
+	producer, err := sarama.NewAsyncProducer([]string{*address}, config)
+	check(err)
+
+	start := time.Now()
+	go func() {
+		for _, message := range messages {
+			producer.Input() <- message
+		}
+	}()
+	for range messages {
+		select {
+		case <-producer.Successes():
+		case failure := <-producer.Errors():
+			log.Fatal(failure)
+		}
+	}
+	seconds := time.Since(start).Seconds()
+	check(producer.Close())
+	fmt.Printf("%d points acked in %.2f s: %.0f points/s\n",
+		len(messages), seconds, float64(len(messages))/seconds)
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
