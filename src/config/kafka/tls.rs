@@ -37,6 +37,7 @@ pub fn translate(given: &mut Properties, is_on: bool) -> Result<()> {
             *value = value.with_text(path.to_string_lossy());
         }
     }
+    find_system_authorities(given);
     let either = |names: [&str; 2]| names.iter().find_map(|name| given.get(*name));
     match (
         either(["ssl.certificate.location", "ssl.certificate.pem"]),
@@ -54,6 +55,20 @@ pub fn translate(given: &mut Properties, is_on: bool) -> Result<()> {
         value.notice("the broker's certificate is not checked, so anyone can pose as the broker");
     }
     Ok(())
+}
+
+/// The packages' own OpenSSL does not know where this host keeps its authorities.
+fn find_system_authorities(given: &mut Properties) {
+    let is_told = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(std::env::var_os) != [None, None];
+    if cfg!(feature = "vendored")
+        && !is_told
+        && !given.contains_key("ssl.ca.pem")
+        && let Some(probe) = given
+            .get("security.protocol")
+            .map(|at| at.with_text("probe"))
+    {
+        given.entry("ssl.ca.location".into()).or_insert(probe);
+    }
 }
 
 fn trust_store(given: &mut Properties) -> Result<()> {

@@ -1,0 +1,13 @@
+# Azure Event Hubs over AMQP, which every tier has.
+sdp:
+  enable-batching: true
+  batch-size: 140                 # about 60 KB of SDP's points; events are billed per 64 KB
+
+output:
+  publishers:
+    - name: cloud
+      type: eventhub
+      topic: sdp                  # the hub, unless the connection string has EntityPath
+      connection-string: ${EVENT_HUB_CONNECTION}
+      max-bytes-per-second: 1MB   # one throughput unit
+      max-messages-per-second: 1000

@@ -1,0 +1,17 @@
+# Pulsar over TLS, with a token.
+sdp:
+  enable-batching: true
+
+output:
+  publishers:
+    - name: bus
+      type: pulsar
+      tenant: public
+      namespace: default
+      topic: sdp
+      client:
+        serviceUrl: pulsar+ssl://pulsar.example.net:6651
+        tlsTrustCertsFilePath: /etc/sdp-forwarder/ca.pem
+        token-file: /etc/sdp-forwarder/pulsar-token
+      producer:
+        compressionType: LZ4

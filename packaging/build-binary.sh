@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Builds a binary that runs on RHEL 8, whatever this machine is, and prints its path.
+# Zig supplies the old glibc's headers and symbols; every other library is linked in.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+glibc=2.28
+target="$(uname -m)-unknown-linux-gnu"
+tools="$PWD/target/package-tools"
+
+if [[ ! -x "$tools/bin/cargo-zigbuild" ]]; then
+    echo "Installing Zig and cargo-zigbuild from PyPI into $tools" >&2
+    python3 -m venv "$tools"
+    "$tools/bin/pip" install --quiet ziglang==0.14.1 cargo-zigbuild==0.24.0 >&2
+fi
+zig_folder=$("$tools/bin/python" -c 'import ziglang; print(ziglang.__path__[0])')
+
+# Kerberos, Cyrus SASL and librdkafka read CC, not the variable that cargo-zigbuild sets. The
+# first two are older than the compiler, and their configure scripts need C's old leniency.
+cat >"$tools/cc" <<WRAPPER
+#!/bin/sh
+exec "$zig_folder/zig" cc -target $(uname -m)-linux-gnu.$glibc -O2 -g0 -fno-sanitize=undefined "\$@" -w \\
+    -Wno-implicit-function-declaration -Wno-implicit-int -Wno-incompatible-function-pointer-types
+WRAPPER
+chmod +x "$tools/cc"
+
+# An empty search path keeps pkg-config from offering this machine's libraries.
+PATH="$tools/bin:$zig_folder:$PATH" CARGO_ZIGBUILD_ZIG_PATH="$zig_folder/zig" \
+    CC="$tools/cc" PKG_CONFIG_LIBDIR="$tools/none" \
+    cargo zigbuild --locked --release --keep-going --target-dir target --target "$target.$glibc" \
+    --features vendored --bin sdp-forwarder >&2
+
+binary="target/$target/release/sdp-forwarder"
+packaging/check-portable.sh "$binary" "$glibc" >&2
+echo "$binary"
