@@ -20,6 +20,7 @@ pub enum Cause {
     ControlInString(u8),
     NotUtf8,
     Utf16,
+    Gzip,
     TooLarge,
     TooDeep,
     Empty,
@@ -62,6 +63,9 @@ impl fmt::Display for Cause {
             ),
             Self::NotUtf8 => f.write_str("the text is not valid UTF-8; save it as UTF-8"),
             Self::Utf16 => f.write_str("the text is UTF-16; save it as UTF-8"),
+            Self::Gzip => f.write_str(
+                "the data is gzip; decompress it, or over HTTP send Content-Encoding: gzip",
+            ),
             Self::TooLarge => write!(
                 f,
                 "the point is larger than the limit of {MAX_POINT_BYTES} bytes"

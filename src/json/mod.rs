@@ -34,7 +34,7 @@ pub fn check_point(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
     let mut scanner = Scanner::default();
     let length = match scanner.scan(rest) {
         Ok(length) => length,
-        Err(_) if is_utf16(text) => return Err(fail(0, Cause::Utf16)),
+        Err(_) if let Some(cause) = wrong_encoding(text) => return Err(fail(0, cause)),
         Err(Stop::Bad(offset, cause)) => return Err(fail(start + offset, cause)),
         Err(Stop::More) if rest.is_empty() => return Err(fail(start, Cause::Empty)),
         Err(Stop::More) => return Err(fail(text.len(), Cause::InputEnds)),
@@ -61,10 +61,12 @@ fn without_line_breaks(point: &[u8]) -> Vec<u8> {
     joined
 }
 
-fn is_utf16(start: &[u8]) -> bool {
+/// Recognises, by its first two bytes, input that is not UTF-8 text at all.
+fn wrong_encoding(start: &[u8]) -> Option<Cause> {
     match *start {
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => true,
-        [first, 0, ..] | [0, first, ..] => b"{[\r\n ".contains(&first),
-        _ => false,
+        [0x1F, 0x8B, ..] => Some(Cause::Gzip),
+        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => Some(Cause::Utf16),
+        [first, 0, ..] | [0, first, ..] if b"{[\r\n ".contains(&first) => Some(Cause::Utf16),
+        _ => None,
     }
 }

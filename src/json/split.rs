@@ -8,7 +8,7 @@ use super::position::Position;
 use super::scan::{Scanner, Stop};
 use super::skip::{Resume, Skip, continues_point};
 use super::token::{is_blank, is_line_break, skip_blanks};
-use super::{BOM, Cause, Error, is_utf16, without_line_breaks};
+use super::{BOM, Cause, Error, without_line_breaks, wrong_encoding};
 
 /// How far past a point to look for something that spoils its line.
 const LOOKAHEAD_BYTES: usize = 64;
@@ -16,7 +16,7 @@ const LOOKAHEAD_BYTES: usize = 64;
 const TOP_UP_BYTES: usize = 1024;
 
 /// Receives each point, or the reason for each bad one.
-pub trait Sink: FnMut(Result<&[u8], Error>) {}
+trait Sink: FnMut(Result<&[u8], Error>) {}
 impl<F: FnMut(Result<&[u8], Error>)> Sink for F {}
 
 #[derive(Clone, Copy, Debug)]
@@ -113,8 +113,8 @@ impl Splitter {
                 Mode::Point(scanner) => self.point(scanner, rest, last, sink),
                 Mode::Skipping(skip) => Some(self.skip(skip, rest)),
                 Mode::Start if rest.len() < 2 && !last => None,
-                Mode::Start if is_utf16(rest) => {
-                    sink(Err(self.position.error(Cause::Utf16)));
+                Mode::Start if let Some(cause) = wrong_encoding(rest) => {
+                    sink(Err(self.position.error(cause)));
                     self.mode = Mode::Unreadable;
                     Some(0)
                 }

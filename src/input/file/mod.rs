@@ -1,0 +1,154 @@
+//! `run --input`: streams a file or standard input into the queues.
+
+mod progress;
+mod reader;
+
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use futures::future::BoxFuture;
+use futures::stream::{FuturesOrdered, StreamExt};
+use tokio_util::sync::CancellationToken;
+
+use crate::logging::printable;
+use crate::pipeline::{Input, Pipeline, Refused, Route, Submit};
+use crate::point::Points;
+use progress::Progress;
+
+/// Submitting ahead of the syncs lets chunks share them, and keeps the reader busy.
+const MAX_UNSYNCED_BYTES: usize = 4 << 20;
+const MAX_UNSYNCED_CHUNKS: usize = 256;
+/// A file can wait for room for as long as an outage lasts.
+const PATIENCE: Duration = Duration::from_secs(365 * 24 * 3600);
+const WAIT_NOTICE_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fed {
+    /// Points that are durable in every queue.
+    pub points: u64,
+    /// Faults in the input; each one skipped a line or an element.
+    pub bad: u64,
+    /// False if it was stopped before the end of the input.
+    pub complete: bool,
+}
+
+/// Reads `path`, or standard input for `-`, and returns once its points are durable.
+pub async fn feed(
+    path: &Path,
+    pipeline: &Arc<Pipeline>,
+    stop: &CancellationToken,
+) -> anyhow::Result<Fed> {
+    let path = (path != Path::new("-")).then(|| path.to_owned());
+    let name = path.as_ref().map_or("standard input".to_owned(), |path| {
+        printable(&path.to_string_lossy())
+    });
+    let progress = Arc::new(Progress::new(name.clone(), path.is_none()));
+    let mut feeder = Feeder {
+        pipeline,
+        route: pipeline
+            .route(None)
+            .map_err(|unknown| anyhow!("{unknown}"))?,
+        origin: format!("file {name}"),
+        progress: &progress,
+        unsynced: FuturesOrdered::new(),
+        unsynced_bytes: 0,
+        stored: 0,
+    };
+    let chunks = reader::spawn(path, progress.clone(), pipeline.clone())?;
+    let outcome = feeder.run(chunks, stop).await;
+    let settled = feeder.settle().await;
+    progress.finish();
+    let (complete, ()) = outcome
+        .and_then(|complete| Ok((complete, settled?)))
+        .with_context(|| {
+            format!(
+                "cannot feed {name} (its first {} points are stored)",
+                feeder.stored
+            )
+        })?;
+    Ok(Fed {
+        points: feeder.stored,
+        bad: progress.faults(),
+        complete,
+    })
+}
+
+struct Feeder<'a> {
+    pipeline: &'a Pipeline,
+    route: Route,
+    origin: String,
+    progress: &'a Progress,
+    unsynced: FuturesOrdered<BoxFuture<'static, Result<Size, Refused>>>,
+    unsynced_bytes: usize,
+    stored: u64,
+}
+
+struct Size {
+    points: u64,
+    bytes: usize,
+}
+
+impl Feeder<'_> {
+    /// Returns whether it reached the end of the input.
+    async fn run(
+        &mut self,
+        mut chunks: reader::Chunks,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<bool> {
+        loop {
+            let has_room = self.unsynced_bytes < MAX_UNSYNCED_BYTES
+                && self.unsynced.len() < MAX_UNSYNCED_CHUNKS;
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => return Ok(false),
+                Some(synced) = self.unsynced.next() => self.count(synced)?,
+                chunk = chunks.recv(), if has_room => {
+                    let Some(points) = chunk else { return Ok(true) };
+                    stop.run_until_cancelled(self.submit(points?)).await.transpose()?;
+                }
+            }
+        }
+    }
+
+    async fn submit(&mut self, points: Points) -> anyhow::Result<()> {
+        let size = Size {
+            points: points.len() as u64,
+            bytes: points.bytes(),
+        };
+        let options = Submit {
+            patience: PATIENCE,
+            await_broker: false,
+            origin: &self.origin,
+        };
+        let mut submitting = pin!(self.pipeline.submit(&self.route, points, options));
+        let pending = loop {
+            match tokio::time::timeout(WAIT_NOTICE_AFTER, &mut submitting).await {
+                Ok(pending) => break pending.map_err(|refused| anyhow!("{refused}"))?,
+                Err(_) => self.progress.waiting_for_room(),
+            }
+        };
+        self.unsynced_bytes += size.bytes;
+        self.unsynced
+            .push_back(Box::pin(async { pending.synced().await.map(|_| size) }));
+        Ok(())
+    }
+
+    async fn settle(&mut self) -> anyhow::Result<()> {
+        while let Some(synced) = self.unsynced.next().await {
+            self.count(synced)?;
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, synced: Result<Size, Refused>) -> anyhow::Result<()> {
+        let size = synced.map_err(|refused| anyhow!("{refused}"))?;
+        self.unsynced_bytes -= size.bytes;
+        self.stored += size.points;
+        self.pipeline.inputs().accepted(Input::File, size.points);
+        self.progress.stored(self.stored);
+        Ok(())
+    }
+}

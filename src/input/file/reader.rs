@@ -1,0 +1,85 @@
+//! Reads and splits the input on a thread of its own.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::progress::Progress;
+use crate::json::{self, Splitter};
+use crate::pipeline::{Input, Pipeline};
+use crate::point::Points;
+
+const READ_BYTES: usize = 512 * 1024;
+const CHUNKS_AHEAD: usize = 4;
+
+pub type Chunks = mpsc::Receiver<io::Result<Points>>;
+type Sender = mpsc::Sender<io::Result<Points>>;
+
+/// The thread is never joined, so a read that blocks cannot delay the exit.
+pub fn spawn(
+    path: Option<PathBuf>,
+    progress: Arc<Progress>,
+    pipeline: Arc<Pipeline>,
+) -> io::Result<Chunks> {
+    let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+    std::thread::Builder::new()
+        .name("input".to_owned())
+        .spawn(move || {
+            let report = |error: json::Error| {
+                pipeline.inputs().refused(Input::File, "invalid");
+                progress.fault(error);
+            };
+            let read =
+                open(path, &progress).and_then(|input| split(input, &sender, &progress, report));
+            if let Err(error) = read {
+                _ = sender.blocking_send(Err(error));
+            }
+        })?;
+    Ok(chunks)
+}
+
+fn open(path: Option<PathBuf>, progress: &Progress) -> io::Result<Box<dyn Read>> {
+    let Some(path) = path else {
+        return Ok(Box::new(io::stdin()));
+    };
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.is_file() {
+        progress.set_length(metadata.len());
+    }
+    Ok(Box::new(file))
+}
+
+/// Passes on the points of every read at once, so that those from a slow pipe do not wait.
+fn split(
+    mut input: impl Read,
+    sender: &Sender,
+    progress: &Progress,
+    report: impl Fn(json::Error),
+) -> io::Result<()> {
+    let mut splitter = Splitter::default();
+    let mut buffer = vec![0; READ_BYTES];
+    loop {
+        let length = match input.read(&mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            result => result?,
+        };
+        let mut points = Points::with_capacity(length + length / 32);
+        let sink = |item: Result<&[u8], json::Error>| match item {
+            Ok(point) => points.push_json(point),
+            Err(error) => report(error),
+        };
+        match length {
+            0 => splitter.finish(sink),
+            _ => splitter.feed(&buffer[..length], sink),
+        }
+        progress.read(length as u64, splitter.skipped_bytes());
+        let abandoned = !points.is_empty() && sender.blocking_send(Ok(points)).is_err();
+        if length == 0 || abandoned {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Turns a request's body into points as it arrives.
+
+use axum::body::{Body, HttpBody};
+use axum::http::{HeaderMap, header};
+use futures::StreamExt;
+
+use super::clients::Client;
+use super::gzip::Inflater;
+use super::memory::Allowance;
+use super::refusal::Refusal;
+use crate::json::{self, Splitter};
+use crate::point::{MAX_REQUEST_BYTES, Points};
+
+/// Gzip makes what it cannot compress slightly larger.
+const MAX_GZIP_BYTES: usize = MAX_REQUEST_BYTES + MAX_REQUEST_BYTES / 64;
+
+pub async fn read(
+    headers: &HeaderMap,
+    body: Body,
+    client: &Client,
+    allowance: &mut Allowance<'_>,
+) -> Result<Points, Refusal> {
+    let gzip = is_gzip(headers)?;
+    let limit = if gzip {
+        MAX_GZIP_BYTES
+    } else {
+        MAX_REQUEST_BYTES
+    };
+    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    if declared > limit {
+        return Err(Refusal::BodyTooLarge);
+    }
+    let mut text = Text {
+        allowance,
+        overhead: if gzip { Inflater::BYTES } else { 0 },
+        declared: if gzip { 0 } else { declared },
+        seen: 0,
+        splitter: Splitter::default(),
+        points: Ok(Points::with_capacity(0)),
+    };
+    let mut inflater = None;
+    let mut received = 0;
+    let mut chunks = body.into_data_stream();
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|_| Refusal::BodyCutShort)?;
+        client.received(chunk.len());
+        received += chunk.len();
+        if received > limit {
+            return Err(Refusal::BodyTooLarge);
+        }
+        if !gzip {
+            text.take(&chunk).await?;
+            continue;
+        }
+        text.make_room(0).await?;
+        let inflater = inflater.get_or_insert_with(|| Box::new(Inflater::new()));
+        let mut rest = &chunk[..];
+        while !rest.is_empty() {
+            text.take(inflater.step(&mut rest).map_err(Refusal::BadGzip)?)
+                .await?;
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+    if let Some(inflater) = &mut inflater {
+        text.take(inflater.finish().map_err(Refusal::BadGzip)?)
+            .await?;
+    }
+    text.splitter.finish(|item| keep(&mut text.points, item));
+    text.points.map_err(Refusal::BadPoint)
+}
+
+fn is_gzip(headers: &HeaderMap) -> Result<bool, Refusal> {
+    let encoding = headers.get(header::CONTENT_ENCODING);
+    match encoding
+        .map(|value| value.as_bytes().to_ascii_lowercase())
+        .as_deref()
+    {
+        None | Some(b"" | b"identity") => Ok(false),
+        Some(b"gzip" | b"x-gzip") => Ok(true),
+        Some(_) => Err(Refusal::UnknownEncoding),
+    }
+}
+
+/// The body after decompression.
+struct Text<'a, 'b> {
+    allowance: &'a mut Allowance<'b>,
+    /// Memory that the request takes besides its points.
+    overhead: usize,
+    /// The length that the headers gave, or 0.
+    declared: usize,
+    seen: usize,
+    splitter: Splitter,
+    /// After a fault the rest is only counted: a body past the limit is refused as that.
+    points: Result<Points, json::Error>,
+}
+
+impl Text<'_, '_> {
+    async fn take(&mut self, text: &[u8]) -> Result<(), Refusal> {
+        if self.seen + text.len() > MAX_REQUEST_BYTES {
+            return Err(Refusal::BodyTooLarge);
+        }
+        if self.points.is_ok() {
+            self.make_room(text.len()).await?;
+            self.splitter
+                .feed(text, |item| keep(&mut self.points, item));
+        }
+        self.seen += text.len();
+        Ok(())
+    }
+
+    /// Memory is claimed only once bytes come, so that a mere header claims nothing.
+    async fn make_room(&mut self, incoming: usize) -> Result<(), Refusal> {
+        let Ok(points) = &mut self.points else {
+            return Ok(());
+        };
+        let needed = self.overhead + self.splitter.held_bytes() + points.bytes() + incoming;
+        if self.allowance.covers(needed) {
+            return Ok(());
+        }
+        let expected = match self.declared.checked_sub(self.seen + incoming) {
+            Some(to_come) => needed + to_come + self.declared / 32,
+            None => needed * 2,
+        };
+        self.allowance.grow_to(expected).await?;
+        points.reserve(expected - self.overhead - points.bytes());
+        Ok(())
+    }
+}
+
+fn keep(points: &mut Result<Points, json::Error>, item: Result<&[u8], json::Error>) {
+    match (&mut *points, item) {
+        (Ok(points), Ok(point)) => points.push_json(point),
+        (Ok(_), Err(error)) => *points = Err(error),
+        (Err(_), _) => {}
+    }
+}

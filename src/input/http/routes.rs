@@ -1,0 +1,202 @@
+//! The three routes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Query, Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use openssl::sha::sha256;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::body;
+use super::clients::Seat;
+use super::memory::Memory;
+use super::refusal::Refusal;
+use crate::config::Secret;
+use crate::logging::{Throttle, printable};
+use crate::pipeline::{Input, Pipeline, Refused, Submit, Synced};
+
+/// How long a request waits for room in a full queue.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How much longer `ack=broker` waits once its connection has to close.
+const LAST_ACK_WAIT: Duration = Duration::from_secs(2);
+const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+static REFUSALS: Throttle = Throttle::new(Duration::from_secs(10));
+
+struct Shared {
+    pipeline: Arc<Pipeline>,
+    /// Digests have one length, so comparing them reveals nothing of the token's.
+    token_digest: Option<[u8; 32]>,
+    memory: Memory,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parameters {
+    topic: Option<String>,
+    ack: Option<Ack>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Ack {
+    Disk,
+    Broker,
+}
+
+pub fn router(pipeline: Arc<Pipeline>, token: Option<&Secret>) -> Router {
+    let token_digest = token.map(|token| sha256(token.expose().as_bytes()));
+    Router::new()
+        .route("/v1/points", post(points))
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(health))
+        .fallback(async || no_such_route(StatusCode::NOT_FOUND))
+        .method_not_allowed_fallback(async || no_such_route(StatusCode::METHOD_NOT_ALLOWED))
+        .with_state(Arc::new(Shared {
+            pipeline,
+            token_digest,
+            memory: Memory::new(),
+        }))
+}
+
+fn no_such_route(status: StatusCode) -> Response {
+    let error = "the routes are POST /v1/points, GET /metrics and GET /healthz";
+    (status, Json(json!({ "error": error }))).into_response()
+}
+
+async fn health(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
+    match shared.pipeline.health() {
+        Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+        Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
+    }
+}
+
+async fn metrics(
+    State(shared): State<Arc<Shared>>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    shared.authorize(&headers)?;
+    Ok((
+        [(header::CONTENT_TYPE, METRICS_TYPE)],
+        shared.pipeline.metrics_text(),
+    )
+        .into_response())
+}
+
+async fn points(
+    State(shared): State<Arc<Shared>>,
+    Extension(seat): Extension<Arc<Seat>>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    shared.accept(request, &seat).await.inspect_err(|refusal| {
+        let (status, reason) = refusal.kind();
+        shared.pipeline.inputs().refused(Input::Http, reason);
+        if let Some(suppressed) = REFUSALS.ready() {
+            let cause = printable(&refusal.to_string());
+            tracing::warn!(peer = %seat.client.peer, status = status.as_u16(), suppressed, "refused an HTTP request: {cause}");
+        }
+    })
+}
+
+impl Shared {
+    fn authorize(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let Some(expected) = &self.token_digest else {
+            return Ok(());
+        };
+        let value = headers.get(header::AUTHORIZATION);
+        match value.and_then(|value| value.as_bytes().split_at_checked("bearer ".len())) {
+            Some((scheme, token))
+                if scheme.eq_ignore_ascii_case(b"bearer ")
+                    && openssl::memcmp::eq(&sha256(token.trim_ascii()), expected) =>
+            {
+                Ok(())
+            }
+            _ => Err(Refusal::Unauthorized),
+        }
+    }
+
+    async fn accept(&self, request: Request, seat: &Seat) -> Result<Response, Refusal> {
+        let Seat { clients, client } = seat;
+        let (head, body) = request.into_parts();
+        self.authorize(&head.headers)?;
+        let Query(Parameters { topic, ack }) = Query::try_from_uri(&head.uri)
+            .map_err(|rejection| Refusal::BadQuery(rejection.body_text()))?;
+        let route = (self.pipeline.route(topic.as_deref()))
+            .map_err(|unknown| Refusal::UnknownTopic(unknown.to_string()))?;
+
+        let mut allowance = self.memory.allowance(seat);
+        let reading = body::read(&head.headers, body, client, &mut allowance);
+        let points = match client.dismissed.run_until_cancelled(reading).await {
+            Some(points) => points?,
+            None if clients.is_stopping() => return Err(Refusal::Queue(Refused::Stopping)),
+            None => return Err(Refusal::TooSlow),
+        };
+        client.our_move();
+
+        let accepted = points.len();
+        if accepted > 0 {
+            let await_broker = ack == Some(Ack::Broker);
+            let origin = format!("http from {}", client.peer);
+            let options = Submit {
+                patience: PATIENCE,
+                await_broker,
+                origin: &origin,
+            };
+            let pending = self.pipeline.submit(&route, points, options).await;
+            let synced = pending
+                .map_err(Refusal::Queue)?
+                .synced()
+                .await
+                .map_err(Refusal::Queue)?;
+            allowance.release();
+            self.pipeline
+                .inputs()
+                .accepted(Input::Http, accepted as u64);
+            if await_broker
+                && let Err((status, error)) =
+                    self.await_ack(synced, route.ack_timeout(), seat).await
+            {
+                return Ok(
+                    (status, Json(json!({ "error": error, "stored": accepted }))).into_response(),
+                );
+            }
+        }
+        Ok(Json(json!({ "accepted": accepted })).into_response())
+    }
+
+    async fn await_ack(
+        &self,
+        synced: Synced,
+        timeout: Duration,
+        seat: &Seat,
+    ) -> Result<(), (StatusCode, String)> {
+        const STORED: &str = "the points are stored, and will be retried or kept as dead letters; do not send them again";
+        // In an outage these requests could hold every connection, so they may be dismissed.
+        seat.client.waiting_for_broker();
+        let dismissed = async {
+            seat.client.dismissed.cancelled().await;
+            if seat.clients.is_stopping() {
+                self.pipeline.seal();
+                sleep(LAST_ACK_WAIT).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            acked = synced.acked() => {
+                return acked.map_err(|cause| (StatusCode::BAD_GATEWAY, format!("{cause}; {STORED}")));
+            }
+            () = sleep(timeout) => {}
+            () = dismissed => {}
+        }
+        Err((
+            StatusCode::GATEWAY_TIMEOUT,
+            format!("the broker has not acked yet; {STORED}"),
+        ))
+    }
+}

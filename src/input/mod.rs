@@ -1,0 +1,6 @@
+//! The ways in. Each validates what it can, submits to the pipeline and answers after the sync.
+
+pub mod file;
+pub mod http;
+pub mod kafka;
+pub mod tls;

@@ -1,0 +1,56 @@
+//! Optional TLS for both listeners.
+
+use std::io;
+use std::pin::Pin;
+use std::time::Duration;
+
+use anyhow::Context;
+use openssl::pkey::PKey;
+use openssl::ssl::{Ssl, SslAcceptor, SslMethod};
+use tokio::net::TcpStream;
+use tokio_openssl::SslStream;
+use tokio_util::either::Either;
+
+use crate::config::ServerTls;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Stream = Either<TcpStream, SslStream<TcpStream>>;
+
+/// Offers TLS 1.2 and 1.3.
+#[derive(Clone)]
+pub struct Acceptor(SslAcceptor);
+
+impl Acceptor {
+    pub fn new(settings: &ServerTls) -> anyhow::Result<Self> {
+        let (cert_file, key_file) = (settings.cert_file.display(), settings.key_file.display());
+        let mut builder = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
+        builder
+            .set_certificate_chain_file(&settings.cert_file)
+            .with_context(|| format!("cannot load a PEM certificate from {cert_file}"))?;
+        let pem = std::fs::read(&settings.key_file)
+            .with_context(|| format!("cannot read the private key {key_file}"))?;
+        // Without a passphrase to try, OpenSSL would stop and prompt for one.
+        let key = PKey::private_key_from_pem_passphrase(&pem, b"").with_context(|| {
+            format!("{key_file} must be a PEM private key without a passphrase")
+        })?;
+        builder
+            .set_private_key(&key)
+            .and_then(|()| builder.check_private_key())
+            .with_context(|| format!("{key_file} is not the key of the certificate {cert_file}"))?;
+        Ok(Self(builder.build()))
+    }
+}
+
+/// Completes the handshake, if there is an acceptor.
+pub async fn accept(acceptor: Option<&Acceptor>, tcp: TcpStream) -> io::Result<Stream> {
+    let Some(Acceptor(acceptor)) = acceptor else {
+        return Ok(Either::Left(tcp));
+    };
+    let mut stream = SslStream::new(Ssl::new(acceptor.context())?, tcp)?;
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, Pin::new(&mut stream).accept())
+        .await
+        .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the TLS handshake timed out"))?
+        .map_err(|error| io::Error::other(format!("the TLS handshake failed: {error}")))?;
+    Ok(Either::Right(stream))
+}
