@@ -1,0 +1,62 @@
+//! One promise for every broker: the same scenarios, run against each.
+
+mod batches;
+mod outages;
+mod sizes;
+
+use sdp_harness::{Broker, Config, Forwarder, Message};
+
+/// `$shared` makes the broker for most scenarios, and `$restartable` one that really restarts.
+macro_rules! suite {
+    ($name:ident, $shared:expr, $restartable:expr) => {
+        mod $name {
+            suite!(@tests $shared;
+                batches::a_batch_goes_out_when_it_has_its_count,
+                batches::a_batch_goes_out_before_it_passes_its_bytes,
+                batches::a_lone_point_goes_out_when_the_wait_is_over,
+                batches::with_batching_off_each_point_is_a_keyed_message,
+                batches::each_lane_keeps_to_a_partition_of_its_own,
+                outages::points_wait_for_a_broker_that_is_down_at_the_start,
+                outages::a_silent_broker_is_timed_out_and_tried_again,
+                outages::a_throttling_broker_only_delays_points,
+                outages::refused_credentials_hold_points_until_they_work_again,
+                sizes::a_backlog_is_split_to_fit_a_lowered_limit,
+                sizes::an_oversized_point_in_a_batch_is_the_only_dead_letter,
+                sizes::an_oversized_point_with_batching_off_is_the_only_dead_letter
+            );
+            suite!(@tests $restartable; outages::delivery_resumes_after_a_restart_mid_stream);
+        }
+    };
+    (@tests $broker:expr; $($module:ident::$scenario:ident),+) => {$(
+        #[test]
+        fn $scenario() {
+            super::$module::$scenario(&mut $broker);
+        }
+    )+};
+}
+
+suite!(
+    kafka,
+    sdp_harness::Kafka::shared(),
+    sdp_harness::Kafka::private()
+);
+suite!(
+    pulsar,
+    sdp_harness::Pulsar::shared(),
+    sdp_harness::Pulsar::private()
+);
+
+const OUT: &str = "out";
+/// A wait that no test outlasts.
+const FOR_EVER_MS: u64 = 3_600_000;
+
+fn run(config: Config, broker: &dyn Broker, topic: &str) -> Forwarder {
+    Forwarder::run(&config.publish_to(OUT, broker, topic))
+}
+
+/// What the topic holds once the queue is empty.
+#[track_caller]
+fn drained(forwarder: &Forwarder, broker: &dyn Broker, topic: &str) -> Vec<Message> {
+    forwarder.wait_drained(OUT);
+    broker.read(topic)
+}
