@@ -1,1 +1,10 @@
 //! The real binary against real brokers. One test binary, so that its modules share one Kafka.
+
+mod batching;
+mod broker_limits;
+mod damage;
+mod disk_space;
+mod durability;
+mod kafka_security;
+mod outages;
+mod topic;

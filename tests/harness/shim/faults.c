@@ -51,7 +51,11 @@ static int sync_with_faults(long call, int fd) {
     if (is_on("hold-sync")) note("held.journal", before.st_size, target);
     while (is_on("hold-sync")) usleep(1000);
     if (is_on("slow-sync")) usleep(10000);
-    if (is_on("fail-sync")) return errno = EIO, -1;
+    if (is_on("fail-sync")) {
+        note("failed.journal", before.st_size, target);
+        errno = EIO;
+        return -1;
+    }
     int result = syscall(call, fd);
     if (result == 0) note("synced.journal", before.st_size, target);
     return result;

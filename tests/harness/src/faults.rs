@@ -66,6 +66,10 @@ impl Faults {
         self.journal("held").lines().count()
     }
 
+    pub fn syncs_failed(&self) -> usize {
+        self.journal("failed").lines().count()
+    }
+
     pub fn syncs_done(&self) -> usize {
         self.journal("synced").lines().count()
     }

@@ -1,0 +1,231 @@
+//! The queue folder is damaged while the service is stopped.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use sdp_harness::{
+    Broker, Checker, Forwarder, bulky_point, files_under, flip_byte, points, wait_until,
+};
+
+use crate::topic::{OUT, Topic};
+
+const BLOCK_POINTS: usize = 10;
+
+/// A stopped forwarder with five blocks of about 7 KB in one log file.
+fn backlog(topic: &Topic) -> (Forwarder, Vec<String>, PathBuf) {
+    let mut forwarder = Forwarder::run(&topic.config().batching(25, 50));
+    let sent: Vec<_> = (0..50).map(|serial| bulky_point(serial, 1200)).collect();
+    sent.chunks(BLOCK_POINTS)
+        .for_each(|request| forwarder.send(request));
+    forwarder.kill();
+    let [log_file] = forwarder.log_files(OUT).try_into().unwrap();
+    (forwarder, sent, log_file)
+}
+
+fn length(path: &Path) -> u64 {
+    path.metadata().unwrap().len()
+}
+
+fn snapshot(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let with_bytes = |path: PathBuf| (path.clone(), fs::read(path).unwrap());
+    files_under(folder).into_iter().map(with_bytes).collect()
+}
+
+fn restore(snapshot: &[(PathBuf, Vec<u8>)]) {
+    for (path, bytes) in snapshot {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+}
+
+#[test]
+fn a_torn_tail_costs_only_the_cut_block_and_later_points_are_whole() {
+    let mut topic = Topic::unreachable();
+    let (mut forwarder, mut sent, log_file) = backlog(&topic);
+    let file = File::options().write(true).open(&log_file).unwrap();
+    file.set_len(length(&log_file) - 3000).unwrap();
+    sent.truncate(sent.len() - BLOCK_POINTS);
+
+    forwarder.start();
+    forwarder.send(&points(100..130));
+    sent.extend(points(100..130));
+    forwarder.kill();
+    topic.kafka.start();
+    forwarder.start();
+    topic
+        .check(&forwarder, &Checker::of(&sent))
+        .assert_exactly_once();
+}
+
+#[test]
+fn a_flipped_byte_costs_only_its_block_which_is_reported_and_kept() {
+    let mut topic = Topic::unreachable();
+    let (mut forwarder, mut sent, log_file) = backlog(&topic);
+    flip_byte(&log_file, length(&log_file) / 2);
+    sent.drain(2 * BLOCK_POINTS..3 * BLOCK_POINTS);
+
+    topic.kafka.start();
+    forwarder.start();
+    topic
+        .check(&forwarder, &Checker::of(&sent))
+        .assert_exactly_once();
+    forwarder.wait_log(&log_file.display().to_string());
+    assert_eq!(forwarder.metric(&["damaged_points"]), BLOCK_POINTS as f64);
+    let [kept] = files_under(&log_file.with_file_name("damaged"))
+        .try_into()
+        .unwrap();
+    assert!(length(&kept) > 3000);
+    forwarder.stop();
+}
+
+#[test]
+fn zeroing_emptying_scrambling_or_deleting_any_file_without_points_loses_nothing() {
+    let harms: [fn(&Path); 4] = [
+        |path| fs::write(path, vec![0; length(path) as usize]).unwrap(),
+        |path| fs::write(path, "").unwrap(),
+        |path| fs::write(path, bulky_point(0, 4096)).unwrap(),
+        |path| fs::remove_file(path).unwrap(),
+    ];
+    let mut topic = Topic::new();
+    let config = topic
+        .config()
+        .batching(5, 20)
+        .forwarder("shutdown-timeout-ms: 1000");
+    let mut forwarder = Forwarder::run(&config);
+    let mut sent = points(0..20);
+    forwarder.send(&sent[..10]);
+    forwarder.wait_drained(OUT);
+    forwarder.restart();
+    topic.kafka.stop();
+    forwarder.send(&sent[10..]);
+    forwarder.stop();
+
+    let mut metadata = snapshot(&forwarder.queue_dir());
+    metadata.retain(|(path, _)| path.extension().is_none_or(|end| end != "log"));
+    assert!(!metadata.is_empty());
+    for (path, _) in &metadata {
+        for harm in harms {
+            restore(&metadata);
+            harm(path);
+            forwarder.start();
+            let more = points(sent.len() as u64..sent.len() as u64 + 5);
+            forwarder.send(&more);
+            sent.extend(more);
+            assert!(forwarder.status(OUT).queued_points as usize >= sent.len() - 10);
+            forwarder.kill();
+        }
+    }
+    topic.kafka.start();
+    forwarder.start();
+    topic
+        .check(&forwarder, &Checker::of(&sent))
+        .assert_at_least_once();
+}
+
+#[test]
+fn a_crash_between_deleting_a_log_file_and_saving_the_cursor_is_harmless_either_way() {
+    let mut topic = Topic::new();
+    let config = topic
+        .config()
+        .batching(5, 20)
+        .forwarder("shutdown-timeout-ms: 1000");
+    let mut forwarder = Forwarder::run(&config);
+    let sent = points(0..40);
+    forwarder.send(&sent[..10]);
+    forwarder.wait_drained(OUT);
+    topic.kafka.stop();
+    forwarder.send(&sent[10..20]);
+    forwarder.stop();
+    let state = forwarder.queue_dir().join("state");
+    let old_cursor = snapshot(&state);
+    let old_logs = snapshot(&forwarder.queue_dir().join("queues"));
+
+    topic.kafka.start();
+    forwarder.start();
+    wait_until("the log files to go", || {
+        forwarder.log_files(OUT).is_empty()
+    });
+    forwarder.stop();
+
+    // The files went, and the cursor still points into them.
+    fs::remove_dir_all(&state).unwrap();
+    restore(&old_cursor);
+    forwarder.start();
+    forwarder.send(&sent[20..30]);
+    topic
+        .check(&forwarder, &Checker::of(&sent[..30]))
+        .assert_at_least_once();
+    wait_until("the log files to go", || {
+        forwarder.log_files(OUT).is_empty()
+    });
+    forwarder.stop();
+
+    // The cursor moved on, and the files are still there.
+    restore(&old_logs);
+    forwarder.start();
+    forwarder.send(&sent[30..]);
+    topic
+        .check(&forwarder, &Checker::of(&sent))
+        .assert_at_least_once();
+}
+
+#[test]
+fn a_queue_in_a_newer_format_is_refused_and_left_untouched() {
+    let topic = Topic::unreachable();
+    let (mut forwarder, _, log_file) = backlog(&topic);
+    fs::rename(&log_file, log_file.with_file_name("0000000001.v2.log")).unwrap();
+    let queues = forwarder.queue_dir().join("queues");
+    let before = snapshot(&queues);
+
+    forwarder.spawn();
+    forwarder.wait_log("format 2");
+    assert_eq!(snapshot(&queues), before);
+}
+
+#[test]
+fn every_admin_command_gives_a_clear_report_on_a_damaged_queue_running_or_stopped() {
+    let topic = Topic::unreachable();
+    let (mut forwarder, sent, log_file) = backlog(&topic);
+    flip_byte(&log_file, length(&log_file) / 2);
+    for path in files_under(&forwarder.queue_dir().join("state")) {
+        fs::write(path, "not a database").unwrap();
+    }
+
+    let inspect = |forwarder: &Forwarder| {
+        let verify = forwarder.admin(&["verify"]);
+        assert_eq!(verify.code, Some(1), "{verify:?}");
+        let name = log_file.file_name().unwrap().to_str().unwrap();
+        assert!(
+            verify.stdout.contains(name) && verify.stdout.contains("10 points"),
+            "{verify:?}"
+        );
+
+        let export = forwarder.admin(&["export", OUT]);
+        assert!(
+            export
+                .stdout
+                .lines()
+                .eq(sent[..20].iter().chain(&sent[30..]))
+        );
+        assert!(export.stderr.contains("damaged"), "{}", export.stderr);
+
+        for command in [
+            "status",
+            "status --json",
+            "peek out",
+            "dead list out",
+            "dead show out",
+            "dead retry out",
+            "pause out",
+            "resume out",
+        ] {
+            let finished = forwarder.admin(&command.split(' ').collect::<Vec<_>>());
+            assert_eq!(finished.code, Some(0), "{command}: {finished:?}");
+        }
+    };
+    inspect(&forwarder);
+    forwarder.start();
+    inspect(&forwarder);
+    assert_eq!(forwarder.admin(&["purge", OUT, "--yes"]).code, Some(0));
+    assert_eq!(forwarder.status(OUT).queued_points, 0);
+}
