@@ -29,6 +29,7 @@ mod load;
 mod points;
 mod process;
 mod proxy;
+mod pulsar;
 mod small_disk;
 mod wait;
 
@@ -46,5 +47,6 @@ pub use load::Load;
 pub use points::{bulky_point, point, points};
 pub use process::{Finished, Process, Signal, free_port, run_ok};
 pub use proxy::{Mode, Proxy};
+pub use pulsar::{Pulsar, PulsarIssuer};
 pub use small_disk::SmallDisk;
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -43,10 +43,13 @@ struct State {
     black_holes: u64,
 }
 
+/// How a protocol writes a broker's address. Every port must give the same length.
+type Spelling = fn(SocketAddr) -> Vec<u8>;
+
 struct Shared {
     address: SocketAddr,
     server: SocketAddr,
-    rewrites_kafka: bool,
+    spelling: Option<Spelling>,
     state: watch::Sender<State>,
     connections: AtomicU64,
     bytes_from_clients: AtomicU64,
@@ -59,20 +62,27 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn to(server: SocketAddr) -> Self {
-        Self::new(server, false)
+        Self::new(server, None)
     }
 
     /// Also puts its own port where the broker names itself, or clients would go round it.
     /// So each test can have its own proxy to one broker. It cannot do that inside TLS.
     pub fn to_kafka(server: SocketAddr) -> Self {
-        Self::new(server, true)
+        let spelling: Spelling =
+            |address| [&b"127.0.0.1\0\0"[..], &address.port().to_be_bytes()].concat();
+        Self::new(server, Some(spelling))
     }
 
-    fn new(server: SocketAddr, rewrites_kafka: bool) -> Self {
+    /// As [`Proxy::to_kafka`].
+    pub fn to_pulsar(server: SocketAddr) -> Self {
+        Self::new(server, Some(|address| address.to_string().into_bytes()))
+    }
+
+    fn new(server: SocketAddr, spelling: Option<Spelling>) -> Self {
         let shared = Arc::new(Shared {
             address: ([127, 0, 0, 1], free_port()).into(),
             server,
-            rewrites_kafka,
+            spelling,
             state: watch::Sender::new(State {
                 mode: Mode::Refuse,
                 cuts: 0,
@@ -197,8 +207,8 @@ impl Connection {
     ) -> io::Result<()> {
         let mut deaf = false;
         loop {
-            let bytes = if self.shared.rewrites_kafka {
-                self.read_kafka_answer(&mut from).await?
+            let bytes = if let Some(spelling) = self.shared.spelling {
+                self.read_rewritten(&mut from, spelling).await?
             } else {
                 read_some(&mut from).await?
             };
@@ -220,14 +230,17 @@ impl Connection {
         }
     }
 
-    /// In every answer that names a broker, a 32-bit port follows the host.
-    async fn read_kafka_answer(&self, from: &mut OwnedReadHalf) -> io::Result<Vec<u8>> {
+    /// One length-prefixed answer, with the proxy's address for the broker's.
+    async fn read_rewritten(
+        &self,
+        from: &mut OwnedReadHalf,
+        spelling: Spelling,
+    ) -> io::Result<Vec<u8>> {
         let length = from.read_u32().await?;
         let mut frame = length.to_be_bytes().to_vec();
         frame.resize(4 + length as usize, 0);
         from.read_exact(&mut frame[4..]).await?;
-        let [real, ours] = [self.shared.server, self.shared.address]
-            .map(|address| [&b"127.0.0.1\0\0"[..], &address.port().to_be_bytes()].concat());
+        let [real, ours] = [self.shared.server, self.shared.address].map(spelling);
         while let Some(start) = frame.windows(real.len()).position(|window| window == real) {
             frame[start..start + ours.len()].copy_from_slice(&ours);
         }

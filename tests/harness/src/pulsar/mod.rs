@@ -1,0 +1,277 @@
+//! Real Apache Pulsar, read back with its own Java client.
+
+mod issuer;
+mod node;
+mod token;
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use issuer::PulsarIssuer;
+use node::{Node, SUPERUSER};
+use openssl::base64::{decode_block, encode_block};
+use reqwest::Method;
+use reqwest::blocking::Client;
+use serde_json::{Value, json};
+use token::token;
+
+use crate::{Broker, Certificates, Message, Mode, PATIENCE, Proxy, Signal, wait_until};
+
+const THROTTLED_BYTES_PER_SECOND: i64 = 4096;
+
+/// A broker as one test sees it: through its own proxy, with its own tenant, namespace and role.
+pub struct Pulsar {
+    node: Arc<Mutex<Node>>,
+    is_private: bool,
+    proxy: Proxy,
+    web: SocketAddr,
+    /// The tenant's name, and the role's.
+    tenant: String,
+}
+
+impl Pulsar {
+    const NAMESPACE: &str = "metrics";
+
+    /// The test process's one broker. [`Broker::stop`] closes only this value's proxy, and
+    /// [`Broker::limit_message_bytes`] sets the topic's policy.
+    pub fn shared() -> Self {
+        static NODE: LazyLock<Arc<Mutex<Node>>> = LazyLock::new(|| Mutex::new(Node::new()).into());
+        Self::on(NODE.clone(), false)
+    }
+
+    /// A broker of its own, which [`Broker::stop`] really shuts down, and which
+    /// [`Broker::limit_message_bytes`] restarts with another `maxMessageSize`. It starts slowly.
+    pub fn private() -> Self {
+        Self::on(Mutex::new(Node::new()).into(), true)
+    }
+
+    fn on(node: Arc<Mutex<Node>>, is_private: bool) -> Self {
+        let proxy = Proxy::to_pulsar(lock(&node).plaintext);
+        let web = lock(&node).web;
+        let mut pulsar = Self {
+            node,
+            is_private,
+            proxy,
+            web,
+            tenant: unique("tenant"),
+        };
+        let clusters = json!({"allowedClusters": ["standalone"]});
+        pulsar.admin(Method::PUT, &format!("tenants/{}", pulsar.tenant), clusters);
+        let clusters = json!({"replication_clusters": ["standalone"]});
+        pulsar.admin(Method::PUT, &pulsar.namespace_path(), clusters);
+        pulsar.set_refusing_credentials(false);
+        pulsar
+    }
+
+    /// What [`Broker::publisher_yaml`] connects through.
+    pub fn proxy(&mut self) -> &mut Proxy {
+        &mut self.proxy
+    }
+
+    /// The TLS listener, with no proxy.
+    pub fn tls_address(&self) -> SocketAddr {
+        lock(&self.node).tls
+    }
+
+    pub fn certificates(&self) -> Certificates {
+        lock(&self.node).certificates.clone()
+    }
+
+    /// The one in [`Broker::publisher_yaml`].
+    pub fn token(&self) -> String {
+        token(&self.tenant, None)
+    }
+
+    /// An OAuth 2 server whose tokens work as [`Pulsar::token`] does, for a while.
+    pub fn issuer(&self, token_lifetime: Duration) -> PulsarIssuer {
+        PulsarIssuer::start(self.tenant.clone(), token_lifetime)
+    }
+
+    /// As [`Broker::publisher_yaml`], without the token.
+    pub fn anonymous_yaml(&self, topic: &str) -> String {
+        let (tenant, namespace, address) = (&self.tenant, Self::NAMESPACE, self.proxy.address());
+        format!(
+            "type: pulsar\ntopic: {topic}\ntenant: {tenant}\nnamespace: {namespace}\n\
+             client:\n  serviceUrl: pulsar://{address}\n"
+        )
+    }
+
+    pub fn topic_url(&self, topic: &str) -> String {
+        format!("persistent://{}/{}/{topic}", self.tenant, Self::NAMESPACE)
+    }
+
+    /// With one partition, the topic is not a partitioned one.
+    pub fn create_named_topic(&self, topic: &str, partitions: u32) {
+        match partitions {
+            1 => self.topic_admin(Method::PUT, topic, "", Value::Null),
+            _ => self.topic_admin(Method::PUT, topic, "/partitions", partitions.into()),
+        };
+    }
+
+    /// Calls the REST API on a topic. `action` is such as `/stats`.
+    pub fn topic_admin(&self, method: Method, topic: &str, action: &str, body: Value) -> Value {
+        let path = self.topic_url(topic).replace("://", "/");
+        self.admin(method, &format!("{path}{action}"), body)
+    }
+
+    /// Sets a topic's policy, and waits until the broker has read it back.
+    pub fn set_policy(&self, topic: &str, policy: &str, value: Value) {
+        let action = format!("/{policy}");
+        self.topic_admin(Method::POST, topic, &action, value.clone());
+        wait_until("the policy to apply", || {
+            self.topic_admin(Method::GET, topic, &action, Value::Null) == value
+        });
+    }
+
+    pub fn stats(&self, topic: &str) -> Value {
+        self.topic_admin(Method::GET, topic, "/stats", Value::Null)
+    }
+
+    /// Has the Java client send an empty message for each key.
+    pub fn send_keys(&self, topic: &str, keys: &[Vec<u8>]) {
+        let keys: Vec<_> = keys.iter().map(|key| encode_block(key)).collect();
+        lock(&self.node).command(&format!(
+            "send {} {}",
+            self.topic_url(topic),
+            keys.join(" ")
+        ));
+    }
+
+    fn namespace_path(&self) -> String {
+        format!("namespaces/{}/{}", self.tenant, Self::NAMESPACE)
+    }
+
+    fn admin(&self, method: Method, path: &str, body: Value) -> Value {
+        static CLIENT: LazyLock<Client> = LazyLock::new(|| {
+            Client::builder()
+                .no_proxy()
+                .pool_max_idle_per_host(0)
+                .timeout(PATIENCE)
+                .build()
+                .unwrap()
+        });
+        let request = CLIENT
+            .request(method, format!("http://{}/admin/v2/{path}", self.web))
+            .bearer_auth(token(SUPERUSER, None));
+        let request = match body {
+            Value::Null => request.header("content-type", "application/json"),
+            body => request.json(&body),
+        };
+        let response = request.send().unwrap();
+        let (status, text) = (response.status(), response.text().unwrap());
+        assert!(
+            status.is_success(),
+            "Pulsar answered {path} with {status}: {text}"
+        );
+        serde_json::from_str(&text).unwrap_or_default()
+    }
+}
+
+impl Broker for Pulsar {
+    fn kind(&self) -> &'static str {
+        "pulsar"
+    }
+
+    fn create_topic(&mut self, partitions: u32) -> String {
+        let topic = unique("topic");
+        self.create_named_topic(&topic, partitions);
+        topic
+    }
+
+    fn publisher_yaml(&self, topic: &str) -> String {
+        format!("{}  token: {}\n", self.anonymous_yaml(topic), self.token())
+    }
+
+    fn stop(&mut self) {
+        if self.is_private {
+            lock(&self.node).stop(Signal::TERM);
+        }
+        self.proxy.set(Mode::Refuse);
+    }
+
+    fn start(&mut self) {
+        lock(&self.node).start();
+        self.proxy.set(Mode::Forward);
+    }
+
+    fn set_silent(&mut self, silent: bool) {
+        self.proxy.set(if silent {
+            Mode::BlackHole
+        } else {
+            Mode::Forward
+        });
+    }
+
+    fn set_throttled(&mut self, topic: &str, throttled: bool) {
+        let bytes = if throttled {
+            THROTTLED_BYTES_PER_SECOND
+        } else {
+            -1
+        };
+        let rate = json!({"publishThrottlingRateInMsg": -1, "publishThrottlingRateInByte": bytes});
+        self.set_policy(topic, "publishRate", rate);
+    }
+
+    fn set_refusing_credentials(&mut self, refusing: bool) {
+        let path = format!("{}/permissions/{}", self.namespace_path(), self.tenant);
+        if refusing {
+            self.admin(Method::DELETE, &path, Value::Null);
+            // The broker gets round to its open connections only later.
+            self.proxy.cut();
+        } else {
+            self.admin(Method::POST, &path, json!(["produce"]));
+        }
+    }
+
+    fn limit_message_bytes(&mut self, topic: &str, max_bytes: usize) {
+        if !self.is_private {
+            return self.set_policy(topic, "maxMessageSize", max_bytes.into());
+        }
+        let mut node = lock(&self.node);
+        node.max_message_bytes = max_bytes;
+        if node.is_running() {
+            node.stop(Signal::TERM);
+            node.start();
+        }
+    }
+
+    fn read(&self, topic: &str) -> Vec<Message> {
+        let answer = lock(&self.node).command(&format!("read {}", self.topic_url(topic)));
+        answer["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(message)
+            .collect()
+    }
+}
+
+fn message(fields: &Value) -> Message {
+    let bytes = |name: &str| {
+        fields[name]
+            .as_str()
+            .map(|text| decode_block(text).unwrap())
+    };
+    let properties = fields["properties"].as_object().unwrap().iter();
+    Message {
+        partition: fields["partition"].as_i64().unwrap() as i32,
+        key: bytes("key"),
+        value: bytes("value"),
+        headers: properties
+            .map(|(name, value)| (name.clone(), value.as_str().map(Into::into)))
+            .collect(),
+        timestamp_ms: fields["event_time"].as_i64().filter(|ms| *ms != 0),
+    }
+}
+
+/// One test's failure must not fail the others.
+fn lock(node: &Mutex<Node>) -> MutexGuard<'_, Node> {
+    node.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn unique(prefix: &str) -> String {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
