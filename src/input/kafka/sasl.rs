@@ -47,7 +47,7 @@ pub fn unexpected_handshake(client: &Client<'_>) -> SaslHandshakeResponse {
     let cause = match client.listener.settings.sasl_plain {
         Some(_) => "it is logged in already",
         None => {
-            "it wants SASL; set a login under forwarder.kafka, or switch SASL off in the client"
+            "it wants SASL; set forwarder.kafka.sasl, or switch SASL off in the client"
         }
     };
     client.complain(Complaint::Unauthorized, cause);
