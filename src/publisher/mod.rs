@@ -4,6 +4,7 @@
 //! again, too large or rejected. It never retries, splits or times out: delivery does, and it
 //! drops the whole connection, perhaps in the middle of a call, after a timeout or a "try again".
 
+mod eventhub;
 mod file;
 mod kafka;
 mod message;
@@ -54,7 +55,11 @@ pub async fn connect(config: &PublisherConfig, topic: &str) -> Result<Box<dyn Co
     match &config.destination {
         Destination::Kafka(settings) => kafka::connect(settings, topic, config.send_timeout).await,
         Destination::File(settings) => file::connect(settings).await,
-        Destination::Pulsar(_) | Destination::EventHub(_) => {
+        Destination::EventHub(settings) => {
+            let is_dead_letter_topic = config.topic.as_deref() != Some(topic);
+            eventhub::connect(settings, topic, is_dead_letter_topic).await
+        }
+        Destination::Pulsar(_) => {
             Err("this build has no publisher of that type".into())
         }
     }
