@@ -5,6 +5,7 @@ mod broker_limits;
 mod damage;
 mod disk_space;
 mod durability;
+mod eventhub;
 mod every_broker;
 mod kafka_security;
 mod outages;

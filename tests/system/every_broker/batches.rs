@@ -114,7 +114,5 @@ pub fn each_lane_keeps_to_a_partition_of_its_own(broker: &mut dyn Broker) {
             .all(|partitions| partitions.len() == 1)
     );
     let used: BTreeSet<_> = partitions_of_stream.values().flatten().collect();
-    // Event Hubs places a lane by the hash of its key, so two lanes may meet.
-    let fewest = if broker.kind() == "eventhub" { 2 } else { 4 };
-    assert!(used.len() >= fewest, "{partitions_of_stream:?}");
+    assert_eq!(used.len(), 4, "{partitions_of_stream:?}");
 }

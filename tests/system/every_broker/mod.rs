@@ -45,6 +45,11 @@ suite!(
     sdp_harness::Pulsar::shared(),
     sdp_harness::Pulsar::private()
 );
+suite!(
+    eventhub,
+    sdp_harness::EventHub::new(),
+    sdp_harness::EventHub::new()
+);
 
 const OUT: &str = "out";
 /// A wait that no test outlasts.

@@ -25,6 +25,8 @@ pub struct Kafka {
 
 impl Kafka {
     pub const PASSWORD: &str = "correct-horse-battery";
+    pub const CONNECTION_STRING: &str =
+        "Endpoint=sb://localhost/;SharedAccessKeyName=send;SharedAccessKey=a2V5+/8=";
 
     /// The test process's one broker. [`Broker::stop`] closes only this value's proxy.
     pub fn shared() -> Self {
@@ -57,6 +59,12 @@ impl Kafka {
     /// The TLS listener, which demands a client certificate.
     pub fn tls_address(&self) -> SocketAddr {
         lock(&self.node).tls
+    }
+
+    /// A listener that, like Event Hubs', takes SASL PLAIN over TLS from the user
+    /// `$ConnectionString`, whose password is [`Kafka::CONNECTION_STRING`].
+    pub fn event_hubs_address(&self) -> SocketAddr {
+        lock(&self.node).plain_over_tls
     }
 
     pub fn certificates(&self) -> Certificates {

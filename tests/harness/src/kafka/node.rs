@@ -31,6 +31,7 @@ pub(super) struct Node {
     pub plaintext: SocketAddr,
     pub scram: SocketAddr,
     pub tls: SocketAddr,
+    pub plain_over_tls: SocketAddr,
     pub certificates: Certificates,
     jvm: Option<Jvm>,
     /// Commands given while it was stopped.
@@ -52,6 +53,7 @@ impl Node {
             plaintext: address(),
             scram: address(),
             tls: address(),
+            plain_over_tls: address(),
             certificates: Certificates::create(folder.path()),
             jvm: None,
             deferred: Vec::new(),
@@ -67,6 +69,7 @@ impl Node {
             plaintext,
             scram,
             tls,
+            plain_over_tls,
             certificates,
             ..
         } = self;
@@ -75,7 +78,8 @@ impl Node {
         fs::write(self.folder.path().join("keystore.pem"), identity).unwrap();
         let (folder, ca) = (self.folder.path().display(), certificates.ca.display());
         let settings = format!(
-            "listeners=PLAINTEXT://{plaintext},SASL_PLAINTEXT://{scram},SSL://{tls},CONTROLLER://{controller}\n\
+            "listeners=PLAINTEXT://{plaintext},SASL_PLAINTEXT://{scram},SSL://{tls},\
+             SASL_SSL://{plain_over_tls},CONTROLLER://{controller}\n\
              controller.quorum.voters=1@{controller}\n\
              log.dirs={folder}/data\n\
              ssl.keystore.location={folder}/keystore.pem\n\

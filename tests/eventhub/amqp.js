@@ -1,0 +1,159 @@
+// The AMQP side: $cbs for tokens, $management for a hub's partitions, and links that take events.
+
+import { checkToken, covers, pathOf } from "./identity.js";
+import rhea from "./rhea.js";
+
+const BATCH_FORMAT = 0x80013700;
+const NODES = ["$cbs", "$management"];
+
+export function listen(namespace, options) {
+  const container = rhea.create_container({ autoaccept: false });
+  container.sasl_server_mechanisms.enable_anonymous();
+  container.on("connection_open", ({ connection }) => {
+    connection.grants = new Map();
+    namespace.counts.connections++;
+  });
+  container.on("session_open", ({ session }) => (session.local.begin.handle_max = 255));
+  container.on("sender_open", ({ sender }) => echoAttach(sender));
+  container.on("receiver_open", (context) => attach(namespace, context));
+  container.on("message", (context) =>
+    context.receiver.route ? takeEvents(namespace, context) : takeRequest(namespace, context),
+  );
+  container.on("disconnected", () => {});
+  container.on("error", (error) => console.error(error));
+  // Microsoft's client detaches its links after ending their session.
+  container.on("protocol_error", (error) => /^detach /.test(error.message) || console.error(error));
+
+  const server = container.listen({
+    ...options,
+    transport: "tls",
+    host: "127.0.0.1",
+    max_frame_size: 65536,
+    channel_max: 4999,
+    tcp_no_delay: true,
+  });
+  return server.on("secureConnection", (socket) => {
+    namespace.counts.openConnections++;
+    socket.on("close", () => namespace.counts.openConnections--);
+  });
+}
+
+function echoAttach(link) {
+  link.set_source({ address: link.source?.address });
+  link.set_target({ address: link.target?.address });
+  link.local.attach.snd_settle_mode = link.snd_settle_mode;
+}
+
+const isAllowed = (connection, path) =>
+  [...connection.grants].some(
+    ([scope, expiresAt]) => covers(scope, path) && expiresAt > Date.now(),
+  );
+
+function attach(namespace, { connection, receiver }) {
+  const { address } = receiver.target;
+  if (NODES.includes(address)) return echoAttach(receiver);
+
+  const path = pathOf(address);
+  const [, name, partition] = /^([^/]+)(?:\/partitions\/(\d+))?$/.exec(path) ?? [];
+  const hub = namespace.hubs.get(name);
+  if (!isAllowed(connection, path)) {
+    return receiver.close({ condition: "amqp:unauthorized-access", description: "No token" });
+  }
+  if (!hub || partition >= hub.partitions.length) {
+    return receiver.close({ condition: "amqp:not-found", description: `No entity ${path}` });
+  }
+  echoAttach(receiver);
+  receiver.local.attach.max_message_size = hub.settings.advertisedBytes ?? hub.settings.maxBytes;
+  receiver.route = { path, hub, partition };
+}
+
+function takeRequest(namespace, { connection, session, receiver, delivery, message }) {
+  delivery.accept();
+  const node = receiver.target.address;
+  const [status, description, body] =
+    node === "$cbs" ? putToken(namespace, connection, message) : readHub(namespace, message);
+  session
+    .find_sender((link) => link.source.address === node)
+    .send({
+      correlation_id: Buffer.isBuffer(message.message_id)
+        ? rhea.types.wrap_uuid(message.message_id)
+        : message.message_id,
+      application_properties: {
+        "status-code": rhea.types.wrap_int(status),
+        "status-description": description,
+      },
+      body,
+    });
+}
+
+function putToken(namespace, connection, { application_properties: request, body }) {
+  const path = pathOf(request.name);
+  try {
+    connection.grants.set(path, checkToken(namespace, request.type, String(body), path));
+  } catch (error) {
+    namespace.counts.refusedTokens++;
+    return [401, error.message];
+  }
+  return namespace.hubs.has(path.split("/")[0]) ? [202, "Accepted"] : [404, `No entity ${path}`];
+}
+
+function readHub(namespace, { application_properties: request }) {
+  const [name, token] = [String(request.name), String(request.security_token)];
+  const type = token.startsWith("SharedAccess") ? "servicebus.windows.net:sastoken" : "jwt";
+  try {
+    checkToken(namespace, type, token, name);
+  } catch (error) {
+    return [401, error.message];
+  }
+  const hub = namespace.hubs.get(name);
+  if (!hub || String(request.type) !== "com.microsoft:eventhub") return [404, `No entity ${name}`];
+  const ids = hub.partitions.map((_, id) => String(id));
+  const properties = {
+    name,
+    created_at: new Date(hub.settings.createdAtMs),
+    partition_count: rhea.types.wrap_int(ids.length),
+    partition_ids: rhea.types.wrap_array(ids, 0xa1),
+  };
+  return [200, "OK", properties];
+}
+
+function takeEvents(namespace, context) {
+  const { connection, receiver, message, format } = context;
+  const { path, hub, partition } = receiver.route;
+  const isBatch = format === BATCH_FORMAT;
+  const envelope = isBatch ? rhea.message.decode(message) : message;
+
+  let outcome;
+  if (!isAllowed(connection, path)) {
+    namespace.counts.expiredSends++;
+    outcome = "unauthorized";
+  } else if (namespace.settings.refusing) outcome = "unauthorized";
+  else if (envelope.size > hub.settings.maxBytes) outcome = "too-large";
+  else outcome = hub.settings.script.shift() ?? hub.settings.outcome;
+
+  if (outcome === "accepted") {
+    const events = isBatch ? [envelope.body.content].flat().map(rhea.message.decode) : [envelope];
+    hub.store(partition, envelope, events);
+  } else {
+    hub.counts.refusedTransfers++;
+  }
+  answer(context, outcome);
+}
+
+function answer({ connection, receiver, delivery }, outcome) {
+  const reject = (condition, description) => delivery.reject({ condition, description, info: {} });
+  const answers = {
+    accepted: () => delivery.accept(),
+    released: () => delivery.release(),
+    modified: () => delivery.modified({ delivery_failed: true }),
+    "settled-without-outcome": () => delivery.update(true),
+    busy: () => reject("com.microsoft:server-busy", "The entity is being throttled. 50002"),
+    unauthorized: () => reject("amqp:unauthorized-access", "The token is not valid"),
+    "too-large": () => reject("amqp:link:message-size-exceeded", "The message exceeds the limit"),
+    "internal-error": () => reject("amqp:internal-error", "The service failed"),
+    detached: () => receiver.close({ condition: "amqp:link:detach-forced" }),
+    dropped: () => connection.socket.destroy(),
+    unanswered: () => {},
+  };
+  answers[outcome]();
+}

@@ -1,0 +1,60 @@
+//! Shows that the stand-in speaks what Microsoft's own client expects of the service.
+
+use std::process::Command;
+
+use sdp_harness::{cached, run_ok};
+use serde_json::{Value, json};
+
+use super::Site;
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/eventhub");
+
+#[test]
+fn microsofts_python_client_works_with_the_stand_in() {
+    let requirements = include_str!("../../eventhub/requirements.txt");
+    let python = cached("eventhub-python", requirements, |folder| {
+        run_ok(Command::new("python3").args(["-m", "venv"]).arg(folder));
+        let file = format!("{FOLDER}/requirements.txt");
+        run_ok(Command::new(folder.join("bin/pip")).args(["install", "--quiet", "-r", &file]));
+    });
+    let site = Site::new();
+    let namespace = &site.namespace;
+    let output = run_ok(
+        Command::new("timeout")
+            .arg("300")
+            .arg(python.join("bin/python"))
+            .arg(format!("{FOLDER}/official_client.py"))
+            .args([&namespace.connection_string(), &site.hub])
+            .arg(namespace.http_url())
+            .arg(&namespace.certificates.ca),
+    );
+
+    let seen: Value = serde_json::from_str(&output).unwrap();
+    assert_eq!(seen["partitions"], json!(["0", "1", "2", "3"]));
+    assert_eq!(seen["limit"], 1024 * 1024);
+    assert_eq!(seen["entra"], Value::Null);
+    for (case, expected) in [
+        ("wrong key", "AuthenticationError"),
+        ("busy", "com.microsoft:server-busy"),
+        ("too large", "LinkMessageSizeExceeded"),
+    ] {
+        assert!(seen[case].as_str().unwrap().contains(expected), "{seen}");
+    }
+
+    let events = site.events();
+    let stored: Vec<_> = events
+        .iter()
+        .map(|event| (event.partition, str::from_utf8(event.body()).unwrap()))
+        .collect();
+    let expected = [
+        (0, "by token"),
+        (1, "alone"),
+        (1, "placed by the hub"),
+        (1, "placed by the hub"),
+        (1, "placed by the client"),
+        (2, "first"),
+        (2, "second"),
+    ];
+    assert_eq!(stored, expected);
+    assert_eq!(events[6].header("name"), Some("second"));
+}
