@@ -2,7 +2,7 @@
 CARGO_FLAGS := --release --locked
 BINARY := $(or $(CARGO_TARGET_DIR),target)/release/sdp-forwarder
 
-.PHONY: build demo test lint chaos
+.PHONY: build demo test lint chaos package
 
 build:
 	@scripts/install-packages build
@@ -26,3 +26,8 @@ chaos:
 		--seed=$(or $(SEED),random) \
 		$(if $(KILLS),--kills=$(KILLS),--duration=$(or $(DURATION),300)) \
 		$(if $(BROKERS),--brokers=$(BROKERS))
+
+# A deb and an RPM in target/packages. The portable binary needs a build of its own.
+package:
+	@scripts/install-packages build package
+	binary=$$(packaging/build-binary.sh) && packaging/pack.sh "$$binary" target/packages

@@ -1,0 +1,143 @@
+//! Pulsar and Event Hubs.
+
+use super::*;
+
+fn pulsar_text(client: &str) -> String {
+    let start = "type: pulsar\ntopic: sdp\nclient:\n  serviceUrl: pulsar://broker:6650";
+    publisher(&format!("{start}\n{}", indented(client, 2)))
+}
+
+fn pulsar(config: Config) -> PulsarSettings {
+    match &config.publishers[0].destination {
+        Destination::Pulsar(settings) => settings.clone(),
+        other => panic!("not Pulsar: {other:?}"),
+    }
+}
+
+fn event_hub_auth(lines: &str) -> EventHubAuth {
+    let config = load(&publisher(&format!("type: eventhub\ntopic: hub\n{lines}")));
+    match &config.publishers[0].destination {
+        Destination::EventHub(settings) => settings.auth.clone(),
+        other => panic!("not Event Hubs: {other:?}"),
+    }
+}
+
+#[test]
+fn pulsar_is_uncompressed_and_in_the_default_namespace_unless_told() {
+    let settings = pulsar(load(&pulsar_text("")));
+    assert_eq!(
+        (&*settings.tenant, &*settings.namespace),
+        ("public", "default")
+    );
+    assert_eq!(settings.compression, PulsarCompression::None);
+    assert!(settings.verify_hostname && !settings.allow_insecure_tls);
+
+    let inherited =
+        "  default: {tenant: t, pulsar-producer: {compressionType: ZSTD, sendTimeoutMs: 1}}";
+    let config = load(&(pulsar_text("useTls: true\ntlsTrustCertsFilePath: ca.pem") + inherited));
+    assert_notice(&config, "pulsar-producer.sendTimeoutMs");
+    let settings = pulsar(config);
+    assert_eq!(settings.service_url, "pulsar+ssl://broker:6650");
+    assert_eq!(
+        (&*settings.tenant, settings.compression),
+        ("t", PulsarCompression::Zstd)
+    );
+    assert!(settings.trust_certs_file.is_some());
+}
+
+#[test]
+fn a_pulsar_token_takes_each_of_the_java_clients_forms() {
+    for line in [
+        "token-file: secret",
+        "authParams: token:from a file",
+        "authParams: file:secret",
+        r#"authParams: '{"token": "from a file"}'"#,
+    ] {
+        let expected = PulsarAuth::Token(Secret::new("from a file"));
+        assert_eq!(pulsar(load(&pulsar_text(line))).auth, expected, "{line}");
+    }
+    refuses(
+        &pulsar_text("authParams: tlsCertFile:a,tlsKeyFile:b # here"),
+        "client certificate",
+    );
+    refuses(&pulsar_text("token: a\nauthParams: b"), "only one of");
+}
+
+#[test]
+fn oauth2_over_plain_http_to_another_host_is_warned_of() {
+    let oauth2 = |url| {
+        load(&pulsar_text(&format!(
+            "oauth2: {{issuer-url: '{url}', client-id: i, client-secret: s}}"
+        )))
+    };
+    assert_notice(&oauth2("http://login.example.net"), "clear text");
+    assert_eq!(oauth2("http://127.0.0.1:1").notices, [""; 0]);
+}
+
+#[test]
+fn a_pulsar_topic_is_always_persistent() {
+    let text = pulsar_text("");
+    assert_notice(
+        &load(&(text.clone() + "    topic-type: non-persistent")),
+        "overridden",
+    );
+    refuses(
+        &text.replace("sdp", "non-persistent://a/b/c # here"),
+        "persistent://",
+    );
+    refuses(&text.replace("sdp", "a/b # here"), "TENANT/NAMESPACE/NAME");
+    refuses(
+        &text.replace("pulsar://broker:6650", "http://broker # here"),
+        "pulsar://HOST",
+    );
+}
+
+#[test]
+fn a_connection_string_may_name_the_hub_and_is_never_quoted() {
+    let text = |rest| {
+        publisher(&format!(
+            "type: eventhub\nconnection-string: Endpoint=sb://a.b/;{rest}"
+        ))
+    };
+    let config = load(&text(
+        "SharedAccessKeyName=n;SharedAccessKey=k==;EntityPath=hub",
+    ));
+    assert_eq!(config.publishers[0].topic.as_deref(), Some("hub"));
+    refuses(&text("SharedAccessKeyName=n;SharedAccessKey=k"), "`topic`");
+    let message = refuses(
+        &text("SharedAccessKey=hunter2 # here"),
+        "SharedAccessKeyName",
+    );
+    assert!(!message.contains("hunter2"));
+}
+
+#[test]
+fn entra_id_is_used_only_when_a_credential_is_chosen() {
+    let refused =
+        |lines, expected| refuses(&publisher(&format!("type: eventhub\n{lines}")), expected);
+    refused("topic: hub", "exactly one of");
+    refused("entra-id: {namespace: a.b}", "needs `credential`");
+    refused(
+        "entra-id: {credential: managed-identity, client-secret: s}",
+        "does not go with",
+    );
+
+    let identity = "entra-id: {credential: managed-identity, namespace: a.b, token-url: 'http://127.0.0.1:1/t'}";
+    let expected = EventHubAuth::ManagedIdentity {
+        namespace: "a.b".into(),
+        token_url: "http://127.0.0.1:1/t".into(),
+        client_id: None,
+    };
+    assert_eq!(event_hub_auth(identity), expected);
+
+    let application = "entra-id: {credential: client-secret, namespace: 'sb://a.b/', tenant-id: t, \
+                       client-id: c, client-secret-file: secret}";
+    let expected = EventHubAuth::ClientSecret {
+        namespace: "a.b".into(),
+        authority_url: "https://login.microsoftonline.com".into(),
+        tenant_id: "t".into(),
+        client_id: "c".into(),
+        client_secret: Secret::new("from a file"),
+    };
+    assert_eq!(event_hub_auth(application), expected);
+}
