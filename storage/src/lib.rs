@@ -1,0 +1,40 @@
+//! The on-disk queue: an append-only log of compressed, checksummed blocks.
+//!
+//! Invariants:
+//! - [`Writer::commit`] returns `Ok` only after the sync, and readers see only committed blocks.
+//! - A log file is written by one [`Writer`] and never again, so recovery only reads.
+//! - A log file is deleted only when a released [`Cursor`] has passed its end.
+//! - A [`Stream`] and a number never name two different records.
+//!
+//! `docs/storage-format.md` gives the format byte by byte.
+
+mod block;
+mod blocks;
+mod cursor;
+mod damage;
+mod disk;
+mod error;
+mod files;
+mod lanes;
+mod lock;
+mod log;
+mod reader;
+mod record;
+mod scan;
+mod state;
+mod writer;
+
+pub use block::{BLOCK_BYTES, Entry, MAX_RECORD_BYTES, Stream};
+pub use blocks::{Block, Blocks, Step};
+pub use cursor::{Cursor, Position};
+pub use damage::Damage;
+pub use disk::{Disk, DiskFile, OsDisk, Space};
+pub use error::{Error, Result};
+pub use files::FORMAT_VERSION;
+pub use lanes::{BatchLimits, MAX_LANES, Placement, Seals};
+pub use lock::FolderLock;
+pub use log::{Log, Usage};
+pub use reader::{Batch, Item, Reader};
+pub use record::{Record, Records, wire};
+pub use state::State;
+pub use writer::{Arrival, Writer};

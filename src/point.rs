@@ -1,0 +1,203 @@
+//! Points as inputs hand them over, and what the queue keeps beside each one's bytes.
+
+use std::borrow::Cow;
+
+use sdp_storage::{Record, Records, wire};
+
+use crate::json;
+
+pub const MAX_POINT_BYTES: usize = 1_000_000;
+/// After decompression.
+pub const MAX_REQUEST_BYTES: usize = 16 << 20;
+pub const MAX_DEPTH: usize = 64;
+
+const HAS_KEY: u8 = 1;
+const HAS_VALUE: u8 = 2;
+const HAS_TIMESTAMP: u8 = 4;
+
+/// The points of one request, in one buffer.
+#[derive(Debug, Default)]
+pub struct Points {
+    records: Records,
+    has_kafka_records: bool,
+    meta: Vec<u8>,
+}
+
+impl Points {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self {
+            records: Records::with_capacity(bytes),
+            ..Self::default()
+        }
+    }
+
+    /// Adds a point that is already validated, and has no line break.
+    #[inline]
+    pub fn push_json(&mut self, point: &[u8]) {
+        self.records.push(Record {
+            meta: &[],
+            value: point,
+        });
+    }
+
+    /// Adds a Kafka record as it came. The pipeline screens it.
+    pub fn push_record<'a>(
+        &mut self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        timestamp_ms: Option<i64>,
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+    ) {
+        let flags = key.map_or(0, |_| HAS_KEY)
+            | value.map_or(0, |_| HAS_VALUE)
+            | timestamp_ms.map_or(0, |_| HAS_TIMESTAMP);
+        let meta = &mut self.meta;
+        meta.clear();
+        meta.extend_from_slice(&[Content::Unscreened as u8, flags]);
+        if let Some(timestamp_ms) = timestamp_ms {
+            wire::put_varint(meta, timestamp_ms.cast_unsigned());
+        }
+        if let Some(key) = key {
+            wire::put_bytes(meta, key);
+        }
+        for (name, value) in headers {
+            wire::put_bytes(meta, name);
+            wire::put_varint(meta, value.map_or(0, |value| value.len() as u64 + 1));
+            meta.extend_from_slice(value.unwrap_or_default());
+        }
+        let value = value.unwrap_or_default();
+        self.records.push(Record { meta, value });
+        self.has_kafka_records = true;
+    }
+
+    /// Adds a record that was read from a queue.
+    pub(crate) fn push_stored(&mut self, record: Record<'_>) {
+        self.has_kafka_records |= !record.meta.is_empty();
+        self.records.push(record);
+    }
+
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.records.bytes()
+    }
+
+    pub(crate) fn has_kafka_records(&self) -> bool {
+        self.has_kafka_records
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        self.records.iter()
+    }
+}
+
+/// What a record's value is known to be. For a Kafka record it is the first byte of its meta.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Content {
+    /// Not looked at yet, or a dead letter that failed the look.
+    Unscreened = 0,
+    /// Accepted with batching off, so never looked at.
+    Opaque = 1,
+    Json = 2,
+    /// JSON once its byte-order mark, outer space and line breaks are dropped.
+    PaddedJson = 3,
+    Avro = 4,
+}
+
+impl Content {
+    #[inline]
+    pub fn of(record: Record<'_>) -> Self {
+        match record.meta.first() {
+            None | Some(2) => Self::Json,
+            Some(0) => Self::Unscreened,
+            Some(3) => Self::PaddedJson,
+            Some(4) => Self::Avro,
+            Some(_) => Self::Opaque,
+        }
+    }
+}
+
+/// A stored record's Kafka parts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KafkaRecord<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub timestamp_ms: Option<i64>,
+    headers: &'a [u8],
+}
+
+impl<'a> KafkaRecord<'a> {
+    /// `None` for a point that came over HTTP or from a file.
+    pub fn of(record: Record<'a>) -> Option<Self> {
+        let meta = &mut { record.meta };
+        let [_content, flags] = wire::take_array(meta)?;
+        let has = |flag: u8| flags & flag != 0;
+        Some(Self {
+            timestamp_ms: match has(HAS_TIMESTAMP) {
+                true => Some(wire::take_varint(meta)?.cast_signed()),
+                false => None,
+            },
+            key: match has(HAS_KEY) {
+                true => Some(wire::take_bytes(meta)?),
+                false => None,
+            },
+            value: has(HAS_VALUE).then_some(record.value),
+            headers: meta,
+        })
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut rest = self.headers;
+        std::iter::from_fn(move || {
+            let name = wire::take_bytes(&mut rest)?;
+            let value = match wire::take_varint(&mut rest)?.checked_sub(1) {
+                Some(length) => Some(rest.split_off(..usize::try_from(length).ok()?)?),
+                None => None,
+            };
+            Some((name, value))
+        })
+    }
+}
+
+/// `bytes` as one line of text: unchanged if they are one, without its line breaks if they are a
+/// JSON object, and otherwise in Base64.
+pub(crate) fn as_line(bytes: &[u8]) -> Cow<'_, [u8]> {
+    // A fold has no early exit, so it is vectorised.
+    let has_control = bytes.iter().fold(false, |found, &byte| found | (byte < b' '));
+    if !has_control && simdutf8::basic::from_utf8(bytes).is_ok() {
+        return Cow::Borrowed(bytes);
+    }
+    json::check_point(bytes)
+        .unwrap_or_else(|_| Cow::Owned(openssl::base64::encode_block(bytes).into_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kafka_record_keeps_null_and_empty_apart() {
+        let headers: [(&[u8], Option<&[u8]>); 3] = [(b"a", None), (b"", Some(b"")), (b"c", Some(b"v"))];
+        let mut points = Points::default();
+        points.push_record(Some(b""), None, Some(-1), headers.into_iter());
+        points.push_record(None, Some(b""), None, std::iter::empty());
+        let stored: Vec<_> = points.records().filter_map(KafkaRecord::of).collect();
+        let parts = |at: usize| (stored[at].key, stored[at].value, stored[at].timestamp_ms);
+        assert_eq!(parts(0), (Some(&b""[..]), None, Some(-1)));
+        assert_eq!(parts(1), (None, Some(&b""[..]), None));
+        assert_eq!(stored[0].headers().collect::<Vec<_>>(), headers);
+    }
+
+    #[test]
+    fn any_bytes_become_one_printable_line() {
+        assert_eq!(&*as_line(b"{\"a\": 1}"), b"{\"a\": 1}");
+        assert_eq!(&*as_line(b"{\r\n\"a\":1\n}\n"), b"{\"a\":1}");
+        assert_eq!(&*as_line(b"\x1b[2J"), b"G1sySg==");
+    }
+}

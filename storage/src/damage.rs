@@ -1,0 +1,86 @@
+//! Bytes that do not check out: describing them, and keeping them.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::disk::{Disk, make_durable_dir};
+use crate::error::{Context, Result};
+use crate::scan::Scanner;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    pub path: PathBuf,
+    pub offset: u64,
+    /// 0 when the bytes are gone altogether.
+    pub bytes: u64,
+    /// 0 when no sound header tells.
+    pub points: u64,
+    /// It ends the file, as a write cut short by a crash does.
+    pub at_end: bool,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at offset {}: ", self.path.display(), self.offset)?;
+        match self.bytes {
+            0 => write!(f, "data is missing")?,
+            bytes => write!(f, "{bytes} bytes are damaged")?,
+        }
+        match self.points {
+            0 => write!(f, "; an unknown number of points is affected")?,
+            points => write!(f, "; {points} points are affected")?,
+        }
+        if self.at_end {
+            f.write_str(" (if a crash cut this write short, no sender was told they were stored)")?;
+        }
+        Ok(())
+    }
+}
+
+impl Damage {
+    /// Saves the bad bytes in `damaged/` beside the log file, which can then be deleted as usual.
+    /// Returns false if they were saved before, so that the loss is counted once.
+    pub(crate) fn keep(&self, disk: &dyn Disk) -> Result<bool> {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        let name = format!("{name}.{}.bad", self.offset);
+        let dir = self.path.with_file_name("damaged");
+        let copy = dir.join(&name);
+        let copied = make_durable_dir(disk, &dir).and_then(|()| {
+            let new = is_new(self.copy_to(disk, &copy)).doing("write", &copy)?;
+            disk.sync_dir(&dir).doing("sync", &dir).map(|()| new)
+        });
+        // A second name for the whole file needs no free space.
+        copied.or_else(|_| {
+            let second = self.path.with_file_name(name);
+            is_new(disk.link(&self.path, &second)).doing("create", &second)
+        })
+    }
+
+    fn copy_to(&self, disk: &dyn Disk, path: &Path) -> io::Result<()> {
+        let copy = disk.create(path)?;
+        let write = || {
+            if self.bytes > 0 {
+                let mut source = Scanner::new(disk.open(&self.path)?, 0);
+                let mut done = 0;
+                loop {
+                    let bytes = source.read(self.offset + done, 1, self.offset + self.bytes)?;
+                    if bytes.is_empty() {
+                        break;
+                    }
+                    copy.write_all_at(bytes, done)?;
+                    done += bytes.len() as u64;
+                }
+            }
+            copy.sync()
+        };
+        write().inspect_err(|_| drop(disk.remove(path)))
+    }
+}
+
+fn is_new(created: io::Result<()>) -> io::Result<bool> {
+    match created {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        created => created.map(|()| true),
+    }
+}

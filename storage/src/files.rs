@@ -1,0 +1,203 @@
+//! Log file names, and the table of files that a log keeps in memory.
+//!
+//! All that is known of a file as a whole stands in its name, where no damage to its bytes
+//! reaches, and where start-up can count the backlog without opening it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use tracing::warn;
+
+use crate::cursor::Position;
+use crate::disk::Disk;
+use crate::error::{Context, Error, Result};
+use crate::scan::Scanner;
+
+/// The newest format that this version reads, and the one it writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FileName {
+    pub number: u64,
+    /// Records in earlier files. For counting only: no record is skipped on its word.
+    pub records_before: u64,
+    /// Random, and part of every block's checksum.
+    pub identity: u64,
+}
+
+impl FileName {
+    fn parse(name: &str) -> Option<Self> {
+        let mut fields = name.split_once('.')?.0.split('-');
+        let mut decimal = || fields.next()?.parse().ok().filter(|&n: &u64| n < 1 << 60);
+        let parsed = Self {
+            number: decimal()?,
+            records_before: decimal()?,
+            identity: u64::from_str_radix(fields.next()?, 16).ok()?,
+        };
+        (parsed.to_string() == name).then_some(parsed)
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:010}-{:014}-{:016x}.v{FORMAT_VERSION}.log",
+            self.number, self.records_before, self.identity
+        )
+    }
+}
+
+fn format_of(name: &str) -> Option<u32> {
+    name.strip_suffix(".log")?.rsplit_once(".v")?.1.parse().ok()
+}
+
+/// An amount of log.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Extent {
+    pub records: u64,
+    pub bytes: u64,
+}
+
+impl Extent {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            records: self.records.saturating_add(other.records),
+            bytes: self.bytes.saturating_add(other.bytes),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LogFile {
+    pub name: FileName,
+    /// What is durable.
+    pub size: Extent,
+    /// The sum of the sizes before it, so that no count walks the table.
+    before: Extent,
+}
+
+impl LogFile {
+    pub fn end(&self) -> Position {
+        Position {
+            file: self.name.number,
+            index: self.size.records,
+            offset: self.size.bytes,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Files {
+    by_number: BTreeMap<u64, LogFile>,
+    /// The newest file there has been, even if it is gone.
+    newest: Option<LogFile>,
+}
+
+impl Files {
+    /// Lists the folder and reads only its newest file.
+    pub fn recover(disk: &dyn Disk, dir: &Path) -> Result<Self> {
+        let listing = match disk.list(dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            listing => listing.doing("list", dir)?,
+        };
+        let mut found = Vec::new();
+        for (name, bytes) in listing {
+            if let Some(format) = format_of(&name).filter(|&format| format > FORMAT_VERSION) {
+                return Err(Error::NewerFormat {
+                    path: dir.join(name),
+                    found: format,
+                });
+            }
+            found.extend(FileName::parse(&name).map(|name| (name, bytes)));
+        }
+        found.sort_by_key(|&(name, bytes)| (name.number, u64::MAX - bytes));
+        found.dedup_by(|(stray, _), (kept, _)| {
+            let clash = stray.number == kept.number;
+            if clash {
+                warn!(
+                    "ignoring {}: {kept} has the same number; move it to a queue folder of its own",
+                    dir.join(stray.to_string()).display()
+                );
+            }
+            clash
+        });
+
+        let mut files = Self::default();
+        for (at, &(name, bytes)) in found.iter().enumerate() {
+            let records = match found.get(at + 1) {
+                Some((next, _)) => next.records_before.saturating_sub(name.records_before),
+                None => settle_newest(disk, dir, name, bytes),
+            };
+            files.set(name, Extent { records, bytes });
+        }
+        Ok(files)
+    }
+
+    /// Adds a file after the others, or grows the newest.
+    pub fn set(&mut self, name: FileName, size: Extent) {
+        let before = match self.newest {
+            Some(newest) if newest.name == name => newest.before,
+            _ => self.total(),
+        };
+        let file = LogFile { name, size, before };
+        self.by_number.insert(name.number, file);
+        self.newest = Some(file);
+    }
+
+    pub fn remove(&mut self, number: u64) {
+        self.by_number.remove(&number);
+    }
+
+    pub fn newest(&self) -> Option<LogFile> {
+        self.newest
+    }
+
+    /// The file with this number, or else the next one.
+    pub fn from(&self, number: u64) -> Option<LogFile> {
+        self.by_number.range(number..).next().map(|(_, file)| *file)
+    }
+
+    fn total(&self) -> Extent {
+        self.newest
+            .map_or_else(Extent::default, |file| file.before.plus(file.size))
+    }
+
+    /// How much of the log stands at or after `position`.
+    pub fn after(&self, position: Position) -> Extent {
+        let Some(file) = self.from(position.file) else {
+            return Extent::default();
+        };
+        let mut passed = file.before;
+        if file.name.number == position.file {
+            passed = passed.plus(Extent {
+                records: position.index.min(file.size.records),
+                bytes: position.offset.min(file.size.bytes),
+            });
+        }
+        let total = self.total();
+        Extent {
+            records: total.records.saturating_sub(passed.records),
+            bytes: total.bytes.saturating_sub(passed.bytes),
+        }
+    }
+}
+
+/// Syncs what a killed process may have left in the page cache, and counts the file's records.
+/// A failure costs only the count: the file is still read when its turn comes.
+fn settle_newest(disk: &dyn Disk, dir: &Path, name: FileName, bytes: u64) -> u64 {
+    let path = dir.join(name.to_string());
+    let settle = || {
+        let file = disk.open(&path)?;
+        if let Err(error) = file.sync().and_then(|()| disk.sync_dir(dir)) {
+            warn!("cannot sync {}: {error}; check the disk", path.display());
+        }
+        Scanner::new(file, name.identity).count_records(bytes)
+    };
+    settle().unwrap_or_else(|error| {
+        warn!("cannot read {}: {error}; check the disk", path.display());
+        0
+    })
+}

@@ -1,0 +1,284 @@
+//! One queue's folder of log files, and what its writer and readers share.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::blocks::{Blocks, Step};
+use crate::cursor::{Cursor, Position};
+use crate::damage::Damage;
+use crate::disk::{Disk, make_durable_dir};
+use crate::error::{Context, Result};
+use crate::files::{Extent, FileName, Files, LogFile};
+
+const PAUSED_FILE: &str = "paused";
+
+pub struct Log {
+    pub(crate) disk: Arc<dyn Disk>,
+    dir: PathBuf,
+    /// Never held across I/O.
+    shared: Mutex<Shared>,
+    /// Keeps deletions in order.
+    deleting: Mutex<()>,
+}
+
+struct Shared {
+    files: Files,
+    /// The writer may still add to the newest file.
+    growing: bool,
+    open_lanes: u64,
+    cursor: Cursor,
+    discards: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub queued_points: u64,
+    /// On disk, so after compression.
+    pub queued_bytes: u64,
+    /// Also the released part of the oldest file.
+    pub disk_bytes: u64,
+}
+
+impl Usage {
+    pub fn is_drained(&self) -> bool {
+        self.queued_points == 0 && self.queued_bytes == 0
+    }
+}
+
+/// What a reader needs, as of one moment.
+pub(crate) struct View {
+    pub file: Option<LogFile>,
+    pub is_newest: bool,
+    pub open_lanes: u64,
+}
+
+impl Log {
+    /// Writes nothing; the folder need not exist. `saved_cursor` is from [`Log::encode`], and is
+    /// ignored unless it belongs to these very files: the worst that follows is duplicates.
+    pub fn open(disk: Arc<dyn Disk>, dir: &Path, saved_cursor: Option<&[u8]>) -> Result<Arc<Self>> {
+        let log = Self {
+            shared: Mutex::new(Shared {
+                files: Files::recover(&*disk, dir)?,
+                growing: false,
+                open_lanes: 0,
+                cursor: Cursor::default(),
+                discards: 0,
+            }),
+            disk,
+            dir: dir.to_owned(),
+            deleting: Mutex::new(()),
+        };
+        if let Some(cursor) = saved_cursor.and_then(|saved| log.decode(saved)) {
+            log.shared.lock().cursor = cursor;
+        }
+        Ok(Arc::new(log))
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// What has been released.
+    pub fn cursor(&self) -> Cursor {
+        self.shared.lock().cursor.clone()
+    }
+
+    /// A cursor in the form to save.
+    pub fn encode(&self, cursor: &Cursor) -> Vec<u8> {
+        cursor.encode(self.identity_of(cursor.newest_file()).unwrap_or(0))
+    }
+
+    pub fn decode(&self, saved: &[u8]) -> Option<Cursor> {
+        let (cursor, identity) = Cursor::decode(saved)?;
+        (self.identity_of(cursor.newest_file()) == Some(identity)).then_some(cursor)
+    }
+
+    fn identity_of(&self, number: u64) -> Option<u64> {
+        let name = self.view(number).file?.name;
+        (name.number == number).then_some(name.identity)
+    }
+
+    /// The place after the last durable record.
+    pub fn end(&self) -> Position {
+        self.newest().map_or_else(Position::default, |file| file.end())
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.shared.lock().usage()
+    }
+
+    /// When the oldest unreleased record arrived, in milliseconds since 1970.
+    pub fn oldest_arrival_ms(self: &Arc<Self>) -> Result<Option<u64>> {
+        let mut blocks = Blocks::new(self.clone(), self.cursor().floor);
+        loop {
+            match blocks.step()? {
+                Step::Block(block) => return Ok(Some(block.arrived_ms())),
+                Step::Damage(_) => {}
+                Step::End { .. } => return Ok(None),
+            }
+        }
+    }
+
+    /// Gives up the records that `cursor` covers, and deletes the files that hold no others.
+    /// An error is only a deletion that failed; the next call tries it again.
+    pub fn release(&self, cursor: Cursor) -> Result<()> {
+        {
+            let mut shared = self.shared.lock();
+            if cursor.floor >= shared.cursor.floor {
+                shared.cursor = cursor;
+            }
+        }
+        self.delete_released()
+    }
+
+    /// The end of the oldest file that has unreleased records, unless it is still being written.
+    pub fn end_of_oldest_file(&self) -> Option<Position> {
+        let shared = self.shared.lock();
+        let floor = shared.cursor.floor;
+        let mut file = shared.files.from(floor.file)?;
+        if file.end() <= floor {
+            file = shared.files.from(floor.file + 1)?;
+        }
+        (!shared.is_growing(&file)).then(|| file.end())
+    }
+
+    /// Gives up the records before `end`, delivered or not, and returns how many were not.
+    /// [`Log::delete_released`] then frees their space.
+    pub fn discard_before(&self, end: Position) -> u64 {
+        let mut shared = self.shared.lock();
+        let floor = shared.cursor.floor;
+        if end <= floor {
+            return 0;
+        }
+        let queued = shared.usage().queued_points;
+        let left = shared.files.after(end).records;
+        let discarded = match end >= shared.cursor.read_to {
+            true => queued.saturating_sub(left),
+            // Lanes that were ahead of the floor make this an overestimate.
+            false => queued.min(shared.files.after(floor).records.saturating_sub(left)),
+        };
+        let mut ahead = std::mem::take(&mut shared.cursor.ahead);
+        ahead.retain(|&(_, last)| last >= end);
+        shared.cursor = Cursor {
+            ahead,
+            ..Cursor::at(end)
+        };
+        shared.discards += 1;
+        discarded
+    }
+
+    /// Changes with each discard, after which a reader should start again from the cursor.
+    pub fn discards(&self) -> u64 {
+        self.shared.lock().discards
+    }
+
+    pub fn delete_released(&self) -> Result<()> {
+        let _in_order = self.deleting.lock();
+        loop {
+            let Some(name) = self.shared.lock().oldest_if_released() else {
+                return Ok(());
+            };
+            let path = self.path_of(name);
+            match self.disk.remove(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => removed.doing("delete", &path)?,
+            }
+            self.shared.lock().files.remove(name.number);
+            // Otherwise a power cut could bring this file back without the next, which would
+            // read as a loss.
+            self.disk.sync_dir(&self.dir).doing("sync", &self.dir)?;
+        }
+    }
+
+    /// Saves damaged bytes, which must happen before a cursor past them is released.
+    /// Returns false if they were saved before.
+    pub fn keep(&self, damage: &Damage) -> Result<bool> {
+        damage.keep(&*self.disk)
+    }
+
+    /// Whether the operator has held delivery. It is a file, so that it outlives a lost cursor.
+    pub fn is_paused(&self) -> bool {
+        self.disk.open(&self.dir.join(PAUSED_FILE)).is_ok()
+    }
+
+    pub fn set_paused(&self, paused: bool) -> Result<()> {
+        let path = self.dir.join(PAUSED_FILE);
+        match (self.is_paused(), paused) {
+            (false, true) => {
+                make_durable_dir(&*self.disk, &self.dir)?;
+                self.disk.create(&path).doing("create", &path)?;
+            }
+            (true, false) => self.disk.remove(&path).doing("delete", &path)?,
+            _ => return Ok(()),
+        }
+        self.disk.sync_dir(&self.dir).doing("sync", &self.dir)
+    }
+
+    pub(crate) fn path_of(&self, name: FileName) -> PathBuf {
+        self.dir.join(name.to_string())
+    }
+
+    pub(crate) fn newest(&self) -> Option<LogFile> {
+        self.shared.lock().files.newest()
+    }
+
+    /// Whether the file is still there and not wholly released.
+    pub(crate) fn holds(&self, name: FileName) -> bool {
+        let shared = self.shared.lock();
+        shared.files.from(name.number).is_some_and(|file| file.name == name)
+            && shared.oldest_if_released() != Some(name)
+    }
+
+    /// The file with this number, or else the next one.
+    pub(crate) fn view(&self, number: u64) -> View {
+        let shared = self.shared.lock();
+        let file = shared.files.from(number);
+        View {
+            is_newest: file.is_some_and(|file| shared.is_newest(&file)),
+            file,
+            open_lanes: shared.open_lanes,
+        }
+    }
+
+    /// Shows readers a commit: the new length and the open lanes must change together.
+    pub(crate) fn publish(&self, grown: Option<(FileName, Extent)>, growing: bool, open_lanes: u64) {
+        let mut shared = self.shared.lock();
+        if let Some((name, size)) = grown {
+            shared.files.set(name, size);
+        }
+        shared.growing = growing;
+        shared.open_lanes = open_lanes;
+    }
+}
+
+impl Shared {
+    fn usage(&self) -> Usage {
+        let from_floor = self.files.after(self.cursor.floor);
+        let unread = self.files.after(self.cursor.read_to).records;
+        Usage {
+            queued_points: unread.saturating_add(self.cursor.held),
+            queued_bytes: from_floor.bytes,
+            disk_bytes: self.files.after(Position::default()).bytes,
+        }
+    }
+
+    fn is_newest(&self, file: &LogFile) -> bool {
+        self.files.newest().is_some_and(|newest| newest.name == file.name)
+    }
+
+    fn is_growing(&self, file: &LogFile) -> bool {
+        self.growing && self.is_newest(file)
+    }
+
+    fn oldest_if_released(&self) -> Option<FileName> {
+        let (file, floor) = (self.files.from(0)?, self.cursor.floor);
+        let passed = floor.file > file.name.number
+            || (floor.file == file.name.number
+                && floor.offset >= file.size.bytes
+                && floor.index >= file.size.records);
+        (passed && !self.is_growing(&file)).then_some(file.name)
+    }
+}

@@ -1,0 +1,186 @@
+//! Putting sealed batches together again from the log.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use crate::block::{Entry, Stream};
+use crate::blocks::{Blocks, Step};
+use crate::cursor::{Cursor, Position};
+use crate::damage::Damage;
+use crate::error::Result;
+use crate::log::Log;
+use crate::record::Records;
+
+/// The format's own bounds on a batch, whatever the settings were when it was written.
+const MAX_BATCH_BYTES: usize = 16 << 20;
+const MAX_BATCH_RECORDS: usize = 1 << 17;
+const MAX_RUN_OF_SINGLES: usize = 1000;
+const MAX_BYTES_OF_SINGLES: usize = 256 << 10;
+
+/// Consecutive records of one stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub stream: Stream,
+    /// The first record's number in the stream.
+    pub first: u64,
+    /// When the first record arrived, in milliseconds since 1970.
+    pub arrived_ms: u64,
+    /// Not a batch to the broker: these records were accepted while batching was off.
+    pub singles: bool,
+    pub records: Records,
+    /// One for each record.
+    pub positions: Vec<Position>,
+}
+
+impl Batch {
+    fn goes_on_with(&self, entry: &Entry<'_>) -> bool {
+        let (max_records, max_bytes) = match self.singles {
+            true => (MAX_RUN_OF_SINGLES, MAX_BYTES_OF_SINGLES),
+            false => (MAX_BATCH_RECORDS, MAX_BATCH_BYTES),
+        };
+        !entry.starts_batch
+            && entry.single == self.singles
+            && entry.stream == self.stream
+            && entry.number.checked_sub(self.first) == Some(self.records.len() as u64)
+            && self.records.len() < max_records
+            && self.records.bytes() < max_bytes
+    }
+}
+
+#[derive(Debug)]
+pub enum Item {
+    Batch(Batch),
+    Damage(Damage),
+}
+
+pub struct Reader {
+    blocks: Blocks,
+    batches: Batches,
+}
+
+impl Reader {
+    /// Reads every record that `from` does not cover.
+    pub fn new(log: Arc<Log>, from: Cursor) -> Self {
+        Self {
+            blocks: Blocks::new(log, from.floor),
+            batches: Batches {
+                returned: from.ahead.iter().copied().collect(),
+                from,
+                ..Batches::default()
+            },
+        }
+    }
+
+    /// The next sealed batch, or `None` until more is committed or sealed.
+    /// Each lane's batches come in order. After an error, the call can be repeated.
+    pub fn read(&mut self) -> Result<Option<Item>> {
+        loop {
+            if let Some(batch) = self.batches.pop() {
+                return Ok(Some(Item::Batch(batch)));
+            }
+            match self.blocks.step()? {
+                Step::Block(block) => {
+                    // Singles run on across blocks, so that a backlog of them goes out in bulk.
+                    let singles = u64::from(self.batches.has_open_singles());
+                    self.batches.seal_all_but(block.header.open_lanes | singles);
+                    for entry in block.entries() {
+                        self.batches.add(&entry, block.arrived_ms());
+                    }
+                }
+                Step::Damage(damage) => return Ok(Some(Item::Damage(damage))),
+                Step::End { open_lanes } => {
+                    self.batches.seal_all_but(open_lanes);
+                    return Ok(self.batches.pop().map(Item::Batch));
+                }
+            }
+        }
+    }
+
+    /// The cursor to release once every batch returned so far is done with.
+    pub fn cursor(&self) -> Cursor {
+        let read_to = self.blocks.position();
+        let floor = self.batches.starts.first().copied().unwrap_or(read_to);
+        let returned = self.batches.returned.iter();
+        Cursor {
+            floor,
+            ahead: returned
+                .map(|(&lane, &last)| (lane, last))
+                .filter(|&(_, last)| last >= floor)
+                .collect(),
+            read_to,
+            held: self.batches.held,
+        }
+    }
+}
+
+/// The batches that are read but not yet returned.
+#[derive(Default)]
+struct Batches {
+    from: Cursor,
+    open: BTreeMap<u8, Batch>,
+    sealed: VecDeque<Batch>,
+    starts: BTreeSet<Position>,
+    held: u64,
+    /// Each lane's last returned record.
+    returned: BTreeMap<u8, Position>,
+    /// The last batch's size, as a guess at the next one's.
+    usual_size: (usize, usize),
+}
+
+impl Batches {
+    fn add(&mut self, entry: &Entry<'_>, arrived_ms: u64) {
+        if self.from.covers(entry) {
+            return;
+        }
+        self.held += 1;
+        let lane = entry.stream.lane;
+        if let Some(batch) = self.open.get_mut(&lane).filter(|batch| batch.goes_on_with(entry)) {
+            batch.records.push(entry.record);
+            batch.positions.push(entry.position);
+            return;
+        }
+        // Singles are all in lane 0, so one key's records may be on both sides of this change.
+        if entry.single || self.has_open_singles() {
+            self.seal_all_but(0);
+        } else if let Some(batch) = self.open.remove(&lane) {
+            self.seal(batch);
+        }
+        let (records, bytes) = self.usual_size;
+        let mut batch = Batch {
+            stream: entry.stream,
+            first: entry.number,
+            arrived_ms,
+            singles: entry.single,
+            records: Records::with_capacity((bytes + bytes / 8).min(crate::BLOCK_BYTES)),
+            positions: Vec::with_capacity(records.min(MAX_RUN_OF_SINGLES)),
+        };
+        batch.records.push(entry.record);
+        batch.positions.push(entry.position);
+        self.starts.insert(entry.position);
+        self.open.insert(lane, batch);
+    }
+
+    fn has_open_singles(&self) -> bool {
+        self.open.get(&0).is_some_and(|batch| batch.singles)
+    }
+
+    fn seal(&mut self, batch: Batch) {
+        self.usual_size = (batch.records.len(), batch.records.bytes());
+        self.sealed.push_back(batch);
+    }
+
+    fn seal_all_but(&mut self, open_lanes: u64) {
+        let closed = self.open.extract_if(.., |lane, _| open_lanes >> lane & 1 == 0);
+        let mut closed: Vec<Batch> = closed.map(|(_, batch)| batch).collect();
+        closed.sort_by_key(|batch| batch.positions.first().copied());
+        closed.into_iter().for_each(|batch| self.seal(batch));
+    }
+
+    fn pop(&mut self) -> Option<Batch> {
+        let batch = self.sealed.pop_front()?;
+        self.starts.remove(batch.positions.first()?);
+        self.returned.insert(batch.stream.lane, *batch.positions.last()?);
+        self.held -= batch.records.len() as u64;
+        Some(batch)
+    }
+}

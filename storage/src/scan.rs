@@ -1,0 +1,92 @@
+//! Finding the blocks in one log file.
+
+use std::io::{self, ErrorKind};
+
+use crate::block::{HEADER_BYTES, Header, MAGIC};
+use crate::disk::DiskFile;
+
+const READ_BYTES: usize = 64 << 10;
+
+/// Every method takes `limit`, the file's durable length, and reads nothing past it.
+pub(crate) struct Scanner {
+    file: Box<dyn DiskFile>,
+    identity: u64,
+    buffer: Vec<u8>,
+    buffer_offset: u64,
+}
+
+impl Scanner {
+    pub fn new(file: Box<dyn DiskFile>, identity: u64) -> Self {
+        Self {
+            file,
+            identity,
+            buffer: Vec::new(),
+            buffer_offset: 0,
+        }
+    }
+
+    /// At least `wanted` bytes from `offset` on, unless the file ends first.
+    pub fn read(&mut self, offset: u64, wanted: usize, limit: u64) -> io::Result<&[u8]> {
+        let buffered_end = self.buffer_offset + self.buffer.len() as u64;
+        if offset < self.buffer_offset || offset.saturating_add(wanted as u64) > buffered_end {
+            let length = limit.saturating_sub(offset).min(wanted.max(READ_BYTES) as u64);
+            self.buffer_offset = offset;
+            self.buffer.resize(length as usize, 0);
+            self.buffer.shrink_to(READ_BYTES);
+            let filled = fill(&*self.file, &mut self.buffer, offset);
+            self.buffer.truncate(*filled.as_ref().unwrap_or(&0));
+            filled?;
+        }
+        Ok(&self.buffer[(offset - self.buffer_offset) as usize..])
+    }
+
+    /// The first sound header at or after `offset`, and where it is.
+    pub fn find_header(&mut self, mut offset: u64, limit: u64) -> io::Result<Option<(u64, Header)>> {
+        let identity = self.identity;
+        while offset < limit {
+            let bytes = self.read(offset, HEADER_BYTES, limit)?;
+            if bytes.len() < HEADER_BYTES {
+                break;
+            }
+            for at in memchr::memchr_iter(MAGIC[0], bytes) {
+                if let Some(header) = Header::parse(identity, &bytes[at..]) {
+                    return Ok(Some((offset + at as u64, header)));
+                }
+            }
+            offset += (bytes.len() - HEADER_BYTES + 1) as u64;
+        }
+        Ok(None)
+    }
+
+    /// The stored entries of the block at `offset`, if they are whole and match their checksum.
+    pub fn stored(&mut self, offset: u64, header: &Header, limit: u64) -> io::Result<Option<&[u8]>> {
+        let length = header.stored_bytes as usize;
+        let bytes = self.read(offset + HEADER_BYTES as u64, length, limit)?;
+        Ok(bytes
+            .get(..length)
+            .filter(|stored| crc32fast::hash(stored) == header.stored_crc))
+    }
+
+    /// How many records the headers speak of, damaged blocks included.
+    pub fn count_records(&mut self, limit: u64) -> io::Result<u64> {
+        let (mut offset, mut records) = (0, 0);
+        while let Some((at, header)) = self.find_header(offset, limit)? {
+            offset = at + header.block_bytes();
+            records = header.end_index().max(records);
+        }
+        Ok(records)
+    }
+}
+
+fn fill(file: &dyn DiskFile, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match file.read_at(&mut buffer[filled..], offset + filled as u64) {
+            Ok(0) => break,
+            Ok(read) => filled += read,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(filled)
+}
