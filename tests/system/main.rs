@@ -7,6 +7,7 @@ mod disk_space;
 mod durability;
 mod eventhub;
 mod every_broker;
+mod harness;
 mod kafka_security;
 mod outages;
 mod topic;

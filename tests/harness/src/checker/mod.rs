@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 
 use serde::Deserialize;
@@ -80,6 +80,12 @@ impl Checker {
 
     /// `messages` are each partition's in stored order.
     pub fn check(&self, messages: &[Message]) -> Report {
+        self.check_excusing(messages, &[])
+    }
+
+    /// As [`Checker::check`], when the test itself destroyed some points on the disk.
+    pub fn check_excusing(&self, messages: &[Message], destroyed: &[String]) -> Report {
+        let destroyed: HashSet<_> = destroyed.iter().map(String::as_bytes).collect();
         let mut report = Report::default();
         let mut point_of_id = HashMap::new();
         let mut id_of_point = HashMap::new();
@@ -117,9 +123,10 @@ impl Checker {
             }
         }
         report.arrived = id_of_point.len();
-        for sent in self.sent.values().filter(|sent| sent.acknowledged) {
+        for (point, sent) in self.sent.iter().filter(|(_, sent)| sent.acknowledged) {
             report.acknowledged += 1;
-            report.lost += usize::from(!id_of_point.contains_key(&sent.order));
+            let missing = !id_of_point.contains_key(&sent.order);
+            report.lost += usize::from(missing && !destroyed.contains(point.as_slice()));
         }
         report
     }

@@ -169,3 +169,10 @@ fn a_gzipped_envelope_is_opened() {
         faultless()
     );
 }
+
+#[test]
+fn only_the_destroyed_points_are_excused() {
+    let checker = Checker::of(&SENT.map(point));
+    let report = checker.check_excusing(&[batch("s:0:2", &[0, 1])], &[point(16)]);
+    assert_eq!(report.lost, 1);
+}
