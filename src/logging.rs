@@ -27,11 +27,14 @@ pub fn init(level: Level) {
         true => layer.event_format(Journal).boxed(),
         false => layer.with_target(false).boxed(),
     };
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer).with(ours));
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(layer).with(ours),
+    );
 }
 
 fn stderr_is_the_journal() -> bool {
-    let stream = rustix::fs::fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+    let stream =
+        rustix::fs::fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
     stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
 }
 
@@ -43,7 +46,12 @@ where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
 {
-    fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
         let priority = match *event.metadata().level() {
             Level::ERROR => 3,
             Level::WARN => 4,
@@ -92,7 +100,10 @@ impl Throttle {
                 *held_back += 1;
                 None
             }
-            last => Some(last.replace((Instant::now(), 0)).map_or(0, |(_, held_back)| held_back)),
+            last => Some(
+                last.replace((Instant::now(), 0))
+                    .map_or(0, |(_, held_back)| held_back),
+            ),
         }
     }
 }
@@ -103,8 +114,14 @@ mod tests {
 
     #[test]
     fn foreign_text_cannot_forge_a_line_or_drive_a_terminal() {
-        assert_eq!(printable("a\n\u{1b}[2J\u{202e}\"é\""), "a\\n\\u{1b}[2J\\u{202e}\"é\"");
-        assert_eq!(printable(&"x".repeat(5000)).chars().count(), MAX_PRINTABLE_CHARS + 1);
+        assert_eq!(
+            printable("a\n\u{1b}[2J\u{202e}\"é\""),
+            "a\\n\\u{1b}[2J\\u{202e}\"é\""
+        );
+        assert_eq!(
+            printable(&"x".repeat(5000)).chars().count(),
+            MAX_PRINTABLE_CHARS + 1
+        );
     }
 
     #[test]

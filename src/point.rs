@@ -31,6 +31,10 @@ impl Points {
         }
     }
 
+    pub fn reserve(&mut self, bytes: usize) {
+        self.records.reserve(bytes);
+    }
+
     /// Adds a point that is already validated, and has no line break.
     #[inline]
     pub fn push_json(&mut self, point: &[u8]) {
@@ -169,7 +173,9 @@ impl<'a> KafkaRecord<'a> {
 /// JSON object, and otherwise in Base64.
 pub(crate) fn as_line(bytes: &[u8]) -> Cow<'_, [u8]> {
     // A fold has no early exit, so it is vectorised.
-    let has_control = bytes.iter().fold(false, |found, &byte| found | (byte < b' '));
+    let has_control = bytes
+        .iter()
+        .fold(false, |found, &byte| found | (byte < b' '));
     if !has_control && simdutf8::basic::from_utf8(bytes).is_ok() {
         return Cow::Borrowed(bytes);
     }
@@ -183,7 +189,8 @@ mod tests {
 
     #[test]
     fn a_kafka_record_keeps_null_and_empty_apart() {
-        let headers: [(&[u8], Option<&[u8]>); 3] = [(b"a", None), (b"", Some(b"")), (b"c", Some(b"v"))];
+        let headers: [(&[u8], Option<&[u8]>); 3] =
+            [(b"a", None), (b"", Some(b"")), (b"c", Some(b"v"))];
         let mut points = Points::default();
         points.push_record(Some(b""), None, Some(-1), headers.into_iter());
         points.push_record(None, Some(b""), None, std::iter::empty());

@@ -26,7 +26,10 @@ fn opening(format: BatchFormat, arrived_ms: u64) -> String {
     match format {
         BatchFormat::Array => "[".into(),
         BatchFormat::Envelope => {
-            format!(r#"{{"Timestamp":"{}","Events":["#, clock::rfc3339(arrived_ms))
+            format!(
+                r#"{{"Timestamp":"{}","Events":["#,
+                clock::rfc3339(arrived_ms)
+            )
         }
     }
 }
@@ -104,7 +107,8 @@ impl Encoder {
         let mut key = Vec::new();
         for (at, record) in records {
             let points = at..at + 1;
-            let mut message = pass_through(record, id_of(batch, &points), |part| owner.slice_ref(part));
+            let mut message =
+                pass_through(record, id_of(batch, &points), |part| owner.slice_ref(part));
             key.clear();
             if message.key.is_none() && json::key_of(record.value, &self.config.key, &mut key) {
                 match KafkaRecord::of(record) {
@@ -130,7 +134,9 @@ impl Encoder {
     ) {
         let batching = &self.config.batching;
         let opening = opening(batching.format, batch.arrived_ms);
-        let max_bytes = batching.max_bytes.saturating_sub(closing(batching.format).len());
+        let max_bytes = batching
+            .max_bytes
+            .saturating_sub(closing(batching.format).len());
         let mut records = records.peekable();
         while let Some(&(start, _)) = records.peek() {
             let capacity = batch.records.bytes().min(max_bytes) + opening.len() + 2;
@@ -193,14 +199,22 @@ fn id_of(batch: &Batch, points: &Range<usize>) -> BatchId {
 }
 
 /// A record as it arrived. `own` turns each part of it into [`Bytes`].
-pub(crate) fn pass_through(record: Record<'_>, id: BatchId, own: impl Fn(&[u8]) -> Bytes) -> Message {
+pub(crate) fn pass_through(
+    record: Record<'_>,
+    id: BatchId,
+    own: impl Fn(&[u8]) -> Bytes,
+) -> Message {
     let kafka = KafkaRecord::of(record);
     let headers = kafka.iter().flat_map(KafkaRecord::headers);
     Message {
         id,
         key: kafka.and_then(|kafka| kafka.key).map(&own),
-        body: kafka.map_or(Some(record.value), |kafka| kafka.value).map(&own),
-        headers: headers.map(|(name, value)| (own(name), value.map(&own))).collect(),
+        body: kafka
+            .map_or(Some(record.value), |kafka| kafka.value)
+            .map(&own),
+        headers: headers
+            .map(|(name, value)| (own(name), value.map(&own)))
+            .collect(),
         timestamp_ms: kafka.and_then(|kafka| kafka.timestamp_ms),
         slot: None,
     }

@@ -21,7 +21,9 @@ impl<'a> Placer<'a> {
         Self {
             limits: BatchLimits {
                 records: batching.size,
-                bytes: batching.max_bytes.saturating_sub(encode::framing_bytes(batching.format)),
+                bytes: batching
+                    .max_bytes
+                    .saturating_sub(encode::framing_bytes(batching.format)),
                 wait: batching.max_wait,
             },
             config,
@@ -76,7 +78,10 @@ mod tests {
                 counts[stable_hash(key.as_bytes()) as usize % lanes] += 1;
             }
             let fair = 64_000 / lanes as u32;
-            assert!(counts.iter().all(|count| count.abs_diff(fair) < fair / 5), "{counts:?}");
+            assert!(
+                counts.iter().all(|count| count.abs_diff(fair) < fair / 5),
+                "{counts:?}"
+            );
         }
     }
 }

@@ -15,7 +15,11 @@ use crate::{avro, json};
 
 /// Appends a batched record's JSON. On an error, `out` is unchanged.
 #[inline]
-pub(crate) fn append_json(record: Record<'_>, avro: &avro::Decoder, out: &mut Vec<u8>) -> Result<(), String> {
+pub(crate) fn append_json(
+    record: Record<'_>,
+    avro: &avro::Decoder,
+    out: &mut Vec<u8>,
+) -> Result<(), String> {
     match Content::of(record) {
         Content::Json => out.extend_from_slice(record.value),
         Content::Avro => avro.to_json(record.value, out).map_err(|cause| {

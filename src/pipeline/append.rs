@@ -119,7 +119,9 @@ impl Appender {
 
     fn stage(&mut self, append: Append) {
         self.adopt(&append.settings);
-        let staged = self.bury_bad(&append).and_then(|()| self.append_good(&append));
+        let staged = self
+            .bury_bad(&append)
+            .and_then(|()| self.append_good(&append));
         let (points, span) = match staged {
             Ok(staged) => staged,
             Err(error) => {
@@ -144,13 +146,18 @@ impl Appender {
 
     fn adopt(&mut self, settings: &Settings) {
         let config = &settings.config;
-        if self.settings.as_ref().is_some_and(|old| old.config.batching != config.batching) {
+        if self
+            .settings
+            .as_ref()
+            .is_some_and(|old| old.config.batching != config.batching)
+        {
             self.writer.seal_all();
             // Readers learn of seals between blocks, and a key may now change lanes.
             self.commit();
         }
         let file_bytes = config.queue.max_bytes / 16;
-        self.writer.set_file_bytes(file_bytes.clamp(MIN_FILE_BYTES, MAX_FILE_BYTES));
+        self.writer
+            .set_file_bytes(file_bytes.clamp(MIN_FILE_BYTES, MAX_FILE_BYTES));
         self.settings = Some(settings.clone());
     }
 
@@ -167,7 +174,10 @@ impl Appender {
         }))
     }
 
-    fn append_good(&mut self, append: &Append) -> sdp_storage::Result<(u64, Option<(Position, Position)>)> {
+    fn append_good(
+        &mut self,
+        append: &Append,
+    ) -> sdp_storage::Result<(u64, Option<(Position, Position)>)> {
         let mut placer = Placer::new(&append.settings.config, &append.settings.screen.avro);
         let arrival = Arrival {
             at: Instant::now(),
@@ -197,14 +207,22 @@ impl Appender {
 
     fn commit(&mut self) {
         let began = Instant::now();
-        let result = self.writer.commit().map_err(|error| self.disk_failed(&error));
+        let result = self
+            .writer
+            .commit()
+            .map_err(|error| self.disk_failed(&error));
         let queue = &self.queue;
         queue.committed.notify_one();
         queue.metrics.count_seals(self.writer.take_seals());
         match (&result, self.span.take()) {
             (Ok(()), Some(_)) => {
-                queue.metrics.sync_seconds.observe(began.elapsed().as_secs_f64());
-                queue.metrics.count_accepted(self.staged.iter().map(|staged| staged.points).sum());
+                queue
+                    .metrics
+                    .sync_seconds
+                    .observe(began.elapsed().as_secs_f64());
+                queue
+                    .metrics
+                    .count_accepted(self.staged.iter().map(|staged| staged.points).sum());
                 queue.faults.clear(Fault::Disk);
                 queue.faults.clear(Fault::Full);
                 self.drop_oldest();
@@ -227,7 +245,10 @@ impl Appender {
     }
 
     fn drop_oldest(&self) {
-        let limits = self.settings.as_ref().map(|settings| &settings.config.queue);
+        let limits = self
+            .settings
+            .as_ref()
+            .map(|settings| &settings.config.queue);
         let Some(limits) = limits.filter(|limits| limits.when_full == WhenFull::DropOldest) else {
             return;
         };
@@ -237,7 +258,9 @@ impl Appender {
         {
             let why = "the queue is full, and when-full is drop-oldest";
             let dropped = queue.discard_before(end, &format!("dropped: {why}"));
-            let report = format!("dropped the {dropped} oldest points: {why}; restore delivery or raise max-bytes");
+            let report = format!(
+                "dropped the {dropped} oldest points: {why}; restore delivery or raise max-bytes"
+            );
             queue.faults.report(Fault::Drop, &report);
         }
     }

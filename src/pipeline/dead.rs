@@ -34,7 +34,8 @@ impl<'a> Letter<'a> {
     pub fn parse(stored: Record<'a>) -> Self {
         let meta = &mut { stored.meta };
         let time_ms = wire::take_varint(meta).unwrap_or(0);
-        let mut text = || String::from_utf8_lossy(wire::take_bytes(meta).unwrap_or_default()).into_owned();
+        let mut text =
+            || String::from_utf8_lossy(wire::take_bytes(meta).unwrap_or_default()).into_owned();
         let (cause, origin) = (text(), text());
         Self {
             record: Record {

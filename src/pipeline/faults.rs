@@ -24,6 +24,7 @@ pub(crate) enum Fault {
     DeadLetter,
     DeadLetterTopic,
     Drop,
+    Split,
     Damage,
 }
 
@@ -107,6 +108,13 @@ impl Faults {
         let ongoing = state.ongoing[fault as usize].as_ref()?;
         let lasts = fault == Fault::Delivery || ongoing.latest.elapsed() < REFUSAL_LASTS;
         lasts.then(|| (ongoing.error.clone(), ongoing.since.elapsed()))
+    }
+
+    pub fn reported_since(&self, fault: Fault, moment: Instant) -> bool {
+        let state = self.state.lock();
+        state.ongoing[fault as usize]
+            .as_ref()
+            .is_some_and(|ongoing| ongoing.latest >= moment)
     }
 
     pub fn last(&self) -> Option<LastError> {

@@ -1,7 +1,7 @@
 //! The queues of all publishers, and the threads that fill and drain them.
 //!
 //! Invariants:
-//! - [`Pending::synced`] succeeds only after the sync of every queue that the request went to.
+//! - `Pending::synced` succeeds only after the sync of every queue that the request went to.
 //! - A queue is opened once and has one writing thread, whatever reloads follow.
 //! - A queue whose publisher has left the configuration stays on disk, as an orphan.
 
@@ -38,9 +38,9 @@ use crate::{delivery, metrics};
 
 pub(crate) use self::dead::Letter;
 pub(crate) use self::faults::Fault;
-pub(crate) use self::queue::{Orders, Queue, Settings};
+pub(crate) use self::queue::{Queue, Settings};
 pub use self::status::{PublisherStatus, QueueState};
-pub use self::submit::{Pending, Refused, Route, Submit, Synced, UnknownTopic};
+pub use self::submit::{Refused, Route, Submit, Synced, UnknownTopic};
 pub use crate::metrics::{Input, InputCounters};
 
 /// The most that may wait in memory for the writing threads.
@@ -83,7 +83,11 @@ impl Pipeline {
     }
 
     /// `lock` may be `None` only if the folder does not exist and nothing will be written.
-    pub(crate) fn open(config: &Config, lock: Option<FolderLock>, delivers: bool) -> anyhow::Result<Arc<Self>> {
+    pub(crate) fn open(
+        config: &Config,
+        lock: Option<FolderLock>,
+        delivers: bool,
+    ) -> anyhow::Result<Arc<Self>> {
         let dir = std::path::absolute(&config.queue_dir).context("forwarder.queue.dir")?;
         let pipeline = Arc::new(Self {
             state: Arc::new(State::open(&dir.join("state"))),
@@ -106,8 +110,13 @@ impl Pipeline {
     pub fn configure(&self, config: &Config) -> anyhow::Result<()> {
         let _one_at_a_time = self.configuring.lock();
         let screen = Arc::new(Screen::new(config)?);
-        let configured = config.publishers.iter().map(|publisher| publisher.name.clone());
-        let names: Vec<String> = configured.chain(folder_names(&self.dir.join("queues"))).collect();
+        let configured = config
+            .publishers
+            .iter()
+            .map(|publisher| publisher.name.clone());
+        let names: Vec<String> = configured
+            .chain(folder_names(&self.dir.join("queues")))
+            .collect();
         for (at, name) in names.iter().enumerate() {
             if self.queue(name).is_none() {
                 match self.open_queue(name) {
@@ -119,22 +128,36 @@ impl Pipeline {
         }
 
         let mut queues = self.queues.write();
-        queues.sort_by_key(|queue| names.iter().position(|name| *name == queue.name).unwrap_or(usize::MAX));
+        queues.sort_by_key(|queue| {
+            names
+                .iter()
+                .position(|name| *name == queue.name)
+                .unwrap_or(usize::MAX)
+        });
         for queue in queues.iter() {
-            let publisher = config.publishers.iter().find(|publisher| publisher.name == queue.name);
+            let publisher = config
+                .publishers
+                .iter()
+                .find(|publisher| publisher.name == queue.name);
             let settings = publisher.map(|publisher| Settings {
                 config: Arc::new(publisher.clone()),
                 screen: screen.clone(),
             });
-            if queue.settings().map(|old| old.config.batching.clone()) != publisher.map(|new| new.batching.clone()) {
+            if queue.settings().map(|old| old.config.batching.clone())
+                != publisher.map(|new| new.batching.clone())
+            {
                 let _ = queue.jobs.send(Job::Seal);
             }
             let points = queue.log.usage().queued_points;
             if self.delivers && settings.is_none() && points > 0 {
                 let name = printable(&queue.name);
-                warn!("the queue {name} holds {points} points but has no publisher; see `admin move` and `admin purge`");
+                warn!(
+                    "the queue {name} holds {points} points but has no publisher; see `admin move` and `admin purge`"
+                );
             }
-            queue.orders.send_modify(|orders| orders.settings = settings);
+            queue
+                .orders
+                .send_modify(|orders| orders.settings = settings);
         }
         Ok(())
     }
@@ -165,20 +188,29 @@ impl Pipeline {
     }
 
     pub(crate) fn queue(&self, name: &str) -> Option<Arc<Queue>> {
-        self.queues.read().iter().find(|queue| queue.name == name).cloned()
+        self.queues
+            .read()
+            .iter()
+            .find(|queue| queue.name == name)
+            .cloned()
     }
 
     /// Those with a publisher, then the orphans that still hold something.
     pub(crate) fn queues(&self) -> Vec<Arc<Queue>> {
         let matters = |queue: &&Arc<Queue>| {
-            queue.settings().is_some() || !queue.is_drained() || !queue.dead.log.usage().is_drained()
+            queue.settings().is_some()
+                || !queue.is_drained()
+                || !queue.dead.log.usage().is_drained()
         };
         self.queues.read().iter().filter(matters).cloned().collect()
     }
 
     fn publishers(&self) -> Vec<(Arc<Queue>, Settings)> {
         let queues = self.queues.read();
-        queues.iter().filter_map(|queue| Some((queue.clone(), queue.settings()?))).collect()
+        queues
+            .iter()
+            .filter_map(|queue| Some((queue.clone(), queue.settings()?)))
+            .collect()
     }
 
     /// The publisher of that name, or else every publisher with that topic; all if there is none.
@@ -189,7 +221,9 @@ impl Pipeline {
         };
         match publishers.iter().any(|(queue, _)| queue.name == topic) {
             true => publishers.retain(|(queue, _)| queue.name == topic),
-            false => publishers.retain(|(_, settings)| settings.config.topic.as_deref() == Some(topic)),
+            false => {
+                publishers.retain(|(_, settings)| settings.config.topic.as_deref() == Some(topic))
+            }
         }
         if publishers.is_empty() {
             return Err(UnknownTopic {
@@ -203,8 +237,14 @@ impl Pipeline {
     /// Every topic that selects a publisher.
     pub fn topics(&self) -> Vec<String> {
         let publishers = self.publishers().into_iter();
-        let topics = publishers.flat_map(|(queue, settings)| [Some(queue.name.clone()), settings.config.topic.clone()]);
-        topics.flatten().collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        let topics = publishers.flat_map(|(queue, settings)| {
+            [Some(queue.name.clone()), settings.config.topic.clone()]
+        });
+        topics
+            .flatten()
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     /// Seals the open batches, after the points submitted so far.
@@ -238,7 +278,14 @@ impl Pipeline {
         self.seal();
         let closing_time = CLOSING_TIME.min(deadline.duration_since(Instant::now()) / 2);
         if self.delivers {
-            let hopeless = |queue: &Queue| queue.orders.borrow().paused || delivery::is_cut_off(queue);
+            let began = std::time::Instant::now();
+            self.queues
+                .read()
+                .iter()
+                .for_each(|queue| queue.last_try.notify_waiters());
+            let hopeless = |queue: &Queue| {
+                queue.orders.borrow().paused || queue.faults.reported_since(Fault::Delivery, began)
+            };
             let _ = timeout_at(deadline - closing_time, self.drained_unless(hopeless)).await;
         }
         let queues = self.queues.read().clone();
@@ -263,8 +310,16 @@ impl Pipeline {
         self.state.flush(Duration::from_secs(5))
     }
 
+    /// False when `admin` has opened the queues of a stopped service.
+    pub(crate) fn delivers(&self) -> bool {
+        self.delivers
+    }
+
     pub fn status(&self) -> Vec<PublisherStatus> {
-        self.queues().iter().map(|queue| queue.status(self.delivers)).collect()
+        self.queues()
+            .iter()
+            .map(|queue| queue.status(self.delivers))
+            .collect()
     }
 
     pub fn metrics_text(&self) -> String {
@@ -285,9 +340,17 @@ impl Pipeline {
         if self.broken.is_cancelled() {
             return Err("a thread of the pipeline has died; restart the service".into());
         }
-        let is_hung = |queue: &&Arc<Queue>| queue.writing_since.lock().is_some_and(|since| since.elapsed() > HUNG_WRITE);
+        let is_hung = |queue: &&Arc<Queue>| {
+            queue
+                .writing_since
+                .lock()
+                .is_some_and(|since| since.elapsed() > HUNG_WRITE)
+        };
         match self.queues.read().iter().find(is_hung) {
-            Some(queue) => Err(format!("a write to {} hangs; check the disk", queue.log.dir().display())),
+            Some(queue) => Err(format!(
+                "a write to {} hangs; check the disk",
+                queue.log.dir().display()
+            )),
             None => Ok(()),
         }
     }
@@ -297,7 +360,9 @@ impl Pipeline {
         self.alive()?;
         let refusal = self.publishers().into_iter().find_map(|(queue, _)| {
             let faults = &queue.faults;
-            faults.ongoing(Fault::Disk).or_else(|| faults.ongoing(Fault::Full))
+            faults
+                .ongoing(Fault::Disk)
+                .or_else(|| faults.ongoing(Fault::Full))
         });
         refusal.map_or(Ok(()), |(error, _)| Err(error.text))
     }
@@ -315,7 +380,9 @@ impl Drop for Pipeline {
 fn folder_names(dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let folders = entries.filter(|entry| entry.path().is_dir());
-    let mut names: Vec<String> = folders.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<String> = folders
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names.sort();
     names
 }

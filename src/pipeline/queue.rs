@@ -58,6 +58,8 @@ pub(crate) struct Queue {
     pub committed: Notify,
     /// Wakes those who wait for room, or for the queue to drain.
     pub released: Notify,
+    /// Cuts delivery's backoff short at shutdown.
+    pub last_try: Notify,
     /// Held by an `admin` command that takes points out.
     pub admin: Mutex<()>,
     pub(super) jobs: mpsc::Sender<Job>,
@@ -94,6 +96,7 @@ impl Queue {
             }),
             committed: Notify::new(),
             released: Notify::new(),
+            last_try: Notify::new(),
             admin: Mutex::new(()),
             log,
             jobs,
@@ -149,7 +152,10 @@ impl Queue {
     }
 
     /// Returns once the letters are durable.
-    pub fn add_dead_letters<'a>(&self, letters: impl Iterator<Item = Letter<'a>>) -> sdp_storage::Result<()> {
+    pub fn add_dead_letters<'a>(
+        &self,
+        letters: impl Iterator<Item = Letter<'a>>,
+    ) -> sdp_storage::Result<()> {
         let (mut count, mut first_cause) = (0, None);
         self.dead.add(letters.inspect(|letter| {
             count += 1;
@@ -200,7 +206,8 @@ impl Queue {
     }
 
     pub fn save_cursor(&self, what: &str, log: &Log, cursor: &Cursor) {
-        self.state.put(&format!("{what}/{}", self.name), log.encode(cursor));
+        self.state
+            .put(&format!("{what}/{}", self.name), log.encode(cursor));
     }
 
     pub fn saved_cursor(&self, what: &str, log: &Log) -> Option<Cursor> {

@@ -26,7 +26,11 @@ impl Drop for Reservation {
 
 impl Queue {
     /// `bytes` is before compression, so the request is certain to fit.
-    pub(crate) fn reserve(self: &Arc<Self>, limits: &QueueLimits, bytes: u64) -> Result<Reservation, String> {
+    pub(crate) fn reserve(
+        self: &Arc<Self>,
+        limits: &QueueLimits,
+        bytes: u64,
+    ) -> Result<Reservation, String> {
         let others = self.reserved_bytes.fetch_add(bytes, SeqCst);
         let reservation = Reservation {
             queue: self.clone(),
@@ -34,8 +38,12 @@ impl Queue {
         };
         let usage = self.log.usage();
         // Otherwise the largest request could never enter the smallest queue.
-        let is_first = others == 0 && usage.queued_bytes < NEARLY_EMPTY_BYTES && bytes > limits.max_bytes / 2;
-        if limits.when_full == WhenFull::Block && usage.disk_bytes + others + bytes > limits.max_bytes && !is_first {
+        let is_first =
+            others == 0 && usage.queued_bytes < NEARLY_EMPTY_BYTES && bytes > limits.max_bytes / 2;
+        if limits.when_full == WhenFull::Block
+            && usage.disk_bytes + others + bytes > limits.max_bytes
+            && !is_first
+        {
             return Err(format!(
                 "the queue of {} is full (max-bytes is {}); restore delivery or raise max-bytes",
                 self.name,
@@ -72,7 +80,11 @@ impl Queue {
 
     /// Free space above `min-free`. If it cannot be told, the write itself will say.
     fn spare_disk_bytes(&self, limits: &QueueLimits) -> Option<u64> {
-        let space = self.log.dir().ancestors().find_map(|dir| OsDisk.space(dir).ok())?;
+        let space = self
+            .log
+            .dir()
+            .ancestors()
+            .find_map(|dir| OsDisk.space(dir).ok())?;
         let min_free = match limits.min_free {
             MinFree::Bytes(bytes) => bytes,
             MinFree::Percent(percent) => (space.total_bytes as f64 * percent / 100.0) as u64,

@@ -42,7 +42,10 @@ impl Screen {
             return Verdicts::default();
         }
         let mut scratch = Vec::new();
-        let verdict = |record| self.look(record, batching, &mut scratch).unwrap_or(Content::Unscreened);
+        let verdict = |record| {
+            self.look(record, batching, &mut scratch)
+                .unwrap_or(Content::Unscreened)
+        };
         Verdicts(points.records().map(verdict).collect())
     }
 
@@ -50,7 +53,10 @@ impl Screen {
     /// records does not hold a million sentences.
     pub fn cause(&self, record: Record<'_>, batching: bool) -> String {
         let scratch = &mut Vec::new();
-        let cause = self.look(record, batching, scratch).err().unwrap_or_default();
+        let cause = self
+            .look(record, batching, scratch)
+            .err()
+            .unwrap_or_default();
         match self.format {
             _ if record.value.len() > MAX_POINT_BYTES => cause,
             RecordFormat::Json if self.avro.to_json(record.value, scratch).is_ok() => {
@@ -71,7 +77,12 @@ impl Screen {
         }
     }
 
-    fn look(&self, record: Record<'_>, batching: bool, scratch: &mut Vec<u8>) -> Result<Content, String> {
+    fn look(
+        &self,
+        record: Record<'_>,
+        batching: bool,
+        scratch: &mut Vec<u8>,
+    ) -> Result<Content, String> {
         let value = record.value;
         match (Content::of(record), self.format) {
             (Content::Unscreened, _) if value.len() > MAX_POINT_BYTES => Err(format!(
@@ -79,7 +90,9 @@ impl Screen {
                 value.len()
             )),
             (Content::Unscreened, _) if !batching => Ok(Content::Opaque),
-            (Content::Unscreened, _) if KafkaRecord::of(record).is_some_and(|r| r.value.is_none()) => {
+            (Content::Unscreened, _)
+                if KafkaRecord::of(record).is_some_and(|r| r.value.is_none()) =>
+            {
                 Err("the record has a null value, which cannot go in a batch".into())
             }
             (Content::Unscreened, RecordFormat::Json) => match json::check_point(value) {

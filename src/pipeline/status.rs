@@ -101,14 +101,25 @@ impl Queue {
         };
         let failing_for = delivery.as_ref().map(|(_, since)| since.as_millis() as u64);
         // The cause matters more than its effect: a queue is full because delivery fails.
-        let error = disk.or(delivery).or(full).map(|(error, _)| error).or(totals.last_error);
+        let error = disk
+            .or(delivery)
+            .or(full)
+            .map(|(error, _)| error)
+            .or(totals.last_error);
 
         let (meter_in, meter_out) = (&self.metrics.points_in, &self.metrics.points_out);
         let (rate_in, rate_out) = (meter_in.rate(RATE_WINDOW), meter_out.rate(RATE_WINDOW));
-        let room_bytes = orders.settings.map(|settings| self.room_bytes(&settings.config.queue));
+        let room_bytes = orders
+            .settings
+            .map(|settings| self.room_bytes(&settings.config.queue));
         let is_held = failing_for.is_some() || orders.paused;
         let has_backlog = usage.queued_points > 0;
-        let oldest_ms = self.log.oldest_arrival_ms().ok().flatten().filter(|_| has_backlog);
+        let oldest_ms = self
+            .log
+            .oldest_arrival_ms()
+            .ok()
+            .flatten()
+            .filter(|_| has_backlog);
         let oldest_age_ms = oldest_ms.map_or(0, |oldest_ms| now_ms.saturating_sub(oldest_ms));
         let is_draining = !is_held && rate_out > rate_in;
         let is_behind = is_held || oldest_age_ms > RATE_WINDOW.as_millis() as u64;
@@ -125,7 +136,9 @@ impl Queue {
             delivered_messages: totals.delivered_messages,
             dead_points: self.dead.log.usage().queued_points,
             dropped_points: totals.dropped_points,
-            last_error_age_ms: error.as_ref().map(|error| now_ms.saturating_sub(error.time_ms)),
+            last_error_age_ms: error
+                .as_ref()
+                .map(|error| now_ms.saturating_sub(error.time_ms)),
             last_error: error.map(|error| error.text),
             failing_for_ms: failing_for,
             damaged_blocks: totals.damaged_blocks,

@@ -26,11 +26,18 @@ const REQUEST_OVERHEAD_BYTES: usize = 512;
 pub struct Route(pub(super) Vec<(Arc<Queue>, Settings)>);
 
 impl Route {
+    /// `None` for an orphan.
+    pub(crate) fn to(queue: &Arc<Queue>) -> Option<Self> {
+        Some(Self(vec![(queue.clone(), queue.settings()?)]))
+    }
+
     /// How long a healthy broker could take to ack a point that arrives now, with a margin for
     /// its first error to come through.
     pub fn ack_timeout(&self) -> Duration {
         let configs = self.0.iter().map(|(_, settings)| &settings.config);
-        let longest = configs.map(|config| config.batching.max_wait + config.send_timeout).max();
+        let longest = configs
+            .map(|config| config.batching.max_wait + config.send_timeout)
+            .max();
         longest.unwrap_or_default() + Duration::from_secs(10)
     }
 }
@@ -79,7 +86,10 @@ pub struct Synced {
 impl Pending {
     pub async fn synced(self) -> Result<Synced, Refused> {
         for answer in self.synced {
-            answer.await.map_err(|_| Refused::Stopping)?.map_err(Refused::Disk)?;
+            answer
+                .await
+                .map_err(|_| Refused::Stopping)?
+                .map_err(Refused::Disk)?;
         }
         Ok(Synced { acked: self.acked })
     }
@@ -90,7 +100,9 @@ impl Synced {
     /// are still queued, unless it says that they were dropped or became dead letters.
     pub async fn acked(self) -> Result<(), String> {
         let answers = self.acked.into_iter().map(|answer| async {
-            answer.await.unwrap_or_else(|_| Err(Refused::Stopping.to_string()))
+            answer
+                .await
+                .unwrap_or_else(|_| Err(Refused::Stopping.to_string()))
         });
         futures::future::try_join_all(answers).await.map(drop)
     }
@@ -105,7 +117,12 @@ struct Target<'a> {
 impl Pipeline {
     /// Returns once the points have their place in each queue's order. After an error, or if the
     /// call is cancelled, nothing is stored.
-    pub async fn submit(&self, route: &Route, points: Points, options: Submit<'_>) -> Result<Pending, Refused> {
+    pub async fn submit(
+        &self,
+        route: &Route,
+        points: Points,
+        options: Submit<'_>,
+    ) -> Result<Pending, Refused> {
         let mut by_batching = [None, None];
         let target = |(queue, routed): &'_ (Arc<Queue>, Settings)| -> (Settings, Arc<Verdicts>) {
             let settings = queue.settings().unwrap_or_else(|| routed.clone());
@@ -115,15 +132,22 @@ impl Pipeline {
             (settings, Arc::clone(verdicts))
         };
         let targets: Vec<Target<'_>> = std::iter::zip(&route.0, route.0.iter().map(target))
-            .map(|((queue, _), (settings, verdicts))| Target { queue, settings, verdicts })
+            .map(|((queue, _), (settings, verdicts))| Target {
+                queue,
+                settings,
+                verdicts,
+            })
             .collect();
 
         let rooms = self.reserve(&targets, &points, options.patience).await?;
         let bytes = (points.bytes() + REQUEST_OVERHEAD_BYTES).min(UNWRITTEN_BYTES);
-        let memory = timeout(STALL_TIMEOUT, self.unwritten.clone().acquire_many_owned(bytes as u32))
-            .await
-            .map_err(|_| Refused::Disk("writes to the queue have stalled; check the disk".into()))?
-            .map_err(|_| Refused::Stopping)?;
+        let memory = timeout(
+            STALL_TIMEOUT,
+            self.unwritten.clone().acquire_many_owned(bytes as u32),
+        )
+        .await
+        .map_err(|_| Refused::Disk("writes to the queue have stalled; check the disk".into()))?
+        .map_err(|_| Refused::Stopping)?;
         let request = Arc::new(Request {
             points,
             origin: options.origin.to_owned(),
@@ -153,7 +177,12 @@ impl Pipeline {
         Ok(pending)
     }
 
-    async fn reserve(&self, targets: &[Target<'_>], points: &Points, patience: Duration) -> Result<Vec<Reservation>, Refused> {
+    async fn reserve(
+        &self,
+        targets: &[Target<'_>],
+        points: &Points,
+        patience: Duration,
+    ) -> Result<Vec<Reservation>, Refused> {
         // The log adds two bytes a point, and a header for each block.
         let bytes = (points.bytes() + points.bytes() / 512 + 2 * points.len() + 128) as u64;
         let began = Instant::now();

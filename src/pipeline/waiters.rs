@@ -17,7 +17,10 @@ impl Waiters {
     /// Must come before the commit that shows the points to delivery.
     pub fn add(&self, points: RangeInclusive<Position>, answer: Answer) {
         let mut waiters = self.0.lock();
-        while waiters.pop_front_if(|(_, answer)| answer.is_closed()).is_some() {}
+        while waiters
+            .pop_front_if(|(_, answer)| answer.is_closed())
+            .is_some()
+        {}
         waiters.push_back((points, answer));
     }
 

@@ -9,6 +9,7 @@ mod file;
 mod kafka;
 mod message;
 mod oauth;
+mod pulsar;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -41,7 +42,7 @@ pub trait Connection: Send {
         None
     }
 
-    /// What a client that retries by itself is struggling with, if anything new.
+    /// What a client that retries by itself is struggling with, if anything.
     fn trouble(&mut self) -> Option<String> {
         None
     }
@@ -53,14 +54,20 @@ pub const MAX_MESSAGES_PER_SEND: usize = 1000;
 /// Success means that the broker answered and took the credentials.
 pub async fn connect(config: &PublisherConfig, topic: &str) -> Result<Box<dyn Connection>, String> {
     match &config.destination {
-        Destination::Kafka(settings) => kafka::connect(settings, topic, config.send_timeout).await,
+        Destination::Kafka(settings) => {
+            kafka::connect(
+                settings,
+                topic,
+                config.batching.max_bytes,
+                config.send_timeout,
+            )
+            .await
+        }
         Destination::File(settings) => file::connect(settings).await,
         Destination::EventHub(settings) => {
             let is_dead_letter_topic = config.topic.as_deref() != Some(topic);
             eventhub::connect(settings, topic, is_dead_letter_topic).await
         }
-        Destination::Pulsar(_) => {
-            Err("this build has no publisher of that type".into())
-        }
+        Destination::Pulsar(settings) => pulsar::connect(settings, topic).await,
     }
 }

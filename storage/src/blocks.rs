@@ -15,7 +15,9 @@ pub enum Step<'a> {
     Block(Block<'a>),
     Damage(Damage),
     /// Nothing more is durable yet. Bit `n` is set while lane `n`'s last batch may still grow.
-    End { open_lanes: u64 },
+    End {
+        open_lanes: u64,
+    },
 }
 
 pub struct Block<'a> {
@@ -158,7 +160,11 @@ impl Blocks {
             self.raw.reserve_exact(raw_bytes);
             if stored.len() == raw_bytes {
                 self.raw.extend_from_slice(stored);
-            } else if self.decompressor.decompress_to_buffer(stored, &mut self.raw).is_err() {
+            } else if self
+                .decompressor
+                .decompress_to_buffer(stored, &mut self.raw)
+                .is_err()
+            {
                 continue;
             }
             let start = Position {

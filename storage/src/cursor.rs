@@ -42,9 +42,8 @@ impl Cursor {
     }
 
     pub fn covers(&self, entry: &Entry<'_>) -> bool {
-        let reaches = |&(lane, last): &(u8, Position)| {
-            lane == entry.stream.lane && entry.position <= last
-        };
+        let reaches =
+            |&(lane, last): &(u8, Position)| lane == entry.stream.lane && entry.position <= last;
         entry.position < self.floor || self.ahead.iter().any(reaches)
     }
 

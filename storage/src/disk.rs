@@ -66,7 +66,10 @@ pub struct OsDisk;
 
 impl Disk for OsDisk {
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o750).create(dir)
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o750)
+            .create(dir)
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>> {
@@ -87,7 +90,11 @@ impl Disk for OsDisk {
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
         let mut options = File::options();
-        let file = options.write(true).create_new(true).mode(0o640).open(path)?;
+        let file = options
+            .write(true)
+            .create_new(true)
+            .mode(0o640)
+            .open(path)?;
         Ok(Box::new(file))
     }
 

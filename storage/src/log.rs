@@ -103,7 +103,8 @@ impl Log {
 
     /// The place after the last durable record.
     pub fn end(&self) -> Position {
-        self.newest().map_or_else(Position::default, |file| file.end())
+        self.newest()
+            .map_or_else(Position::default, |file| file.end())
     }
 
     pub fn usage(&self) -> Usage {
@@ -228,7 +229,10 @@ impl Log {
     /// Whether the file is still there and not wholly released.
     pub(crate) fn holds(&self, name: FileName) -> bool {
         let shared = self.shared.lock();
-        shared.files.from(name.number).is_some_and(|file| file.name == name)
+        shared
+            .files
+            .from(name.number)
+            .is_some_and(|file| file.name == name)
             && shared.oldest_if_released() != Some(name)
     }
 
@@ -244,7 +248,12 @@ impl Log {
     }
 
     /// Shows readers a commit: the new length and the open lanes must change together.
-    pub(crate) fn publish(&self, grown: Option<(FileName, Extent)>, growing: bool, open_lanes: u64) {
+    pub(crate) fn publish(
+        &self,
+        grown: Option<(FileName, Extent)>,
+        growing: bool,
+        open_lanes: u64,
+    ) {
         let mut shared = self.shared.lock();
         if let Some((name, size)) = grown {
             shared.files.set(name, size);
@@ -266,7 +275,9 @@ impl Shared {
     }
 
     fn is_newest(&self, file: &LogFile) -> bool {
-        self.files.newest().is_some_and(|newest| newest.name == file.name)
+        self.files
+            .newest()
+            .is_some_and(|newest| newest.name == file.name)
     }
 
     fn is_growing(&self, file: &LogFile) -> bool {

@@ -134,7 +134,11 @@ impl Batches {
         }
         self.held += 1;
         let lane = entry.stream.lane;
-        if let Some(batch) = self.open.get_mut(&lane).filter(|batch| batch.goes_on_with(entry)) {
+        if let Some(batch) = self
+            .open
+            .get_mut(&lane)
+            .filter(|batch| batch.goes_on_with(entry))
+        {
             batch.records.push(entry.record);
             batch.positions.push(entry.position);
             return;
@@ -170,7 +174,9 @@ impl Batches {
     }
 
     fn seal_all_but(&mut self, open_lanes: u64) {
-        let closed = self.open.extract_if(.., |lane, _| open_lanes >> lane & 1 == 0);
+        let closed = self
+            .open
+            .extract_if(.., |lane, _| open_lanes >> lane & 1 == 0);
         let mut closed: Vec<Batch> = closed.map(|(_, batch)| batch).collect();
         closed.sort_by_key(|batch| batch.positions.first().copied());
         closed.into_iter().for_each(|batch| self.seal(batch));
@@ -179,7 +185,8 @@ impl Batches {
     fn pop(&mut self) -> Option<Batch> {
         let batch = self.sealed.pop_front()?;
         self.starts.remove(batch.positions.first()?);
-        self.returned.insert(batch.stream.lane, *batch.positions.last()?);
+        self.returned
+            .insert(batch.stream.lane, *batch.positions.last()?);
         self.held -= batch.records.len() as u64;
         Some(batch)
     }

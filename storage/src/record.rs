@@ -43,6 +43,10 @@ impl Records {
         }
     }
 
+    pub fn reserve(&mut self, bytes: usize) {
+        self.framed.reserve(bytes);
+    }
+
     #[inline]
     pub fn push(&mut self, record: Record<'_>) {
         record.put(&mut self.framed);

@@ -29,7 +29,9 @@ impl Scanner {
     pub fn read(&mut self, offset: u64, wanted: usize, limit: u64) -> io::Result<&[u8]> {
         let buffered_end = self.buffer_offset + self.buffer.len() as u64;
         if offset < self.buffer_offset || offset.saturating_add(wanted as u64) > buffered_end {
-            let length = limit.saturating_sub(offset).min(wanted.max(READ_BYTES) as u64);
+            let length = limit
+                .saturating_sub(offset)
+                .min(wanted.max(READ_BYTES) as u64);
             self.buffer_offset = offset;
             self.buffer.resize(length as usize, 0);
             self.buffer.shrink_to(READ_BYTES);
@@ -41,7 +43,11 @@ impl Scanner {
     }
 
     /// The first sound header at or after `offset`, and where it is.
-    pub fn find_header(&mut self, mut offset: u64, limit: u64) -> io::Result<Option<(u64, Header)>> {
+    pub fn find_header(
+        &mut self,
+        mut offset: u64,
+        limit: u64,
+    ) -> io::Result<Option<(u64, Header)>> {
         let identity = self.identity;
         while offset < limit {
             let bytes = self.read(offset, HEADER_BYTES, limit)?;
@@ -59,7 +65,12 @@ impl Scanner {
     }
 
     /// The stored entries of the block at `offset`, if they are whole and match their checksum.
-    pub fn stored(&mut self, offset: u64, header: &Header, limit: u64) -> io::Result<Option<&[u8]>> {
+    pub fn stored(
+        &mut self,
+        offset: u64,
+        header: &Header,
+        limit: u64,
+    ) -> io::Result<Option<&[u8]>> {
         let length = header.stored_bytes as usize;
         let bytes = self.read(offset + HEADER_BYTES as u64, length, limit)?;
         Ok(bytes

@@ -53,10 +53,15 @@ impl State {
             db: None,
             failing: false,
         };
-        match thread::Builder::new().name("state".into()).spawn(|| saver.run()) {
+        match thread::Builder::new()
+            .name("state".into())
+            .spawn(|| saver.run())
+        {
             Ok(_) => {
                 let mut inner = shared.inner.lock();
-                shared.changed.wait_while_for(&mut inner, |inner| !inner.loaded, LOAD_TIMEOUT);
+                shared
+                    .changed
+                    .wait_while_for(&mut inner, |inner| !inner.loaded, LOAD_TIMEOUT);
                 // Values that come later would be stale.
                 inner.loaded = true;
             }
@@ -88,7 +93,9 @@ impl State {
         inner.hurry = inner.saved < version;
         self.shared.changed.notify_all();
         let waiting = |inner: &mut Inner| inner.hurry || inner.tried < version;
-        self.shared.changed.wait_while_for(&mut inner, waiting, timeout);
+        self.shared
+            .changed
+            .wait_while_for(&mut inner, waiting, timeout);
         inner.saved >= version
     }
 }
@@ -98,7 +105,9 @@ impl Drop for State {
         let mut inner = self.shared.inner.lock();
         inner.closing = true;
         self.shared.changed.notify_all();
-        self.shared.changed.wait_while_for(&mut inner, |inner| !inner.closed, CLOSE_TIMEOUT);
+        self.shared
+            .changed
+            .wait_while_for(&mut inner, |inner| !inner.closed, CLOSE_TIMEOUT);
     }
 }
 
@@ -121,9 +130,15 @@ impl Saver {
         loop {
             let idle = |inner: &mut Inner| inner.version == inner.saved && !inner.closing;
             shared.changed.wait_while(&mut inner, idle);
-            let period = if self.failing { RETRY_PERIOD } else { SAVE_PERIOD };
+            let period = if self.failing {
+                RETRY_PERIOD
+            } else {
+                SAVE_PERIOD
+            };
             let patient = |inner: &mut Inner| !inner.hurry && !inner.closing;
-            shared.changed.wait_while_until(&mut inner, patient, Instant::now() + period);
+            shared
+                .changed
+                .wait_while_until(&mut inner, patient, Instant::now() + period);
 
             let (values, version, closing) = (inner.values.clone(), inner.version, inner.closing);
             let unsaved = version != inner.saved;

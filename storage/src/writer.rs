@@ -139,7 +139,10 @@ impl Writer {
             self.run = random()?.max(1);
         }
         let (number, records_before) = self.log.newest().map_or((0, 0), |file| {
-            (file.name.number, file.name.records_before + file.size.records)
+            (
+                file.name.number,
+                file.name.records_before + file.size.records,
+            )
         });
         self.last_file_number = self.last_file_number.max(number) + 1;
         Ok(Active {
@@ -160,7 +163,10 @@ impl Writer {
         };
         self.compressed.clear();
         self.compressed.reserve(self.raw.len());
-        let stored = match self.compressor.compress_to_buffer(&self.raw, &mut self.compressed) {
+        let stored = match self
+            .compressor
+            .compress_to_buffer(&self.raw, &mut self.compressed)
+        {
             Ok(length) if length < self.raw.len() => &self.compressed,
             _ => &self.raw,
         };
@@ -188,9 +194,14 @@ impl Writer {
         if result.is_err() {
             self.abandon();
         }
-        let grown = self.active.as_ref().map(|active| (active.name, active.durable));
-        self.active.take_if(|active| active.durable.bytes >= self.file_bytes);
-        self.log.publish(grown, self.active.is_some(), self.lanes.open);
+        let grown = self
+            .active
+            .as_ref()
+            .map(|active| (active.name, active.durable));
+        self.active
+            .take_if(|active| active.durable.bytes >= self.file_bytes);
+        self.log
+            .publish(grown, self.active.is_some(), self.lanes.open);
         result
     }
 
@@ -212,7 +223,8 @@ impl Writer {
                 file
             }
         };
-        file.write_all_at(&self.staged, active.durable.bytes).doing("write", &path)?;
+        file.write_all_at(&self.staged, active.durable.bytes)
+            .doing("write", &path)?;
         file.sync().doing("sync", &path)?;
         active.durable = Extent {
             records: active.records,
@@ -223,7 +235,13 @@ impl Writer {
 
     fn abandon(&mut self) {
         // Tidying may fail too. What it leaves is read later as duplicates or as damage.
-        if let Some(Active { name, file: Some(file), durable, .. }) = self.active.take() {
+        if let Some(Active {
+            name,
+            file: Some(file),
+            durable,
+            ..
+        }) = self.active.take()
+        {
             let _ = match durable.bytes {
                 0 => self.log.disk.remove(&self.log.path_of(name)),
                 length => file.truncate(length),

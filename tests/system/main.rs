@@ -9,5 +9,7 @@ mod eventhub;
 mod every_broker;
 mod harness;
 mod kafka_security;
+mod listener;
 mod outages;
+mod pulsar;
 mod topic;

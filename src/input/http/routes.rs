@@ -25,7 +25,6 @@ use crate::pipeline::{Input, Pipeline, Refused, Submit, Synced};
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How much longer `ack=broker` waits once its connection has to close.
 const LAST_ACK_WAIT: Duration = Duration::from_secs(2);
-const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 static REFUSALS: Throttle = Throttle::new(Duration::from_secs(10));
 
@@ -83,7 +82,10 @@ async fn metrics(
 ) -> Result<Response, Refusal> {
     shared.authorize(&headers)?;
     Ok((
-        [(header::CONTENT_TYPE, METRICS_TYPE)],
+        [(
+            header::CONTENT_TYPE,
+            prometheus_client::encoding::prometheus_text::CONTENT_TYPE,
+        )],
         shared.pipeline.metrics_text(),
     )
         .into_response())

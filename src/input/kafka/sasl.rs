@@ -46,9 +46,7 @@ pub async fn log_in(
 pub fn unexpected_handshake(client: &Client<'_>) -> SaslHandshakeResponse {
     let cause = match client.listener.settings.sasl_plain {
         Some(_) => "it is logged in already",
-        None => {
-            "it wants SASL; set forwarder.kafka.sasl, or switch SASL off in the client"
-        }
+        None => "it wants SASL; set forwarder.kafka.sasl, or switch SASL off in the client",
     };
     client.complain(Complaint::Unauthorized, cause);
     SaslHandshakeResponse::default().with_error_code(ResponseError::IllegalSaslState.code())

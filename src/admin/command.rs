@@ -1,0 +1,103 @@
+//! The `admin` commands, as typed and as sent over the socket.
+
+use clap::Subcommand;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Subcommand, Serialize, Deserialize)]
+pub enum Command {
+    /// Show what is flowing, what is waiting, and why
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Redraw every second, with a chart of the backlog
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Print the oldest undelivered points, one a line
+    Peek {
+        /// The publisher
+        name: String,
+        /// How many
+        #[arg(long, value_name = "N", default_value_t = 10)]
+        count: u64,
+    },
+    /// Print all undelivered points, one a line
+    Export {
+        /// The publisher
+        name: String,
+    },
+    /// Check every checksum; exit 1 on damage
+    Verify {
+        /// The publisher [default: all]
+        name: Option<String>,
+    },
+    /// List, show, retry or purge dead letters
+    #[command(subcommand)]
+    Dead(DeadCommand),
+    /// Hold delivery, even across a restart; input goes on
+    Pause {
+        /// The publisher
+        name: String,
+    },
+    /// End a pause
+    Resume {
+        /// The publisher
+        name: String,
+    },
+    /// Hand an orphaned queue's points to another publisher
+    Move {
+        /// A queue whose publisher has left the configuration
+        from: String,
+        /// The publisher that takes its points and dead letters
+        to: String,
+    },
+    /// Discard a backlog
+    Purge {
+        /// The publisher
+        name: String,
+        /// Do not ask
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(Clone, Debug, Subcommand, Serialize, Deserialize)]
+pub enum DeadCommand {
+    /// Print each one's time, origin, size and cause
+    List {
+        /// The publisher
+        name: String,
+    },
+    /// Print each one whole, as a line of JSON
+    Show {
+        /// The publisher
+        name: String,
+    },
+    /// Put them back in the queue
+    Retry {
+        /// The publisher
+        name: String,
+    },
+    /// Discard them
+    Purge {
+        /// The publisher
+        name: String,
+        /// Do not ask
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+impl Command {
+    pub(super) fn changes_a_queue(&self) -> bool {
+        matches!(
+            self,
+            Self::Pause { .. }
+                | Self::Resume { .. }
+                | Self::Move { .. }
+                | Self::Purge { .. }
+                | Self::Dead(DeadCommand::Retry { .. } | DeadCommand::Purge { .. })
+        )
+    }
+}

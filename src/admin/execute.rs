@@ -1,0 +1,81 @@
+//! Carrying out one command on open queues.
+
+use std::sync::Arc;
+
+use super::command::{Command, DeadCommand};
+use super::inspect::{Inspection, View};
+use super::output::Output;
+use super::{Report, change};
+use crate::cli::WrongUsage;
+use crate::logging::printable;
+use crate::pipeline::{Pipeline, Queue};
+
+/// The part of a command that only reads log files, and so needs no lock.
+#[must_use]
+pub(super) struct Rest(Option<Inspection>);
+
+impl Rest {
+    pub fn finish(self, out: &mut dyn Output) -> anyhow::Result<()> {
+        self.0.map_or(Ok(()), |inspection| inspection.run(out))
+    }
+}
+
+/// Blocks, and needs a tokio runtime around it.
+pub(super) fn execute(
+    pipeline: &Pipeline,
+    command: &Command,
+    out: &mut dyn Output,
+) -> anyhow::Result<Rest> {
+    let find = |name: &str| -> anyhow::Result<Arc<Queue>> {
+        let known = pipeline.queues();
+        pipeline
+            .queue(name)
+            .ok_or_else(|| unknown(name, known.iter().map(|queue| &queue.name)))
+    };
+    let inspect =
+        |view, queues: &[Arc<Queue>]| Ok(Rest(Some(Inspection::new(view, queues, pipeline))));
+    let done = match command {
+        Command::Status { .. } => serde_json::to_string(&Report {
+            running: pipeline.delivers(),
+            publishers: pipeline.status(),
+        })?,
+        Command::Peek { name, count } => return inspect(View::Points(*count), &[find(name)?]),
+        Command::Export { name } => return inspect(View::Points(u64::MAX), &[find(name)?]),
+        Command::Verify { name: Some(name) } => return inspect(View::Checksums, &[find(name)?]),
+        Command::Verify { name: None } => return inspect(View::Checksums, &pipeline.queues()),
+        Command::Dead(DeadCommand::List { name }) => {
+            return inspect(View::DeadList, &[find(name)?]);
+        }
+        Command::Dead(DeadCommand::Show { name }) => {
+            return inspect(View::DeadWhole, &[find(name)?]);
+        }
+        Command::Dead(DeadCommand::Retry { name }) => {
+            change::retry_dead(pipeline, &find(name)?, out)?
+        }
+        Command::Dead(DeadCommand::Purge { name, .. }) => change::purge_dead(&*find(name)?)?,
+        Command::Pause { name } => change::set_paused(&*find(name)?, true)?,
+        Command::Resume { name } => change::set_paused(&*find(name)?, false)?,
+        Command::Move { from, to } => change::hand_over(pipeline, &*find(from)?, &find(to)?, out)?,
+        Command::Purge { name, .. } => change::purge(&*find(name)?)?,
+    };
+    if command.changes_a_queue() {
+        if pipeline.delivers() {
+            tracing::info!("admin: {done}");
+        }
+        if !pipeline.flush_cursors() {
+            out.warning("the cursors could not be saved, so a restart may bring some points back")?;
+        }
+    }
+    out.line(&done)?;
+    Ok(Rest(None))
+}
+
+pub(super) fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> anyhow::Error {
+    let known: Vec<String> = known.map(|name| printable(name)).collect();
+    let text = format!(
+        "there is no publisher or queue named \"{}\"; there are: {}",
+        printable(name),
+        known.join(", ")
+    );
+    WrongUsage(text).into()
+}

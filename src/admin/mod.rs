@@ -1,0 +1,98 @@
+//! `admin`. One piece of code, [`execute`], carries out every command: inside the service when it
+//! runs, which is reached over a Unix socket, and otherwise in this process, holding the lock.
+
+mod change;
+mod command;
+mod execute;
+mod human;
+mod inspect;
+mod output;
+mod reach;
+mod socket;
+mod table;
+mod walk;
+mod watch;
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use self::command::Command;
+use self::command::DeadCommand;
+use self::output::{Captured, Terminal};
+pub use self::socket::Socket;
+use crate::config::Config;
+use crate::logging::printable;
+use crate::pipeline::PublisherStatus;
+
+/// The document of `admin status --json`.
+#[derive(Debug, Serialize, Deserialize)]
+struct Report {
+    running: bool,
+    publishers: Vec<PublisherStatus>,
+}
+
+pub fn run(config: &Config, command: Command) -> anyhow::Result<()> {
+    match &command {
+        Command::Status { json, watch: true } => return watch::run(config, *json),
+        Command::Status { json, watch: false } => {
+            let report = status(config)?;
+            let text = match json {
+                true => serde_json::to_string_pretty(&report)? + "\n",
+                false => table::render(&report, table::terminal_width()),
+            };
+            return Ok(io::stdout().write_all(text.as_bytes())?);
+        }
+        Command::Purge { name, yes: false } => {
+            confirm(config, name, |status| {
+                format!("{} undelivered points", status.queued_points)
+            })?;
+        }
+        Command::Dead(DeadCommand::Purge { name, yes: false }) if io::stdin().is_terminal() => {
+            confirm(config, name, |status| {
+                format!("{} dead letters", status.dead_points)
+            })?;
+        }
+        _ => {}
+    }
+    reach::perform(config, &command, &mut Terminal::new())
+}
+
+fn status(config: &Config) -> anyhow::Result<Report> {
+    let command = Command::Status {
+        json: true,
+        watch: false,
+    };
+    let mut captured = Captured::default();
+    reach::perform(config, &command, &mut captured)?;
+    serde_json::from_slice(&captured.0)
+        .context("the running service is of another version; restart it")
+}
+
+fn confirm(
+    config: &Config,
+    name: &str,
+    what: impl Fn(&PublisherStatus) -> String,
+) -> anyhow::Result<()> {
+    let publishers = status(config)?.publishers;
+    let Some(status) = publishers.iter().find(|status| status.name == name) else {
+        return Err(execute::unknown(
+            name,
+            publishers.iter().map(|status| &status.name),
+        ));
+    };
+    write!(
+        io::stderr(),
+        "Discard the {} of {}, for good? [y/N] ",
+        what(status),
+        printable(name)
+    )?;
+    let mut answer = String::new();
+    io::stdin()
+        .read_line(&mut answer)
+        .context("cannot read the answer")?;
+    let agreed = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    ensure!(agreed, "nothing was discarded; answer y, or add --yes");
+    Ok(())
+}

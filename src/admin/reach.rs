@@ -1,0 +1,84 @@
+//! Getting a command to the queues: through the service, or else by opening them here.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use rustix::process::{Gid, Uid};
+use sdp_storage::FolderLock;
+
+use super::execute::execute;
+use super::output::Output;
+use super::{Command, socket};
+use crate::cli;
+use crate::config::Config;
+use crate::pipeline::Pipeline;
+
+/// The lock is held without a socket while the service starts or stops, and by another `admin`.
+const LOCK_WAIT: Duration = Duration::from_secs(12);
+const CLOSE_TIME: Duration = Duration::from_secs(10);
+
+pub(super) fn perform(
+    config: &Config,
+    command: &Command,
+    out: &mut dyn Output,
+) -> anyhow::Result<()> {
+    let (dir, began) = (&config.queue_dir, Instant::now());
+    let lock = loop {
+        match socket::connect(dir) {
+            Ok(stream) => return socket::ask(stream, command, out),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                bail!(
+                    "cannot open {}: {error}; run this as root or as the service's user",
+                    dir.display()
+                );
+            }
+            Err(_) if !dir.exists() && !command.changes_a_queue() => break None,
+            Err(_) => become_owner_of(dir)?,
+        }
+        match FolderLock::acquire(dir) {
+            Err(sdp_storage::Error::Locked(_)) if began.elapsed() < LOCK_WAIT => {
+                thread::sleep(Duration::from_millis(20));
+            }
+            Err(sdp_storage::Error::Locked(_)) => bail!(
+                "{} is locked, but nothing answers on its admin.sock; wait for the other `admin` \
+                 command to end, or see the service's log",
+                dir.display()
+            ),
+            lock => break Some(lock?),
+        }
+    };
+    let rest = cli::block_on(async {
+        let pipeline = Pipeline::open(config, lock, false)?;
+        let rest = tokio::task::block_in_place(|| execute(&pipeline, command, out));
+        pipeline
+            .shutdown(tokio::time::Instant::now() + CLOSE_TIME)
+            .await;
+        rest
+    })?;
+    // The lock is free by now, so an export that sits in a pager does not keep the service down.
+    rest.finish(out)
+}
+
+/// Files that root made would be closed to the service. This changes only the calling thread and
+/// those it starts, so it must come before any other thread.
+fn become_owner_of(dir: &Path) -> anyhow::Result<()> {
+    let owner = dir.ancestors().find_map(|dir| dir.metadata().ok());
+    let Some(owner) =
+        owner.filter(|owner| owner.uid() != 0 && rustix::process::geteuid().is_root())
+    else {
+        return Ok(());
+    };
+    rustix::thread::set_thread_groups(&[])
+        .and_then(|()| rustix::thread::set_thread_gid(Gid::from_raw(owner.gid())))
+        .and_then(|()| rustix::thread::set_thread_uid(Uid::from_raw(owner.uid())))
+        .with_context(|| {
+            format!(
+                "cannot become the owner of {}; run this as that user",
+                dir.display()
+            )
+        })
+}

@@ -1,0 +1,139 @@
+//! `admin status` for people: a table, then sentences about whatever needs attention.
+
+use std::io;
+
+use bytesize::ByteSize;
+
+use super::{Report, human};
+use crate::logging::printable;
+use crate::pipeline::{PublisherStatus, QueueState};
+
+const HEADINGS: [&str; 9] = [
+    "NAME", "STATE", "QUEUED", "ON DISK", "OLDEST", "IN/S", "OUT/S", "FEWER", "DEAD",
+];
+const LEFT_ALIGNED: usize = 2;
+
+pub(super) fn terminal_width() -> usize {
+    let columns = rustix::termios::tcgetwinsize(io::stdout()).map(|size| usize::from(size.ws_col));
+    columns.ok().filter(|&columns| columns >= 20).unwrap_or(80)
+}
+
+pub(super) fn render(report: &Report, width: usize) -> String {
+    let mut rows = vec![HEADINGS.map(String::from)];
+    rows.extend(
+        report
+            .publishers
+            .iter()
+            .map(|status| row(status, report.running)),
+    );
+    let widths: [usize; HEADINGS.len()] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
+    let gap = if widths.iter().sum::<usize>() + 2 * (widths.len() - 1) <= width {
+        "  "
+    } else {
+        " "
+    };
+    let mut text = String::new();
+    for row in &rows {
+        let cells =
+            row.iter()
+                .zip(widths)
+                .enumerate()
+                .map(|(column, (cell, width))| match column {
+                    ..LEFT_ALIGNED => format!("{cell:<width$}"),
+                    _ => format!("{cell:>width$}"),
+                });
+        text += &(cells.collect::<Vec<_>>().join(gap) + "\n");
+    }
+    if !report.running {
+        text += "\nThe service is not running.\n";
+    }
+    for status in &report.publishers {
+        let notes = notes(status);
+        if !notes.is_empty() {
+            text += &format!("\n{}\n", printable(&status.name));
+            text.extend(notes.iter().map(|note| human::wrap(note, 2, width)));
+        }
+    }
+    text
+}
+
+fn row(status: &PublisherStatus, running: bool) -> [String; HEADINGS.len()] {
+    let shown_if = |known: bool, text: String| if known { text } else { "-".into() };
+    let fewer = 1.0 - status.delivered_messages as f64 / status.delivered_points as f64;
+    [
+        printable(&status.name),
+        status.state.as_str().into(),
+        human::count(status.queued_points as f64),
+        ByteSize(status.queued_bytes).to_string(),
+        shown_if(
+            status.queued_points > 0,
+            human::duration(status.oldest_age_ms / 1000),
+        ),
+        shown_if(running, human::rate(status.points_in_per_second)),
+        shown_if(running, human::rate(status.points_out_per_second)),
+        shown_if(
+            status.delivered_points > 0,
+            format!("{:.1}%", fewer * 100.0),
+        ),
+        human::count(status.dead_points as f64),
+    ]
+}
+
+fn notes(status: &PublisherStatus) -> Vec<String> {
+    let name = printable(&status.name);
+    let mut notes = Vec::new();
+    match status.state {
+        QueueState::Orphaned => notes.push(format!(
+            "It has left the configuration. Put it back, `admin move {name} TO` or `admin purge {name}`."
+        )),
+        QueueState::Paused => notes.push(format!("Delivery is held until `admin resume {name}`.")),
+        QueueState::Full => notes.push("The queue is full, and senders are being refused.".into()),
+        _ => {}
+    }
+    if let Some(error) = &status.last_error {
+        let ago = human::duration(status.last_error_age_ms.unwrap_or(0) / 1000);
+        notes.push(match status.failing_for_ms {
+            Some(ms) => format!("Failing for {}: {error}", human::duration(ms / 1000)),
+            None => format!("Last error, {ago} ago: {error}"),
+        });
+    }
+    let room = ByteSize(status.room_bytes.unwrap_or(0));
+    match (status.full_in_seconds, status.drained_in_seconds) {
+        (Some(seconds), _) => notes.push(format!(
+            "Full in {} at this rate ({room} of room).",
+            human::duration(seconds)
+        )),
+        (_, Some(seconds)) => notes.push(format!(
+            "Drained in {} at this rate.",
+            human::duration(seconds)
+        )),
+        _ if status.failing_for_ms.is_some() => {
+            notes.push(format!("The queue has {room} of room."))
+        }
+        _ => {}
+    }
+    if status.dead_points > 0 {
+        notes.push(format!(
+            "Dead letters: {}. See `admin dead list {name}`.",
+            status.dead_points
+        ));
+    }
+    if status.dropped_points > 0 {
+        notes.push(format!(
+            "Points dropped by drop-oldest or a purge: {}.",
+            status.dropped_points
+        ));
+    }
+    if status.damaged_blocks > 0 {
+        notes.push(format!(
+            "Damaged blocks skipped: {}, with {} points known lost. Their bytes are in the queue's damaged/ folder.",
+            status.damaged_blocks, status.damaged_points
+        ));
+    }
+    notes
+}

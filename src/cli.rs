@@ -1,0 +1,166 @@
+//! The command line: parse, dispatch, and print any error in one place.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing::Level;
+
+use crate::config::{self, ConfigError};
+use crate::{admin, check, demo, logging, service};
+
+/// The listeners need few threads: each queue has two of its own.
+const MAX_WORKERS: usize = 4;
+
+#[derive(Parser)]
+#[command(
+    version,
+    about = "Queues SDP's points on disk, and delivers them in batches",
+    after_help = "Exit codes: 0 success, 1 failure, 2 wrong usage or configuration."
+)]
+struct Cli {
+    /// The configuration file
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "/etc/sdp-forwarder/config.yml"
+    )]
+    config: PathBuf,
+    /// error, warn, info or debug
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the service
+    ///
+    /// SIGTERM or SIGINT stops it; what the broker did not take stays on disk. SIGHUP reloads the
+    /// configuration.
+    Run {
+        /// Deliver this file (- for standard input) and exit, opening no listener
+        #[arg(long, value_name = "FILE")]
+        input: Option<PathBuf>,
+    },
+    /// Validate the configuration and print what it resolves to
+    Check {
+        /// Also try each broker
+        #[arg(long)]
+        connect: bool,
+    },
+    /// Take the real pipeline through an outage of an embedded Kafka
+    Demo,
+    /// Inspect and mend the queues, whether the service runs or not
+    #[command(subcommand)]
+    Admin(admin::Command),
+    /// Print the man page
+    #[command(hide = true)]
+    Man,
+    /// Print a shell's completions
+    #[command(hide = true)]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// An error that is the caller's to mend, so exit code 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct WrongUsage(pub String);
+
+pub fn main() -> ExitCode {
+    let Err(error) = dispatch(Cli::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    // Whoever reads the results has seen enough.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    let _ = writeln!(io::stderr(), "error: {error:#}");
+    ExitCode::from(if error.is::<ConfigError>() || error.is::<WrongUsage>() {
+        2
+    } else {
+        1
+    })
+}
+
+fn dispatch(cli: Cli) -> anyhow::Result<()> {
+    logging::init(match cli.command {
+        // It narrates by itself.
+        Command::Demo => Level::ERROR,
+        _ => cli.log_level,
+    });
+    match cli.command {
+        Command::Run { input } => {
+            let config = config::load(&cli.config)?;
+            block_on(service::run(config, &cli.config, input.as_deref()))
+        }
+        Command::Check { connect } => block_on(check::run(&config::load(&cli.config)?, connect)),
+        Command::Demo => block_on(demo::run()),
+        Command::Admin(command) => admin::run(&config::load_for_admin(&cli.config)?, command),
+        Command::Man => Ok(print_man_page()?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sdp-forwarder", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    }
+}
+
+pub(crate) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let workers = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers.min(MAX_WORKERS))
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
+    let result = runtime.block_on(work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// One page for all the commands.
+fn print_man_page() -> io::Result<()> {
+    fn describe(command: &clap::Command, out: &mut dyn Write) -> io::Result<()> {
+        for sub in command.get_subcommands().filter(|sub| !sub.is_hide_set()) {
+            if sub.has_subcommands() {
+                describe(sub, out)?;
+                continue;
+            }
+            let name = sub.get_bin_name().unwrap_or_default();
+            let own_options =
+                sub.clone()
+                    .mut_args(|arg| match arg.is_global_set() || arg.get_id() == "help" {
+                        true => arg.hide(true),
+                        false => arg,
+                    });
+            let help = own_options.term_width(72).render_long_help().to_string();
+            writeln!(out, ".SS {name}\n.nf\n{}.fi", help.replace('-', "\\-"))?;
+        }
+        Ok(())
+    }
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
+    let (page, out) = (
+        clap_mangen::Man::new(command.clone()),
+        &mut io::stdout().lock(),
+    );
+    page.render_title(out)?;
+    page.render_name_section(out)?;
+    page.render_synopsis_section(out)?;
+    page.render_options_section(out)?;
+    writeln!(out, ".SH COMMANDS")?;
+    describe(&command, out)?;
+    page.render_extra_section(out)?;
+    writeln!(
+        out,
+        ".SH SEE ALSO\nThe manual, in /usr/share/doc/sdp\\-forwarder."
+    )
+}

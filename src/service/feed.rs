@@ -1,0 +1,64 @@
+//! `run --input`: feed the file, then wait until it is delivered.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use indicatif::{HumanCount, ProgressBar};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::input::file;
+use crate::pipeline::Pipeline;
+
+const REDRAW: Duration = Duration::from_millis(200);
+
+pub(super) async fn deliver(
+    path: &Path,
+    pipeline: &Arc<Pipeline>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    for queue in pipeline
+        .queues()
+        .iter()
+        .filter(|queue| queue.orders.borrow().paused)
+    {
+        warn!(
+            "{0} is paused, so this will wait for `admin resume {0}`",
+            queue.name
+        );
+    }
+    let fed = file::feed(path, pipeline, stop).await?;
+    pipeline.seal();
+    let delivered = stop.run_until_cancelled(show_draining(pipeline)).await;
+    match (fed.complete, delivered) {
+        (true, Some(())) => info!("finished with the input's {} points", fed.points),
+        (true, None) => info!("all of the input's {} points are stored", fed.points),
+        (false, _) => warn!(
+            "stopped before the end of the input; its first {} points are stored",
+            fed.points
+        ),
+    }
+    ensure!(
+        fed.bad == 0,
+        "the input has {} faults, listed above; its good points were taken",
+        fed.bad
+    );
+    Ok(())
+}
+
+async fn show_draining(pipeline: &Pipeline) {
+    let spinner = ProgressBar::new_spinner();
+    while timeout(REDRAW, pipeline.drained()).await.is_err() {
+        let queues = pipeline.queues();
+        let left = queues.iter().map(|queue| queue.log.usage().queued_points);
+        spinner.set_message(format!(
+            "{} points wait for the broker",
+            HumanCount(left.max().unwrap_or(0))
+        ));
+        spinner.tick();
+    }
+    spinner.finish_and_clear();
+}

@@ -1,0 +1,133 @@
+//! `run`: start-up, signals and shutdown.
+
+mod feed;
+mod listeners;
+mod systemd;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info, warn};
+
+use self::listeners::Listeners;
+use crate::admin;
+use crate::config::{self, Config};
+use crate::pipeline::Pipeline;
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+}
+
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+}
+
+/// With `input`, delivers that file in place of opening the listeners.
+pub async fn run(
+    mut config: Config,
+    config_file: &Path,
+    input: Option<&Path>,
+) -> anyhow::Result<()> {
+    let mut signals = Signals::catch().context("cannot catch signals")?;
+    config.notices.iter().for_each(|notice| warn!("{notice}"));
+    warn_if_root_would_own_the_files(&config.queue_dir);
+    let pipeline = Pipeline::start(&config)?;
+    let listeners = match input {
+        None => Listeners::bind(&config).await?,
+        Some(_) => Listeners::default(),
+    };
+    let _admin_socket = admin::Socket::serve(&config.queue_dir, &pipeline);
+
+    let stop = CancellationToken::new();
+    let mut inputs = pin!(async {
+        match input {
+            None => {
+                listeners.serve(&pipeline, &stop).await;
+                Ok(())
+            }
+            Some(path) => feed::deliver(path, &pipeline, &stop).await,
+        }
+    });
+    let mut supervised = pin!(systemd::supervise(&pipeline));
+    info!(version = env!("CARGO_PKG_VERSION"), "ready");
+    systemd::ready();
+
+    let mut outcome = loop {
+        tokio::select! {
+            _ = signals.terminate.recv() => break None,
+            _ = signals.interrupt.recv() => break None,
+            _ = signals.hangup.recv() => reload(&mut config, config_file, &pipeline),
+            () = pipeline.broken() => break Some(Err(anyhow!("a thread of the pipeline has died; no stored point is lost"))),
+            outcome = &mut inputs => break Some(outcome),
+            never = &mut supervised => match never {},
+        }
+    };
+
+    // A little is kept back for the process to end in.
+    let allowed = config.shutdown_timeout.mul_f32(0.9);
+    let deadline = Instant::now() + allowed;
+    systemd::stopping(config.shutdown_timeout);
+    stop.cancel();
+    if outcome.is_none() {
+        info!("stopping");
+        outcome = timeout(allowed / 2, inputs).await.ok();
+    }
+    pipeline.shutdown(deadline).await;
+    for queue in pipeline.queues() {
+        match queue.log.usage().queued_points {
+            0 => {}
+            points => info!(publisher = queue.name, "{points} points stay on disk"),
+        }
+    }
+    outcome.unwrap_or(Ok(()))
+}
+
+fn reload(config: &mut Config, config_file: &Path, pipeline: &Arc<Pipeline>) {
+    systemd::reloading();
+    let apply = || -> anyhow::Result<Config> {
+        let mut new = config::load(config_file)?;
+        pipeline.configure(&new)?;
+        new.notices.iter().for_each(|notice| warn!("{notice}"));
+        if (&new.queue_dir, &new.http, &new.kafka)
+            != (&config.queue_dir, &config.http, &config.kafka)
+        {
+            warn!("changes to the queue folder and the listeners take effect at the next restart");
+            new.queue_dir.clone_from(&config.queue_dir);
+            new.http.clone_from(&config.http);
+            new.kafka.clone_from(&config.kafka);
+        }
+        Ok(new)
+    };
+    match apply() {
+        Ok(new) => {
+            *config = new;
+            info!("reloaded the configuration");
+        }
+        Err(cause) => error!("the reload failed, and the old settings stay: {cause:#}"),
+    }
+    systemd::ready();
+}
+
+fn warn_if_root_would_own_the_files(queue_dir: &Path) {
+    let owner = queue_dir.metadata().map_or(0, |metadata| metadata.uid());
+    if rustix::process::geteuid().is_root() && owner != 0 {
+        warn!(
+            "{} belongs to user {owner}, who will not be able to read what root writes there; run as that user",
+            queue_dir.display()
+        );
+    }
+}
