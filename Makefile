@@ -1,8 +1,9 @@
 # Everything uses the release profile and one target folder, so the C libraries build once.
 CARGO_FLAGS := --release --locked
 BINARY := $(or $(CARGO_TARGET_DIR),target)/release/sdp-forwarder
+ALL_BROKERS := kafka,pulsar,eventhub
 
-.PHONY: build demo test lint chaos package
+.PHONY: build demo test lint chaos simulate fuzz bench package
 
 build:
 	@scripts/install-packages build
@@ -25,7 +26,23 @@ chaos:
 	cargo test $(CARGO_FLAGS) --test chaos -- \
 		--seed=$(or $(SEED),random) \
 		$(if $(KILLS),--kills=$(KILLS),--duration=$(or $(DURATION),300)) \
-		$(if $(BROKERS),--brokers=$(BROKERS))
+		--brokers=$(or $(BROKERS),$(ALL_BROKERS))
+
+# More than 100,000 simulated power cuts.
+simulate:
+	@scripts/install-packages build
+	SIMULATION_SCALE=$(or $(SCALE),20) cargo test $(CARGO_FLAGS) --test simulation -- --nocapture histories
+
+# make fuzz [DURATION=600], in seconds for each target
+fuzz:
+	@scripts/install-packages build
+	fuzz/run $(or $(DURATION),600)
+
+# make bench [ONLY=peers,lake] [RUNS=3] [POINTS=points.ndjson] [FLUENT_BIT=path] [VECTOR=path]
+bench:
+	@scripts/install-packages build test bench
+	cargo bench --locked --bench bench -- \
+		$(if $(ONLY),--only=$(ONLY)) $(if $(RUNS),--runs=$(RUNS)) $(if $(POINTS),--points=$(POINTS))
 
 # A deb and an RPM in target/packages. The portable binary needs a build of its own.
 package:

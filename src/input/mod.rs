@@ -1,5 +1,6 @@
 //! The ways in. Each validates what it can, submits to the pipeline and answers after the sync.
 
+pub mod access;
 pub mod file;
 pub mod http;
 pub mod kafka;

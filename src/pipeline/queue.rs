@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sdp_storage::{Cursor, Damage, Log, OsDisk, Position, State};
@@ -17,6 +17,9 @@ use super::screen::Screen;
 use super::waiters::Waiters;
 use crate::config::PublisherConfig;
 use crate::metrics::QueueMetrics;
+
+/// A cursor store that hangs may slow a drain by this much for each log file, but not stop it.
+const CURSOR_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What a queue's threads need of the configuration. A reload replaces it whole.
 #[derive(Clone)]
@@ -121,6 +124,10 @@ impl Queue {
     /// Call only when the broker has acked, or a dead letter or another queue durably holds,
     /// every point that `cursor` covers.
     pub fn release(&self, cursor: Cursor) {
+        if self.log.frees_a_file(&cursor) {
+            self.save_cursor("cursor", &self.log, &cursor);
+            self.state.flush(CURSOR_PATIENCE);
+        }
         let floor = cursor.floor();
         let deleted = self.log.release(cursor);
         self.waiters.ack_before(floor);

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
@@ -18,6 +19,7 @@ use tracing::{error, info, warn};
 use self::listeners::Listeners;
 use crate::admin;
 use crate::config::{self, Config};
+use crate::input::access::Access;
 use crate::pipeline::Pipeline;
 
 struct Signals {
@@ -45,9 +47,10 @@ pub async fn run(
     let mut signals = Signals::catch().context("cannot catch signals")?;
     config.notices.iter().for_each(|notice| warn!("{notice}"));
     warn_if_root_would_own_the_files(&config.queue_dir);
+    let access = watch::Sender::new(Access::new(&config)?);
     let pipeline = Pipeline::start(&config)?;
     let listeners = match input {
-        None => Listeners::bind(&config).await?,
+        None => Listeners::bind(&config, access.subscribe()).await?,
         Some(_) => Listeners::default(),
     };
     let _admin_socket = admin::Socket::serve(&config.queue_dir, &pipeline);
@@ -70,7 +73,7 @@ pub async fn run(
         tokio::select! {
             _ = signals.terminate.recv() => break None,
             _ = signals.interrupt.recv() => break None,
-            _ = signals.hangup.recv() => reload(&mut config, config_file, &pipeline),
+            _ = signals.hangup.recv() => reload(&mut config, config_file, &pipeline, &access),
             () = pipeline.broken() => break Some(Err(anyhow!("a thread of the pipeline has died; no stored point is lost"))),
             outcome = &mut inputs => break Some(outcome),
             never = &mut supervised => match never {},
@@ -96,20 +99,19 @@ pub async fn run(
     outcome.unwrap_or(Ok(()))
 }
 
-fn reload(config: &mut Config, config_file: &Path, pipeline: &Arc<Pipeline>) {
+fn reload(config: &mut Config, config_file: &Path, pipeline: &Arc<Pipeline>, access: &watch::Sender<Access>) {
     systemd::reloading();
     let apply = || -> anyhow::Result<Config> {
         let mut new = config::load(config_file)?;
-        pipeline.configure(&new)?;
-        new.notices.iter().for_each(|notice| warn!("{notice}"));
-        if (&new.queue_dir, &new.http, &new.kafka)
-            != (&config.queue_dir, &config.http, &config.kafka)
-        {
-            warn!("changes to the queue folder and the listeners take effect at the next restart");
+        if new.queue_dir != config.queue_dir {
+            warn!("the change to forwarder.queue.dir waits for a restart");
             new.queue_dir.clone_from(&config.queue_dir);
-            new.http.clone_from(&config.http);
-            new.kafka.clone_from(&config.kafka);
         }
+        listeners::keep_bound(config, &mut new);
+        let new_access = Access::new(&new)?;
+        pipeline.configure(&new)?;
+        access.send_replace(new_access);
+        new.notices.iter().for_each(|notice| warn!("{notice}"));
         Ok(new)
     };
     match apply() {

@@ -30,7 +30,6 @@ struct Shared {
     growing: bool,
     open_lanes: u64,
     cursor: Cursor,
-    discards: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,7 +64,6 @@ impl Log {
                 growing: false,
                 open_lanes: 0,
                 cursor: Cursor::default(),
-                discards: 0,
             }),
             disk,
             dir: dir.to_owned(),
@@ -123,6 +121,12 @@ impl Log {
         }
     }
 
+    /// Whether releasing `cursor` would delete a file. Save such a cursor first: after a crash, an
+    /// older one would resend the tail of a batch whose head went with the file.
+    pub fn frees_a_file(&self, cursor: &Cursor) -> bool {
+        self.shared.lock().oldest_if_before(cursor.floor).is_some()
+    }
+
     /// Gives up the records that `cursor` covers, and deletes the files that hold no others.
     /// An error is only a deletion that failed; the next call tries it again.
     pub fn release(&self, cursor: Cursor) -> Result<()> {
@@ -167,13 +171,7 @@ impl Log {
             ahead,
             ..Cursor::at(end)
         };
-        shared.discards += 1;
         discarded
-    }
-
-    /// Changes with each discard, after which a reader should start again from the cursor.
-    pub fn discards(&self) -> u64 {
-        self.shared.lock().discards
     }
 
     pub fn delete_released(&self) -> Result<()> {
@@ -285,7 +283,11 @@ impl Shared {
     }
 
     fn oldest_if_released(&self) -> Option<FileName> {
-        let (file, floor) = (self.files.from(0)?, self.cursor.floor);
+        self.oldest_if_before(self.cursor.floor)
+    }
+
+    fn oldest_if_before(&self, floor: Position) -> Option<FileName> {
+        let file = self.files.from(0)?;
         let passed = floor.file > file.name.number
             || (floor.file == file.name.number
                 && floor.offset >= file.size.bytes

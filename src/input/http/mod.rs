@@ -21,8 +21,8 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::tls::Acceptor;
-use crate::config::{HttpListener, Secret};
+use super::access;
+use crate::config::HttpListener;
 use crate::logging::Throttle;
 use crate::pipeline::Pipeline;
 use clients::Clients;
@@ -35,14 +35,11 @@ static ACCEPT_FAILURES: Throttle = Throttle::new(Duration::from_secs(10));
 
 pub struct Server {
     listener: TcpListener,
-    address: SocketAddr,
-    tls: Option<Acceptor>,
-    token: Option<Secret>,
+    access: access::Current,
 }
 
 impl Server {
-    pub async fn bind(settings: &HttpListener) -> anyhow::Result<Self> {
-        let tls = settings.tls.as_ref().map(Acceptor::new).transpose()?;
+    pub fn bind(settings: &HttpListener, access: access::Current) -> anyhow::Result<Self> {
         let listener = listen(settings.listen).with_context(|| {
             format!(
                 "cannot listen for HTTP on {} (forwarder.http.listen)",
@@ -50,31 +47,22 @@ impl Server {
             )
         })?;
         let address = listener.local_addr()?;
-        tracing::info!(input = "http", %address, tls = tls.is_some(), "listening");
-        Ok(Self {
-            listener,
-            address,
-            tls,
-            token: settings.bearer_token.clone(),
-        })
-    }
-
-    pub fn local_addr(&self) -> SocketAddr {
-        self.address
-    }
+        tracing::info!(input = "http", %address, tls = settings.tls.is_some(), "listening");
+        Ok(Self { listener, access })
+}
 
     /// Once stopped, takes no new request, answers those already submitted and returns.
     pub async fn serve(self, pipeline: Arc<Pipeline>, stop: CancellationToken) {
         let clients = Clients::new(connection_limit(), stop.clone());
-        let router = routes::router(pipeline, self.token.as_ref());
+        let router = routes::router(pipeline, self.access.clone());
         let connections = TaskTracker::new();
         let accepting = async {
             loop {
                 match self.listener.accept().await {
                     Ok((tcp, peer)) => {
                         let seat = clients.admit(peer).await;
-                        let (tls, router) = (self.tls.clone(), router.clone());
-                        connections.spawn(connection::serve(tcp, tls, router, seat));
+                        let tls = self.access.borrow().http_tls.clone();
+                        connections.spawn(connection::serve(tcp, tls, router.clone(), seat));
                     }
                     Err(error) => {
                         if let Some(suppressed) = ACCEPT_FAILURES.ready() {

@@ -17,7 +17,7 @@ use super::body;
 use super::clients::Seat;
 use super::memory::Memory;
 use super::refusal::Refusal;
-use crate::config::Secret;
+use crate::input::access;
 use crate::logging::{Throttle, printable};
 use crate::pipeline::{Input, Pipeline, Refused, Submit, Synced};
 
@@ -30,8 +30,7 @@ static REFUSALS: Throttle = Throttle::new(Duration::from_secs(10));
 
 struct Shared {
     pipeline: Arc<Pipeline>,
-    /// Digests have one length, so comparing them reveals nothing of the token's.
-    token_digest: Option<[u8; 32]>,
+    access: access::Current,
     memory: Memory,
 }
 
@@ -49,8 +48,7 @@ enum Ack {
     Broker,
 }
 
-pub fn router(pipeline: Arc<Pipeline>, token: Option<&Secret>) -> Router {
-    let token_digest = token.map(|token| sha256(token.expose().as_bytes()));
+pub fn router(pipeline: Arc<Pipeline>, access: access::Current) -> Router {
     Router::new()
         .route("/v1/points", post(points))
         .route("/metrics", get(metrics))
@@ -59,7 +57,7 @@ pub fn router(pipeline: Arc<Pipeline>, token: Option<&Secret>) -> Router {
         .method_not_allowed_fallback(async || no_such_route(StatusCode::METHOD_NOT_ALLOWED))
         .with_state(Arc::new(Shared {
             pipeline,
-            token_digest,
+            access,
             memory: Memory::new(),
         }))
 }
@@ -108,14 +106,14 @@ async fn points(
 
 impl Shared {
     fn authorize(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let Some(expected) = &self.token_digest else {
+        let Some(expected) = self.access.borrow().token_digest else {
             return Ok(());
         };
         let value = headers.get(header::AUTHORIZATION);
         match value.and_then(|value| value.as_bytes().split_at_checked("bearer ".len())) {
             Some((scheme, token))
                 if scheme.eq_ignore_ascii_case(b"bearer ")
-                    && openssl::memcmp::eq(&sha256(token.trim_ascii()), expected) =>
+                    && openssl::memcmp::eq(&sha256(token.trim_ascii()), &expected) =>
             {
                 Ok(())
             }

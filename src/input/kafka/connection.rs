@@ -68,7 +68,8 @@ pub async fn serve(listener: Arc<Listener>, socket: TcpStream, peer: SocketAddr)
         peer,
         local,
     };
-    let handshake = tls::accept(listener.tls.as_ref(), socket);
+    let acceptor = listener.access.borrow().kafka_tls.clone();
+    let handshake = tls::accept(acceptor.as_ref(), socket);
     let stream = match listener.stop.run_until_cancelled(handshake).await {
         Some(Ok(stream)) => stream,
         Some(Err(error)) => {

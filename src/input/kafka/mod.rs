@@ -29,7 +29,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::KafkaListener;
-use crate::input::tls::Acceptor;
+use crate::input::access;
 use crate::pipeline::Pipeline;
 use budget::Budget;
 use complaints::Complaint;
@@ -44,14 +44,14 @@ pub struct Server {
     socket: TcpListener,
     address: SocketAddr,
     settings: KafkaListener,
-    tls: Option<Acceptor>,
+    access: access::Current,
     producers: Producers,
 }
 
 /// What the connections share.
 struct Listener {
     settings: KafkaListener,
-    tls: Option<Acceptor>,
+    access: access::Current,
     pipeline: Arc<Pipeline>,
     producers: Producers,
     /// Two budgets, always taken in this order, so that no request waits for what it holds.
@@ -63,8 +63,7 @@ struct Listener {
 }
 
 impl Server {
-    pub async fn bind(settings: &KafkaListener) -> anyhow::Result<Self> {
-        let tls = settings.tls.as_ref().map(Acceptor::new).transpose()?;
+    pub async fn bind(settings: &KafkaListener, access: access::Current) -> anyhow::Result<Self> {
         let socket = TcpListener::bind(settings.listen).await.with_context(|| {
             format!(
                 "cannot listen on {} (forwarder.kafka.listen)",
@@ -77,20 +76,16 @@ impl Server {
             socket,
             address,
             settings: settings.clone(),
-            tls,
+            access,
             producers: Producers::new()?,
         })
-    }
-
-    pub fn local_addr(&self) -> SocketAddr {
-        self.address
     }
 
     /// On `stop`, takes no new request, answers those already submitted, and returns.
     pub async fn serve(self, pipeline: Arc<Pipeline>, stop: CancellationToken) {
         let listener = Arc::new(Listener {
             settings: self.settings,
-            tls: self.tls,
+            access: self.access,
             pipeline,
             producers: self.producers,
             frame_budget: Budget::new(),

@@ -23,7 +23,8 @@ pub async fn log_in(
     reader: &mut (impl AsyncBufRead + Unpin),
     writer: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(), Hangup> {
-    let Some(login) = &client.listener.settings.sasl_plain else {
+    let login = client.listener.access.borrow().login.clone();
+    let Some(login) = &login else {
         return Ok(());
     };
     let exchange = async {
@@ -44,7 +45,7 @@ pub async fn log_in(
 }
 
 pub fn unexpected_handshake(client: &Client<'_>) -> SaslHandshakeResponse {
-    let cause = match client.listener.settings.sasl_plain {
+    let cause = match client.listener.access.borrow().login {
         Some(_) => "it is logged in already",
         None => "it wants SASL; set forwarder.kafka.sasl, or switch SASL off in the client",
     };

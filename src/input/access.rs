@@ -1,0 +1,36 @@
+//! What a listener demands of its clients. A reload replaces it; open connections stay.
+
+use openssl::sha::sha256;
+use tokio::sync::watch;
+
+use super::tls::Acceptor;
+use crate::config::{Config, Login};
+
+/// Always the latest.
+pub type Current = watch::Receiver<Access>;
+
+#[derive(Clone, Default)]
+pub struct Access {
+    pub http_tls: Option<Acceptor>,
+    /// Digests have one length, so comparing them reveals nothing of the token's.
+    pub token_digest: Option<[u8; 32]>,
+    pub kafka_tls: Option<Acceptor>,
+    pub login: Option<Login>,
+}
+
+impl Access {
+    /// Reads the certificates and keys.
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let mut access = Self::default();
+        if let Some(http) = &config.http {
+            access.http_tls = http.tls.as_ref().map(Acceptor::new).transpose()?;
+            let token = http.bearer_token.as_ref();
+            access.token_digest = token.map(|token| sha256(token.expose().as_bytes()));
+        }
+        if let Some(kafka) = &config.kafka {
+            access.kafka_tls = kafka.tls.as_ref().map(Acceptor::new).transpose()?;
+            access.login.clone_from(&kafka.sasl_plain);
+        }
+        Ok(access)
+    }
+}
