@@ -103,6 +103,9 @@ fn dispatch(cli: Cli) -> anyhow::Result<()> {
         }
         Command::Check { connect } => block_on(check::run(&config::load(&cli.config)?, connect)),
         Command::Demo => block_on(demo::run()),
+        Command::Admin(admin::Command::Parity(arguments)) => {
+            admin::parity::run(&cli.config, &arguments)
+        }
         Command::Admin(command) => admin::run(&config::load_for_admin(&cli.config)?, command),
         Command::Man => Ok(print_man_page()?),
         Command::Completions { shell } => {

@@ -14,11 +14,14 @@ mod delivery;
 mod demo;
 mod input;
 mod json;
+#[cfg(feature = "parquet")]
+mod lake;
 mod logging;
 mod metrics;
 mod pipeline;
 mod point;
 mod publisher;
+mod schema;
 mod service;
 
 pub use cli::main;

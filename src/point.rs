@@ -16,11 +16,24 @@ const HAS_VALUE: u8 = 2;
 const HAS_TIMESTAMP: u8 = 4;
 
 /// The points of one request, in one buffer.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Points {
     records: Records,
     has_kafka_records: bool,
     meta: Vec<u8>,
+    /// Each with the index of the first point that it applies to.
+    origins: Vec<(usize, Origin)>,
+}
+
+/// Where some of a request's points came from, should they become dead letters.
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    Offset {
+        partition: i32,
+        offset: i64,
+    },
+    /// That of a dead letter which is being retried.
+    Earlier(String),
 }
 
 impl Points {
@@ -78,6 +91,22 @@ impl Points {
     pub(crate) fn push_stored(&mut self, record: Record<'_>) {
         self.has_kafka_records |= !record.meta.is_empty();
         self.records.push(record);
+    }
+
+    /// Applies to the points added from now on.
+    pub(crate) fn set_origin(&mut self, origin: Origin) {
+        self.origins.push((self.len(), origin));
+    }
+
+    pub(crate) fn origin_of(&self, index: usize, request: &str) -> String {
+        let applying = self.origins.partition_point(|(first, _)| *first <= index);
+        match self.origins[..applying].last().map(|(_, origin)| origin) {
+            Some(Origin::Offset { partition, offset }) => {
+                format!("{request}, partition {partition}, offset {offset}")
+            }
+            Some(Origin::Earlier(origin)) => origin.clone(),
+            None => request.to_owned(),
+        }
     }
 
     pub fn len(&self) -> usize {

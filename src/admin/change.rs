@@ -16,7 +16,7 @@ use super::walk::{Found, Walk};
 use crate::cli::WrongUsage;
 use crate::logging::printable;
 use crate::pipeline::{Letter, Pipeline, Queue, Route, Submit};
-use crate::point::Points;
+use crate::point::{Origin, Points};
 
 const CHUNK_BYTES: usize = 2 << 20;
 const ROOM_PATIENCE: Duration = Duration::from_secs(10);
@@ -56,11 +56,21 @@ pub(super) fn retry_dead(
     out: &mut dyn Output,
 ) -> anyhow::Result<String> {
     let (_alone, route) = (exclusive(queue)?, route_to(queue)?);
+    if let Some(schema) = pipeline.schema()
+        && let Err(cause) = tokio::runtime::Handle::current().block_on(schema.refresh())
+    {
+        anyhow::ensure!(schema.rules().is_some(), "{}", printable(&cause));
+        out.warning(&format!(
+            "{}; the last schema stays in force",
+            printable(&cause)
+        ))?;
+    }
     let letters = drain_dead(queue, out, |letters| {
         let mut points = Points::default();
-        letters
-            .records()
-            .for_each(|stored| points.push_stored(Letter::parse(stored).record));
+        for letter in letters.records().map(Letter::parse) {
+            points.set_origin(Origin::Earlier(letter.origin));
+            points.push_stored(letter.record);
+        }
         store(pipeline, &route, points, "admin dead retry")
     })?;
     pipeline.seal();

@@ -60,6 +60,8 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
+    /// Compare two outputs; exit 1 if their points differ
+    Parity(super::parity::Arguments),
 }
 
 #[derive(Clone, Debug, Subcommand, Serialize, Deserialize)]

@@ -38,6 +38,7 @@ pub(super) fn execute(
         Command::Status { .. } => serde_json::to_string(&Report {
             running: pipeline.delivers(),
             publishers: pipeline.status(),
+            sources: pipeline.sources().status(),
         })?,
         Command::Peek { name, count } => return inspect(View::Points(*count), &[find(name)?]),
         Command::Export { name } => return inspect(View::Points(u64::MAX), &[find(name)?]),
@@ -56,6 +57,7 @@ pub(super) fn execute(
         Command::Pause { name } => change::set_paused(&*find(name)?, true)?,
         Command::Resume { name } => change::set_paused(&*find(name)?, false)?,
         Command::Move { from, to } => change::hand_over(pipeline, &*find(from)?, &find(to)?, out)?,
+        Command::Parity(_) => anyhow::bail!("parity does not run inside the service"),
         Command::Purge { name, .. } => change::purge(&*find(name)?)?,
     };
     if command.changes_a_queue() {

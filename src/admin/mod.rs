@@ -7,6 +7,7 @@ mod execute;
 mod human;
 mod inspect;
 mod output;
+pub mod parity;
 mod reach;
 mod socket;
 mod table;
@@ -24,13 +25,14 @@ use self::output::{Captured, Terminal};
 pub use self::socket::Socket;
 use crate::config::Config;
 use crate::logging::printable;
-use crate::pipeline::PublisherStatus;
+use crate::pipeline::{PublisherStatus, SourceStatus};
 
 /// The document of `admin status --json`.
 #[derive(Debug, Serialize, Deserialize)]
 struct Report {
     running: bool,
     publishers: Vec<PublisherStatus>,
+    sources: Vec<SourceStatus>,
 }
 
 pub fn run(config: &Config, command: Command) -> anyhow::Result<()> {

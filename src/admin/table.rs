@@ -59,6 +59,21 @@ pub(super) fn render(report: &Report, width: usize) -> String {
             text.extend(notes.iter().map(|note| human::wrap(note, 2, width)));
         }
     }
+    for source in &report.sources {
+        text += &format!("\nsource {}\n", printable(&source.name));
+        let read = human::count(source.read_points as f64);
+        text += &human::wrap(
+            &format!("{read} points read from {}.", source.topic),
+            2,
+            width,
+        );
+        text.extend(
+            source
+                .error
+                .iter()
+                .map(|error| human::wrap(&format!("Not reading: {error}"), 2, width)),
+        );
+    }
     text
 }
 

@@ -4,9 +4,11 @@
 
 mod encode;
 mod lanes;
+mod unpack;
 
 pub(crate) use encode::{Encoded, Encoder, SharedBatch, pass_through};
 pub(crate) use lanes::Placer;
+pub(crate) use unpack::{Unpacked, unpack};
 
 use sdp_storage::Record;
 

@@ -6,8 +6,9 @@ use std::net::SocketAddr;
 use bytesize::ByteSize;
 
 use crate::config::{
-    BatchCompression, BatchFormat, Config, Destination, EventHubAuth, EventHubSettings, MinFree,
-    PublisherConfig, PulsarAuth, PulsarSettings, RecordFormat, ServerTls, WhenFull,
+    AzureCredential, BatchCompression, BatchFormat, Config, Destination, EventHubAuth,
+    EventHubSettings, KafkaSettings, LakePlace, LakeSettings, MinFree, PublisherConfig, PulsarAuth,
+    PulsarSettings, RecordFormat, SchemaSource, ServerTls, SourceConfig, WhenFull,
     connection_string_part, is_secret_property,
 };
 use crate::logging::printable;
@@ -37,6 +38,9 @@ impl Table {
 
 pub fn config(config: &Config) -> String {
     let mut text = forwarder(config).under("Forwarder");
+    for source in &config.sources {
+        text += &self::source(source).under(&format!("Source {}", printable(&source.name)));
+    }
     for publisher in &config.publishers {
         text += &self::publisher(publisher).under(&format!("Publisher {}", publisher.name));
     }
@@ -81,6 +85,14 @@ fn forwarder(config: &Config) -> Table {
         (RecordFormat::Avro, Some(_)) => "avro, with the schema in avro-schema",
     };
     table.row("kafka.format", format);
+    match &config.schema {
+        Some(SchemaSource::File(path)) => table.row("schema.file", path.display()),
+        Some(SchemaSource::Registry(registry)) => {
+            table.row("schema.registry.url", &registry.url);
+            table.row("schema.registry.subject", &registry.subject);
+        }
+        _ => {}
+    }
     table.row("shutdown-timeout-ms", config.shutdown_timeout.as_millis());
     table
 }
@@ -103,10 +115,17 @@ fn publisher(publisher: &PublisherConfig) -> Table {
         Destination::Pulsar(_) => "pulsar",
         Destination::EventHub(_) => "eventhub",
         Destination::File(_) => "file",
+        Destination::Parquet(_) => "parquet",
     };
     table.row("type", kind);
     table.optional("topic", publisher.topic.as_ref());
     table.optional("dead-letter-topic", publisher.dead_letter_topic.as_ref());
+    if let Destination::Parquet(settings) = &publisher.destination {
+        lake(&mut table, settings);
+        table.row("send-timeout-ms", publisher.send_timeout.as_millis());
+        queue(&mut table, publisher);
+        return table;
+    }
     batching(&mut table, publisher);
     table.row(
         "key-fields",
@@ -119,16 +138,8 @@ fn publisher(publisher: &PublisherConfig) -> Table {
     table.optional("max-messages-per-second", publisher.max_messages_per_second);
     queue(&mut table, publisher);
     match &publisher.destination {
-        Destination::Kafka(settings) => {
-            for (name, value) in &settings.properties {
-                let shown = if is_secret_property(name) {
-                    HIDDEN
-                } else {
-                    value.expose()
-                };
-                table.row(name, shown);
-            }
-        }
+        Destination::Kafka(settings) => kafka(&mut table, settings),
+        Destination::Parquet(_) => {}
         Destination::Pulsar(settings) => pulsar(&mut table, settings),
         Destination::EventHub(settings) => event_hub(&mut table, settings),
         Destination::File(settings) => match &settings.path {
@@ -137,6 +148,59 @@ fn publisher(publisher: &PublisherConfig) -> Table {
         },
     }
     table
+}
+
+fn kafka(table: &mut Table, settings: &KafkaSettings) {
+    for (name, value) in &settings.properties {
+        let is_secret = is_secret_property(name);
+        table.row(name, if is_secret { HIDDEN } else { value.expose() });
+    }
+}
+
+fn source(source: &SourceConfig) -> Table {
+    let mut table = Table::default();
+    table.row("topic", &source.topic);
+    table.row("publishers", format!("[{}]", source.publishers.join(", ")));
+    kafka(&mut table, &source.consumer);
+    table
+}
+
+fn lake(table: &mut Table, lake: &LakeSettings) {
+    match &lake.place {
+        LakePlace::Folder(path) => table.row("path", path.display()),
+        LakePlace::S3 {
+            bucket,
+            prefix,
+            endpoint,
+            region,
+            access_key_id,
+            ..
+        } => {
+            table.row("path", format!("s3://{bucket}/{prefix}"));
+            table.optional("s3.endpoint", endpoint.as_ref());
+            table.row("s3.region", region);
+            table.row("s3.access-key-id", access_key_id);
+            table.row("s3.secret-access-key", HIDDEN);
+        }
+        LakePlace::Azure {
+            container,
+            prefix,
+            endpoint,
+            account,
+            credential,
+        } => {
+            table.row("path", format!("az://{container}/{prefix}"));
+            table.optional("azure.endpoint", endpoint.as_ref());
+            table.row("azure.account", account);
+            match credential {
+                AzureCredential::AccessKey(_) => table.row("azure.access-key", HIDDEN),
+                AzureCredential::SasToken(_) => table.row("azure.sas-token", HIDDEN),
+            }
+        }
+    }
+    table.row("flush-size", lake.flush_size);
+    table.row("flush-max-wait-ms", lake.flush_max_wait.as_millis());
+    table.row("time-fields", format!("[{}]", lake.time_fields.join(", ")));
 }
 
 fn batching(table: &mut Table, publisher: &PublisherConfig) {

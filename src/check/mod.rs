@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use futures::future::join_all;
 
-use crate::config::{Config, Destination, PublisherConfig};
+use crate::config::{Config, Destination, PublisherConfig, SchemaSource};
+use crate::input::source;
 use crate::logging::printable;
-use crate::publisher;
+use crate::{publisher, schema};
 
 /// Someone is waiting at a terminal, so a long `send-timeout-ms` is cut short.
 const LONGEST_TRY: Duration = Duration::from_secs(10);
@@ -30,17 +31,33 @@ pub async fn run(config: &Config, connect: bool) -> anyhow::Result<()> {
             (publisher, topic, try_connecting(publisher, topic).await)
         })
     });
-    let mut failed = Vec::new();
+    let mut outcomes = Vec::new();
     for (publisher, topic, outcome) in join_all(tries).await {
         let target = match topic {
             "" => publisher.name.clone(),
             _ => format!("{}, topic {topic}", publisher.name),
         };
+        outcomes.push((publisher.name.as_str(), target, outcome));
+    }
+    for source in &config.sources {
+        let target = format!("source {}, topic {}", printable(&source.name), source.topic);
+        outcomes.push((
+            &source.name,
+            target,
+            source::connect(source, LONGEST_TRY).map(drop),
+        ));
+    }
+    if let Some(SchemaSource::Registry(registry)) = &config.schema {
+        let outcome = schema::try_registry(registry).await;
+        outcomes.push(("schema", "schema registry".into(), outcome));
+    }
+    let mut failed = Vec::new();
+    for (name, target, outcome) in outcomes {
         match outcome {
             Ok(()) => print(&format!("  ok      {target}\n"))?,
             Err(cause) => {
                 print(&format!("  FAILED  {target}: {}\n", printable(&cause)))?;
-                failed.push(publisher.name.as_str());
+                failed.push(name);
             }
         }
     }
@@ -54,6 +71,15 @@ pub async fn run(config: &Config, connect: bool) -> anyhow::Result<()> {
 async fn try_connecting(publisher: &PublisherConfig, topic: &str) -> Result<(), String> {
     if let Destination::File(file) = &publisher.destination {
         return file.path.as_deref().map_or(Ok(()), could_write);
+    }
+    #[cfg(feature = "parquet")]
+    if let Destination::Parquet(lake) = &publisher.destination {
+        let tried = async {
+            crate::lake::Store::open(&lake.place, topic, LONGEST_TRY)?
+                .check()
+                .await
+        };
+        return tried.await.map_err(|error| format!("{error:#}"));
     }
     let publisher = PublisherConfig {
         send_timeout: publisher.send_timeout.min(LONGEST_TRY),

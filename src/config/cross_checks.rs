@@ -21,15 +21,9 @@ fn refuse_loop(reader: &Reader, config: &Config, publisher: &Located) -> Result<
         Destination::Pulsar(settings) => {
             address::of_url(&settings.service_url).into_iter().collect()
         }
-        Destination::EventHub(_) | Destination::File(_) => Vec::new(),
+        Destination::EventHub(_) | Destination::File(_) | Destination::Parquet(_) => Vec::new(),
     };
-    let is_ours = |broker: &&Address| {
-        let advertised = config.kafka.iter().flat_map(|kafka| &kafka.advertise);
-        (config.http.iter()).any(|http| broker.reaches(http.listen))
-            || (config.kafka.iter()).any(|kafka| broker.reaches(kafka.listen))
-            || { advertised }.any(|(host, port)| *host == broker.host && Some(*port) == broker.port)
-    };
-    let Some(broker) = brokers.iter().find(is_ours) else {
+    let Some(broker) = own_listener(config, &brokers) else {
         return Ok(());
     };
     let message = format!(
@@ -40,6 +34,16 @@ fn refuse_loop(reader: &Reader, config: &Config, publisher: &Located) -> Result<
         broker.port.unwrap_or_default(),
     );
     Err(reader.error(publisher.line, message))
+}
+
+pub fn own_listener<'a>(config: &Config, brokers: &'a [Address]) -> Option<&'a Address> {
+    let is_ours = |broker: &&Address| {
+        let advertised = config.kafka.iter().flat_map(|kafka| &kafka.advertise);
+        (config.http.iter()).any(|http| broker.reaches(http.listen))
+            || (config.kafka.iter()).any(|kafka| broker.reaches(kafka.listen))
+            || { advertised }.any(|(host, port)| *host == broker.host && Some(*port) == broker.port)
+    };
+    brokers.iter().find(is_ours)
 }
 
 fn refuse_shared_file<'a>(

@@ -7,13 +7,14 @@ use super::section::Section;
 use super::value::Value;
 use super::{
     Config, HttpListener, KafkaListener, Login, RecordFormat, Result, ServerTls, address, keys,
+    schema,
 };
 
 const DEFAULT_QUEUE_DIR: &str = "/var/lib/sdp-forwarder";
 const DEFAULT_HTTP_PORT: u16 = 8470;
 const DEFAULT_KAFKA_PORT: u16 = 19092;
 
-/// Everything but the publishers and the notices.
+/// Everything but the publishers, the sources and the notices.
 pub fn read(own: &Section) -> Result<Config> {
     own.allow_only(&[keys::FORWARDER])?;
     let queue = own.section("queue")?;
@@ -26,7 +27,7 @@ pub fn read(own: &Section) -> Result<Config> {
     let formats = [("json", RecordFormat::Json), ("avro", RecordFormat::Avro)];
     let record_format = kafka.read("format", |value| value.choice(&formats))?;
     let record_format = record_format.unwrap_or(RecordFormat::Json);
-    let schema = kafka.read("avro-schema", |value| avro_schema(value, record_format));
+    let avro_schema = kafka.read("avro-schema", |value| avro_schema(value, record_format));
     let shutdown_timeout = own.read("shutdown-timeout-ms", |v| v.milliseconds(0..=3_600_000))?;
     let config = Config {
         // Not even `admin` may fall back on the default: it would report on the wrong folder.
@@ -37,8 +38,10 @@ pub fn read(own: &Section) -> Result<Config> {
         http: own.reader.needed_to_run(http_listener(&http), || None)?,
         kafka: own.reader.needed_to_run(kafka_listener(&kafka), || None)?,
         record_format,
-        avro_schema: own.reader.needed_to_run(schema, || None)?,
+        avro_schema: own.reader.needed_to_run(avro_schema, || None)?,
         shutdown_timeout: shutdown_timeout.unwrap_or(Duration::from_secs(10)),
+        schema: schema::read(own)?,
+        sources: Vec::new(),
         publishers: Vec::new(),
         notices: Vec::new(),
     };
@@ -154,11 +157,8 @@ fn login(listener: &Section) -> Result<Option<Login>> {
         return Ok(None);
     }
     let section = listener.section("sasl")?;
-    section.allow_only(&[keys::LISTENER_SASL])?;
-    Ok(Some(Login {
-        username: section.require("username")?.string()?,
-        password: section.require_secret("password")?,
-    }))
+    section.allow_only(&[keys::LOGIN])?;
+    section.login().map(Some)
 }
 
 fn warn_if_exposed(section: &Section, listen: SocketAddr, guards: [(&str, bool); 2]) -> Result<()> {

@@ -15,7 +15,14 @@ pub const BATCHING: Keys = &[
     "batch-lanes",
 ];
 
-pub const FORWARDER: Keys = &["queue", "http", "kafka", "shutdown-timeout-ms"];
+pub const FORWARDER: Keys = &[
+    "queue",
+    "http",
+    "kafka",
+    "sources",
+    "schema",
+    "shutdown-timeout-ms",
+];
 pub const QUEUE_DIR: Keys = &["dir"];
 pub const QUEUE_LIMITS: Keys = &["max-bytes", "dead-max-bytes", "min-free", "when-full"];
 pub const HTTP_LISTENER: Keys = &["listen", "tls", "bearer-token", "bearer-token-file"];
@@ -28,7 +35,10 @@ pub const KAFKA_LISTENER: Keys = &[
     "avro-schema",
 ];
 pub const LISTENER_TLS: Keys = &["cert-file", "key-file"];
-pub const LISTENER_SASL: Keys = &["username", "password", "password-file"];
+pub const LOGIN: Keys = &["username", "password", "password-file"];
+pub const SOURCE: Keys = &["name", "topic", "publishers", "consumer"];
+pub const SCHEMA: Keys = &["file", "registry"];
+pub const SCHEMA_REGISTRY: Keys = &["url", "subject"];
 
 pub const PUBLISHER_NAME: Keys = &["name"];
 /// On a publisher of any type, or under `output.default`.
@@ -48,6 +58,30 @@ pub const PUBLISHER: Keys = &[
 
 pub const KAFKA: Keys = &["producer", "kafka-producer"];
 pub const FILE: Keys = &["path"];
+
+pub const LAKE: Keys = &[
+    "path",
+    "flush-size",
+    "flush-max-wait-ms",
+    "time-fields",
+    "s3",
+    "azure",
+];
+pub const S3: Keys = &[
+    "endpoint",
+    "region",
+    "access-key-id",
+    "secret-access-key",
+    "secret-access-key-file",
+];
+pub const AZURE: Keys = &[
+    "endpoint",
+    "account",
+    "access-key",
+    "access-key-file",
+    "sas-token",
+    "sas-token-file",
+];
 
 pub const PULSAR: Keys = &[
     "tenant",
@@ -103,7 +137,7 @@ pub fn home(key: &str) -> Option<&'static str> {
     match key {
         _ if BATCHING.contains(&key) => Some("under `sdp`, or on a publisher"),
         _ if QUEUE_LIMITS.contains(&key) => Some("under `forwarder.queue`, or on a publisher"),
-        "queue" | "shutdown-timeout-ms" => Some("under `forwarder`"),
+        "queue" | "sources" | "shutdown-timeout-ms" => Some("under `forwarder`"),
         "forwarder" => Some("at the top level, not indented"),
         "dir" => Some("under `forwarder.queue`, as all publishers share one folder"),
         "publishers" => Some("under `output`"),

@@ -10,11 +10,14 @@ mod eventhub;
 mod forwarder;
 mod kafka;
 mod keys;
+mod lake;
 mod model;
 mod publisher;
 mod pulsar;
 mod reader;
+mod schema;
 mod section;
+mod sources;
 mod spelling;
 #[cfg(test)]
 mod tests;
@@ -27,6 +30,7 @@ pub use error::ConfigError;
 pub use eventhub::connection_string_part;
 pub use kafka::is_secret_property;
 pub use model::*;
+pub use reader::read_text;
 use reader::{Purpose, Reader};
 use section::Section;
 
@@ -74,6 +78,9 @@ fn resolve(text: &str, reader: &Reader) -> Result<Config> {
         cross_checks::run(reader, &config, &publishers)?;
     }
     config.publishers = publishers.into_iter().map(|entry| entry.config).collect();
+    if reader.purpose == Purpose::Run {
+        config.sources = sources::read_all(&own, &config)?;
+    }
     config.notices = reader.notices();
     Ok(config)
 }

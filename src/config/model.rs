@@ -17,6 +17,8 @@ pub struct Config {
     /// The text of `forwarder.kafka.avro-schema`; `None` means SDP's 18 fields.
     pub avro_schema: Option<String>,
     pub shutdown_timeout: Duration,
+    pub schema: Option<SchemaSource>,
+    pub sources: Vec<SourceConfig>,
     pub publishers: Vec<PublisherConfig>,
     /// Things the operator should know that do not stop the service.
     pub notices: Vec<String>,
@@ -36,6 +38,31 @@ pub struct KafkaListener {
     pub advertise: Option<(String, u16)>,
     pub tls: Option<ServerTls>,
     pub sasl_plain: Option<Login>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceConfig {
+    pub name: String,
+    pub topic: String,
+    pub consumer: KafkaSettings,
+    pub publishers: Vec<String>,
+    /// Those of them that write to a Kafka topic of the same name, at other addresses.
+    pub namesakes: Vec<(String, KafkaSettings)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SchemaSource {
+    File(PathBuf),
+    Registry(SchemaRegistry),
+    /// For `admin`, which may lack the service's secrets: why the settings cannot be read.
+    Unresolved(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SchemaRegistry {
+    pub url: String,
+    pub subject: String,
+    pub login: Option<Login>,
 }
 
 /// PEM files.
@@ -72,6 +99,16 @@ pub struct PublisherConfig {
     pub max_messages_per_second: Option<u64>,
     pub dead_letter_topic: Option<String>,
     pub destination: Destination,
+}
+
+impl PublisherConfig {
+    /// How long a point may be held back on purpose.
+    pub fn longest_wait(&self) -> Duration {
+        match &self.destination {
+            Destination::Parquet(lake) => lake.flush_max_wait,
+            _ => self.batching.max_wait,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -129,6 +166,7 @@ pub enum Destination {
     Pulsar(PulsarSettings),
     EventHub(EventHubSettings),
     File(FileSettings),
+    Parquet(LakeSettings),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -200,6 +238,40 @@ pub enum EventHubAuth {
 pub struct FileSettings {
     /// `None` is standard output.
     pub path: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LakeSettings {
+    pub place: LakePlace,
+    pub flush_size: u64,
+    pub flush_max_wait: Duration,
+    pub time_fields: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum LakePlace {
+    Folder(PathBuf),
+    S3 {
+        bucket: String,
+        prefix: String,
+        endpoint: Option<String>,
+        region: String,
+        access_key_id: String,
+        secret_access_key: Secret,
+    },
+    Azure {
+        container: String,
+        prefix: String,
+        endpoint: Option<String>,
+        account: String,
+        credential: AzureCredential,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AzureCredential {
+    AccessKey(Secret),
+    SasToken(Secret),
 }
 
 /// Text that must not reach a log.

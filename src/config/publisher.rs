@@ -7,7 +7,7 @@ use super::section::{Section, Setting};
 use super::value::Value;
 use super::{
     BatchCompression, BatchFormat, Batching, Destination, FileSettings, KeyFields, MinFree,
-    PublisherConfig, QueueLimits, Result, WhenFull, eventhub, kafka, pulsar,
+    PublisherConfig, QueueLimits, Result, WhenFull, eventhub, kafka, lake, pulsar,
 };
 
 const MAX_PUBLISHERS: usize = 256;
@@ -26,9 +26,16 @@ enum Kind {
     Pulsar,
     EventHub,
     File,
+    Parquet,
 }
 
-const TYPE_KEYS: [Keys; 4] = [keys::KAFKA, keys::PULSAR, keys::EVENT_HUB, keys::FILE];
+const TYPE_KEYS: [Keys; 5] = [
+    keys::KAFKA,
+    keys::PULSAR,
+    keys::EVENT_HUB,
+    keys::FILE,
+    keys::LAKE,
+];
 const COMMON_KEYS: [Keys; 3] = [keys::PUBLISHER, keys::BATCHING, keys::QUEUE_LIMITS];
 
 /// What every publisher inherits.
@@ -102,9 +109,19 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
     let topic = topic(kind, &all, &destination);
     let topic = own.reader.needed_to_run(topic, || None)?;
     let max_in_flight = all.read("max-in-flight", |v| v.number(1..=1024))?;
+    let batching = batching(&overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching))?;
     Ok(PublisherConfig {
         name,
-        batching: batching(&overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching))?,
+        batching: match &destination {
+            Destination::Parquet(settings) => lake::batching(settings),
+            // `admin` could not resolve the lake, but what it stores must still be screened.
+            _ if kind == Kind::Parquet => Batching {
+                enabled: true,
+                lanes: 1,
+                ..batching
+            },
+            _ => batching,
+        },
         queue: queue_limits(&overrides(own, "queue", keys::QUEUE_LIMITS)?.over(&defaults.queue))?,
         key: key_fields(&all)?,
         send_timeout,
@@ -124,6 +141,7 @@ fn kind_of(section: &Section) -> Result<Kind> {
         ("pulsar", Kind::Pulsar),
         ("eventhub", Kind::EventHub),
         ("file", Kind::File),
+        ("parquet", Kind::Parquet),
     ];
     let kind = section.read("type", |value| value.choice(&kinds))?;
     Ok(kind.unwrap_or(Kind::Kafka))
@@ -136,6 +154,7 @@ fn check_keys(own: &Section, kind: Kind) -> Result<()> {
         Kind::Pulsar => keys::PULSAR,
         Kind::EventHub => keys::EVENT_HUB,
         Kind::File => keys::FILE,
+        Kind::Parquet => keys::LAKE,
     };
     let of_any_type = TYPE_KEYS.concat();
     (own.settings().iter())
@@ -175,6 +194,7 @@ fn destination<'a>(
         Kind::Kafka => Destination::Kafka(kafka::read(&producer("kafka-producer")?, send_timeout)?),
         Kind::Pulsar => Destination::Pulsar(pulsar::read(&all, &producer("pulsar-producer")?)?),
         Kind::EventHub => Destination::EventHub(eventhub::read(&all)?),
+        Kind::Parquet => Destination::Parquet(lake::read(&all)?),
         Kind::File => {
             let path = all.require("path")?;
             let path = (path.text() != "-").then(|| path.path()).transpose()?;
@@ -199,6 +219,7 @@ fn topic_name(kind: Kind, value: &Value) -> Result<String> {
     match kind {
         Kind::Kafka => kafka::check_topic(value)?,
         Kind::Pulsar => pulsar::check_topic(value)?,
+        Kind::Parquet => return name(value),
         Kind::EventHub | Kind::File => {}
     }
     if value.text().contains(char::is_control) {
@@ -211,8 +232,8 @@ fn dead_letter_topic(kind: Kind, all: &Section, topic: Option<&str>) -> Result<O
     let Some(value) = all.filled("dead-letter-topic")? else {
         return Ok(None);
     };
-    let Some(topic) = topic.filter(|_| kind != Kind::File) else {
-        value.notice("a file publisher has no topics, so its dead letters stay in its queue");
+    let Some(topic) = topic.filter(|_| !matches!(kind, Kind::File | Kind::Parquet)) else {
+        value.notice("this type of publisher has no broker, so its dead letters stay in its queue");
         return Ok(None);
     };
     let value = value.with_text(value.text().replace("{topic}", topic));

@@ -159,6 +159,13 @@ impl<'a> Section<'a> {
         }
     }
 
+    pub fn login(&self) -> Result<super::Login> {
+        Ok(super::Login {
+            username: self.require("username")?.string()?,
+            password: self.require_secret("password")?,
+        })
+    }
+
     pub fn missing(&self, key: &str) -> ConfigError {
         self.error(format!("needs a value for `{key}`"))
     }

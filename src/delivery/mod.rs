@@ -8,6 +8,8 @@
 
 mod caution;
 mod dead_topic;
+#[cfg(feature = "parquet")]
+mod lake;
 mod link;
 mod rate;
 mod sender;
@@ -38,6 +40,14 @@ pub(crate) async fn run(queue: &Queue) {
         let topic = config.topic.as_deref().unwrap_or_default();
         let link = kept_link.get_or_insert_with(|| Link::new(config.clone(), topic));
 
+        #[cfg(feature = "parquet")]
+        if let crate::config::Destination::Parquet(lake) = &config.destination {
+            tokio::select! {
+                biased;
+                _ = orders.changed() => continue,
+                never = lake::run(queue, &settings, lake, link) => match never {},
+            }
+        }
         let mut sender = Sender::new(queue, &settings, link);
         tokio::select! {
             biased;

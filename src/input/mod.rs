@@ -4,4 +4,5 @@ pub mod access;
 pub mod file;
 pub mod http;
 pub mod kafka;
+pub mod source;
 pub mod tls;

@@ -5,8 +5,10 @@
 
 mod error;
 mod key;
+mod members;
 mod plain;
 mod position;
+mod scalar;
 mod scan;
 mod skip;
 mod split;
@@ -18,6 +20,8 @@ use std::borrow::Cow;
 
 pub use error::{Cause, Error};
 pub use key::key_of;
+pub use members::members;
+pub use scalar::{Scalar, unescape};
 pub use split::Splitter;
 
 use position::Position;

@@ -89,6 +89,15 @@ impl QueueMetrics {
         self.points_in.add(points);
     }
 
+    /// A lake's file counts as one message. Its size is 0 if the lake had all its points already.
+    #[cfg(feature = "parquet")]
+    pub fn count_file(&self, points: u64, bytes: u64) {
+        self.delivered_points.inc_by(points);
+        self.delivered_messages.inc_by(u64::from(bytes > 0));
+        self.delivered_bytes.inc_by(bytes);
+        self.points_out.add(points);
+    }
+
     pub fn count_acked<'a>(&self, acked: impl Iterator<Item = &'a Message>) {
         let (mut points, mut messages, mut bytes, mut events) = (0, 0, 0, 0);
         for message in acked {
@@ -113,9 +122,10 @@ pub enum Input {
     Http,
     Kafka,
     File,
+    Source,
 }
 
-const INPUT_LABELS: [&str; 3] = ["http", "kafka", "file"];
+const INPUT_LABELS: [&str; 4] = ["http", "kafka", "file", "source"];
 
 #[derive(Clone, Debug)]
 pub struct InputCounters {

@@ -11,7 +11,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::{INPUT_LABELS, InputCounters, QueueMetrics};
-use crate::pipeline::{Pipeline, PublisherStatus, Queue, QueueState};
+use crate::pipeline::{Pipeline, PublisherStatus, Queue, QueueState, SourceStatus};
 
 /// A name, its help text and where its value comes from.
 type Table<F> = &'static [(&'static str, &'static str, F)];
@@ -56,6 +56,7 @@ pub(crate) fn render(pipeline: &Pipeline) -> String {
     registry.register_collector(Box::new(Snapshot {
         queues: pipeline.queues().into_iter().map(with_status).collect(),
         inputs: pipeline.inputs().clone(),
+        sources: pipeline.sources().status(),
     }));
     let mut text = String::new();
     // Writing to a string cannot fail.
@@ -66,6 +67,7 @@ pub(crate) fn render(pipeline: &Pipeline) -> String {
 struct Snapshot {
     queues: Vec<(PublisherStatus, Arc<Queue>)>,
     inputs: InputCounters,
+    sources: Vec<SourceStatus>,
 }
 
 impl fmt::Debug for Snapshot {
@@ -97,6 +99,13 @@ impl Collector for Snapshot {
                     seals.encode_family(&[("publisher", &*status.name), ("cause", *cause)])?,
                 )?;
             }
+        }
+        let help = "0 while a Kafka source is paused or failing.";
+        let mut sources = out.encode_descriptor("source_up", help, None, MetricType::Gauge)?;
+        for source in &self.sources {
+            sources
+                .encode_family(&[("source", &*source.name)])?
+                .encode_gauge(&i64::from(source.error.is_none()))?;
         }
         let mut build =
             out.encode_descriptor("build_info", "The version.", None, MetricType::Gauge)?;

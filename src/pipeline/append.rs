@@ -85,14 +85,17 @@ impl Appender {
             self.writer.seal_expired(Instant::now());
             let is_idle = first.is_err();
             let mut closing = matches!(first, Err(RecvTimeoutError::Disconnected));
-            let mut bytes = 0;
+            let (mut bytes, mut sealed) = (0, false);
             for job in first.into_iter().chain(jobs.try_iter()) {
                 match job {
                     Job::Append(append) => {
                         bytes += append.request.points.bytes();
                         self.stage(append);
                     }
-                    Job::Seal => self.writer.seal_all(),
+                    Job::Seal => {
+                        self.writer.seal_all();
+                        sealed = true;
+                    }
                     Job::Close => closing = true,
                 }
                 if bytes >= GROUP_BYTES {
@@ -100,6 +103,9 @@ impl Appender {
                 }
             }
             self.commit();
+            if sealed {
+                self.queue.hurry();
+            }
             if is_idle || closing {
                 self.tidy();
             }
@@ -168,9 +174,10 @@ impl Appender {
         let Settings { config, screen } = &append.settings;
         let records = append.request.points.records().enumerate();
         let bad = records.filter(|&(at, _)| append.verdicts.of(at) == Content::Unscreened);
-        self.queue.add_dead_letters(bad.map(|(_, record)| {
-            let cause = screen.cause(record, config.batching.enabled);
-            Letter::new(record, cause, append.request.origin.clone())
+        self.queue.add_dead_letters(bad.map(|(at, record)| {
+            let Request { points, origin, .. } = &*append.request;
+            let cause = screen.cause(record, config.batching.enabled, &append.verdicts);
+            Letter::new(record, cause, points.origin_of(at, origin))
         }))
     }
 

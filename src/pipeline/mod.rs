@@ -11,6 +11,7 @@ mod faults;
 mod queue;
 mod room;
 mod screen;
+mod sources;
 mod status;
 mod submit;
 mod waiters;
@@ -34,11 +35,13 @@ use self::append::{Appender, Job};
 use self::screen::Screen;
 use crate::config::Config;
 use crate::logging::printable;
+use crate::schema::Schema;
 use crate::{delivery, metrics};
 
 pub(crate) use self::dead::Letter;
 pub(crate) use self::faults::Fault;
 pub(crate) use self::queue::{Queue, Settings};
+pub use self::sources::{SourceHealth, SourceStatus, Sources};
 pub use self::status::{PublisherStatus, QueueState};
 pub use self::submit::{Refused, Route, Submit, Synced, UnknownTopic};
 pub use crate::metrics::{Input, InputCounters};
@@ -60,6 +63,7 @@ pub struct Pipeline {
     /// Closed when the pipeline is stopping.
     unwritten: Arc<Semaphore>,
     inputs: InputCounters,
+    sources: Sources,
     threads: TaskTracker,
     /// Cancelled if a thread panics.
     broken: CancellationToken,
@@ -97,6 +101,7 @@ impl Pipeline {
             configuring: Mutex::default(),
             unwritten: Arc::new(Semaphore::new(UNWRITTEN_BYTES)),
             inputs: InputCounters::default(),
+            sources: Sources::default(),
             threads: TaskTracker::new(),
             broken: CancellationToken::new(),
             _lock: lock,
@@ -234,6 +239,13 @@ impl Pipeline {
         Ok(Route(publishers))
     }
 
+    /// `None` if one of them is no longer a publisher.
+    pub fn route_to_all_of(&self, names: &[String]) -> Option<Route> {
+        let mut publishers = self.publishers();
+        publishers.retain(|(queue, _)| names.contains(&queue.name));
+        (publishers.len() == names.len()).then_some(Route(publishers))
+    }
+
     /// Every topic that selects a publisher.
     pub fn topics(&self) -> Vec<String> {
         let publishers = self.publishers().into_iter();
@@ -328,6 +340,16 @@ impl Pipeline {
 
     pub fn inputs(&self) -> &InputCounters {
         &self.inputs
+    }
+
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
+    pub(crate) fn schema(&self) -> Option<Arc<Schema>> {
+        let queues = self.queues.read();
+        let settings = queues.iter().find_map(|queue| queue.settings())?;
+        settings.screen.schema.clone()
     }
 
     /// Completes if one of the pipeline's threads dies, which only a restart mends.

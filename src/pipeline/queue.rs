@@ -1,7 +1,8 @@
 //! One publisher's queue: its log, its dead letters and what its two threads share.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -63,6 +64,8 @@ pub(crate) struct Queue {
     pub released: Notify,
     /// Cuts delivery's backoff short at shutdown.
     pub last_try: Notify,
+    /// Calls for a lake to write what it has gathered, that it has not yet answered.
+    pub hurries: AtomicU64,
     /// Held by an `admin` command that takes points out.
     pub admin: Mutex<()>,
     pub(super) jobs: mpsc::Sender<Job>,
@@ -100,6 +103,7 @@ impl Queue {
             committed: Notify::new(),
             released: Notify::new(),
             last_try: Notify::new(),
+            hurries: AtomicU64::new(0),
             admin: Mutex::new(()),
             log,
             jobs,
@@ -112,6 +116,11 @@ impl Queue {
 
     pub fn settings(&self) -> Option<Settings> {
         self.orders.borrow().settings.clone()
+    }
+
+    pub(super) fn hurry(&self) {
+        self.hurries.fetch_add(1, SeqCst);
+        self.committed.notify_one();
     }
 
     pub fn set_paused(&self, paused: bool) -> sdp_storage::Result<()> {

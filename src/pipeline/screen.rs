@@ -1,29 +1,37 @@
-//! Looking at Kafka records before they are queued. Their sender cannot mend them, so a bad one
-//! becomes a dead letter and the rest go on.
+//! Looking at Kafka records, and with a schema at every point, before they are queued. Their
+//! sender cannot mend them, so a bad one becomes a dead letter and the rest go on.
+
+use std::sync::Arc;
 
 use sdp_storage::Record;
 
 use crate::config::{Config, RecordFormat};
 use crate::point::{Content, KafkaRecord, MAX_POINT_BYTES, Points};
+use crate::schema::{Rules, Schema};
 use crate::{avro, json};
 
 pub(crate) struct Screen {
     format: RecordFormat,
-    pub avro: std::sync::Arc<avro::Decoder>,
+    pub avro: Arc<avro::Decoder>,
+    pub schema: Option<Arc<Schema>>,
 }
 
-/// For each record of a request, what it is, or `Unscreened` if it is bad.
-/// Empty when the request has no Kafka record.
 #[derive(Default)]
-pub(crate) struct Verdicts(Vec<Content>);
+pub(crate) struct Verdicts {
+    /// For each record of a request, what it is, or `Unscreened` if it is bad.
+    /// Empty when there was nothing to look for.
+    contents: Vec<Content>,
+    /// Those that they were judged by, as the schema may change before the causes are asked for.
+    rules: Option<Arc<Rules>>,
+}
 
 impl Verdicts {
     pub fn of(&self, index: usize) -> Content {
-        self.0.get(index).copied().unwrap_or(Content::Json)
+        self.contents.get(index).copied().unwrap_or(Content::Json)
     }
 
     pub fn has_bad(&self) -> bool {
-        self.0.contains(&Content::Unscreened)
+        self.contents.contains(&Content::Unscreened)
     }
 }
 
@@ -34,31 +42,43 @@ impl Screen {
         Ok(Self {
             format: config.record_format,
             avro: avro.into(),
+            schema: (config.schema.as_ref())
+                .map(|source| Schema::new(source, &config.queue_dir).into()),
         })
     }
 
+    pub fn rules(&self) -> Option<Arc<Rules>> {
+        self.schema.as_ref()?.rules()
+    }
+
     pub fn verdicts(&self, points: &Points, batching: bool) -> Verdicts {
-        if !points.has_kafka_records() {
+        let rules = self.rules();
+        if !points.has_kafka_records() && rules.is_none() {
             return Verdicts::default();
         }
         let mut scratch = Vec::new();
         let verdict = |record| {
-            self.look(record, batching, &mut scratch)
+            self.judge(record, batching, rules.as_deref(), &mut scratch)
                 .unwrap_or(Content::Unscreened)
         };
-        Verdicts(points.records().map(verdict).collect())
+        let contents = points.records().map(verdict).collect();
+        Verdicts { contents, rules }
     }
 
     /// Why a record is bad. Causes are worked out again here, so that a request of a million bad
     /// records does not hold a million sentences.
-    pub fn cause(&self, record: Record<'_>, batching: bool) -> String {
+    pub fn cause(&self, record: Record<'_>, batching: bool, verdicts: &Verdicts) -> String {
         let scratch = &mut Vec::new();
         let cause = self
-            .look(record, batching, scratch)
+            .judge(record, batching, verdicts.rules.as_deref(), scratch)
             .err()
             .unwrap_or_default();
         match self.format {
-            _ if record.value.len() > MAX_POINT_BYTES => cause,
+            _ if record.value.len() > MAX_POINT_BYTES
+                || Content::of(record) != Content::Unscreened =>
+            {
+                cause
+            }
             RecordFormat::Json if self.avro.to_json(record.value, scratch).is_ok() => {
                 "the record is Avro where JSON was expected; set forwarder.kafka.format to avro, \
                  then run `admin dead retry`"
@@ -75,6 +95,37 @@ impl Screen {
             }
             _ => cause,
         }
+    }
+
+    fn judge(
+        &self,
+        record: Record<'_>,
+        batching: bool,
+        rules: Option<&Rules>,
+        scratch: &mut Vec<u8>,
+    ) -> Result<Content, String> {
+        let content = self.look(record, batching, scratch)?;
+        let Some(rules) = rules else {
+            return Ok(content);
+        };
+        let unscreened = Record {
+            meta: &[Content::Unscreened as u8],
+            ..record
+        };
+        let readable = match content {
+            Content::Opaque => self.look(unscreened, true, scratch)?,
+            content => content,
+        };
+        match readable {
+            Content::Json => rules.check(record.value),
+            Content::Avro => {
+                scratch.clear();
+                self.avro.to_json(record.value, scratch)?;
+                rules.check(scratch)
+            }
+            _ => rules.check(&json::check_point(record.value).map_err(|it| it.to_string())?),
+        }?;
+        Ok(content)
     }
 
     fn look(

@@ -109,6 +109,8 @@ impl Queue {
 
         let (meter_in, meter_out) = (&self.metrics.points_in, &self.metrics.points_out);
         let (rate_in, rate_out) = (meter_in.rate(RATE_WINDOW), meter_out.rate(RATE_WINDOW));
+        let longest_wait =
+            (orders.settings.as_ref()).map_or(Duration::ZERO, |it| it.config.longest_wait());
         let room_bytes = orders
             .settings
             .map(|settings| self.room_bytes(&settings.config.queue));
@@ -122,7 +124,8 @@ impl Queue {
             .filter(|_| has_backlog);
         let oldest_age_ms = oldest_ms.map_or(0, |oldest_ms| now_ms.saturating_sub(oldest_ms));
         let is_draining = !is_held && rate_out > rate_in;
-        let is_behind = is_held || oldest_age_ms > RATE_WINDOW.as_millis() as u64;
+        let is_behind =
+            is_held || Duration::from_millis(oldest_age_ms) > longest_wait + RATE_WINDOW;
         let growth = meter_in.rate(FILL_WINDOW) - if is_held { 0.0 } else { rate_out };
         let bytes_per_point = usage.queued_bytes as f64 / usage.queued_points as f64;
 

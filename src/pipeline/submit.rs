@@ -36,7 +36,7 @@ impl Route {
     pub fn ack_timeout(&self) -> Duration {
         let configs = self.0.iter().map(|(_, settings)| &settings.config);
         let longest = configs
-            .map(|config| config.batching.max_wait + config.send_timeout)
+            .map(|config| config.longest_wait() + config.send_timeout)
             .max();
         longest.unwrap_or_default() + Duration::from_secs(10)
     }
@@ -207,6 +207,7 @@ impl Pipeline {
             // A wait for other requests to be written and shrink is not yet a fault.
             if left.is_zero() || began.elapsed() >= ROOM_POLL {
                 queue.faults.report(Fault::Full, &cause);
+                queue.hurry();
             }
             if left.is_zero() {
                 queue.metrics.full_refusals.inc();

@@ -6,7 +6,7 @@
 
 mod eventhub;
 mod file;
-mod kafka;
+pub(crate) mod kafka;
 mod message;
 mod oauth;
 mod pulsar;
@@ -69,5 +69,6 @@ pub async fn connect(config: &PublisherConfig, topic: &str) -> Result<Box<dyn Co
             eventhub::connect(settings, topic, is_dead_letter_topic).await
         }
         Destination::Pulsar(settings) => pulsar::connect(settings, topic).await,
+        Destination::Parquet(_) => Err("a lake takes files, not messages".into()),
     }
 }

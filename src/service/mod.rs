@@ -2,6 +2,7 @@
 
 mod feed;
 mod listeners;
+mod schema;
 mod systemd;
 
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
@@ -20,6 +21,7 @@ use self::listeners::Listeners;
 use crate::admin;
 use crate::config::{self, Config};
 use crate::input::access::Access;
+use crate::input::source;
 use crate::pipeline::Pipeline;
 
 struct Signals {
@@ -38,7 +40,7 @@ impl Signals {
     }
 }
 
-/// With `input`, delivers that file in place of opening the listeners.
+/// With `input`, delivers that file in place of opening the listeners and the sources.
 pub async fn run(
     mut config: Config,
     config_file: &Path,
@@ -49,6 +51,8 @@ pub async fn run(
     warn_if_root_would_own_the_files(&config.queue_dir);
     let access = watch::Sender::new(Access::new(&config)?);
     let pipeline = Pipeline::start(&config)?;
+    schema::fetch_if_uncached(&pipeline).await;
+    let (sources, reloaded) = (watch::Sender::new(config.sources.clone()), Notify::new());
     let listeners = match input {
         None => Listeners::bind(&config, access.subscribe()).await?,
         Some(_) => Listeners::default(),
@@ -59,13 +63,17 @@ pub async fn run(
     let mut inputs = pin!(async {
         match input {
             None => {
-                listeners.serve(&pipeline, &stop).await;
+                tokio::join!(
+                    listeners.serve(&pipeline, &stop),
+                    source::serve(sources.subscribe(), &pipeline, &stop)
+                );
                 Ok(())
             }
             Some(path) => feed::deliver(path, &pipeline, &stop).await,
         }
     });
     let mut supervised = pin!(systemd::supervise(&pipeline));
+    let mut followed = pin!(schema::follow(&pipeline, &reloaded));
     info!(version = env!("CARGO_PKG_VERSION"), "ready");
     systemd::ready();
 
@@ -73,9 +81,16 @@ pub async fn run(
         tokio::select! {
             _ = signals.terminate.recv() => break None,
             _ = signals.interrupt.recv() => break None,
-            _ = signals.hangup.recv() => reload(&mut config, config_file, &pipeline, &access),
+            _ = signals.hangup.recv() => {
+                reload(&mut config, config_file, &pipeline, &access);
+                if *sources.borrow() != config.sources {
+                    sources.send_replace(config.sources.clone());
+                }
+                reloaded.notify_one();
+            }
             () = pipeline.broken() => break Some(Err(anyhow!("a thread of the pipeline has died; no stored point is lost"))),
             outcome = &mut inputs => break Some(outcome),
+            never = &mut followed => match never {},
             never = &mut supervised => match never {},
         }
     };
@@ -99,7 +114,12 @@ pub async fn run(
     outcome.unwrap_or(Ok(()))
 }
 
-fn reload(config: &mut Config, config_file: &Path, pipeline: &Arc<Pipeline>, access: &watch::Sender<Access>) {
+fn reload(
+    config: &mut Config,
+    config_file: &Path,
+    pipeline: &Arc<Pipeline>,
+    access: &watch::Sender<Access>,
+) {
     systemd::reloading();
     let apply = || -> anyhow::Result<Config> {
         let mut new = config::load(config_file)?;

@@ -1,5 +1,6 @@
-//! A Kafka publisher's `producer`, turned into librdkafka's properties.
+//! A Kafka publisher's `producer` or a source's `consumer`, turned into librdkafka's properties.
 
+mod consumer;
 mod jaas;
 mod librdkafka;
 mod names;
@@ -42,22 +43,47 @@ const EVENT_HUBS_DEFAULTS: &[(&str, &str)] = &[
 ];
 
 pub fn read(producer: &Section, send_timeout: Duration) -> Result<KafkaSettings> {
-    let mut given = gather(producer)?;
-    let brokers = bootstrap_servers(producer, &mut given)?;
-    translate_values(&mut given)?;
-    let security = Security::of(&mut given)?;
-    tls::translate(&mut given, security.tls)?;
-    sasl::translate(producer, &mut given, security)?;
+    let (mut given, brokers) = translate(producer)?;
     let fixed = promise::enforce(&mut given, send_timeout)?;
-    let given = librdkafka::accepted(given)?;
 
     let is_event_hubs = |broker: &Address| broker.host.ends_with(".servicebus.windows.net");
     let endpoint_defaults = match brokers.iter().any(is_event_hubs) {
         true => EVENT_HUBS_DEFAULTS,
         false => &[],
     };
+    combine(
+        producer,
+        &[DEFAULTS, endpoint_defaults].concat(),
+        given,
+        &fixed,
+    )
+}
+
+pub fn read_consumer(section: &Section) -> Result<KafkaSettings> {
+    let (mut given, _) = translate(section)?;
+    consumer::enforce(&mut given);
+    combine(section, consumer::DEFAULTS, given, consumer::FIXED)
+}
+
+fn translate<'a>(section: &Section<'a>) -> Result<(Properties<'a>, Vec<Address>)> {
+    let mut given = gather(section)?;
+    let brokers = bootstrap_servers(section, &mut given)?;
+    translate_values(&mut given)?;
+    let security = Security::of(&mut given)?;
+    tls::translate(&mut given, security.tls)?;
+    sasl::translate(section, &mut given, security)?;
+    Ok((given, brokers))
+}
+
+fn combine(
+    section: &Section,
+    defaults: &[(&str, &str)],
+    given: Properties,
+    fixed: &[(&str, &str)],
+) -> Result<KafkaSettings> {
+    let given = librdkafka::accepted(given)?;
     let ours = |(name, text): &(&str, &str)| (name.to_string(), Secret::new(*text));
-    let properties = (DEFAULTS.iter().chain(endpoint_defaults).map(ours))
+    let properties = (defaults.iter().map(ours))
         .chain(
             given
                 .iter()
@@ -67,7 +93,7 @@ pub fn read(producer: &Section, send_timeout: Duration) -> Result<KafkaSettings>
         .collect();
     let settings = KafkaSettings { properties };
     librdkafka::try_client(&settings)
-        .map_err(|cause| producer.error(format!("is refused by the Kafka client: {cause}")))?;
+        .map_err(|cause| section.error(format!("is refused by the Kafka client: {cause}")))?;
     Ok(settings)
 }
 

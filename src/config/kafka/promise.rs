@@ -107,6 +107,6 @@ pub fn enforce(
     Ok(fixed)
 }
 
-fn overridden(value: &Value, instead: &str) {
+pub fn overridden(value: &Value, instead: &str) {
     value.notice(format!("`{}` is overridden: {instead}", value.text()));
 }

@@ -49,7 +49,7 @@ impl Server {
         let address = listener.local_addr()?;
         tracing::info!(input = "http", %address, tls = settings.tls.is_some(), "listening");
         Ok(Self { listener, access })
-}
+    }
 
     /// Once stopped, takes no new request, answers those already submitted and returns.
     pub async fn serve(self, pipeline: Arc<Pipeline>, stop: CancellationToken) {

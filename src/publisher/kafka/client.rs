@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext,
 use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::oneshot;
 
-use super::reports::{Ticket, advice};
+use super::reports::{Ticket, advice, creation_failure, trouble_from};
 
 const POLL_PERIOD: Duration = Duration::from_millis(500);
 /// Time for a name's other addresses to be tried, or for a topic to be created on first use.
@@ -36,11 +36,7 @@ impl ClientContext for Context {
         let mut trouble = self.trouble.lock();
         // "All brokers are down" follows the error that says why.
         if code != Code::AllBrokersDown || trouble.is_none() {
-            // librdkafka ends with its own timings and state, which tell an operator nothing.
-            let reason = reason
-                .rsplit_once(" (after ")
-                .map_or(reason, |(reason, _)| reason);
-            *trouble = Some(format!("Kafka: {reason}{}", advice(code)));
+            *trouble = Some(trouble_from(code, reason));
         }
         if matches!(
             code,
@@ -77,13 +73,7 @@ impl Client {
     pub fn new(config: &ClientConfig) -> Result<Self, String> {
         let producer: BaseProducer<Context> = config
             .create_with_context(Context::default())
-            .map_err(|error| match error {
-                // Its full text quotes the value, which may be a secret.
-                KafkaError::ClientConfig(_, _, name, _) => {
-                    format!("the Kafka client refuses the value of {name}")
-                }
-                error => format!("cannot start the Kafka client: {error}"),
-            })?;
+            .map_err(creation_failure)?;
         let (producer, (in_use, unused)) = (Arc::new(producer), std::sync::mpsc::channel::<()>());
         let polled = producer.clone();
         spawn("kafka-poll", move || {

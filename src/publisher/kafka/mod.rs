@@ -4,6 +4,7 @@
 //! out: a later one could then overtake it. When delivery loses patience it drops the client.
 
 mod client;
+pub(crate) mod consumer;
 mod reports;
 
 use std::sync::Arc;

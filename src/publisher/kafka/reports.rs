@@ -96,12 +96,30 @@ impl Ticket {
     }
 }
 
+pub(super) fn creation_failure(error: KafkaError) -> String {
+    match error {
+        // Its full text quotes the value, which may be a secret.
+        KafkaError::ClientConfig(_, _, name, _) => {
+            format!("the Kafka client refuses the value of {name}")
+        }
+        error => format!("cannot start the Kafka client: {error}"),
+    }
+}
+
+pub(super) fn trouble_from(code: Code, reason: &str) -> String {
+    // librdkafka ends with its own timings and state, which tell an operator nothing.
+    let reason = reason
+        .rsplit_once(" (after ")
+        .map_or(reason, |(reason, _)| reason);
+    format!("Kafka: {reason}{}", advice(code))
+}
+
 pub(super) fn advice(code: Code) -> &'static str {
     match code {
         Code::Authentication | Code::SaslAuthenticationFailed => "; check the sasl settings",
         Code::SSL => "; check the ssl settings and the broker's certificate",
         Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
-            "; give this user the right to write"
+            "; give this user access to the topic"
         }
         Code::UnknownTopic | Code::UnknownTopicOrPartition => {
             "; create the topic, or correct its name"

@@ -9,25 +9,46 @@ use sdp_storage::{
 use crate::disk::SimulatedDisk;
 use crate::folder::{commit, fill, log_files, open, read, stage};
 
-const LIMITS: BatchLimits = BatchLimits { records: 3, bytes: 20, wait: Duration::from_secs(3600) };
+const LIMITS: BatchLimits = BatchLimits {
+    records: 3,
+    bytes: 20,
+    wait: Duration::from_secs(3600),
+};
 
 #[test]
 fn a_batch_is_sealed_by_count_bytes_or_age_and_sealing_writes_nothing() {
     let disk = SimulatedDisk::new(0);
     let log = open(&disk);
     let mut writer = Writer::new(log.clone(), u64::MAX).unwrap();
-    let sizes = || read(&log).batches.iter().map(|batch| batch.records.len()).collect::<Vec<_>>();
+    let sizes = || {
+        read(&log)
+            .batches
+            .iter()
+            .map(|batch| batch.records.len())
+            .collect::<Vec<_>>()
+    };
     for value in ["a", "b", "c", "eight...", "eight...", "too much"] {
         stage(&mut writer, Placement::Lane(0, LIMITS), value.as_bytes());
     }
     writer.commit().unwrap();
     let (written, due) = (disk.contents(), writer.next_deadline().unwrap());
-    for (now, expected) in [(due - Duration::from_millis(1), &[3, 2][..]), (due, &[3, 2, 1])] {
+    for (now, expected) in [
+        (due - Duration::from_millis(1), &[3, 2][..]),
+        (due, &[3, 2, 1]),
+    ] {
         writer.seal_expired(now);
         writer.commit().unwrap();
         assert_eq!(sizes(), expected);
     }
-    assert_eq!(writer.take_seals(), Seals { count: 1, bytes: 1, age: 1, forced: 0 });
+    assert_eq!(
+        writer.take_seals(),
+        Seals {
+            count: 1,
+            bytes: 1,
+            age: 1,
+            forced: 0
+        }
+    );
     assert_eq!(disk.contents(), written);
 }
 
@@ -36,8 +57,18 @@ fn the_largest_record_is_read_back_and_a_larger_one_is_refused() {
     let disk = SimulatedDisk::new(0);
     let mut writer = Writer::new(open(&disk), u64::MAX).unwrap();
     let values = [vec![7; MAX_RECORD_BYTES]];
-    let record = Record { meta: b"+", value: &values[0] };
-    let refused = writer.append(record, Placement::Single, Arrival { at: Instant::now(), unix_ms: 0 });
+    let record = Record {
+        meta: b"+",
+        value: &values[0],
+    };
+    let refused = writer.append(
+        record,
+        Placement::Single,
+        Arrival {
+            at: Instant::now(),
+            unix_ms: 0,
+        },
+    );
     assert!(matches!(refused, Err(Error::RecordTooLarge(_))));
     commit(&mut writer, &values).unwrap();
     assert!(read(&open(&disk)).values == values);
@@ -50,7 +81,11 @@ fn usage_follows_releases_and_drops() {
     let log = open(&disk);
     let usage = |queued_points| {
         let bytes = disk.contents().values().map(|file| file.len() as u64).sum();
-        Usage { queued_points, queued_bytes: bytes, disk_bytes: bytes }
+        Usage {
+            queued_points,
+            queued_bytes: bytes,
+            disk_bytes: bytes,
+        }
     };
     assert_eq!(log.usage(), usage(36));
 

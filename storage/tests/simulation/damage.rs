@@ -24,12 +24,16 @@ fn any_flipped_byte_costs_exactly_its_block_which_is_reported_and_kept() {
                 disk.flip_bits(&path, offset, mask);
                 let log = open(&disk);
                 let found = read(&log);
-                let [damage] = &found.damage[..] else { panic!("{:?}", found.damage) };
+                let [damage] = &found.damage[..] else {
+                    panic!("{:?}", found.damage)
+                };
                 let range = damage.offset as usize..(damage.offset + damage.bytes) as usize;
                 assert!(damage.path == path && range.contains(&offset), "{damage}");
 
                 let mut rest = blocks.clone();
-                let lost = blocks.iter().position(|block| !found.values.contains(&block[0]));
+                let lost = blocks
+                    .iter()
+                    .position(|block| !found.values.contains(&block[0]));
                 let points = rest.remove(lost.unwrap()).len() as u64;
                 assert_eq!(found.values, rest.concat());
                 // Nothing follows the last header, so nothing else can tell its count.
@@ -39,7 +43,10 @@ fn any_flipped_byte_costs_exactly_its_block_which_is_reported_and_kept() {
                 if std::mem::replace(&mut last_lost, lost) != lost {
                     assert!(log.keep(damage).unwrap());
                     assert!(!log.keep(damage).unwrap());
-                    assert_eq!(kept_bytes(&disk, damage).unwrap(), disk.contents()[&path][range]);
+                    assert_eq!(
+                        kept_bytes(&disk, damage).unwrap(),
+                        disk.contents()[&path][range]
+                    );
                 }
                 disk.flip_bits(&path, offset, mask);
             }
@@ -52,8 +59,14 @@ fn any_flipped_byte_costs_exactly_its_block_which_is_reported_and_kept() {
 fn a_flipped_byte_in_a_large_commit_costs_at_most_128_kib_or_one_larger_point() {
     let disk = SimulatedDisk::new(0);
     let mut rng = Rng::with_seed(0);
-    let mut value = |bytes| (0..bytes).map(|_| rng.alphanumeric() as u8).collect::<Vec<u8>>();
-    let values: Vec<_> = (0..1000).map(|at| value(if at == 500 { 200_000 } else { 400 })).collect();
+    let mut value = |bytes| {
+        (0..bytes)
+            .map(|_| rng.alphanumeric() as u8)
+            .collect::<Vec<u8>>()
+    };
+    let values: Vec<_> = (0..1000)
+        .map(|at| value(if at == 500 { 200_000 } else { 400 }))
+        .collect();
     commit(&mut Writer::new(open(&disk), 1).unwrap(), &values).unwrap();
     let (path, bytes) = disk.contents().pop_first().unwrap();
     for offset in (0..bytes.len()).step_by(30_000) {
@@ -61,7 +74,10 @@ fn a_flipped_byte_in_a_large_commit_costs_at_most_128_kib_or_one_larger_point() 
         let found = read(&open(&disk));
         let lost_points = values.len() - found.values.len();
         let lost_bytes = values.concat().len() - found.values.concat().len();
-        assert!(lost_points == 1 || lost_bytes <= BLOCK_BYTES, "{lost_bytes} bytes");
+        assert!(
+            lost_points == 1 || lost_bytes <= BLOCK_BYTES,
+            "{lost_bytes} bytes"
+        );
         assert_eq!(found.damage[0].points, lost_points as u64);
         disk.flip_bits(&path, offset, 1);
     }
@@ -77,14 +93,23 @@ fn a_tail_torn_or_zeroed_anywhere_costs_only_the_cut_blocks_and_later_points_are
     let ends: Vec<_> = starts.chain([bytes.len()]).collect();
     for (length, zeros) in (0..bytes.len()).flat_map(|length| [(length, 0), (length, 4096)]) {
         let disk = SimulatedDisk::new(0);
-        whole.contents().iter().for_each(|(path, bytes)| disk.put(path, bytes));
+        whole
+            .contents()
+            .iter()
+            .for_each(|(path, bytes)| disk.put(path, bytes));
         let torn = [&bytes[..length], &vec![0; zeros]].concat();
         disk.put(&newest, &torn);
         commit(&mut Writer::new(open(&disk), 1).unwrap(), &[b"new".into()]).unwrap();
 
         let found = read(&open(&disk));
-        let sound = ends.iter().filter(|&&end| torn.starts_with(&bytes[..end])).count();
-        assert_eq!(found.values, [blocks[..6 + sound].concat(), vec![b"new".into()]].concat());
+        let sound = ends
+            .iter()
+            .filter(|&&end| torn.starts_with(&bytes[..end]))
+            .count();
+        assert_eq!(
+            found.values,
+            [blocks[..6 + sound].concat(), vec![b"new".into()]].concat()
+        );
         let is_clean_cut = zeros == 0 && (length == 0 || ends.contains(&length));
         assert_eq!(found.damage.len(), usize::from(!is_clean_cut));
         assert!(found.damage.iter().all(|damage| damage.at_end));
@@ -100,7 +125,10 @@ fn a_file_that_is_zeroed_emptied_missing_or_another_files_costs_itself_and_is_co
         |disk, path| disk.remove(path).unwrap(),
         |disk, path| disk.put(path, &disk.contents().pop_first().unwrap().1),
     ];
-    for (harm, while_running) in harms.into_iter().flat_map(|harm| [(harm, false), (harm, true)]) {
+    for (harm, while_running) in harms
+        .into_iter()
+        .flat_map(|harm| [(harm, false), (harm, true)])
+    {
         let disk = SimulatedDisk::new(0);
         let blocks = fill(&disk);
         let running = open(&disk);
@@ -108,7 +136,9 @@ fn a_file_that_is_zeroed_emptied_missing_or_another_files_costs_itself_and_is_co
         let log = if while_running { running } else { open(&disk) };
         let found = read(&log);
         assert_eq!(found.values, [&blocks[..3], &blocks[6..]].concat().concat());
-        let [damage] = &found.damage[..] else { panic!("{:?}", found.damage) };
+        let [damage] = &found.damage[..] else {
+            panic!("{:?}", found.damage)
+        };
         assert_eq!(damage.points, 12);
         assert!(log.keep(damage).unwrap());
     }
@@ -117,7 +147,10 @@ fn a_file_that_is_zeroed_emptied_missing_or_another_files_costs_itself_and_is_co
 #[test]
 fn damaged_bytes_are_kept_whole_even_if_keeping_them_was_interrupted() {
     for_each_seed(10, |seed| {
-        for (fault, full) in [Fault::PowerCut, Fault::Kill, Fault::Io].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        for (fault, full) in [Fault::PowerCut, Fault::Kill, Fault::Io]
+            .into_iter()
+            .flat_map(|it| [(it, false), (it, true)])
+        {
             for step in 1..20 {
                 let disk = SimulatedDisk::new(seed);
                 fill(&disk);
@@ -134,7 +167,11 @@ fn damaged_bytes_are_kept_whole_even_if_keeping_them_was_interrupted() {
                 let second = open(&disk).keep(&damage).unwrap();
                 assert!(!(first.is_ok() && second), "it was counted twice");
                 crash(&disk, Fault::PowerCut);
-                assert_eq!(kept_bytes(&disk, &damage), Some(bytes), "{fault:?} at {step}");
+                assert_eq!(
+                    kept_bytes(&disk, &damage),
+                    Some(bytes),
+                    "{fault:?} at {step}"
+                );
             }
         }
     });

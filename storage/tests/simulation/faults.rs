@@ -51,7 +51,9 @@ fn a_commit_that_failed_does_not_come_back_after_a_power_cut() {
             let mut writer = Writer::new(open(&disk), file_bytes).unwrap();
             commit(&mut writer, &point("stored")).unwrap();
             disk.strike_after(sync_step, Fault::Io);
-            let error = commit(&mut writer, &point("refused")).unwrap_err().to_string();
+            let error = commit(&mut writer, &point("refused"))
+                .unwrap_err()
+                .to_string();
             assert!(error.starts_with("cannot sync /queue/"), "{error}");
             crash(&disk, Fault::PowerCut);
             let found = read(&open(&disk));
@@ -89,7 +91,13 @@ fn a_read_error_is_not_taken_for_damage() {
     let mut reader = Reader::new(log.clone(), log.cursor());
     for _ in 0..10 {
         disk.strike_after(2, Fault::Io);
-        assert!(reader.read().unwrap_err().to_string().starts_with("cannot read /queue/"));
+        assert!(
+            reader
+                .read()
+                .unwrap_err()
+                .to_string()
+                .starts_with("cannot read /queue/")
+        );
     }
     let found = read(&log);
     assert_eq!((found.values, found.damage), (blocks.concat(), vec![]));
@@ -121,7 +129,9 @@ fn a_pause_survives_a_power_cut_even_if_it_had_to_be_repeated() {
             for paused in [true, false] {
                 let log = open(&disk);
                 disk.strike_after(step, Fault::Io);
-                log.set_paused(paused).or_else(|_| log.set_paused(paused)).unwrap();
+                log.set_paused(paused)
+                    .or_else(|_| log.set_paused(paused))
+                    .unwrap();
                 disk.state().plan.clear();
                 crash(&disk, Fault::PowerCut);
                 assert_eq!(open(&disk).is_paused(), paused, "at step {step}");
@@ -147,7 +157,10 @@ fn points_are_not_acknowledged_into_a_folder_that_was_deleted() {
 fn a_folder_has_one_holder_at_a_time() {
     let dir = tempfile::tempdir().unwrap();
     let lock = FolderLock::acquire(dir.path()).unwrap();
-    assert!(matches!(FolderLock::acquire(dir.path()), Err(Error::Locked(_))));
+    assert!(matches!(
+        FolderLock::acquire(dir.path()),
+        Err(Error::Locked(_))
+    ));
     drop(lock);
     FolderLock::acquire(dir.path()).unwrap();
 }

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use sdp_storage::{
-    Arrival, Batch, Damage, Item, Log, Placement, Reader, Record, Result, Writer,
-};
+use sdp_storage::{Arrival, Batch, Damage, Item, Log, Placement, Reader, Record, Result, Writer};
 
 use crate::disk::{Fault, SimulatedDisk};
 
@@ -17,29 +15,45 @@ pub fn open(disk: &SimulatedDisk) -> Arc<Log> {
 }
 
 pub fn stage(writer: &mut Writer, placement: Placement, value: &[u8]) {
-    let arrival = Arrival { at: Instant::now(), unix_ms: 0 };
-    writer.append(Record { meta: b"", value }, placement, arrival).unwrap();
+    let arrival = Arrival {
+        at: Instant::now(),
+        unix_ms: 0,
+    };
+    writer
+        .append(Record { meta: b"", value }, placement, arrival)
+        .unwrap();
 }
 
 pub fn commit(writer: &mut Writer, values: &[Vec<u8>]) -> Result<()> {
-    values.iter().for_each(|value| stage(writer, Placement::Single, value));
+    values
+        .iter()
+        .for_each(|value| stage(writer, Placement::Single, value));
     writer.commit()
 }
 
 /// Three files of three blocks, some compressed and some not. Returns each block's values.
 pub fn fill(disk: &SimulatedDisk) -> Vec<Vec<Vec<u8>>> {
-    let value = |block: usize, at| format!("{block}.{at} ").repeat(1 + block % 2 * 20).into_bytes();
-    let blocks: Vec<Vec<_>> = (0..9).map(|block| (0..4).map(|at| value(block, at)).collect()).collect();
+    let value = |block: usize, at| {
+        format!("{block}.{at} ")
+            .repeat(1 + block % 2 * 20)
+            .into_bytes()
+    };
+    let blocks: Vec<Vec<_>> = (0..9)
+        .map(|block| (0..4).map(|at| value(block, at)).collect())
+        .collect();
     for file in blocks.chunks(3) {
         let mut writer = Writer::new(open(disk), u64::MAX).unwrap();
-        file.iter().for_each(|block| commit(&mut writer, block).unwrap());
+        file.iter()
+            .for_each(|block| commit(&mut writer, block).unwrap());
     }
     blocks
 }
 
 pub fn log_files(disk: &SimulatedDisk) -> Vec<PathBuf> {
     let paths = disk.contents().into_keys();
-    paths.filter(|path| path.extension() == Some("log".as_ref())).collect()
+    paths
+        .filter(|path| path.extension() == Some("log".as_ref()))
+        .collect()
 }
 
 pub fn crash(disk: &SimulatedDisk, fault: Fault) {
@@ -61,7 +75,9 @@ pub fn read(log: &Arc<Log>) -> Contents {
     while let Some(item) = reader.read().unwrap() {
         match item {
             Item::Batch(batch) => {
-                contents.values.extend(batch.records.iter().map(|record| record.value.to_vec()));
+                contents
+                    .values
+                    .extend(batch.records.iter().map(|record| record.value.to_vec()));
                 contents.batches.push(batch);
             }
             Item::Damage(damage) => contents.damage.push(damage),
@@ -72,10 +88,17 @@ pub fn read(log: &Arc<Log>) -> Contents {
 
 /// The durable copy of damaged bytes, or else their part of the file's second name.
 pub fn kept_bytes(disk: &SimulatedDisk, damage: &Damage) -> Option<Vec<u8>> {
-    let name = format!("{}.{}.bad", damage.path.file_name()?.display(), damage.offset);
+    let name = format!(
+        "{}.{}.bad",
+        damage.path.file_name()?.display(),
+        damage.offset
+    );
     match disk.durable_bytes(&damage.path.with_file_name(&name)) {
-        Some(file) => Some(file.get(damage.offset as usize..)?.get(..damage.bytes as usize)?.to_vec()),
+        Some(file) => Some(
+            file.get(damage.offset as usize..)?
+                .get(..damage.bytes as usize)?
+                .to_vec(),
+        ),
         None => disk.durable_bytes(&damage.path.with_file_name("damaged").join(name)),
     }
 }
-

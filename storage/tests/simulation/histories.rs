@@ -29,7 +29,9 @@ fn sweep(seed: u64, fault: Fault) -> usize {
         disk.state().plan.insert(step, fault);
         let mut rng = Rng::with_seed(seed << 32 | step);
         if rng.bool() {
-            disk.state().plan.insert(step + rng.u64(1..30), Fault::PowerCut);
+            disk.state()
+                .plan
+                .insert(step + rng.u64(1..30), Fault::PowerCut);
         }
         WORKLOAD.iter().for_each(|&action| world.act(action));
         world.finish();
@@ -89,8 +91,17 @@ fn random_histories_of_faults_keep_every_guarantee() {
         // Faults come in bursts, so that they also strike while an earlier one is being handled.
         let mut step = 0;
         while step < 3000 {
-            step += if rng.bool() { rng.u64(1..4) } else { rng.u64(1..150) };
-            world.host.disk.state().plan.insert(step, *rng.choice(faults).unwrap());
+            step += if rng.bool() {
+                rng.u64(1..4)
+            } else {
+                rng.u64(1..150)
+            };
+            world
+                .host
+                .disk
+                .state()
+                .plan
+                .insert(step, *rng.choice(faults).unwrap());
         }
         let drops = rng.u8(..4) == 0;
         for _ in 0..rng.usize(20..200) {

@@ -14,7 +14,9 @@ mod state;
 mod world;
 
 fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|value| value.parse().expect(name))
+    std::env::var(name)
+        .ok()
+        .map(|value| value.parse().expect(name))
 }
 
 fn scaled(count: u64) -> u64 {

@@ -85,20 +85,34 @@ impl Model {
             assert_eq!(batch.singles, point.single, "point {id}");
             assert_eq!(batch.stream.lane, if point.single { 0 } else { point.key });
             let was_refused = point.acknowledged_at.is_none() && id >= self.process_start;
-            assert!(!was_refused, "point {id} was shown though its commit failed");
+            assert!(
+                !was_refused,
+                "point {id} was shown though its commit failed"
+            );
 
             let skipped = self.unread.range((point.key, 0)..(point.key, id)).next();
             assert_eq!(skipped, None, "a point was lost, or overtaken by {id}");
             self.unread.remove(&(point.key, id));
 
             let name = (batch.stream, number);
-            assert_eq!(*self.names.entry(name).or_insert(id), id, "{name:?} names two points");
-            assert_eq!(*point.name.get_or_insert(name), name, "point {id} has two names");
+            assert_eq!(
+                *self.names.entry(name).or_insert(id),
+                id,
+                "{name:?} names two points"
+            );
+            assert_eq!(
+                *point.name.get_or_insert(name),
+                name,
+                "point {id} has two names"
+            );
 
             if excuses.failed_tidying {
                 continue;
             }
-            assert!(!self.released.contains(&id), "point {id} was sent after its release");
+            assert!(
+                !self.released.contains(&id),
+                "point {id} was sent after its release"
+            );
             let before = *point.batch.get_or_insert(span);
             let is_tail = excuses.headless_batches && before.1 == span.1;
             assert!(
@@ -117,7 +131,8 @@ impl Model {
     }
 
     pub fn drop_before(&mut self, end: Position) {
-        self.owed.retain(|&(_, id)| self.points[id].acknowledged_at >= Some(end));
+        self.owed
+            .retain(|&(_, id)| self.points[id].acknowledged_at >= Some(end));
     }
 
     pub fn check_nothing_is_owed(&self) {

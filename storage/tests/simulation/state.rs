@@ -23,7 +23,9 @@ fn load(dir: &Path) -> Option<Vec<u8>> {
 }
 
 fn files(dir: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(dir)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let mut files: Vec<_> = paths.filter(|path| path.is_file()).collect();
     files.sort();
     files
@@ -54,7 +56,8 @@ fn a_harmed_store_gives_an_old_value_or_none_and_then_works_again() {
     for_each_seed(2, |seed| {
         let mut rng = Rng::with_seed(seed);
         // sled keeps a configuration, a database and a snapshot. Past the last harm is deletion.
-        for (file, harm) in (0..3).flat_map(|file| (0..=harms.len()).map(move |harm| (file, harm))) {
+        for (file, harm) in (0..3).flat_map(|file| (0..=harms.len()).map(move |harm| (file, harm)))
+        {
             let temporary = tempfile::tempdir().unwrap();
             let dir = temporary.path().join("state");
             save(&dir, b"old");
@@ -68,7 +71,11 @@ fn a_harmed_store_gives_an_old_value_or_none_and_then_works_again() {
                 fs::write(path, bytes).unwrap();
             }
             let state = State::open(&dir);
-            assert!(state.get("cursor").is_none_or(|value| value.starts_with(b"old")));
+            assert!(
+                state
+                    .get("cursor")
+                    .is_none_or(|value| value.starts_with(b"old"))
+            );
             state.put("cursor", b"new".into());
             assert!(state.flush(PATIENCE));
             drop(state);
@@ -124,7 +131,9 @@ fn the_store_stays_small_however_often_it_is_saved() {
         }
         assert!(state.flush(PATIENCE));
         if save % 100 == 0 {
-            let lengths = files(dir.path()).into_iter().map(|path| path.metadata().unwrap().len());
+            let lengths = files(dir.path())
+                .into_iter()
+                .map(|path| path.metadata().unwrap().len());
             largest = largest.max(lengths.sum());
             assert!(largest < 8 << 20, "{largest} bytes after {save} saves");
         }

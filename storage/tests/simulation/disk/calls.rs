@@ -15,13 +15,19 @@ impl State {
             return Err(io::Error::other("the process is gone"));
         }
         self.steps += 1;
-        let Some(fault) = self.plan.remove(&self.steps) else { return Ok(()) };
+        let Some(fault) = self.plan.remove(&self.steps) else {
+            return Ok(());
+        };
         partly(self, fault);
         self.struck.push(fault);
         if matches!(fault, Fault::PowerCut | Fault::Kill) {
             self.down = Some(fault);
         }
-        Err(io::Error::from_raw_os_error(if fault == Fault::NoSpace { 28 } else { 5 }))
+        Err(io::Error::from_raw_os_error(if fault == Fault::NoSpace {
+            28
+        } else {
+            5
+        }))
     }
 
     fn step(&mut self) -> io::Result<()> {
@@ -29,7 +35,11 @@ impl State {
     }
 
     fn needs_space(&self) -> io::Result<()> {
-        if self.full { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if self.full {
+            Err(ErrorKind::StorageFull.into())
+        } else {
+            Ok(())
+        }
     }
 
     fn folder(&self, path: &Path) -> io::Result<()> {
@@ -92,14 +102,24 @@ impl Disk for SimulatedDisk {
         let file = state.files.len();
         state.name(path, file)?;
         state.files.push(File::default());
-        Ok(Box::new(Handle { disk: self.clone(), path: path.to_owned(), file, writable: true }))
+        Ok(Box::new(Handle {
+            disk: self.clone(),
+            path: path.to_owned(),
+            file,
+            writable: true,
+        }))
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
         let mut state = self.state();
         state.step()?;
         let file = state.file(path)?;
-        Ok(Box::new(Handle { disk: self.clone(), path: path.to_owned(), file, writable: false }))
+        Ok(Box::new(Handle {
+            disk: self.clone(),
+            path: path.to_owned(),
+            file,
+            writable: false,
+        }))
     }
 
     fn link(&self, path: &Path, second: &Path) -> io::Result<()> {
@@ -124,8 +144,13 @@ impl Disk for SimulatedDisk {
         state.folder(dir)?;
         if state.lie != Some(Lie::FolderSync) {
             state.durable.retain(|path, _| path.parent() != Some(dir));
-            let entries = state.live.iter().filter(|(path, _)| path.parent() == Some(dir));
-            state.durable.extend(entries.map(|(path, entry)| (path.clone(), *entry)));
+            let entries = state
+                .live
+                .iter()
+                .filter(|(path, _)| path.parent() == Some(dir));
+            state
+                .durable
+                .extend(entries.map(|(path, entry)| (path.clone(), *entry)));
         }
         Ok(())
     }
@@ -133,7 +158,10 @@ impl Disk for SimulatedDisk {
     fn space(&self, _: &Path) -> io::Result<Space> {
         let mut state = self.state();
         state.step()?;
-        Ok(Space { total_bytes: 1 << 40, free_bytes: if state.full { 0 } else { 1 << 39 } })
+        Ok(Space {
+            total_bytes: 1 << 40,
+            free_bytes: if state.full { 0 } else { 1 << 39 },
+        })
     }
 }
 
@@ -148,7 +176,10 @@ impl DiskFile for Handle {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let state = &mut *self.disk.state();
         state.step()?;
-        let bytes = state.files[self.file].live.get(offset as usize..).unwrap_or_default();
+        let bytes = state.files[self.file]
+            .live
+            .get(offset as usize..)
+            .unwrap_or_default();
         let mut length = bytes.len().min(buffer.len());
         if length > 1 && state.rng.u8(..8) == 0 {
             length = state.rng.usize(1..length);

@@ -20,7 +20,11 @@ pub struct File {
 
 impl File {
     pub fn holding(bytes: &[u8]) -> Self {
-        Self { live: bytes.to_vec(), durable: bytes.to_vec(), unsynced: Vec::new() }
+        Self {
+            live: bytes.to_vec(),
+            durable: bytes.to_vec(),
+            unsynced: Vec::new(),
+        }
     }
 
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
@@ -29,7 +33,10 @@ impl File {
         }
         self.live[offset..][..bytes.len()].copy_from_slice(bytes);
         let sector_bytes = SECTOR_BYTES.max(bytes.len() / 64);
-        for (at, sector) in (offset..).step_by(sector_bytes).zip(bytes.chunks(sector_bytes)) {
+        for (at, sector) in (offset..)
+            .step_by(sector_bytes)
+            .zip(bytes.chunks(sector_bytes))
+        {
             self.unsynced.push(Change::Write(at, sector.to_vec()));
         }
     }
@@ -78,7 +85,9 @@ impl File {
         if let Some(Change::Write(_, torn)) = changes.last_mut().filter(|_| rng.u8(..4) == 0) {
             torn.truncate(rng.usize(..torn.len()));
         }
-        changes.iter().for_each(|change| self.persist(change, stale));
+        changes
+            .iter()
+            .for_each(|change| self.persist(change, stale));
     }
 
     fn persist(&mut self, change: &Change, stale: &[u8]) {
@@ -86,7 +95,8 @@ impl File {
             Change::Write(offset, bytes) => self.durable.len().max(offset + bytes.len()),
             Change::Resize(length) => *length,
         };
-        self.durable.extend_from_slice(stale.get(self.durable.len()..).unwrap_or_default());
+        self.durable
+            .extend_from_slice(stale.get(self.durable.len()..).unwrap_or_default());
         self.durable.resize(length, 0);
         if let Change::Write(offset, bytes) = change {
             self.durable[*offset..][..bytes.len()].copy_from_slice(bytes);

@@ -84,7 +84,11 @@ impl SimulatedDisk {
 
     /// How many calls a power cut has interrupted.
     pub fn power_cuts(&self) -> usize {
-        self.state().struck.iter().filter(|&&fault| fault == Fault::PowerCut).count()
+        self.state()
+            .struck
+            .iter()
+            .filter(|&&fault| fault == Fault::PowerCut)
+            .count()
     }
 
     /// After a power cut, each unsynced change is kept, dropped or torn by itself.
@@ -96,8 +100,14 @@ impl SimulatedDisk {
         let paths: BTreeSet<_> = state.live.keys().chain(state.durable.keys()).collect();
         let mut survivors = BTreeMap::new();
         for path in paths {
-            let side = if state.rng.bool() { &state.live } else { &state.durable };
-            let reachable = path.parent().is_none_or(|parent| survivors.contains_key(parent));
+            let side = if state.rng.bool() {
+                &state.live
+            } else {
+                &state.durable
+            };
+            let reachable = path
+                .parent()
+                .is_none_or(|parent| survivors.contains_key(parent));
             if let Some(&entry) = side.get(path).filter(|_| reachable) {
                 survivors.insert(path.clone(), entry);
             }
@@ -123,7 +133,9 @@ impl SimulatedDisk {
     /// A file's bytes, if they and its name are sure to survive a power cut.
     pub fn durable_bytes(&self, path: &Path) -> Option<Vec<u8>> {
         let state = self.state();
-        let named = path.ancestors().all(|path| state.durable.contains_key(path));
+        let named = path
+            .ancestors()
+            .all(|path| state.durable.contains_key(path));
         match *state.durable.get(path)? {
             Entry::File(file) if named => Some(state.files[file].durable.clone()),
             _ => None,
@@ -135,7 +147,10 @@ impl SimulatedDisk {
         let state = &mut *self.state();
         state.files.push(File::holding(bytes));
         for side in [&mut state.live, &mut state.durable] {
-            side.extend(path.ancestors().map(|folder| (folder.to_owned(), Entry::Folder)));
+            side.extend(
+                path.ancestors()
+                    .map(|folder| (folder.to_owned(), Entry::Folder)),
+            );
             side.insert(path.to_owned(), Entry::File(state.files.len() - 1));
         }
     }
@@ -145,7 +160,9 @@ impl SimulatedDisk {
         if let Some(&Entry::File(file)) = state.live.get(path) {
             let file = &mut state.files[file];
             for side in [&mut file.live, &mut file.durable] {
-                side.get_mut(offset).into_iter().for_each(|byte| *byte ^= mask);
+                side.get_mut(offset)
+                    .into_iter()
+                    .for_each(|byte| *byte ^= mask);
             }
         }
     }

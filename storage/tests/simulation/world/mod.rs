@@ -48,7 +48,10 @@ impl Host {
 
     fn excuses(&self) -> Excuses {
         let state = self.disk.state();
-        let errors = state.struck.iter().any(|fault| matches!(fault, Fault::Io | Fault::NoSpace));
+        let errors = state
+            .struck
+            .iter()
+            .any(|fault| matches!(fault, Fault::Io | Fault::NoSpace));
         Excuses {
             headless_batches: self.headless_batches,
             failed_tidying: errors && state.struck.len() > 1,
@@ -84,10 +87,15 @@ impl World {
 
     pub fn act(&mut self, action: Action) {
         let (mut live, mut letters) = self.process();
-        let Self { host, queue, dead, .. } = self;
+        let Self {
+            host, queue, dead, ..
+        } = self;
         match action {
             Action::Append | Action::AppendSingles => {
-                let (count, singles) = (host.rng.usize(1..8), matches!(action, Action::AppendSingles));
+                let (count, singles) = (
+                    host.rng.usize(1..8),
+                    matches!(action, Action::AppendSingles),
+                );
                 queue.append(&mut live, host, count, singles);
             }
             Action::Wait => {
@@ -141,7 +149,10 @@ impl World {
                 .map(|queue| queue.start(&mut self.host, self.harms_cursors));
             match started {
                 [Ok(live), Ok(letters)] if !self.host.is_down() => return (live, letters),
-                _ => assert!(self.host.disk.state().struck.len() > struck, "it does not start"),
+                _ => assert!(
+                    self.host.disk.state().struck.len() > struck,
+                    "it does not start"
+                ),
             }
         }
     }
@@ -156,7 +167,10 @@ impl World {
             host.disk.state().full = host.rng.bool();
             queue.drain(process, host);
             host.disk.state().full = false;
-            assert!(queue.append(process, host, 1, true), "it takes no more points");
+            assert!(
+                queue.append(process, host, 1, true),
+                "it takes no more points"
+            );
             queue.drain(process, host);
             queue.check_drained(process, host);
         }

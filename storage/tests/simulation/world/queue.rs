@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use sdp_storage::{
-    Arrival, Batch, BatchLimits, Cursor, Damage, Item, Log, Placement, Reader, Record, Result, Writer,
+    Arrival, Batch, BatchLimits, Cursor, Damage, Item, Log, Placement, Reader, Record, Result,
+    Writer,
 };
 
 use super::Host;
@@ -85,15 +86,34 @@ impl Queue {
     }
 
     /// Returns whether the commit succeeded.
-    pub fn append(&mut self, process: &mut Process, host: &mut Host, count: usize, single: bool) -> bool {
+    pub fn append(
+        &mut self,
+        process: &mut Process,
+        host: &mut Host,
+        count: usize,
+        single: bool,
+    ) -> bool {
         let mut staged = Vec::new();
         for _ in 0..count {
             let key = host.rng.u8(..self.lanes);
             let (id, value) = self.model.invent(key, single, &mut host.rng);
-            let record = Record { meta: &id.to_le_bytes(), value: &value };
-            let placement = if single { Placement::Single } else { Placement::Lane(key, self.limits) };
-            let arrival = Arrival { at: host.now, unix_ms: 0 };
-            staged.push((id, process.writer.append(record, placement, arrival).unwrap()));
+            let record = Record {
+                meta: &id.to_le_bytes(),
+                value: &value,
+            };
+            let placement = if single {
+                Placement::Single
+            } else {
+                Placement::Lane(key, self.limits)
+            };
+            let arrival = Arrival {
+                at: host.now,
+                unix_ms: 0,
+            };
+            staged.push((
+                id,
+                process.writer.append(record, placement, arrival).unwrap(),
+            ));
         }
         let committed = process.writer.commit().is_ok();
         for (id, position) in staged.into_iter().filter(|_| committed) {
@@ -123,7 +143,9 @@ impl Queue {
                 (None, true)
             }
         };
-        process.in_flight.push_back((batch, process.reader.cursor()));
+        process
+            .in_flight
+            .push_back((batch, process.reader.cursor()));
         more
     }
 
@@ -132,14 +154,18 @@ impl Queue {
             return;
         }
         let is_torn_write = damage.bytes > 0 && !host.disk.state().struck.is_empty();
-        assert!(is_torn_write, "points were lost, or this is a false alarm: {damage}");
+        assert!(
+            is_torn_write,
+            "points were lost, or this is a false alarm: {damage}"
+        );
         let file = &host.disk.contents()[&damage.path];
         let bytes = file[damage.offset as usize..][..damage.bytes as usize].to_vec();
         self.kept.push((damage, bytes));
     }
 
     pub fn ack(&mut self, process: &mut Process, host: &Host) {
-        let Some((batch, cursor)) = process.in_flight.pop_front().filter(|_| !host.is_down()) else {
+        let Some((batch, cursor)) = process.in_flight.pop_front().filter(|_| !host.is_down())
+        else {
             return;
         };
         batch.inspect(|batch| self.model.settle(batch));
@@ -163,7 +189,8 @@ impl Queue {
     }
 
     pub fn save(&mut self, process: &Process, cursor: &Cursor) {
-        self.saved.push((process.log.encode(cursor), self.model.released.clone()));
+        self.saved
+            .push((process.log.encode(cursor), self.model.released.clone()));
     }
 
     pub fn drop_oldest(&mut self, process: &mut Process, host: &mut Host) {
@@ -180,11 +207,25 @@ impl Queue {
         self.model.check_nothing_is_owed();
         process.writer.close_if_drained().unwrap();
         assert_eq!(process.log.usage(), sdp_storage::Usage::default());
-        let is_log = |path: &Path| path.parent() == Some(&self.dir) && path.extension() == Some("log".as_ref());
-        let left: Vec<_> = host.disk.contents().into_keys().filter(|path| is_log(path)).collect();
-        assert!(left.is_empty() || host.excuses().failed_tidying, "{left:?} stayed");
+        let is_log = |path: &Path| {
+            path.parent() == Some(&self.dir) && path.extension() == Some("log".as_ref())
+        };
+        let left: Vec<_> = host
+            .disk
+            .contents()
+            .into_keys()
+            .filter(|path| is_log(path))
+            .collect();
+        assert!(
+            left.is_empty() || host.excuses().failed_tidying,
+            "{left:?} stayed"
+        );
         for (damage, bytes) in &self.kept {
-            assert_eq!(kept_bytes(&host.disk, damage).as_ref(), Some(bytes), "{damage}");
+            assert_eq!(
+                kept_bytes(&host.disk, damage).as_ref(),
+                Some(bytes),
+                "{damage}"
+            );
         }
     }
 }

@@ -1,0 +1,65 @@
+//! Messages that are consumed but not yet stored.
+
+use std::collections::BTreeMap;
+
+use rdkafka::Message;
+use rdkafka::message::BorrowedMessage;
+
+use crate::batching::{Unpacked, unpack};
+use crate::json;
+use crate::point::{Origin, Points};
+use crate::publisher::BATCH_ID_HEADER;
+use crate::publisher::kafka::consumer;
+
+const FULL_BYTES: usize = 1 << 20;
+/// They describe the message's wrapping, which does not go on.
+const DROPPED_HEADERS: [&str; 2] = [BATCH_ID_HEADER, "content-encoding"];
+
+#[derive(Default)]
+pub(super) struct Chunk {
+    pub points: Points,
+    /// For each partition, the last offset whose points are here.
+    pub offsets: BTreeMap<i32, i64>,
+    messages: usize,
+    inflated: Vec<u8>,
+}
+
+impl Chunk {
+    pub fn is_full(&self) -> bool {
+        // A message costs memory for its origin, even if it has no point.
+        self.points.bytes() + self.messages * 32 >= FULL_BYTES
+    }
+
+    /// What is no point goes in as a record, for the pipeline to make a dead letter of.
+    pub fn add(&mut self, message: &BorrowedMessage<'_>) {
+        let (partition, offset) = (message.partition(), message.offset());
+        self.offsets.insert(partition, offset);
+        self.messages += 1;
+        self.points.set_origin(Origin::Offset { partition, offset });
+        let unpacked = message
+            .payload()
+            .map(|body| unpack(body, &mut self.inflated));
+        let record = match unpacked {
+            None => None,
+            Some(Unpacked::One(record)) => Some(record),
+            Some(Unpacked::Many(values)) => {
+                for value in values.iter().map(|value| value.get().as_bytes()) {
+                    match json::check_point(value) {
+                        Ok(point) => self.points.push_json(&point),
+                        Err(_) => {
+                            (self.points).push_record(None, Some(value), None, [].into_iter());
+                        }
+                    }
+                }
+                return;
+            }
+        };
+        let headers = consumer::headers(message);
+        let was_unwrapped = record.map(<[u8]>::len) != message.payload().map(<[u8]>::len);
+        let dropped = &DROPPED_HEADERS[..1 + usize::from(was_unwrapped)];
+        let headers = headers.filter(|(name, _)| !dropped.iter().any(|it| it.as_bytes() == *name));
+        let timestamp_ms = message.timestamp().to_millis();
+        self.points
+            .push_record(message.key(), record, timestamp_ms, headers);
+    }
+}

@@ -1,0 +1,42 @@
+//! Reading an existing Kafka topic, as a member of a consumer group.
+//!
+//! Invariants:
+//! - An offset is handed to the client to commit only once every point up to it is synced in
+//!   every queue that takes it.
+//! - While a queue refuses points the source is paused, but keeps its place in the group.
+
+mod chunk;
+mod connect;
+mod reader;
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use self::connect::connect;
+use crate::config::SourceConfig;
+use crate::pipeline::Pipeline;
+
+/// Runs the sources until `stop`. When they change, all leave their groups and start again.
+pub async fn serve(
+    mut sources: watch::Receiver<Vec<SourceConfig>>,
+    pipeline: &Arc<Pipeline>,
+    stop: &CancellationToken,
+) {
+    while !stop.is_cancelled() {
+        let leave = stop.child_token();
+        let configs = sources.borrow_and_update().clone();
+        let readers = configs.into_iter().map(|config| {
+            let (pipeline, leave) = (pipeline.clone(), leave.clone());
+            tokio::task::spawn_blocking(move || reader::run(&config, &pipeline, &leave))
+        });
+        let readers: Vec<_> = readers.collect();
+        if let Some(Err(_)) = stop.run_until_cancelled(sources.changed()).await {
+            stop.cancelled().await;
+        }
+        leave.cancel();
+        join_all(readers).await;
+    }
+}

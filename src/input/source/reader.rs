@@ -1,0 +1,152 @@
+//! One source's thread: consume, store, and only then hand over the offsets.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::KafkaError;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::chunk::Chunk;
+use crate::config::SourceConfig;
+use crate::pipeline::{Input, Pipeline, Refused, SourceHealth, Submit};
+use crate::publisher::kafka::consumer::{self, Consumer};
+
+const POLL: Duration = Duration::from_millis(200);
+const LOOKUP: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A client that has not complained for this long is asked whether all is well again.
+const QUIET: Duration = Duration::from_secs(6);
+
+pub(super) fn run(config: &SourceConfig, pipeline: &Pipeline, leave: &CancellationToken) {
+    let health = pipeline.sources().enter(&config.name, &config.topic);
+    while !leave.is_cancelled() {
+        let read = join(config).and_then(|consumer| {
+            health.clear();
+            let mut reader = Reader {
+                config,
+                pipeline,
+                leave,
+                consumer,
+                health: &health,
+                troubled_at: None,
+            };
+            reader.read()
+        });
+        if let Err(cause) = read {
+            health.report(&cause);
+            let _ = Handle::current().block_on(async { timeout(RETRY, leave.cancelled()).await });
+        }
+    }
+}
+
+fn join(config: &SourceConfig) -> Result<Consumer, String> {
+    let consumer = super::connect(config, LOOKUP)?;
+    let subscribed = consumer.subscribe(&[&config.topic]);
+    subscribed.map_err(|error| error.to_string())?;
+    Ok(consumer)
+}
+
+struct Reader<'a> {
+    config: &'a SourceConfig,
+    pipeline: &'a Pipeline,
+    leave: &'a CancellationToken,
+    consumer: Consumer,
+    health: &'a SourceHealth,
+    troubled_at: Option<Instant>,
+}
+
+impl Reader<'_> {
+    fn read(&mut self) -> Result<(), String> {
+        while !self.leave.is_cancelled() {
+            let (mut chunk, mut wait) = (Chunk::default(), POLL);
+            while !chunk.is_full() && self.poll(&mut chunk, wait)? {
+                wait = Duration::ZERO;
+            }
+            if !chunk.offsets.is_empty() {
+                self.store(chunk)?;
+            } else if self.troubled_at.is_some_and(|at| at.elapsed() > QUIET) {
+                self.troubled_at = Some(Instant::now());
+                if consumer::partitions(&self.consumer, &self.config.topic, LOOKUP).is_ok() {
+                    self.recover();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a message came.
+    fn poll(&mut self, chunk: &mut Chunk, wait: Duration) -> Result<bool, String> {
+        let error = match self.consumer.poll(wait) {
+            Some(Ok(message)) => {
+                chunk.add(&message);
+                return Ok(true);
+            }
+            Some(Err(fatal @ KafkaError::MessageConsumptionFatal(_))) => {
+                return Err(fatal.to_string());
+            }
+            Some(Err(error)) => Some(error.to_string()),
+            None => None,
+        };
+        if let Some(cause) = self.consumer.context().take_trouble().or(error) {
+            self.health.report(&cause);
+            self.troubled_at = Some(Instant::now());
+        }
+        Ok(false)
+    }
+
+    fn recover(&mut self) {
+        self.troubled_at = None;
+        self.health.clear();
+    }
+
+    fn store(&mut self, mut chunk: Chunk) -> Result<(), String> {
+        let mut paused = BTreeSet::new();
+        while let Err(refused) = self.submit(&chunk) {
+            if self.leave.is_cancelled() {
+                return Ok(());
+            }
+            self.health.report(&format!("paused: {refused}"));
+            // Polling keeps our place in the group, and a rebalance can bring unpaused partitions.
+            let assigned = self.consumer.assignment().map_err(|it| it.to_string())?;
+            paused.extend(assigned.elements().iter().map(|it| it.partition()));
+            (self.consumer.pause(&assigned)).map_err(|error| error.to_string())?;
+            self.poll(&mut chunk, POLL)?;
+        }
+        let (topic, points) = (&self.config.topic, chunk.points.len() as u64);
+        for (partition, offset) in chunk.offsets {
+            // This fails if the partition has gone to another member, who reads it again.
+            let _ = self.consumer.store_offset(topic, partition, offset);
+        }
+        self.pipeline.inputs().accepted(Input::Source, points);
+        self.health.count(points);
+        self.recover();
+        if paused.is_empty() {
+            return Ok(());
+        }
+        let mut partitions = TopicPartitionList::new();
+        for partition in paused {
+            partitions.add_partition(topic, partition);
+        }
+        (self.consumer.resume(&partitions)).map_err(|error| error.to_string())
+    }
+
+    fn submit(&self, chunk: &Chunk) -> Result<(), Refused> {
+        // A reload that took one of the publishers away is about to restart this source.
+        let route = self.pipeline.route_to_all_of(&self.config.publishers);
+        let route = route.ok_or(Refused::Stopping)?;
+        let options = Submit {
+            patience: PATIENCE,
+            await_broker: false,
+            origin: &format!("topic {}", self.config.topic),
+        };
+        Handle::current().block_on(async {
+            let pending = self.pipeline.submit(&route, chunk.points.clone(), options);
+            pending.await?.synced().await.map(drop)
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! What a field's text means, for those who need its value and may lose none of it.
+
+use std::borrow::Cow;
+
+/// More than this, and a double may not hold the number.
+const DOUBLE_DIGITS: usize = 17;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scalar<'a> {
+    Null,
+    Boolean(bool),
+    /// It fits in 64 bits, signed or not.
+    Integer(i128),
+    Double(f64),
+    Text(Cow<'a, str>),
+    /// An object, an array, a number too wide for the others, or text that is not Unicode.
+    Other,
+}
+
+impl<'a> Scalar<'a> {
+    /// `value` must be valid JSON.
+    #[inline]
+    pub fn of(value: &'a [u8]) -> Self {
+        match value {
+            [b'"', inner @ .., b'"'] => unescape(inner).map_or(Self::Other, Self::Text),
+            [b'-' | b'0'..=b'9', ..] => number(value).unwrap_or(Self::Other),
+            b"null" => Self::Null,
+            b"true" => Self::Boolean(true),
+            b"false" => Self::Boolean(false),
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The text between a string's quotes.
+#[inline]
+pub fn unescape(inner: &[u8]) -> Option<Cow<'_, str>> {
+    match inner.contains(&b'\\') {
+        false => str::from_utf8(inner).ok().map(Cow::Borrowed),
+        true => serde_json::from_slice::<String>(&[b"\"", inner, b"\""].concat())
+            .ok()
+            .map(Cow::Owned),
+    }
+}
+
+fn number(value: &[u8]) -> Option<Scalar<'static>> {
+    let text = str::from_utf8(value).ok()?;
+    if let Ok(integer) = text.parse::<i64>() {
+        return Some(Scalar::Integer(integer.into()));
+    }
+    if !text.contains(['.', 'e', 'E']) {
+        return Some(Scalar::Integer(text.parse::<u64>().ok()?.into()));
+    }
+    let mantissa = text.split(['e', 'E']).next()?;
+    let significant = mantissa.trim_matches(['-', '0', '.']);
+    let digits = significant.bytes().filter(u8::is_ascii_digit).count();
+    let double: f64 = text.parse().ok()?;
+    (digits == 0 || (digits <= DOUBLE_DIGITS && double.is_normal()))
+        .then_some(Scalar::Double(double))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Scalar::{self, *};
+
+    #[test]
+    fn a_value_has_a_type_only_if_that_type_holds_it() {
+        for (text, expected) in [
+            ("9007199254740993", Integer(9_007_199_254_740_993)),
+            ("18446744073709551615", Integer(u64::MAX.into())),
+            ("-9223372036854775808", Integer(i64::MIN.into())),
+            ("18446744073709551616", Other),
+            ("0.30000000000000004", Double(0.300_000_000_000_000_04)),
+            ("100.0", Double(100.0)),
+            ("0e999", Double(0.0)),
+            ("0.123456789012345678", Other),
+            ("1e999", Other),
+            ("1e-999", Other),
+            (r#""a\u00e9\n""#, Text("aé\n".into())),
+            (r#""\ud800""#, Other),
+            ("[1]", Other),
+        ] {
+            assert_eq!(Scalar::of(text.as_bytes()), expected, "{text}");
+        }
+    }
+}
