@@ -27,7 +27,7 @@ stage() {
     "$binary" completions fish | put 644 /dev/stdin "$share/fish/vendor_completions.d/sdp-forwarder.fish"
     "$binary" completions zsh | put 644 /dev/stdin "$share/zsh/$zsh/_sdp-forwarder"
     mkdir -p "$share/doc/sdp-forwarder"
-    cp -R README.md docs config "$share/doc/sdp-forwarder"
+    cp -R README.md docs config examples monitoring "$share/doc/sdp-forwarder"
     chmod -R u=rwX,go=rX "$share/doc/sdp-forwarder"
 }
 

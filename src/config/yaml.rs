@@ -45,6 +45,24 @@ fn fault<T>(line: usize, message: impl Into<String>) -> Result<T, Fault> {
 }
 
 pub fn parse(text: &str) -> Result<Rc<Node>, Fault> {
+    parse_tree(text).map_err(|mut fault| {
+        // The parser blames the value before the line that a tab indents.
+        let is_tabbed = |(line, _): &(&str, usize)| line.trim_start_matches(' ').starts_with('\t');
+        if fault.message.contains("found a tab")
+            && let Some((_, line)) = text
+                .lines()
+                .zip(1..)
+                .skip(fault.line.saturating_sub(1))
+                .find(is_tabbed)
+        {
+            fault.line = line;
+            fault.message = "not valid YAML: a tab indents this line. Indent with spaces".into();
+        }
+        fault
+    })
+}
+
+fn parse_tree(text: &str) -> Result<Rc<Node>, Fault> {
     let text = text.trim_start_matches('\u{feff}');
     // The parser takes a NUL for the end of the file.
     if let Some((before, _)) = text.split_once('\0') {

@@ -46,18 +46,29 @@ impl Damage {
         let name = format!("{name}.{}.bad", self.offset);
         let dir = self.path.with_file_name("damaged");
         let copy = dir.join(&name);
+        let (second, log_dir) = (self.path.with_file_name(name), dir.parent().unwrap_or(&dir));
+        for (path, dir) in [(&copy, &*dir), (&second, log_dir)] {
+            if disk.open(path).is_ok() {
+                return disk.sync_dir(dir).doing("sync", dir).map(|()| false);
+            }
+        }
         let copied = make_durable_dir(disk, &dir).and_then(|()| {
-            let new = is_new(self.copy_to(disk, &copy)).doing("write", &copy)?;
-            disk.sync_dir(&dir).doing("sync", &dir).map(|()| new)
+            let draft = dir.join("draft");
+            let written = self.copy_to(disk, &draft);
+            (written.and_then(|()| disk.rename(&draft, &copy))).doing("write", &copy)?;
+            disk.sync_dir(&dir).doing("sync", &dir)
         });
         // A second name for the whole file needs no free space.
-        copied.or_else(|_| {
-            let second = self.path.with_file_name(name);
-            is_new(disk.link(&self.path, &second)).doing("create", &second)
-        })
+        let kept = copied.or_else(|_| match disk.link(&self.path, &second) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            linked => (linked.and_then(|()| disk.sync_dir(log_dir))).doing("create", &second),
+        });
+        kept.map(|()| true)
     }
 
     fn copy_to(&self, disk: &dyn Disk, path: &Path) -> io::Result<()> {
+        // A crash may have left one.
+        let _ = disk.remove(path);
         let copy = disk.create(path)?;
         let write = || {
             if self.bytes > 0 {
@@ -75,12 +86,5 @@ impl Damage {
             copy.sync()
         };
         write().inspect_err(|_| drop(disk.remove(path)))
-    }
-}
-
-fn is_new(created: io::Result<()>) -> io::Result<bool> {
-    match created {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        created => created.map(|()| true),
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::ErrorKind;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::Path;
 
 use tracing::warn;
@@ -100,7 +100,7 @@ impl Files {
     /// Lists the folder and reads only its newest file.
     pub fn recover(disk: &dyn Disk, dir: &Path) -> Result<Self> {
         let listing = match disk.list(dir) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Vec::new(),
             listing => listing.doing("list", dir)?,
         };
         let mut found = Vec::new();

@@ -152,9 +152,13 @@ impl Log {
 
     /// Gives up the records before `end`, delivered or not, and returns how many were not.
     /// [`Log::delete_released`] then frees their space.
-    pub fn discard_before(&self, end: Position) -> u64 {
+    pub fn discard_before(&self, mut end: Position) -> u64 {
         let mut shared = self.shared.lock();
         let floor = shared.cursor.floor;
+        // A file that could not be counted at start has its length right, but too few records.
+        if end.file == floor.file && end.offset > floor.offset {
+            end.index = end.index.max(floor.index);
+        }
         if end <= floor {
             return 0;
         }
@@ -185,10 +189,10 @@ impl Log {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 removed => removed.doing("delete", &path)?,
             }
-            self.shared.lock().files.remove(name.number);
             // Otherwise a power cut could bring this file back without the next, which would
             // read as a loss.
             self.disk.sync_dir(&self.dir).doing("sync", &self.dir)?;
+            self.shared.lock().files.remove(name.number);
         }
     }
 
@@ -205,13 +209,19 @@ impl Log {
 
     pub fn set_paused(&self, paused: bool) -> Result<()> {
         let path = self.dir.join(PAUSED_FILE);
-        match (self.is_paused(), paused) {
-            (false, true) => {
-                make_durable_dir(&*self.disk, &self.dir)?;
-                self.disk.create(&path).doing("create", &path)?;
-            }
-            (true, false) => self.disk.remove(&path).doing("delete", &path)?,
-            _ => return Ok(()),
+        make_durable_dir(&*self.disk, &self.dir)?;
+        let (changed, action, done_before) = match paused {
+            true => (
+                self.disk.create(&path).map(drop),
+                "create",
+                ErrorKind::AlreadyExists,
+            ),
+            false => (self.disk.remove(&path), "delete", ErrorKind::NotFound),
+        };
+        match changed {
+            // The earlier try may have failed at the sync.
+            Err(error) if error.kind() == done_before => {}
+            changed => changed.doing(action, &path)?,
         }
         self.disk.sync_dir(&self.dir).doing("sync", &self.dir)
     }

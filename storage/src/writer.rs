@@ -242,9 +242,12 @@ impl Writer {
             ..
         }) = self.active.take()
         {
+            let (disk, path) = (&self.log.disk, self.log.path_of(name));
             let _ = match durable.bytes {
-                0 => self.log.disk.remove(&self.log.path_of(name)),
-                length => file.truncate(length),
+                0 => disk
+                    .remove(&path)
+                    .and_then(|()| disk.sync_dir(self.log.dir())),
+                length => file.truncate(length).and_then(|()| file.sync()),
             };
         }
         // The failed records may be on disk under their numbers, so those are spent.

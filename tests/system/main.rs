@@ -1,5 +1,6 @@
 //! The real binary against real brokers. One test binary, so that its modules share one Kafka.
 
+mod admin;
 mod batching;
 mod broker_limits;
 mod damage;
@@ -7,9 +8,19 @@ mod disk_space;
 mod durability;
 mod eventhub;
 mod every_broker;
+mod example_consumer;
+mod file_input;
 mod harness;
+mod http_input;
 mod kafka_security;
+#[cfg(feature = "parquet")]
+mod lake;
 mod listener;
+mod monitoring;
 mod outages;
+mod parity;
 mod pulsar;
+mod schema;
+mod service;
+mod source;
 mod topic;

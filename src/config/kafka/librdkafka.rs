@@ -2,16 +2,16 @@
 
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
-use rdkafka::config::{ClientConfig, RDKafkaLogLevel};
+use rdkafka::config::{ClientConfig, NativeClientConfig, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 use rdkafka::types::{RDKafkaConfRes, RDKafkaType};
 
 use super::{Properties, is_secret_property};
 use crate::config::{KafkaSettings, Result};
 
-fn set(name: &str, text: &str) -> Result<(), KafkaError> {
+fn set(name: &str, text: &str) -> Result<NativeClientConfig, KafkaError> {
     let mut config = ClientConfig::new();
-    config.set(name, text).create_native_config().map(drop)
+    config.set(name, text).create_native_config()
 }
 
 pub fn knows(name: &str) -> bool {
@@ -28,19 +28,17 @@ pub fn knows(name: &str) -> bool {
 
 /// `given`, if librdkafka takes each value.
 pub fn accepted(given: Properties) -> Result<Properties> {
-    let defaults = ClientConfig::new().create_native_config().ok();
     for (name, value) in &given {
-        match set(name, value.verbatim()) {
-            Ok(()) => {}
+        let taken = match set(name, value.verbatim()) {
+            Ok(config) => config.get(name).unwrap_or_default(),
             Err(KafkaError::ClientConfig(_, cause, ..)) if !is_secret_property(name) => {
                 return Err(value.error(cause.trim()));
             }
             Err(_) => return Err(value.error("the Kafka client does not take this value")),
-        }
+        };
         // librdkafka reads `1,000` and `1s` as 1 without complaint.
-        let default = defaults.as_ref().and_then(|all| all.get(name).ok());
         let is_number = |text: &str| text.parse::<f64>().is_ok();
-        if default.is_some_and(|text| is_number(&text)) && !is_number(value.text()) {
+        if is_number(&taken) && !is_number(value.text()) {
             return Err(value.expected("a plain number"));
         }
     }

@@ -11,6 +11,12 @@ use crate::folder::{DIR, fill, read};
 
 /// Never write this folder anew: it stands for the queues that users have on their disks.
 const VERSION_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
+const IDS: [(&str, bool); 4] = [
+    ("422cf9a727672935-0:0:3", false),
+    ("422cf9a727672935-63:0:3", false),
+    ("422cf9a727672935-0:3:1", false),
+    ("c661a1d674e3d71d-0:0:3", true),
+];
 
 fn value(number: u8) -> String {
     format!(r#"{{"deviceId":{number},"indicatorName":"ifHCInOctets","value":0.5}}"#)
@@ -64,52 +70,4 @@ fn a_newer_format_is_refused_and_left_untouched() {
         "{error}"
     );
     assert_eq!(disk.contents(), before);
-}
-
-const IDS: [(&str, bool); 4] = [("", false); 4];
-
-#[test]
-#[ignore]
-fn make_fixture() {
-    use sdp_storage::*;
-    let log = Log::open(Arc::new(OsDisk), Path::new(VERSION_1), None).unwrap();
-    let mut writer = Writer::new(log.clone(), 250).unwrap();
-    let limits = BatchLimits {
-        records: 3,
-        bytes: 1000,
-        wait: std::time::Duration::from_secs(9),
-    };
-    let arrival = Arrival {
-        at: std::time::Instant::now(),
-        unix_ms: 1_700_000_000_000,
-    };
-    for n in 0..10u8 {
-        if n == 7 {
-            writer = Writer::new(log.clone(), 250).unwrap();
-        }
-        let placement = if n < 7 {
-            Placement::Lane(n % 2 * 63, limits)
-        } else {
-            Placement::Single
-        };
-        writer
-            .append(
-                Record {
-                    meta: &[n],
-                    value: value(n).as_bytes(),
-                },
-                placement,
-                arrival,
-            )
-            .unwrap();
-        if [0, 4, 6, 9].contains(&n) {
-            writer.commit().unwrap();
-        }
-        if n == 4 {
-            let mut reader = Reader::new(log.clone(), log.cursor());
-            reader.read().unwrap().unwrap();
-            fs::write(log.dir().join("cursor"), log.encode(&reader.cursor())).unwrap();
-        }
-    }
-    log.set_paused(true).unwrap();
 }

@@ -87,6 +87,17 @@ impl Config {
             .fold(config, |config, (key, value)| config.env(key, value))
     }
 
+    /// A `file` publisher, whose lines [`crate::Forwarder::written`] returns.
+    pub fn publish_to_file(self, name: &str) -> Self {
+        self.publisher(name, &format!("type: file\npath: {name}.ndjson"))
+    }
+
+    /// A Kafka publisher whose port is closed.
+    pub fn publish_to_nobody(self, name: &str) -> Self {
+        let producer = format!("producer:\n  bootstrap.servers: 127.0.0.1:{}", free_port());
+        self.publisher(name, &format!("type: kafka\ntopic: {name}\n{producer}"))
+    }
+
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.env.push((name.to_owned(), value.into()));
         self

@@ -43,6 +43,12 @@ impl Forwarder {
         files
     }
 
+    /// The lines of a publisher made by [`crate::Config::publish_to_file`].
+    pub fn written(&self, publisher: &str) -> Vec<String> {
+        let text = fs::read_to_string(self.folder().join(format!("{publisher}.ndjson")));
+        text.unwrap_or_default().lines().map(String::from).collect()
+    }
+
     /// The space that the whole queue folder takes.
     pub fn disk_usage_bytes(&self) -> u64 {
         let files = files_under(&self.queue_dir());

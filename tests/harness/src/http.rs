@@ -39,6 +39,12 @@ impl Http {
         self.try_post(query, body).unwrap()
     }
 
+    #[track_caller]
+    pub fn post_with(self, (name, value): (&str, &str), body: impl Into<Vec<u8>>) -> Answer {
+        let request = CLIENT.post(format!("http://{}/v1/points", self.0));
+        exchange(request.header(name, value).body(body.into())).unwrap()
+    }
+
     pub fn try_post(self, query: &str, body: impl Into<Vec<u8>>) -> reqwest::Result<Answer> {
         exchange(
             CLIENT

@@ -1,5 +1,6 @@
 //! Points shaped like SDP's. The serial number is in `indicatorId`, so no two are alike.
 
+use std::io::Write;
 use std::ops::Range;
 
 /// Each run of this many serial numbers has devices of its own, so that senders share no key.
@@ -12,6 +13,12 @@ pub fn point(serial: u64) -> String {
 
 pub fn points(serials: Range<u64>) -> Vec<String> {
     serials.map(point).collect()
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
 }
 
 /// About `bytes` long. Compression saves only a quarter of it.

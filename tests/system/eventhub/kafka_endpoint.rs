@@ -1,26 +1,31 @@
 //! The example for Event Hubs' Kafka endpoint, against Apache Kafka with the same login.
 
-use std::path::Path;
+use std::collections::BTreeMap;
 
-use sdp_forwarder::config::{self, Destination};
 use sdp_harness::{Broker, Checker, Config, Forwarder, Kafka, points};
 
 const EXAMPLE: &str = include_str!("../../../config/eventhub-kafka.yml");
 
 /// The example as it resolves, with the defaults that its host name brings, but aimed at `kafka`.
 fn example(kafka: &Kafka, topic: &str, connection_string: &str) -> Config {
-    let text = EXAMPLE.replace("${EVENT_HUB_CONNECTION}", connection_string);
-    let example = config::parse(&text, Path::new("eventhub-kafka.yml")).unwrap();
-    let Destination::Kafka(settings) = &example.publishers[0].destination else {
-        panic!("the example is not of type kafka");
+    let checked = Forwarder::prepare(&Config::new().env("EVENT_HUB_CONNECTION", connection_string));
+    std::fs::write(checked.config_file(), EXAMPLE).unwrap();
+    let resolved = checked.execute(&["check"]).stdout;
+    let (_, publisher) = resolved.split_once("\nPublisher ").unwrap();
+    let properties: BTreeMap<&str, &str> = (publisher.lines())
+        .filter_map(|line| line.strip_prefix("  ")?.split_once(' '))
+        .filter(|(name, _)| name.contains('.') && !name.starts_with("queue."))
+        .collect();
+    let value = |name: &str| match properties[name].trim() {
+        "<hidden>" => connection_string,
+        shown => shown,
     };
-    let value = |name: &str| settings.properties[name].expose();
     assert_eq!(value("sasl.username"), "$ConnectionString");
     assert_eq!(value("compression.type"), "none");
     assert!(value("message.max.bytes").parse::<u32>().unwrap() < 1_046_528);
 
     let mut yaml = format!("type: kafka\ntopic: {topic}\nproducer:\n");
-    for name in settings.properties.keys() {
+    for &name in properties.keys() {
         if name != "bootstrap.servers" {
             yaml += &format!("  {name}: '{}'\n", value(name));
         }

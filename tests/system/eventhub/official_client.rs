@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use sdp_harness::{cached, run_ok};
+use sdp_harness::{python_with, run_ok};
 use serde_json::{Value, json};
 
 use super::Site;
@@ -12,17 +12,13 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/eventhub");
 #[test]
 fn microsofts_python_client_works_with_the_stand_in() {
     let requirements = include_str!("../../eventhub/requirements.txt");
-    let python = cached("eventhub-python", requirements, |folder| {
-        run_ok(Command::new("python3").args(["-m", "venv"]).arg(folder));
-        let file = format!("{FOLDER}/requirements.txt");
-        run_ok(Command::new(folder.join("bin/pip")).args(["install", "--quiet", "-r", &file]));
-    });
+    let python = python_with("eventhub", requirements);
     let site = Site::new();
     let namespace = &site.namespace;
     let output = run_ok(
         Command::new("timeout")
             .arg("300")
-            .arg(python.join("bin/python"))
+            .arg(python)
             .arg(format!("{FOLDER}/official_client.py"))
             .args([&namespace.connection_string(), &site.hub])
             .arg(namespace.http_url())

@@ -47,6 +47,7 @@ impl std::error::Error for Error {}
 
 /// Runs every parser on one request (without its size prefix), as the listener does in steps.
 /// `limit` bounds the bytes of records after decompression.
+#[cfg(any(test, fuzzing))]
 pub fn for_each_record(
     frame: &[u8],
     mut limit: usize,

@@ -129,6 +129,15 @@ impl Disk for SimulatedDisk {
         state.name(second, file)
     }
 
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.state();
+        state.step()?;
+        let file = state.file(from)?;
+        state.live.remove(from);
+        state.live.insert(to.to_owned(), Entry::File(file));
+        Ok(())
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         let mut state = self.state();
         state.step()?;

@@ -80,6 +80,23 @@ impl Kafka {
         self.command(&format!("topic {topic} {partitions}"));
     }
 
+    /// Writes each body as a message, taking the partitions in turn.
+    pub fn produce(&self, topic: &str, partitions: usize, bodies: &[impl AsRef<[u8]>]) {
+        use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+        let producer: BaseProducer = rdkafka::ClientConfig::new()
+            .set("bootstrap.servers", self.address().to_string())
+            .set("enable.idempotence", "true")
+            .set("queue.buffering.max.messages", "0")
+            .create()
+            .unwrap();
+        for (at, body) in bodies.iter().enumerate() {
+            let record = BaseRecord::<(), _>::to(topic).partition((at % partitions) as i32);
+            let sent = producer.send(record.payload(body.as_ref()));
+            sent.map_err(|(error, _)| error).unwrap();
+        }
+        producer.flush(crate::PATIENCE).unwrap();
+    }
+
     pub fn configure_topic(&self, topic: &str, setting: &str, value: &str) {
         self.command(&format!("configure {topic} {setting} {value}"));
     }

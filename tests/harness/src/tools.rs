@@ -1,0 +1,50 @@
+//! Independent programs that the tests check our output with.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use crate::{cached, run_ok};
+
+/// An interpreter that has the packages of a requirements file.
+pub fn python_with(name: &str, requirements: &str) -> PathBuf {
+    let venv = cached(&format!("{name}-python"), requirements, |folder| {
+        run_ok(Command::new("python3").args(["-m", "venv"]).arg(folder));
+        let file = folder.join("requirements.txt");
+        fs::write(&file, requirements).unwrap();
+        run_ok(
+            Command::new(folder.join("bin/pip"))
+                .args(["install", "--quiet", "-r"])
+                .arg(file),
+        );
+    });
+    venv.join("bin/python")
+}
+
+/// `program` from `PATH`, or else from conda-forge's `package`.
+pub fn conda_program(program: &str, package: &str) -> PathBuf {
+    let on_path = |name: &str| {
+        let folders = env::var_os("PATH").unwrap_or_default();
+        (env::split_paths(&folders).map(|folder| folder.join(name))).find(|path| path.is_file())
+    };
+    on_path(program).unwrap_or_else(|| {
+        let installer = ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find_map(on_path);
+        let installer = installer
+            .unwrap_or_else(|| panic!("put `{program}` or `micromamba` on PATH for this test"));
+        let folder = cached(package, package, |folder| {
+            let mut create = Command::new(installer);
+            create.args([
+                "create",
+                "--yes",
+                "--override-channels",
+                "-c",
+                "conda-forge",
+                "-p",
+            ]);
+            run_ok(create.arg(folder.join("env")).arg(package));
+        });
+        folder.join("env/bin").join(program)
+    })
+}

@@ -1,0 +1,149 @@
+//! `admin`, with the service running and stopped.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
+use std::{fs, process};
+
+use sdp_harness::{Config, Forwarder, files_under, points, run_ok};
+
+#[track_caller]
+fn admin(forwarder: &Forwarder, arguments: &[&str]) -> String {
+    let finished = forwarder.admin(arguments);
+    assert_eq!(finished.code, Some(0), "{finished:?}");
+    finished.stdout
+}
+
+/// Runs `test` on a backlog of 250 points for `old`, first running and then stopped.
+fn on_a_backlog(test: impl Fn(&mut Forwarder, &dyn Fn(&mut Forwarder, &Config))) {
+    for is_running in [true, false] {
+        let config = Config::new().batching(100, 60_000).publish_to_nobody("old");
+        let mut forwarder = Forwarder::run(&config);
+        forwarder.send(&points(0..250));
+        if !is_running {
+            forwarder.kill();
+        }
+        test(&mut forwarder, &|forwarder, config| {
+            forwarder.configure(config);
+            if is_running {
+                forwarder.restart();
+            }
+        });
+    }
+}
+
+#[test]
+fn peek_export_and_verify_show_the_backlog_and_change_nothing() {
+    on_a_backlog(|forwarder, _| {
+        let lines = |arguments| {
+            admin(forwarder, arguments)
+                .lines()
+                .map(String::from)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(lines(&["peek", "old", "--count", "3"]), points(0..3));
+        assert_eq!(lines(&["export", "old"]), points(0..250));
+        assert!(admin(forwarder, &["verify"]).contains("old: ok"));
+        assert_eq!(forwarder.status("old").queued_points, 250);
+        let unknown = forwarder.admin(&["peek", "odl"]);
+        assert_eq!(unknown.code, Some(2));
+        assert!(unknown.stderr.contains("there are: old"), "{unknown:?}");
+    });
+}
+
+#[test]
+fn purge_needs_a_yes_and_counts_what_it_drops() {
+    on_a_backlog(|forwarder, _| {
+        assert_eq!(forwarder.admin(&["purge", "old"]).code, Some(1));
+        assert_eq!(forwarder.status("old").queued_points, 250);
+        admin(forwarder, &["purge", "old", "--yes"]);
+        let status = forwarder.status("old");
+        assert_eq!((status.queued_points, status.dropped_points), (0, 250));
+        assert_eq!(admin(forwarder, &["export", "old"]), "");
+    });
+}
+
+#[test]
+fn an_orphaned_queue_is_shown_and_can_be_moved() {
+    on_a_backlog(|forwarder, reconfigure| {
+        reconfigure(forwarder, &Config::new().publish_to_file("new"));
+        let states: Vec<_> = forwarder
+            .statuses()
+            .into_iter()
+            .map(|it| (it.name, it.state))
+            .collect();
+        assert_eq!(
+            (&*states[0].0, &*states[1].0, &*states[1].1),
+            ("new", "old", "orphaned")
+        );
+        assert!(admin(forwarder, &["move", "old", "new"]).contains("moved 250 points"));
+        if states[0].1 == "stopped" {
+            forwarder.start();
+        }
+        forwarder.wait_drained("new");
+        assert_eq!(forwarder.written("new"), points(0..250));
+        assert_eq!(forwarder.statuses().len(), 1);
+    });
+}
+
+#[test]
+fn a_pause_holds_delivery_across_a_restart_while_input_goes_on() {
+    let mut forwarder = Forwarder::run(&Config::new().publish_to_file("out"));
+    admin(&forwarder, &["pause", "out"]);
+    forwarder.send(&points(0..10));
+    forwarder.restart();
+    forwarder.send(&points(10..20));
+    let status = forwarder.status("out");
+    assert_eq!((&*status.state, status.queued_points), ("paused", 20));
+    assert_eq!(forwarder.written("out"), points(0..0));
+    admin(&forwarder, &["resume", "out"]);
+    forwarder.wait_drained("out");
+    assert_eq!(forwarder.written("out"), points(0..20));
+}
+
+#[test]
+fn status_says_what_waits_and_why_within_80_columns() {
+    let forwarder = Forwarder::run(&Config::new().publish_to_nobody("analytics"));
+    forwarder.send(&points(0..250));
+    forwarder.wait_error("analytics");
+    let table = admin(&forwarder, &["status"]);
+    for expected in [
+        "retrying",
+        "250",
+        "Failing for",
+        "bootstrap.servers",
+        "of room",
+    ] {
+        assert!(
+            table.replace("\n  ", " ").contains(expected),
+            "{expected}: {table}"
+        );
+    }
+    assert!(
+        table.lines().all(|line| line.chars().count() <= 80),
+        "{table}"
+    );
+}
+
+#[test]
+fn admin_leaves_no_file_that_is_not_the_queue_owners() {
+    let mut forwarder = Forwarder::run(&Config::new().publish_to_nobody("out"));
+    forwarder.send(&points(0..10));
+    forwarder.kill();
+    let queue = forwarder.queue_dir();
+    fs::remove_dir_all(queue.join("state")).unwrap();
+    // Only root can hand the queue to someone else, and only root could then spoil it.
+    if lchown(&queue, Some(65534), Some(65534)).is_ok() {
+        run_ok(
+            process::Command::new("chown")
+                .args(["-R", "65534:65534"])
+                .arg(&queue),
+        );
+        fs::set_permissions(forwarder.folder(), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    admin(&forwarder, &["pause", "out"]);
+    admin(&forwarder, &["purge", "out", "--yes"]);
+    assert!(queue.join("state").exists());
+    let owner = queue.metadata().unwrap().uid();
+    for file in files_under(&queue) {
+        assert_eq!(file.metadata().unwrap().uid(), owner, "{file:?}");
+    }
+}

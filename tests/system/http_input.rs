@@ -1,0 +1,112 @@
+//! `POST /v1/points`: layouts, refusals, and clients that misbehave.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::thread;
+
+use sdp_harness::{Config, Forwarder, bulky_point, gzip, point, points};
+
+const GZIP: (&str, &str) = ("Content-Encoding", "gzip");
+
+fn forwarder() -> Forwarder {
+    Forwarder::run(&Config::new().publish_to_file("out"))
+}
+
+#[test]
+fn every_layout_gives_the_same_points() {
+    let (forwarder, sent) = (forwarder(), points(0..3));
+    let bodies = [
+        sent.join("\n"),
+        format!("\u{feff}{}\r\n\r\n", sent.join("\r\n\r\n")),
+        format!("[\n  {}\n]\n", sent.join(",\n  ")),
+    ];
+    for body in &bodies {
+        assert_eq!(
+            forwarder.http().post("", body.clone()).body.trim(),
+            r#"{"accepted":3}"#
+        );
+        assert_eq!(
+            forwarder
+                .http()
+                .post_with(GZIP, gzip(body.as_bytes()))
+                .status,
+            200
+        );
+    }
+    forwarder.wait_drained("out");
+    assert_eq!(forwarder.written("out"), vec![sent; 6].concat());
+}
+
+#[test]
+fn a_bad_request_names_its_fault_and_stores_nothing() {
+    let forwarder = forwarder();
+    let nested = format!("{}1{}", "{\"a\":".repeat(65), "}".repeat(65));
+    for (query, second_line, status, expected) in [
+        ("", "{\"a\":NaN}".to_owned(), 400, "line 2, column 6"),
+        ("", "42".into(), 400, "line 2"),
+        ("", nested, 400, "64"),
+        ("", bulky_point(1, 1_000_001), 413, "line 2"),
+        ("?ack=brokr", point(1), 400, "ack"),
+        ("?topic=other", point(1), 404, "out"),
+    ] {
+        let answer = forwarder
+            .http()
+            .post(query, format!("{}\n{second_line}\n", point(0)));
+        assert_eq!(answer.status, status, "{}", answer.body);
+        assert!(answer.body.contains(expected), "{}", answer.body);
+    }
+    forwarder.send(&points(5..6));
+    forwarder.wait_drained("out");
+    assert_eq!(forwarder.written("out"), points(5..6));
+}
+
+#[test]
+fn small_gzip_bodies_that_expand_hugely_are_refused_in_bounded_memory() {
+    let forwarder = forwarder();
+    let bomb = gzip(format!("{}\n", point(0)).repeat(2500).as_bytes()).repeat(200);
+    let http = forwarder.http();
+    thread::scope(|scope| {
+        for _ in 0..16 {
+            scope.spawn(|| assert_eq!(http.post_with(GZIP, bomb.clone()).status, 413));
+        }
+    });
+    assert!(forwarder.peak_memory_bytes() < 128 << 20);
+    assert_eq!(forwarder.status("out").delivered_points, 0);
+}
+
+#[test]
+fn a_crowd_of_idle_and_stalled_clients_does_not_keep_a_sender_out() {
+    let config = Config::new().publish_to_file("out");
+    let forwarder = Forwarder::run(&config.wrapped_in(&["prlimit", "--nofile=256"]));
+    let head = "POST /v1/points HTTP/1.1\r\nHost: a\r\nContent-Length: 16000000\r\n\r\n{\"a\":";
+    let stall = |at: usize| {
+        let mut stream = TcpStream::connect(forwarder.http().0).unwrap();
+        stream
+            .write_all(&head.as_bytes()[..[0, 20, head.len()][at % 3]])
+            .unwrap();
+        stream
+    };
+    let _crowd: Vec<TcpStream> = (0..300).map(stall).collect();
+    forwarder.send(&points(0..1000));
+    forwarder.wait_drained("out");
+    assert_eq!(forwarder.written("out"), points(0..1000));
+    assert!(forwarder.peak_memory_bytes() < 128 << 20);
+}
+
+#[test]
+fn a_bearer_token_guards_points_and_metrics_but_not_health() {
+    let config = Config::new().publish_to_file("out");
+    let forwarder = Forwarder::run(&config.http("bearer-token: open-sesame"));
+    let http = forwarder.http();
+    let post = |token: &str| http.post_with(("Authorization", token), point(0)).status;
+    assert_eq!(
+        [http.post("", point(0)).status, post("Bearer open-sesam")],
+        [401, 401]
+    );
+    assert_eq!(
+        [http.get("/metrics").status, http.get("/healthz").status],
+        [401, 200]
+    );
+    assert_eq!(post("Bearer open-sesame"), 200);
+    assert!(!forwarder.log().contains("open-sesam"));
+}

@@ -1,0 +1,123 @@
+//! The Parquet lake, read back by DuckDB and PyArrow.
+
+mod object_stores;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use sdp_harness::{Config, Forwarder, files_under, point, points, python_with, run_ok, wait_until};
+use serde_json::{Value, json};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lake/read_back.py");
+
+fn lake(settings: &str) -> Config {
+    Config::new().publisher(
+        "lake",
+        &format!("type: parquet\ntopic: sdp\npath: lake\n{settings}"),
+    )
+}
+
+fn files(forwarder: &Forwarder) -> Vec<PathBuf> {
+    let all = files_under(&forwarder.folder().join("lake"));
+    all.into_iter()
+        .filter(|file| file.extension().is_some_and(|it| it == "parquet"))
+        .collect()
+}
+
+/// Points of three days in turn, with a counter that only 64 unsigned bits hold.
+fn dated(serials: std::ops::Range<u64>) -> Vec<String> {
+    let dated = |serial: u64| {
+        let time = format!(
+            "\"counter\":{},\"time\":{}",
+            u64::MAX - serial,
+            1_790_000_000 + serial % 3 * 86_400
+        );
+        point(serial).replace("\"time\":", &format!("{time},\"polled\":"))
+    };
+    serials.map(dated).collect()
+}
+
+/// `folder` must hold `dated(0..count)`, each once.
+#[track_caller]
+fn assert_read_back(folder: &Path, count: u64) {
+    let python = python_with("lake", include_str!("../../lake/requirements.txt"));
+    let found: Value =
+        serde_json::from_str(&run_ok(Command::new(python).arg(SCRIPT).arg(folder))).unwrap();
+    let sum = count * (count - 1) / 2;
+    assert_eq!(
+        found,
+        json!({
+            "duckdb": {"rows": count, "distinct": count, "sum": sum, "days": 3, "misplaced": 0, "counter": u64::MAX},
+            "pyarrow": {"rows": count, "distinct": count, "counter": u64::MAX},
+        })
+    );
+}
+
+#[test]
+fn a_million_points_sent_through_sigkills_are_each_read_back_once_in_their_day() {
+    let mut rng = fastrand::Rng::with_seed(8);
+    let mut forwarder = Forwarder::prepare(&lake(""));
+    for round in 0..20 {
+        // Each run cuts its files elsewhere, and some lose their cursor too.
+        forwarder.configure(&lake(&format!("flush-size: {}", rng.u64(5_000..40_000))));
+        forwarder.start();
+        for first in (round * 50_000..(round + 1) * 50_000).step_by(5000) {
+            forwarder.send(&dated(first..first + 5000));
+        }
+        std::thread::sleep(Duration::from_millis(rng.u64(..150)));
+        forwarder.kill();
+        if rng.u8(..3) == 0 {
+            fs::remove_dir_all(forwarder.queue_dir().join("state")).unwrap();
+        }
+    }
+    forwarder.configure(&lake("flush-max-wait-ms: 100"));
+    forwarder.start();
+    forwarder.wait_drained("lake");
+    assert_read_back(&forwarder.folder().join("lake/sdp"), 1_000_000);
+}
+
+#[test]
+fn files_are_written_by_count_and_at_shutdown_whatever_the_batching() {
+    let mut forwarder = Forwarder::run(&lake("flush-size: 2000").sdp("enable-batching: false"));
+    forwarder.send(&points(0..2500));
+    wait_until("the first file", || {
+        forwarder.status("lake").queued_points == 500
+    });
+    assert_eq!(files(&forwarder).len(), 1);
+    forwarder.stop();
+    assert_eq!(
+        (
+            files(&forwarder).len(),
+            forwarder.status("lake").queued_points
+        ),
+        (2, 0)
+    );
+}
+
+#[test]
+fn a_queue_that_fills_before_the_flush_is_due_writes_early_and_drops_nothing() {
+    let forwarder = Forwarder::run(&lake("max-bytes: 16MiB\nflush-max-wait-ms: 86400000"));
+    for serial in 0..60 {
+        let point = sdp_harness::bulky_point(serial, 500_000);
+        wait_until("room", || {
+            forwarder.http().post("", point.clone()).status == 200
+        });
+    }
+    assert!(!files(&forwarder).is_empty());
+}
+
+#[test]
+fn points_stay_queued_while_the_lake_cannot_be_written() {
+    let forwarder = Forwarder::run(&lake("flush-max-wait-ms: 50"));
+    let blocker = forwarder.folder().join("lake");
+    fs::write(&blocker, "a file where the folder should be").unwrap();
+    forwarder.send(&dated(0..30));
+    assert!(forwarder.wait_error("lake").contains("lake/sdp/year="));
+    assert_eq!(forwarder.status("lake").queued_points, 30);
+    assert_eq!(forwarder.execute(&["check", "--connect"]).code, Some(1));
+    fs::remove_file(&blocker).unwrap();
+    forwarder.wait_drained("lake");
+    assert_read_back(&blocker.join("sdp"), 30);
+}

@@ -1,0 +1,114 @@
+//! The lake in a real S3-compatible server, SeaweedFS, on loopback.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use sdp_harness::{
+    Forwarder, Process, Signal, conda_program, free_port, python_with, run_ok, wait_until,
+};
+use serde_json::json;
+
+use super::{assert_read_back, dated, lake};
+
+const SECRET: &str = "right-secret";
+/// Arguments: the endpoint, and a folder to copy the bucket to once it is made.
+const CLIENT: &str = "import sys, pyarrow.fs as fs
+s3 = fs.S3FileSystem(access_key='forwarder', secret_key='right-secret', region='us-east-1',
+                     endpoint_override=sys.argv[1], allow_bucket_creation=True)
+if len(sys.argv) > 2: fs.copy_files('points/raw/sdp', sys.argv[2], source_filesystem=s3)
+else: s3.create_dir('points')";
+
+fn start_seaweed(folder: &Path, s3_port: u16) -> Process {
+    let credentials = [json!({"accessKey": "forwarder", "secretKey": SECRET})];
+    let user = json!({"name": "forwarder", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]});
+    fs::write(
+        folder.join("s3.json"),
+        json!({"identities": [user]}).to_string(),
+    )
+    .unwrap();
+    let mut weed = Command::new(conda_program("weed", "seaweedfs"));
+    weed.current_dir(folder)
+        .args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]);
+    weed.args([
+        "-s3",
+        "-s3.config=s3.json",
+        "-s3.port.iceberg=0",
+        "-master.telemetry=false",
+    ]);
+    weed.args([
+        "-master.volumeSizeLimitMB=16",
+        "-volume.max=32",
+        "-volume.minFreeSpace=0",
+    ]);
+    for part in ["master", "volume", "filer", "s3"] {
+        let port = if part == "s3" { s3_port } else { free_port() };
+        weed.args([
+            format!("-{part}.port={port}"),
+            format!("-{part}.port.grpc={}", free_port()),
+        ]);
+    }
+    let log = File::create(folder.join("log")).unwrap();
+    weed.stdout(log.try_clone().unwrap()).stderr(log);
+    Process::spawn(weed)
+}
+
+#[test]
+fn s3_gets_every_point_once_through_an_outage_a_wrong_secret_and_a_resend() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let endpoint = format!("http://127.0.0.1:{port}");
+    let config = |secret: &str| {
+        let s3 = format!(
+            "{{endpoint: '{endpoint}', access-key-id: forwarder, secret-access-key: {secret}}}"
+        );
+        lake(&format!(
+            "path: s3://points/raw\nflush-max-wait-ms: 50\ns3: {s3}"
+        ))
+        .env("NO_PROXY", "127.0.0.1")
+    };
+    let mut forwarder = Forwarder::run(&config("wrong-secret"));
+    forwarder.send(&dated(0..3000));
+    assert!(forwarder.wait_error("lake").contains("check the endpoint"));
+    let backup = folder.path().join("queue");
+    run_ok(
+        Command::new("cp")
+            .arg("-r")
+            .arg(forwarder.queue_dir().join("queues"))
+            .arg(&backup),
+    );
+
+    let python = python_with("lake", include_str!("../../lake/requirements.txt"));
+    let client = || {
+        let mut client = Command::new(&python);
+        client
+            .args(["-c", CLIENT, &endpoint])
+            .env("AWS_EC2_METADATA_DISABLED", "true");
+        client
+    };
+    let mut seaweed = start_seaweed(folder.path(), port);
+    wait_until("the bucket", || {
+        let log = || fs::read_to_string(folder.path().join("log")).unwrap();
+        assert!(seaweed.exit_status().is_none(), "{}", log());
+        client().output().unwrap().status.success()
+    });
+    wait_until("the refusal", || {
+        forwarder.wait_error("lake").contains("403")
+    });
+    forwarder.configure(&config(SECRET));
+    forwarder.signal(Signal::HUP);
+    forwarder.wait_drained("lake");
+    assert_eq!(forwarder.execute(&["check", "--connect"]).code, Some(0));
+
+    forwarder.stop();
+    fs::remove_dir_all(forwarder.queue_dir()).unwrap();
+    fs::create_dir(forwarder.queue_dir()).unwrap();
+    fs::rename(backup, forwarder.queue_dir().join("queues")).unwrap();
+    forwarder.start();
+    forwarder.wait_drained("lake");
+    assert_eq!(forwarder.status("lake").delivered_points, 3000);
+
+    let copy = folder.path().join("copy");
+    run_ok(client().arg(&copy));
+    assert_read_back(&copy, 3000);
+    assert!(!forwarder.log().contains("-secret"));
+}

@@ -1,0 +1,112 @@
+//! Checking points against a JSON Schema.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::thread::{self, JoinHandle};
+
+use sdp_harness::{Broker, Config, Forwarder, Kafka, free_port, points, wait_until};
+use serde_json::{Value, json};
+
+use crate::source::reading;
+
+fn up_to(most: u64) -> String {
+    json!({"properties": {"indicatorId": {"maximum": most}}}).to_string()
+}
+
+fn letters(forwarder: &Forwarder) -> Vec<Value> {
+    let shown = forwarder.admin(&["dead", "show", "out"]).stdout;
+    shown
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+#[test]
+fn a_failing_point_names_its_field_rule_and_offset_and_is_replayed_once_the_schema_is_mended() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let config = Config::new()
+        .publish_to_file("out")
+        .forwarder("schema:\n  file: schema.json");
+    let mut forwarder = Forwarder::prepare(&reading(config, &kafka, &topic));
+    let schema = forwarder.folder().join("schema.json");
+    fs::write(&schema, format!("\u{feff}{}\r\n", up_to(1))).unwrap();
+    forwarder.start();
+    let sent = points(0..4);
+    kafka.produce(
+        &topic,
+        1,
+        &[sent[0].clone(), format!("[{},{}]", sent[1], sent[2])],
+    );
+    wait_until("the good points", || forwarder.written("out") == sent[..2]);
+    forwarder.send(&sent[3..]);
+
+    // A retry that fails again keeps the first origin.
+    assert_eq!(forwarder.admin(&["dead", "retry", "out"]).code, Some(0));
+    let found = letters(&forwarder);
+    assert_eq!(found.len(), 2);
+    assert_eq!(
+        found[0]["origin"],
+        format!("topic {topic}, partition 0, offset 1")
+    );
+    let cause = found[0]["cause"].as_str().unwrap();
+    assert!(
+        cause.contains("field /indicatorId") && cause.contains("/maximum"),
+        "{cause}"
+    );
+
+    fs::write(&schema, up_to(9)).unwrap();
+    assert_eq!(forwarder.admin(&["dead", "retry", "out"]).code, Some(0));
+    forwarder.wait_drained("out");
+    assert_eq!(
+        (forwarder.written("out"), letters(&forwarder)),
+        (sent, vec![])
+    );
+}
+
+/// A stand-in for a Schema Registry that answers once, and returns the request.
+fn answer_once(port: u16, schema: String) -> JoinHandle<String> {
+    let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+        let request: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+        let body = json!({"subject": "sdp-value", "version": 1, "id": 1, "schemaType": "JSON", "schema": schema});
+        write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{body}").unwrap();
+        request.join("\n")
+    })
+}
+
+#[test]
+fn a_registrys_schema_is_cached_so_that_its_outage_stops_nothing() {
+    let port = free_port();
+    let registry =
+        format!("url: 'http://127.0.0.1:{port}', subject: sdp-value, username: a, password: b");
+    let config = Config::new()
+        .publish_to_file("out")
+        .env("NO_PROXY", "127.0.0.1");
+    let mut forwarder =
+        Forwarder::run(&config.forwarder(&format!("schema:\n  registry: {{{registry}}}")));
+    forwarder.wait_log("points pass unchecked");
+    forwarder.send(&points(9..10));
+
+    let request = answer_once(port, up_to(1));
+    forwarder.wait_log("the schema registry answers again");
+    let request = request.join().unwrap();
+    assert!(
+        request.starts_with("GET /subjects/sdp-value/versions/latest "),
+        "{request}"
+    );
+    assert!(request.contains("Basic YTpi"), "{request}");
+
+    forwarder.restart();
+    forwarder.wait_log("the last schema stays in force");
+    forwarder.send(&points(1..3));
+    forwarder.wait_drained("out");
+    assert_eq!(
+        forwarder.written("out"),
+        [points(9..10), points(1..2)].concat()
+    );
+    assert_eq!(letters(&forwarder).len(), 1);
+}

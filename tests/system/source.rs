@@ -1,0 +1,159 @@
+//! Reading an existing Kafka topic.
+
+use std::collections::BTreeSet;
+use std::thread;
+
+use sdp_harness::{
+    Broker, Config, Fault, Faults, Forwarder, Kafka, bulky_point, gzip, points, points_in,
+    wait_until,
+};
+
+pub fn reading(config: Config, kafka: &Kafka, topic: &str) -> Config {
+    let consumer = format!(
+        "bootstrap.servers: '{}', group.id: {topic}, session.timeout.ms: 6000",
+        kafka.address()
+    );
+    config.forwarder(&format!(
+        "sources: [{{topic: {topic}, consumer: {{{consumer}}}}}]"
+    ))
+}
+
+fn wait_written(forwarder: &Forwarder, count: usize) -> Vec<String> {
+    wait_until("the points", || forwarder.written("out").len() >= count);
+    forwarder.wait_drained("out");
+    forwarder.written("out")
+}
+
+fn points_read(forwarder: &Forwarder) -> f64 {
+    forwarder.metric(&["accepted_points_total", "input=\"source\""])
+}
+
+#[test]
+fn single_points_arrays_envelopes_and_gzip_are_read_once_across_a_restart() {
+    let mut kafka = Kafka::shared();
+    let (topic, sent) = (kafka.create_topic(1), points(0..9));
+    let array = |range: std::ops::Range<usize>| format!("[{}]", sent[range].join(","));
+    let envelope = format!(
+        r#"{{"Timestamp":"2026-01-01T00:00:00Z","Events":{}}}"#,
+        array(3..5)
+    );
+    let zipped = [gzip(array(5..7).as_bytes()), gzip(sent[7].as_bytes())];
+    kafka.produce(&topic, 1, &[sent[0].clone(), array(1..3), envelope]);
+    kafka.produce(&topic, 1, &zipped);
+    let mut forwarder = Forwarder::run(&reading(
+        Config::new().publish_to_file("out"),
+        &kafka,
+        &topic,
+    ));
+    wait_written(&forwarder, 8);
+    forwarder.restart();
+    kafka.produce(&topic, 1, &sent[8..]);
+    assert_eq!(wait_written(&forwarder, 9), sent);
+}
+
+#[test]
+fn two_forwarders_share_a_topic_and_lose_nothing_when_one_is_killed() {
+    let mut kafka = Kafka::shared();
+    let (input, output) = (kafka.create_topic(4), kafka.create_topic(2));
+    let config = || {
+        reading(
+            Config::new()
+                .batching(100, 50)
+                .publish_to("out", &kafka, &output),
+            &kafka,
+            &input,
+        )
+    };
+    let (mut killed, other) = (Forwarder::run(&config()), Forwarder::run(&config()));
+    let mut sent = Vec::new();
+    let mut produce = |count: u64| {
+        let more = points(sent.len() as u64..sent.len() as u64 + count);
+        kafka.produce(&input, 4, &more);
+        sent.extend(more);
+    };
+    wait_until("both to read", || {
+        produce(40);
+        points_read(&killed) > 0.0 && points_read(&other) > 0.0
+    });
+    let before = points_read(&killed);
+    thread::scope(|scope| {
+        scope.spawn(|| produce(60_000));
+        wait_until("the middle of the run", || {
+            points_read(&killed) > before + 2000.0
+        });
+        killed.kill();
+    });
+    killed.start();
+    produce(1000);
+    let sent: BTreeSet<String> = sent.into_iter().collect();
+    wait_until("every point, and no other", || {
+        kafka
+            .read(&output)
+            .iter()
+            .flat_map(points_in)
+            .collect::<BTreeSet<_>>()
+            == sent
+    });
+}
+
+#[test]
+fn no_offset_is_committed_for_points_that_are_not_synced() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let (mut forwarder, faults) = Faults::run(&reading(
+        Config::new().publish_to_file("out"),
+        &kafka,
+        &topic,
+    ));
+    faults.on(Fault::FailSync);
+    kafka.produce(&topic, 1, &points(0..100));
+    forwarder.wait_log("paused: cannot sync");
+    // A clean stop commits whatever offsets the client was given.
+    forwarder.stop();
+    faults.off(Fault::FailSync);
+    forwarder.start();
+    assert_eq!(wait_written(&forwarder, 100), points(0..100));
+}
+
+#[test]
+fn a_full_queue_pauses_the_source_and_it_goes_on_where_it_stopped() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let config = Config::new()
+        .queue("max-bytes: 16MiB")
+        .publish_to_file("out");
+    let forwarder = Forwarder::run(&reading(config, &kafka, &topic));
+    forwarder.admin(&["pause", "out"]);
+    let sent: Vec<String> = (0..600).map(|serial| bulky_point(serial, 50_000)).collect();
+    kafka.produce(&topic, 1, &sent);
+    wait_until("the pause", || {
+        forwarder
+            .admin(&["status"])
+            .stdout
+            .contains("Not reading: paused")
+    });
+    assert_eq!(forwarder.metric(&["source_up"]), 0.0);
+    forwarder.admin(&["resume", "out"]);
+    assert!(wait_written(&forwarder, 600) == sent);
+    assert_eq!(forwarder.metric(&["source_up"]), 1.0);
+}
+
+#[test]
+fn a_source_that_would_read_its_own_output_is_refused_even_at_another_address() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let direct = format!(
+        "topic: {topic}\nproducer:\n  bootstrap.servers: {}",
+        kafka.address()
+    );
+    let looped = reading(Config::new().publisher("out", &direct), &kafka, &topic);
+    let checked = Forwarder::prepare(&looped).execute(&["check"]);
+    assert_eq!(checked.code, Some(2));
+    assert!(checked.stderr.contains("its own output"), "{checked:?}");
+
+    kafka.produce(&topic, 1, &points(0..1));
+    let proxied = Config::new().publish_to("out", &kafka, &topic);
+    let forwarder = Forwarder::run(&reading(proxied, &kafka, &topic));
+    forwarder.wait_log("its own output");
+    assert_eq!(points_read(&forwarder), 0.0);
+}
