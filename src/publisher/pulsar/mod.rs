@@ -157,6 +157,10 @@ fn refusal(error: &Error) -> Refusal {
             Refusal::TryAgain(text)
         };
     }
+    // The crate says so when the tasks of a connection have ended.
+    if error.to_string().contains("could not spawn task") {
+        return lost();
+    }
     Refusal::TryAgain(format!(
         "cannot send to Pulsar: {}",
         printable(&error.to_string())

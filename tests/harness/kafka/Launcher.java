@@ -38,11 +38,16 @@ public final class Launcher {
         String properties = folder.resolve("server.properties").toString();
         PrintStream answers = System.out;
         System.setOut(System.err);
+        Thread.currentThread().setUncaughtExceptionHandler((thread, error) -> {
+            error.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        });
         BlockingQueue<String> commands = new LinkedBlockingQueue<>();
         new Thread(() -> readCommands(commands, folder)).start();
 
-        String[] format = {"format", "-g", "-t", Uuid.randomUuid().toString(), "-c", properties};
-        if (kafka.tools.StorageTool.execute(format, System.err) != 0) {
+        String[] format = {"format", "-t", Uuid.randomUuid().toString(), "-c", properties};
+        boolean isNew = !Files.exists(folder.resolve("data"));
+        if (isNew && kafka.tools.StorageTool.execute(format, System.err) != 0) {
             Runtime.getRuntime().halt(1);
         }
         var config = kafka.server.KafkaConfig.fromProps(Utils.loadProps(properties), false);

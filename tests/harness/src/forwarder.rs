@@ -227,12 +227,7 @@ impl Forwarder {
     }
 
     pub fn peak_memory_bytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))
-            .unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+crate::peak_memory_bytes(self.pid())
     }
 
     pub fn http(&self) -> Http {

@@ -2,48 +2,13 @@
 
 use std::fs;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 
-use sdp_harness::{Finished, Process, cached, kafka_classpath, run_ok};
+use sdp_harness::{Finished, Process, java_producer_classpath, sarama_producer};
 use tempfile::TempDir;
 
 pub const FIRST_TIMESTAMP_MS: i64 = 1_790_000_000_000;
 pub const SDP_SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/avro/sdp.avsc");
-
-static SARAMA: LazyLock<PathBuf> = LazyLock::new(|| {
-    let build = ["build", "-buildvcs=false", "-o"];
-    built("sarama", |out| {
-        let mut command = Command::new("go");
-        command.args(build).arg(out.join("produce"));
-        command
-    })
-    .join("produce")
-});
-
-static JAVA_CLASSPATH: LazyLock<String> = LazyLock::new(|| {
-    let jars = kafka_classpath();
-    let classes = built("java", |out| {
-        let mut command = Command::new("javac");
-        command
-            .args(["-proc:none", "-cp", &jars, "Produce.java", "-d"])
-            .arg(out);
-        command
-    });
-    format!("{}:{jars}", classes.display())
-});
-
-fn built(client: &str, compiler: impl FnOnce(&Path) -> Command) -> PathBuf {
-    let sources = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/clients")
-        .join(client);
-    let files = sdp_harness::files_under(&sources);
-    let recipe: String = files.iter().flat_map(fs::read_to_string).collect();
-    cached(&format!("{client}-client"), &recipe, |out| {
-        run_ok(compiler(out).current_dir(&sources));
-    })
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Client {
@@ -89,7 +54,7 @@ impl Client {
                     "-XX:TieredStopAtLevel=1",
                     "-XX:+UseSerialGC",
                     "-cp",
-                    &JAVA_CLASSPATH,
+                    java_producer_classpath(),
                 ]);
                 (java, format!("Produce points {address} {topic} {options}"))
             }
@@ -97,7 +62,7 @@ impl Client {
                 // A link, because options are split at spaces and the project's path may have some.
                 std::os::unix::fs::symlink(SDP_SCHEMA, folder.path().join("sdp.avsc")).unwrap();
                 let words = format!("-file points -address {address} -topic {topic} {options}");
-                (Command::new(&*SARAMA), words)
+                (Command::new(sarama_producer()), words)
             }
             Self::Kcat => {
                 let words = format!("-P -b {address} -t {topic} {options} -l points");

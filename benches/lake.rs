@@ -1,0 +1,35 @@
+//! The Parquet lake beside the same points as JSON Lines.
+
+use std::fs;
+use std::process::Command;
+
+use sdp_harness::{Config, Forwarder, files_under, python_with, run_ok};
+
+use crate::measure::{Cost, MIB, table};
+use crate::{Bench, brokers};
+
+const QUERY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/query.py");
+
+pub fn run(bench: &Bench) {
+    let workload = &bench.workload;
+    let settings = format!("type: parquet\ntopic: sdp\npath: lake\nflush-size: {}", workload.points());
+    let mut last = None;
+    let cost = Cost::median_of(bench.runs, || {
+        brokers::deliver(last.insert(Forwarder::run(&Config::new().publisher("lake", &settings))), workload)
+    });
+    table("Writing the lake", Cost::HEADINGS);
+    println!("| {} |", cost.cells());
+
+    let folder = last.as_ref().unwrap().folder();
+    fs::write(folder.join("points.json"), &workload.text).unwrap();
+    let python = python_with("lake", include_str!("../tests/lake/requirements.txt"));
+    let said = run_ok(Command::new(python).arg(QUERY).current_dir(folder));
+    let [json_seconds, lake_seconds]: [f64; 2] = serde_json::from_str(&said).unwrap();
+    let files = files_under(&folder.join("lake"));
+    let lake_bytes: u64 = files.iter().map(|file| file.metadata().unwrap().len()).sum();
+    let (json_mib, lake_mib) = (workload.text.len() as f64 / MIB, lake_bytes as f64 / MIB);
+    table("Reading it", "Format | MiB | DuckDB query, ms");
+    println!("| JSON Lines | {json_mib:.1} | {:.0} |", json_seconds * 1e3);
+    println!("| Parquet | {lake_mib:.1} | {:.0} |", lake_seconds * 1e3);
+    println!("| Ratio | {:.1} | {:.1} |", json_mib / lake_mib, json_seconds / lake_seconds);
+}

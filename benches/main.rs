@@ -1,0 +1,76 @@
+//! The benchmark. It prints Markdown, and fails if a point does not arrive.
+
+mod backlog;
+mod brokers;
+mod contender;
+#[cfg(feature = "parquet")]
+mod lake;
+mod measure;
+mod plot;
+mod rates;
+mod savings;
+mod senders;
+mod sink;
+mod sizes;
+mod workload;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use self::workload::Workload;
+
+type Section = (&'static str, fn(&Bench));
+
+const SECTIONS: &[Section] = &[
+    ("peers", rates::peers),
+    ("kafka", rates::peers_on_kafka),
+    ("variants", rates::variants),
+    ("sizes", sizes::run),
+    ("backlog", backlog::run),
+    ("brokers", brokers::run),
+    ("consumer", savings::consumer),
+    ("bill", savings::bill),
+    #[cfg(feature = "parquet")]
+    ("lake", lake::run),
+];
+
+#[derive(Parser)]
+struct Arguments {
+    /// The sections to run [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = SECTIONS.iter().map(|it| it.0).collect::<Vec<_>>())]
+    only: Vec<String>,
+    /// How many runs each median is of
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+    /// JSON Lines, each with a numeric objectId, in place of the generated workload
+    #[arg(long)]
+    points: Option<PathBuf>,
+    /// Given by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+pub struct Bench {
+    pub workload: Workload,
+    pub runs: u8,
+}
+
+fn main() {
+    let arguments = Arguments::parse();
+    let bench = Bench {
+        workload: match &arguments.points {
+            Some(file) => Workload::read(file),
+            None => Workload::full(1_000_000),
+        },
+        runs: arguments.runs,
+    };
+    let (points, bytes) = (bench.workload.points(), bench.workload.text.len());
+    let cores = std::thread::available_parallelism().unwrap();
+    println!("{points} points of {} bytes, {cores} cores, medians of {} runs", bytes / points, bench.runs);
+    for (name, section) in SECTIONS {
+        if arguments.only.is_empty() || arguments.only.iter().any(|only| only == name) {
+            section(&bench);
+        }
+    }
+}
