@@ -36,12 +36,16 @@ pub fn run(bench: &Bench) {
                 _ => senders::kafka(forwarder.kafka_address(), workload),
             }
         }
-        let expected = Tally { points: once.points * copies, sum: once.sum * copies };
+        let expected = Tally {
+            points: once.points * copies,
+            sum: once.sum * copies,
+        };
         let status = |forwarder: &Forwarder| {
             milliseconds(|| assert_eq!(forwarder.status(TOPIC).queued_points, expected.points))
         };
         let (filling, running) = (peak_mib(forwarder.pid()), status(&forwarder));
-        let smaller = (workload.text.len() as u64 * copies) as f64 / forwarder.disk_usage_bytes() as f64;
+        let smaller =
+            (workload.text.len() as u64 * copies) as f64 / forwarder.disk_usage_bytes() as f64;
         forwarder.kill();
         let ready = milliseconds(|| forwarder.start());
         forwarder.kill();

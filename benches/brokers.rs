@@ -31,9 +31,17 @@ pub fn run(bench: &Bench) {
     let measure = |name: &str, broker: &mut dyn Broker| {
         let cost = Cost::median_of(bench.runs, || {
             let topic = broker.create_topic(1);
-            let config = Config::new().batching(100, 1000).publish_to(TOPIC, broker, &topic);
-            let (cost, mut arrived) = (deliver(&Forwarder::run(&config), &workload), Tally::default());
-            broker.read(&topic).iter().for_each(|message| arrived.add(message.body()));
+            let config = Config::new()
+                .batching(100, 1000)
+                .publish_to(TOPIC, broker, &topic);
+            let (cost, mut arrived) = (
+                deliver(&Forwarder::run(&config), &workload),
+                Tally::default(),
+            );
+            broker
+                .read(&topic)
+                .iter()
+                .for_each(|message| arrived.add(message.body()));
             assert_eq!(arrived, workload.tally());
             cost
         });

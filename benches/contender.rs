@@ -29,7 +29,11 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub const USUAL: Self = Self { settings: "", via_listener: false, slow_sync: false };
+    pub const USUAL: Self = Self {
+        settings: "",
+        via_listener: false,
+        slow_sync: false,
+    };
 }
 
 pub struct Running {
@@ -48,7 +52,8 @@ impl Running {
 /// One publisher, named as the topic that the senders use.
 pub fn our_config(broker: SocketAddr, topic: &str) -> Config {
     let producer = format!("producer:\n  bootstrap.servers: {broker}\n  compression.type: none");
-    (Config::new().batching(100, 1000)).publisher(crate::sink::TOPIC, &format!("topic: {topic}\n{producer}"))
+    (Config::new().batching(100, 1000))
+        .publisher(crate::sink::TOPIC, &format!("topic: {topic}\n{producer}"))
 }
 
 impl Contender {
@@ -107,13 +112,25 @@ impl Contender {
         let (file, log) = (folder.path().join("peer.yaml"), folder.path().join("log"));
         fs::write(&file, settings).unwrap();
         let mut command = Command::new(program);
-        command.args(flags).arg(file).stderr(File::create(&log).unwrap());
+        command
+            .args(flags)
+            .arg(file)
+            .stderr(File::create(&log).unwrap());
         let (mut process, input) = (Process::spawn(command), ([127, 0, 0, 1], port).into());
         wait_until("the peer to listen", || {
-            assert!(process.exit_status().is_none(), "{:?}", fs::read_to_string(&log));
+            assert!(
+                process.exit_status().is_none(),
+                "{:?}",
+                fs::read_to_string(&log)
+            );
             TcpStream::connect::<SocketAddr>(input).is_ok()
         });
-        Running { pid: process.0.id(), input, send, _owner: Box::new((process, folder)) }
+        Running {
+            pid: process.0.id(),
+            input,
+            send,
+            _owner: Box::new((process, folder)),
+        }
     }
 }
 
@@ -131,5 +148,10 @@ pub fn start_ours(setup: &Setup, config: Config) -> Running {
         true => (forwarder.kafka_address(), senders::kafka),
         false => (forwarder.http().0, senders::http),
     };
-    Running { pid: forwarder.pid(), input, send, _owner: Box::new((forwarder, faults)) }
+    Running {
+        pid: forwarder.pid(),
+        input,
+        send,
+        _owner: Box::new((forwarder, faults)),
+    }
 }

@@ -12,10 +12,16 @@ const QUERY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/query.py");
 
 pub fn run(bench: &Bench) {
     let workload = &bench.workload;
-    let settings = format!("type: parquet\ntopic: sdp\npath: lake\nflush-size: {}", workload.points());
+    let settings = format!(
+        "type: parquet\ntopic: sdp\npath: lake\nflush-size: {}",
+        workload.points()
+    );
     let mut last = None;
     let cost = Cost::median_of(bench.runs, || {
-        brokers::deliver(last.insert(Forwarder::run(&Config::new().publisher("lake", &settings))), workload)
+        brokers::deliver(
+            last.insert(Forwarder::run(&Config::new().publisher("lake", &settings))),
+            workload,
+        )
     });
     table("Writing the lake", Cost::HEADINGS);
     println!("| {} |", cost.cells());
@@ -26,10 +32,17 @@ pub fn run(bench: &Bench) {
     let said = run_ok(Command::new(python).arg(QUERY).current_dir(folder));
     let [json_seconds, lake_seconds]: [f64; 2] = serde_json::from_str(&said).unwrap();
     let files = files_under(&folder.join("lake"));
-    let lake_bytes: u64 = files.iter().map(|file| file.metadata().unwrap().len()).sum();
+    let lake_bytes: u64 = files
+        .iter()
+        .map(|file| file.metadata().unwrap().len())
+        .sum();
     let (json_mib, lake_mib) = (workload.text.len() as f64 / MIB, lake_bytes as f64 / MIB);
     table("Reading it", "Format | MiB | DuckDB query, ms");
     println!("| JSON Lines | {json_mib:.1} | {:.0} |", json_seconds * 1e3);
     println!("| Parquet | {lake_mib:.1} | {:.0} |", lake_seconds * 1e3);
-    println!("| Ratio | {:.1} | {:.1} |", json_mib / lake_mib, json_seconds / lake_seconds);
+    println!(
+        "| Ratio | {:.1} | {:.1} |",
+        json_mib / lake_mib,
+        json_seconds / lake_seconds
+    );
 }

@@ -67,7 +67,11 @@ fn main() {
     };
     let (points, bytes) = (bench.workload.points(), bench.workload.text.len());
     let cores = std::thread::available_parallelism().unwrap();
-    println!("{points} points of {} bytes, {cores} cores, medians of {} runs", bytes / points, bench.runs);
+    println!(
+        "{points} points of {} bytes, {cores} cores, medians of {} runs",
+        bytes / points,
+        bench.runs
+    );
     for (name, section) in SECTIONS {
         if arguments.only.is_empty() || arguments.only.iter().any(|only| only == name) {
             section(&bench);

@@ -39,7 +39,12 @@ impl Cost {
     }
 
     pub fn cells(&self) -> String {
-        format!("{} | {:.2} | {:.0}", rounded(self.rate), self.cpu_per_million, self.peak_mib)
+        format!(
+            "{} | {:.2} | {:.0}",
+            rounded(self.rate),
+            self.cpu_per_million,
+            self.peak_mib
+        )
     }
 }
 
@@ -53,7 +58,11 @@ pub fn median(values: impl Iterator<Item = f64>) -> f64 {
 pub fn cpu_seconds(pid: u32) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-    let ticks: f64 = fields.skip(11).take(2).map(|it| it.parse::<f64>().unwrap()).sum();
+    let ticks: f64 = fields
+        .skip(11)
+        .take(2)
+        .map(|it| it.parse::<f64>().unwrap())
+        .sum();
     // Linux reports hundredths here, whatever its own tick.
     ticks / 100.0
 }

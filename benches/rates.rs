@@ -13,7 +13,8 @@ use crate::measure::{Cost, median, rounded, table};
 use crate::sink::{Sink, TOPIC};
 use crate::workload::{Tally, Workload};
 
-const DISK: &str = r#"queue.type="Disk" queue.filename="q" queue.maxFileSize="64m" queue.size="2000000""#;
+const DISK: &str =
+    r#"queue.type="Disk" queue.filename="q" queue.maxFileSize="64m" queue.size="2000000""#;
 const SYNCED: &str = r#"queue.type="Disk" queue.filename="q" queue.maxFileSize="64m" queue.size="2000000"
     queue.checkpointInterval="1" queue.syncQueueFiles="on""#;
 const MEMORY: &str = r#"queue.type="FixedArray" queue.size="100000" queue.timeoutEnqueue="60000""#;
@@ -32,45 +33,80 @@ pub fn into_sink(workload: &Workload, start: impl FnOnce(&Sink) -> Running) -> C
 
 fn contenders() -> Vec<(&'static str, Contender)> {
     let mut all = vec![
-        ("sdp-forwarder, every answer synced", Contender::Ours(Setup::USUAL)),
+        (
+            "sdp-forwarder, every answer synced",
+            Contender::Ours(Setup::USUAL),
+        ),
         ("rsyslog, disk queue, no sync", Contender::Rsyslog(DISK)),
         ("rsyslog, disk queue, synced", Contender::Rsyslog(SYNCED)),
         ("rsyslog, memory only", Contender::Rsyslog(MEMORY)),
     ];
     let named = |variable| env::var_os(variable).map(Into::into);
-    all.extend(named("FLUENT_BIT").map(|it| ("Fluent Bit, filesystem, full sync", Contender::FluentBit(it))));
+    all.extend(named("FLUENT_BIT").map(|it| {
+        (
+            "Fluent Bit, filesystem, full sync",
+            Contender::FluentBit(it),
+        )
+    }));
     all.extend(named("VECTOR").map(|it| ("Vector, disk buffer", Contender::Vector(it))));
     all
 }
 
 /// The contenders take turns, so that a slow spell of the machine falls on all.
-fn compare(bench: &Bench, title: &str, all: &[(&str, Contender)], mut run: impl FnMut(&Contender, &Workload) -> Cost) {
-    let (short, mut costs) = (bench.workload.first(SYNCED_POINTS), vec![Vec::new(); all.len()]);
+fn compare(
+    bench: &Bench,
+    title: &str,
+    all: &[(&str, Contender)],
+    mut run: impl FnMut(&Contender, &Workload) -> Cost,
+) {
+    let (short, mut costs) = (
+        bench.workload.first(SYNCED_POINTS),
+        vec![Vec::new(); all.len()],
+    );
     for _ in 0..bench.runs {
         for ((_, contender), costs) in all.iter().zip(&mut costs) {
             let is_slow = matches!(contender, Contender::Rsyslog(SYNCED));
-            costs.push(run(contender, if is_slow { &short } else { &bench.workload }));
+            costs.push(run(
+                contender,
+                if is_slow { &short } else { &bench.workload },
+            ));
         }
     }
-    table(title, &format!("Forwarder | {} | Our rate | Our CPU", Cost::HEADINGS));
+    table(
+        title,
+        &format!("Forwarder | {} | Our rate | Our CPU", Cost::HEADINGS),
+    );
     let ours = Cost::median(&costs[0]);
     for ((name, _), costs) in all.iter().zip(costs) {
         let cost = Cost::median(&costs);
-        let (faster, leaner) = (ours.rate / cost.rate, cost.cpu_per_million / ours.cpu_per_million);
-        println!("| {name} | {} | {faster:.1} times | 1/{leaner:.1} |", cost.cells());
+        let (faster, leaner) = (
+            ours.rate / cost.rate,
+            cost.cpu_per_million / ours.cpu_per_million,
+        );
+        println!(
+            "| {name} | {} | {faster:.1} times | 1/{leaner:.1} |",
+            cost.cells()
+        );
     }
 }
 
 pub fn peers(bench: &Bench) {
-    compare(bench, "Beside the peers, into the stand-in", &contenders(), |contender, workload| {
-        into_sink(workload, |sink| contender.start(sink.address, TOPIC))
-    });
+    compare(
+        bench,
+        "Beside the peers, into the stand-in",
+        &contenders(),
+        |contender, workload| into_sink(workload, |sink| contender.start(sink.address, TOPIC)),
+    );
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, &bench.workload.text).unwrap();
     let rate = median((0..bench.runs).map(|_| {
         let (sink, began) = (Sink::new(), Instant::now());
         let broker = sink.address.to_string();
-        run_ok(Command::new("kcat").args(["-P", "-b", &broker, "-t", TOPIC, "-l"]).arg(file.path()));
+        run_ok(
+            Command::new("kcat")
+                .args(["-P", "-b", &broker, "-t", TOPIC, "-l"])
+                .arg(file.path()),
+        );
         let seconds = began.elapsed().as_secs_f64();
         sink.wait_for(bench.workload.tally());
         bench.workload.points() as f64 / seconds
@@ -81,18 +117,31 @@ pub fn peers(bench: &Bench) {
 pub fn peers_on_kafka(bench: &Bench) {
     let mut kafka = Kafka::private();
     let mut all = contenders();
-    let lz4 = Setup { settings: "producer:\n  compression.type: lz4", ..Setup::USUAL };
-    all.insert(1, ("sdp-forwarder with LZ4, its default", Contender::Ours(lz4)));
+    let lz4 = Setup {
+        settings: "producer:\n  compression.type: lz4",
+        ..Setup::USUAL
+    };
+    all.insert(
+        1,
+        ("sdp-forwarder with LZ4, its default", Contender::Ours(lz4)),
+    );
     let mut run = |contender: &Contender, workload: &Workload| {
         let topic = kafka.create_topic(1);
         let running = contender.start(kafka.address(), &topic);
-        let batch = if matches!(contender, Contender::Ours(_)) { 100 } else { 1 };
+        let batch = if matches!(contender, Contender::Ours(_)) {
+            100
+        } else {
+            1
+        };
         let cost = Cost::of(running.pid, workload.points(), || {
             running.send(workload);
             last_arrival(&kafka, &topic, workload.points() / batch)
         });
         let mut arrived = Tally::default();
-        kafka.read(&topic).iter().for_each(|message| arrived.add(message.body()));
+        kafka
+            .read(&topic)
+            .iter()
+            .for_each(|message| arrived.add(message.body()));
         assert_eq!(arrived, workload.tally());
         cost
     };
@@ -104,7 +153,10 @@ pub fn peers_on_kafka(bench: &Bench) {
 /// When the topic last grew, once it has `messages` and has stopped growing.
 fn last_arrival(kafka: &Kafka, topic: &str, messages: usize) -> Instant {
     let mut config = rdkafka::ClientConfig::new();
-    let client: BaseConsumer = config.set("bootstrap.servers", kafka.address().to_string()).create().unwrap();
+    let client: BaseConsumer = config
+        .set("bootstrap.servers", kafka.address().to_string())
+        .create()
+        .unwrap();
     let (mut held, mut grew_at) = (0, Instant::now());
     while held < messages || grew_at.elapsed() < Duration::from_millis(1500) {
         assert!(grew_at.elapsed() < PATIENCE, "only {held} messages arrived");
@@ -119,10 +171,22 @@ fn last_arrival(kafka: &Kafka, topic: &str, messages: usize) -> Instant {
 
 pub fn variants(bench: &Bench) {
     let http = Setup::USUAL;
-    let listener = Setup { via_listener: true, ..http };
-    let unbatched = |setup| Setup { settings: "enable-batching: false", ..setup };
-    let slow = |setup| Setup { slow_sync: true, ..setup };
-    let (full, small) = (&bench.workload, &Workload::small(bench.workload.points() as u64));
+    let listener = Setup {
+        via_listener: true,
+        ..http
+    };
+    let unbatched = |setup| Setup {
+        settings: "enable-batching: false",
+        ..setup
+    };
+    let slow = |setup| Setup {
+        slow_sync: true,
+        ..setup
+    };
+    let (full, small) = (
+        &bench.workload,
+        &Workload::small(bench.workload.points() as u64),
+    );
     table("Inputs and settings", &format!("Case | {}", Cost::HEADINGS));
     for (name, setup, workload) in [
         ("HTTP", http, full),
@@ -134,7 +198,10 @@ pub fn variants(bench: &Bench) {
         ("Kafka listener, syncs of 10 ms", slow(listener), full),
     ] {
         let start = |sink: &Sink| Contender::Ours(setup).start(sink.address, TOPIC);
-        println!("| {name} | {} |", Cost::median_of(bench.runs, || into_sink(workload, start)).cells());
+        println!(
+            "| {name} | {} |",
+            Cost::median_of(bench.runs, || into_sink(workload, start)).cells()
+        );
     }
     let (workload, file) = (full.first(200_000), tempfile::NamedTempFile::new().unwrap());
     fs::write(&file, &workload.text).unwrap();
@@ -147,5 +214,8 @@ pub fn variants(bench: &Bench) {
         sink.wait_for(workload.tally());
         said.rsplit(' ').nth(1).unwrap().parse().unwrap()
     }));
-    println!("| Kafka listener, Sarama at its defaults | {} | | |", rounded(rate));
+    println!(
+        "| Kafka listener, Sarama at its defaults | {} | | |",
+        rounded(rate)
+    );
 }

@@ -44,7 +44,9 @@ pub fn http(address: SocketAddr, workload: &Workload) {
 
 /// Plain lines, which get no answer.
 pub fn tcp(address: SocketAddr, workload: &Workload) {
-    share_out(address, workload, |mut stream, lines| stream.write_all(lines).unwrap());
+    share_out(address, workload, |mut stream, lines| {
+        stream.write_all(lines).unwrap()
+    });
 }
 
 pub fn post(mut stream: &TcpStream, body: &[u8]) {
@@ -56,10 +58,15 @@ pub fn post(mut stream: &TcpStream, body: &[u8]) {
     stream.write_all(head.as_bytes()).unwrap();
     stream.write_all(body).unwrap();
     let mut answer = BufReader::new(stream);
-    let lines = answer.by_ref().lines().map(|line| line.unwrap().to_lowercase());
+    let lines = answer
+        .by_ref()
+        .lines()
+        .map(|line| line.unwrap().to_lowercase());
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     assert!(head[0].starts_with("http/1.1 2"), "{head:?}");
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
+    let length = head
+        .iter()
+        .find_map(|line| line.strip_prefix("content-length: "));
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     answer.read_exact(&mut body).unwrap();
 }
@@ -76,7 +83,10 @@ pub fn kafka(address: SocketAddr, workload: &Workload) {
         .create()
         .unwrap();
     // Otherwise librdkafka can take a second to find the topic.
-    producer.client().fetch_metadata(Some(TOPIC), PATIENCE).unwrap();
+    producer
+        .client()
+        .fetch_metadata(Some(TOPIC), PATIENCE)
+        .unwrap();
     for line in workload.pieces(1) {
         let mut record = BaseRecord::<(), _>::to(TOPIC).payload(line.trim_ascii_end());
         while let Err((_queue_full, unsent)) = producer.send(record) {

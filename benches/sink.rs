@@ -62,10 +62,16 @@ impl Sink {
     }
 
     pub fn at(address: SocketAddr) -> Self {
-        let (listener, shared) = (TcpListener::bind(address).unwrap(), Arc::<Shared>::default());
+        let (listener, shared) = (
+            TcpListener::bind(address).unwrap(),
+            Arc::<Shared>::default(),
+        );
         let served = shared.clone();
         thread::spawn(move || {
-            for stream in listener.incoming().take_while(|_| !served.closed.load(Relaxed)) {
+            for stream in listener
+                .incoming()
+                .take_while(|_| !served.closed.load(Relaxed))
+            {
                 let shared = served.clone();
                 thread::spawn(move || serve(stream?, address, &shared));
             }
@@ -82,7 +88,9 @@ impl Sink {
         let mut received = self.shared.received.lock();
         let mut progress = (received.0, Instant::now());
         while received.0.points < expected.points && progress.1.elapsed() < PATIENCE {
-            self.shared.more.wait_for(&mut received, Duration::from_secs(1));
+            self.shared
+                .more
+                .wait_for(&mut received, Duration::from_secs(1));
             if received.0 != progress.0 {
                 progress = (received.0, Instant::now());
             }
@@ -130,9 +138,13 @@ fn answer(api: ApiKey, version: i16, address: SocketAddr) -> Bytes {
     let encoded = match api {
         ApiKey::ApiVersions => {
             let apis = APIS.map(|(api, newest)| {
-                ApiVersion::default().with_api_key(api as i16).with_max_version(newest)
+                ApiVersion::default()
+                    .with_api_key(api as i16)
+                    .with_max_version(newest)
             });
-            ApiVersionsResponse::default().with_api_keys(apis.into()).encode(&mut out, version)
+            ApiVersionsResponse::default()
+                .with_api_keys(apis.into())
+                .encode(&mut out, version)
         }
         ApiKey::Metadata => {
             let broker = MetadataResponseBroker::default()
@@ -154,7 +166,9 @@ fn answer(api: ApiKey, version: i16, address: SocketAddr) -> Bytes {
             let topic = TopicProduceResponse::default()
                 .with_name(topic)
                 .with_partition_responses(vec![PartitionProduceResponse::default()]);
-            ProduceResponse::default().with_responses(vec![topic]).encode(&mut out, version)
+            ProduceResponse::default()
+                .with_responses(vec![topic])
+                .encode(&mut out, version)
         }
         other => panic!("the stand-in does not answer {other:?}"),
     };

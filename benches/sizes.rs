@@ -15,7 +15,9 @@ const PACE: (usize, Duration) = (20, Duration::from_millis(1));
 const PACED_POINTS: usize = 100_000;
 
 fn config(sink: &Sink, size: usize, wait_ms: u64) -> Config {
-    our_config(sink.address, TOPIC).batching(size, wait_ms).sdp("batch-max-bytes: 8000000")
+    our_config(sink.address, TOPIC)
+        .batching(size, wait_ms)
+        .sdp("batch-max-bytes: 8000000")
 }
 
 /// p50 and p99 in milliseconds, from just before a point is sent until the broker has it.
@@ -27,9 +29,14 @@ fn delays(bench: &Bench, size: usize, wait_ms: u64) -> [f64; 2] {
     for piece in workload.pieces(PACE.0) {
         thread::sleep(due.saturating_duration_since(Instant::now()));
         // A request that is late has waited too.
-        let stamp = format!("{{{SENT_FIELD}{},", now_us().saturating_sub(due.elapsed().as_micros() as u64));
+        let stamp = format!(
+            "{{{SENT_FIELD}{},",
+            now_us().saturating_sub(due.elapsed().as_micros() as u64)
+        );
         let lines = piece.split_inclusive(|&byte| byte == b'\n');
-        let stamped: Vec<&[u8]> = lines.flat_map(|line| [stamp.as_bytes(), &line[1..]]).collect();
+        let stamped: Vec<&[u8]> = lines
+            .flat_map(|line| [stamp.as_bytes(), &line[1..]])
+            .collect();
         senders::post(&stream, &stamped.concat());
         due += PACE.1;
     }
@@ -39,16 +46,26 @@ fn delays(bench: &Bench, size: usize, wait_ms: u64) -> [f64; 2] {
 }
 
 pub fn run(bench: &Bench) {
-    table("Batch sizes", &format!("batch-size | {} | p50 ms | p99 ms", Cost::HEADINGS));
+    table(
+        "Batch sizes",
+        &format!("batch-size | {} | p50 ms | p99 ms", Cost::HEADINGS),
+    );
     let mut marks = Vec::new();
     for size in [1, 10, 50, 100, 500, 1000, 5000] {
         let start = |sink: &Sink| start_ours(&Setup::USUAL, config(sink, size, 1000));
         let cost = Cost::median_of(bench.runs, || rates::into_sink(&bench.workload, start));
         let [p50, p99] = delays(bench, size, 1000);
         println!("| {size} | {} | {p50:.1} | {p99:.1} |", cost.cells());
-        marks.push(plot::Mark { size, rate: cost.rate, delay_ms: p99 });
+        marks.push(plot::Mark {
+            size,
+            rate: cost.rate,
+            delay_ms: p99,
+        });
     }
-    table("Batches sealed by age", "batch-max-wait-ms | p50 ms | p99 ms");
+    table(
+        "Batches sealed by age",
+        "batch-max-wait-ms | p50 ms | p99 ms",
+    );
     for wait_ms in [10, 100, 500] {
         let [p50, p99] = delays(bench, 100_000, wait_ms);
         println!("| {wait_ms} | {p50:.1} | {p99:.1} |");

@@ -48,7 +48,9 @@ impl Tally {
 
 pub fn numbers_after<'a>(name: &'a [u8], bytes: &'a [u8]) -> impl Iterator<Item = u64> {
     memmem::find_iter(bytes, name).map(|at| {
-        let digits = bytes[at + name.len()..].iter().take_while(|it| it.is_ascii_digit());
+        let digits = bytes[at + name.len()..]
+            .iter()
+            .take_while(|it| it.is_ascii_digit());
         digits.fold(0, |number, digit| number * 10 + u64::from(digit - b'0'))
     })
 }
@@ -63,7 +65,11 @@ impl Workload {
     pub fn read(file: &Path) -> Self {
         let workload = Self::of(std::fs::read(file).unwrap());
         let tallied = workload.tally().points as usize;
-        assert_eq!(tallied, workload.points(), "each line needs one \"objectId\":");
+        assert_eq!(
+            tallied,
+            workload.points(),
+            "each line needs one \"objectId\":"
+        );
         workload
     }
 
@@ -119,7 +125,9 @@ impl Workload {
     /// Runs of `lines` lines.
     pub fn pieces(&self, lines: usize) -> impl Iterator<Item = &[u8]> {
         let piece = move |at: usize| self.starts[at]..self.starts[(at + lines).min(self.points())];
-        (0..self.points()).step_by(lines).map(move |at| &self.text[piece(at)])
+        (0..self.points())
+            .step_by(lines)
+            .map(move |at| &self.text[piece(at)])
     }
 
     pub fn tally(&self) -> Tally {

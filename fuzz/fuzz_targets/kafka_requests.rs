@@ -13,11 +13,16 @@ mod wire;
 const LIMIT: usize = 2048;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let Some((&[wrapping, attributes, count, spoil_at, spoil], rest)) = data.split_first_chunk() else {
+    let Some((&[wrapping, attributes, count, spoil_at, spoil], rest)) = data.split_first_chunk()
+    else {
         return;
     };
     let pack = |plain: &[u8]| {
-        let mut packed = if wrapping & 4 == 0 { compress(attributes, plain) } else { plain.to_vec() };
+        let mut packed = if wrapping & 4 == 0 {
+            compress(attributes, plain)
+        } else {
+            plain.to_vec()
+        };
         if let Some(byte) = packed.get_mut(usize::from(spoil_at)) {
             *byte ^= spoil;
         }
@@ -29,14 +34,19 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         2 => produce(&message(rest)),
         _ => {
             let value = sized(&pack(&message(rest).repeat(usize::from(count % 4))));
-            produce(&message(&[&[0, attributes][..], &sized(b"key"), &value].concat()))
+            produce(&message(
+                &[&[0, attributes][..], &sized(b"key"), &value].concat(),
+            ))
         }
     };
     let mut bytes = 0;
     let _ = wire::for_each_record(&frame, LIMIT, |record| {
         let size = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len);
         bytes += 1 + size(record.key) + size(record.value);
-        bytes += record.headers.map(|(name, value)| name.len() + size(value)).sum::<usize>();
+        bytes += record
+            .headers
+            .map(|(name, value)| name.len() + size(value))
+            .sum::<usize>();
     });
     assert!(bytes <= LIMIT);
 });
@@ -56,7 +66,11 @@ fn batch(attributes: u8, count: u8, records: &[u8]) -> Vec<u8> {
     let count = i32::from(count.cast_signed()).to_be_bytes();
     let covered = [&[0, attributes][..], &[0; 34], &count, records].concat();
     let crc = crc32c::crc32c(&covered).to_be_bytes();
-    [&[0; 8][..], &sized(&[&[0, 0, 0, 0, 2][..], &crc, &covered].concat())].concat()
+    [
+        &[0; 8][..],
+        &sized(&[&[0, 0, 0, 0, 2][..], &crc, &covered].concat()),
+    ]
+    .concat()
 }
 
 /// In the formats from before Kafka 0.11.
@@ -68,7 +82,8 @@ fn message(covered: &[u8]) -> Vec<u8> {
 fn compress(attributes: u8, plain: &[u8]) -> Vec<u8> {
     match attributes & 7 {
         1 => {
-            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            let mut encoder =
+                flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
             encoder.write_all(plain).unwrap();
             encoder.finish().unwrap()
         }

@@ -15,7 +15,10 @@ use sdp_storage::{Arrival, Item, Log, Placement, Reader, Record, Writer};
 #[path = "../../storage/tests/simulation/disk/mod.rs"]
 mod disk;
 
-const NEW_POINT: Record = Record { meta: b"", value: b"written after the damage" };
+const NEW_POINT: Record = Record {
+    meta: b"",
+    value: b"written after the damage",
+};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let disk = disk::SimulatedDisk::new(0);
@@ -24,7 +27,16 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     let log = Log::open(Arc::new(disk.clone()), Path::new("/q"), None).unwrap();
     let mut writer = Writer::new(log.clone(), 1).unwrap();
-    writer.append(NEW_POINT, Placement::Single, Arrival { at: Instant::now(), unix_ms: 0 }).unwrap();
+    writer
+        .append(
+            NEW_POINT,
+            Placement::Single,
+            Arrival {
+                at: Instant::now(),
+                unix_ms: 0,
+            },
+        )
+        .unwrap();
     writer.commit().unwrap();
 
     // Opened again, so that the new file's name must hold up too.
@@ -38,13 +50,20 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             Item::Damage(damage) => drop(log.keep(&damage).unwrap()),
         }
         let cursor = reader.cursor();
-        assert!(log.decode(&log.encode(&cursor)).is_none_or(|saved| saved == cursor));
+        assert!(
+            log.decode(&log.encode(&cursor))
+                .is_none_or(|saved| saved == cursor)
+        );
         log.release(cursor).unwrap();
     }
     log.release(reader.cursor()).unwrap();
     assert!(delivered);
     assert!(log.usage().is_drained());
-    assert!(disk.contents().keys().all(|path| path.starts_with("/q/damaged")));
+    assert!(
+        disk.contents()
+            .keys()
+            .all(|path| path.starts_with("/q/damaged"))
+    );
 });
 
 fn fill(disk: &disk::SimulatedDisk, input: &mut Unstructured) -> Result<()> {
@@ -79,7 +98,10 @@ fn fill(disk: &disk::SimulatedDisk, input: &mut Unstructured) -> Result<()> {
         }
         let name = format!("/q/{file_number:010}-{records_before:014}-{identity:016x}.v1.log");
         // A name that is not the queue's own is rightly left where it is.
-        let clashes = disk.contents().keys().any(|path| path.to_string_lossy().starts_with(&name[..14]));
+        let clashes = disk
+            .contents()
+            .keys()
+            .any(|path| path.to_string_lossy().starts_with(&name[..14]));
         if file_number < 10_u64.pow(10) && records_before < 10_u64.pow(14) && !clashes {
             disk.put(Path::new(&name), &file);
         }

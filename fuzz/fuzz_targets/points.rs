@@ -24,7 +24,9 @@ mod config {
 type Split = (Vec<Vec<u8>>, Vec<json::Error>);
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let Some((&chunking, input)) = data.split_first() else { return };
+    let Some((&chunking, input)) = data.split_first() else {
+        return;
+    };
     let whole = split(input, input.len().max(1));
     assert_eq!(split(input, 1 + usize::from(chunking).pow(2) / 32), whole);
 
@@ -40,7 +42,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
     let checked = json::check_point(input).ok().map(Vec::from);
     assert_eq!(checked, as_point(input.strip_prefix(BOM).unwrap_or(input)));
-    let key = config::KeyFields { fields: vec!["a".into(), "b".into()], delimiter: ":".into() };
+    let key = config::KeyFields {
+        fields: vec!["a".into(), "b".into()],
+        delimiter: ":".into(),
+    };
     let mut out = Vec::new();
     assert_eq!(json::key_of(input, &key, &mut out), !out.is_empty());
 });
@@ -54,7 +59,9 @@ fn split(input: &[u8], chunk_bytes: usize) -> Split {
         Err(error) => errors.push(error),
     };
     let mut splitter = json::Splitter::default();
-    input.chunks(chunk_bytes).for_each(|chunk| splitter.feed(chunk, &mut sink));
+    input
+        .chunks(chunk_bytes)
+        .for_each(|chunk| splitter.feed(chunk, &mut sink));
     splitter.finish(&mut sink);
     (points, errors)
 }
@@ -74,7 +81,9 @@ fn serde_points(input: &[u8]) -> Option<Vec<Vec<u8>>> {
 }
 
 fn as_point(bytes: &[u8]) -> Option<Vec<u8>> {
-    let text = serde_json::from_str::<&RawValue>(str::from_utf8(bytes).ok()?).ok()?.get();
+    let text = serde_json::from_str::<&RawValue>(str::from_utf8(bytes).ok()?)
+        .ok()?
+        .get();
     let fits = text.len() <= point::MAX_POINT_BYTES && depth(text) <= point::MAX_DEPTH;
     (text.starts_with('{') && fits).then(|| text.replace(['\r', '\n'], "").into_bytes())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::process::Command;
 
-use sdp_harness::{Config, Forwarder, conda_program, free_port, points, run_ok, wait_for};
+use sdp_harness::{Config, Forwarder, free_port, points, run_ok, wait_for};
 use serde_json::{Value, json};
 
 const ALERTS: &str = include_str!("../../monitoring/alerts.yml");
@@ -12,7 +12,7 @@ const DASHBOARD: &str = include_str!("../../monitoring/dashboard.json");
 const MANUAL: &str = include_str!("../../docs/metrics.md");
 
 fn promtool() -> Command {
-    let mut command = Command::new(conda_program("promtool", "prometheus"));
+    let mut command = Command::new(sdp_harness::promtool());
     command.current_dir(env!("CARGO_MANIFEST_DIR"));
     command
 }

@@ -64,7 +64,7 @@ fn systemd_hears_ready_with_the_broker_down_then_the_watchdog_a_reload_and_the_s
         "sh",
     ];
     let mut forwarder = Forwarder::prepare(&config.wrapped_in(&as_systemd));
-    forwarder.spawn();
+    forwarder.start();
     hear("READY=1");
     forwarder.send(&points(0..7));
     hear("STATUS=out: retrying, 7 points queued");

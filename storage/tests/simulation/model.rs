@@ -131,8 +131,10 @@ impl Model {
     }
 
     pub fn drop_before(&mut self, end: Position) {
+        // By offset, as a file that could not be read at start ends at too low an index.
+        let is_kept = |at: Position| (at.file, at.offset) >= (end.file, end.offset);
         self.owed
-            .retain(|&(_, id)| self.points[id].acknowledged_at >= Some(end));
+            .retain(|&(_, id)| self.points[id].acknowledged_at.is_some_and(is_kept));
     }
 
     pub fn check_nothing_is_owed(&self) {

@@ -48,4 +48,3 @@ fn built(client: &str, compiler: impl FnOnce(&Path) -> Command) -> PathBuf {
         run_ok(compiler(out).current_dir(&sources));
     })
 }
-

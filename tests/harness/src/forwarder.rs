@@ -227,7 +227,7 @@ impl Forwarder {
     }
 
     pub fn peak_memory_bytes(&self) -> u64 {
-crate::peak_memory_bytes(self.pid())
+        crate::peak_memory_bytes(self.pid())
     }
 
     pub fn http(&self) -> Http {

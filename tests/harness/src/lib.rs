@@ -54,5 +54,5 @@ pub use process::{Finished, Process, Signal, free_port, peak_memory_bytes, run_o
 pub use proxy::{Mode, Proxy};
 pub use pulsar::{Pulsar, PulsarIssuer};
 pub use small_disk::SmallDisk;
-pub use tools::{conda_program, python_with};
+pub use tools::{conda_program, promtool, python_with};
 pub use wait::{PATIENCE, wait_for, wait_until};

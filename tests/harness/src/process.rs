@@ -110,10 +110,10 @@ pub fn free_port() -> u16 {
 }
 
 pub fn peak_memory_bytes(pid: u32) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let line = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))
-            .unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))
+        .unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
 }

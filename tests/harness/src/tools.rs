@@ -23,10 +23,6 @@ pub fn python_with(name: &str, requirements: &str) -> PathBuf {
 
 /// `program` from `PATH`, or else from conda-forge's `package`.
 pub fn conda_program(program: &str, package: &str) -> PathBuf {
-    let on_path = |name: &str| {
-        let folders = env::var_os("PATH").unwrap_or_default();
-        (env::split_paths(&folders).map(|folder| folder.join(name))).find(|path| path.is_file())
-    };
     on_path(program).unwrap_or_else(|| {
         let installer = ["micromamba", "mamba", "conda"]
             .into_iter()
@@ -47,4 +43,21 @@ pub fn conda_program(program: &str, package: &str) -> PathBuf {
         });
         folder.join("env/bin").join(program)
     })
+}
+
+/// From `PATH`, or else unpacked from Debian's package: installing that would start a server.
+pub fn promtool() -> PathBuf {
+    on_path("promtool").unwrap_or_else(|| {
+        let folder = cached("promtool", "", |folder| {
+            let script =
+                "(apt-get download promtool || apt-get download prometheus) && dpkg-deb -x *.deb .";
+            run_ok(Command::new("sh").args(["-c", script]).current_dir(folder));
+        });
+        folder.join("usr/bin/promtool")
+    })
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    let folders = env::var_os("PATH")?;
+    (env::split_paths(&folders).map(|folder| folder.join(program))).find(|path| path.is_file())
 }

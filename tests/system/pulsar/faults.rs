@@ -40,8 +40,10 @@ fn a_broker_that_comes_back_with_a_lower_limit_gets_smaller_messages() {
     let forwarder = Forwarder::run(&config(&pulsar, &topic));
     // The broker cannot read back a message from before that is over its new limit.
     let bytes = |serial| if serial < 20 { 1000 } else { 20_000 };
-let mut sent: Vec<_> = (0..100).map(|serial| bulky_point(serial, bytes(serial))).collect();
-sent[50] = bulky_point(50, 200_000);
+    let mut sent: Vec<_> = (0..100)
+        .map(|serial| bulky_point(serial, bytes(serial)))
+        .collect();
+    sent[50] = bulky_point(50, 200_000);
     forwarder.send(&sent[..20]);
     forwarder.wait_drained(OUT);
 
