@@ -103,13 +103,13 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
 
     let send_timeout = all.read("send-timeout-ms", |v| v.milliseconds(100..=3_600_000))?;
     let send_timeout = send_timeout.unwrap_or(Duration::from_secs(30));
-    let destination = destination(kind, own, &defaults.output, send_timeout);
+    let batching = batching(&overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching))?;
+    let destination = destination(kind, own, &defaults.output, send_timeout, batching.enabled);
     let blank = || Destination::File(FileSettings { path: None });
     let destination = own.reader.needed_to_run(destination, blank)?;
     let topic = topic(kind, &all, &destination);
     let topic = own.reader.needed_to_run(topic, || None)?;
     let max_in_flight = all.read("max-in-flight", |v| v.number(1..=1024))?;
-    let batching = batching(&overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching))?;
     Ok(PublisherConfig {
         name,
         batching: match &destination {
@@ -180,6 +180,7 @@ fn destination<'a>(
     own: &Section<'a>,
     default: &Section<'a>,
     send_timeout: Duration,
+    batching: bool,
 ) -> Result<Destination> {
     let all = own.over(default);
     let producer = |typed_key: &str| -> Result<Section<'a>> {
@@ -191,7 +192,11 @@ fn destination<'a>(
         })
     };
     Ok(match kind {
-        Kind::Kafka => Destination::Kafka(kafka::read(&producer("kafka-producer")?, send_timeout)?),
+        Kind::Kafka => Destination::Kafka(kafka::read(
+            &producer("kafka-producer")?,
+            send_timeout,
+            batching,
+        )?),
         Kind::Pulsar => Destination::Pulsar(pulsar::read(&all, &producer("pulsar-producer")?)?),
         Kind::EventHub => Destination::EventHub(eventhub::read(&all)?),
         Kind::Parquet => Destination::Parquet(lake::read(&all)?),

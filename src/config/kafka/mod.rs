@@ -27,7 +27,6 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "sdp-forwarder"),
     ("compression.type", "lz4"),
     ("enable.idempotence", "true"),
-    ("linger.ms", "1"),
     ("partitioner", "fnv1a_random"),
     ("reconnect.backoff.max.ms", "5000"),
     ("socket.keepalive.enable", "true"),
@@ -42,7 +41,7 @@ const EVENT_HUBS_DEFAULTS: &[(&str, &str)] = &[
     ("metadata.max.age.ms", "180000"),
 ];
 
-pub fn read(producer: &Section, send_timeout: Duration) -> Result<KafkaSettings> {
+pub fn read(producer: &Section, send_timeout: Duration, batching: bool) -> Result<KafkaSettings> {
     let (mut given, brokers) = translate(producer)?;
     let fixed = promise::enforce(&mut given, send_timeout)?;
 
@@ -51,9 +50,11 @@ pub fn read(producer: &Section, send_timeout: Duration) -> Result<KafkaSettings>
         true => EVENT_HUBS_DEFAULTS,
         false => &[],
     };
+    // A batch has waited already. Lingering would cap the rate at `max-in-flight` a millisecond.
+    let linger = [("linger.ms", if batching { "0" } else { "1" })];
     combine(
         producer,
-        &[DEFAULTS, endpoint_defaults].concat(),
+        &[DEFAULTS, &linger, endpoint_defaults].concat(),
         given,
         &fixed,
     )

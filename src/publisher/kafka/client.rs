@@ -139,6 +139,9 @@ fn look_up(producer: &BaseProducer<Context>, topic: &str) -> Option<Result<u32, 
                 let error = found.and_then(|topic| topic.error());
                 let partitions = found.map_or(0, |topic| topic.partitions().len() as u32);
                 if error.is_none() && partitions > 0 {
+                    // librdkafka asks for its producer id when a broker other than the bootstrap
+                    // one answers, or else after half a second in which nothing can be sent.
+                    let _ = producer.client().fetch_metadata(Some(topic), SECOND_CHANCE);
                     return Some(Ok(partitions));
                 }
                 if first_answer.get_or_insert_with(Instant::now).elapsed() > 2 * SECOND_CHANCE {
