@@ -44,13 +44,14 @@ pub fn tear_tail(forwarder: &Forwarder, publisher: &str, mut rng: Rng) {
 
 /// Returns the queued points that this cost. They must fit in one block, and be reported.
 pub fn flip(forwarder: &Forwarder, publisher: &str, mut rng: Rng) -> Vec<String> {
+    let export = || forwarder.admin(&["export", publisher]).stdout;
+    // First, because it deletes the files that were acked.
+    let before = export();
     let mut files = forwarder.log_files(publisher);
     files.retain(|path| path.metadata().unwrap().len() > 0);
     let Some(path) = rng.choice(files) else {
         return Vec::new();
     };
-    let export = || forwarder.admin(&["export", publisher]).stdout;
-    let before = export();
     flip_byte(&path, rng.u64(..path.metadata().unwrap().len()));
     let after = export();
 

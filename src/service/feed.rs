@@ -43,7 +43,7 @@ pub(super) async fn deliver(
     }
     ensure!(
         fed.bad == 0,
-        "the input has {} faults, listed above; its good points were taken",
+        "faults in the input: {}, listed above; its good points were taken",
         fed.bad
     );
     Ok(())

@@ -60,9 +60,11 @@ fn equal_outputs_pass_and_one_missing_point_or_one_changed_value_is_named() {
 fn what_cannot_be_read_is_an_error_and_not_an_empty_output() {
     let forwarder = Forwarder::prepare(&Config::new().publish_to_nobody("down"));
     fs::create_dir(forwarder.folder().join("empty")).unwrap();
+    fs::write(forwarder.folder().join("pretty"), "[\n  {}\n]\n").unwrap();
     for (operand, code, cause) in [
         ("empty", 1, "no .parquet"),
         ("typo", 2, "typo"),
+        ("pretty", 1, "spans lines"),
         ("down", 1, "refused"),
     ] {
         let finished = forwarder.admin(&["parity", operand, operand]);

@@ -148,6 +148,10 @@ fn read_lines(path: &Path, summary: &mut Summary) -> anyhow::Result<()> {
             .strip_prefix(b"\xEF\xBB\xBF")
             .unwrap_or(&line)
             .trim_ascii();
+        ensure!(
+            text != b"[" && text != b"{",
+            "line {number} starts a value that spans lines; put each on one line with `jq -c .`"
+        );
         if !text.is_empty() {
             summary.add_message(text, |_| true);
         }
