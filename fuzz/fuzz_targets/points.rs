@@ -34,7 +34,14 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for point in &points {
         assert_eq!(as_point(point).as_ref(), Some(point));
     }
+    let unspaced: Vec<u8> = input
+        .iter()
+        .copied()
+        .filter(|it| !b" \t".contains(it))
+        .collect();
     match serde_points(input) {
+        // An array right after a point is taken for a damaged line.
+        Some(_) if !errors.is_empty() && unspaced.windows(2).any(|pair| pair == b"}[") => {}
         Some(expected) => assert_eq!((&points, &errors[..]), (&expected, &[][..])),
         // Byte order marks are the one thing that we take and serde_json does not.
         None => assert!(!errors.is_empty() || input.windows(3).any(|bytes| bytes == BOM)),

@@ -1,6 +1,7 @@
 //! The Parquet lake, read back by DuckDB and PyArrow.
 
-mod object_stores;
+mod azure;
+mod s3;
 
 use std::fs;
 use std::path::{Path, PathBuf};
