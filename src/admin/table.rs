@@ -106,9 +106,11 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         QueueState::Orphaned => notes.push(format!(
             "It has left the configuration. Put it back, `admin move {name} TO` or `admin purge {name}`."
         )),
-        QueueState::Paused => notes.push(format!("Delivery is held until `admin resume {name}`.")),
         QueueState::Full => notes.push("The queue is full, and senders are being refused.".into()),
         _ => {}
+    }
+    if status.paused {
+        notes.push(format!("Delivery is held until `admin resume {name}`."));
     }
     if let Some(error) = &status.last_error {
         let ago = human::duration(status.last_error_age_ms.unwrap_or(0) / 1000);

@@ -9,6 +9,7 @@ use anyhow::{Context, bail};
 use futures::future::join_all;
 
 use crate::config::{Config, Destination, PublisherConfig, SchemaSource};
+use crate::input::access::Access;
 use crate::input::source;
 use crate::logging::printable;
 use crate::{publisher, schema};
@@ -19,6 +20,7 @@ const LONGEST_TRY: Duration = Duration::from_secs(10);
 const GRACE: Duration = Duration::from_secs(2);
 
 pub async fn run(config: &Config, connect: bool) -> anyhow::Result<()> {
+    Access::new(config)?;
     print(&describe::config(config))?;
     if !connect {
         return Ok(());

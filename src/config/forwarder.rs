@@ -67,8 +67,7 @@ fn avro_schema(file: &Value, format: RecordFormat) -> Result<String> {
         file.notice("this has no effect without `format: avro`");
     }
     let schema = file.file_text()?;
-    apache_avro::Schema::parse_str(&schema)
-        .map_err(|cause| file.error(format!("this is not an Avro schema: {cause}")))?;
+    crate::avro::Decoder::new(Some(&schema)).map_err(|cause| file.error(cause))?;
     Ok(schema)
 }
 

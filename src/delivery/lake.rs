@@ -15,7 +15,7 @@ use crate::batching::append_json;
 use crate::clock;
 use crate::config::LakeSettings;
 use crate::lake::{self, Day, Spool, Store};
-use crate::pipeline::{Fault, Letter, Queue, Settings};
+use crate::pipeline::{Fault, Letter, NoAck, Queue, Settings};
 
 const MAX_SPOOLED_BYTES: usize = 48 << 20;
 const MAX_FILES: usize = 1000;
@@ -48,7 +48,7 @@ async fn back_off(queue: &Queue, link: &mut Link, error: &anyhow::Error) {
     let cause = format!("cannot write to the lake: {error:#}");
     queue.metrics.retries.inc();
     queue.faults.report(Fault::Delivery, &cause);
-    queue.waiters.fail_all(&cause);
+    queue.waiters.fail_all(&NoAck::Kept(cause));
     link.failed();
     tokio::select! {
         () = sleep_until(link.retry_at) => {}
@@ -79,7 +79,8 @@ impl Gathering<'_> {
                     Item::Batch(batch) => self.gather(&batch)?,
                     Item::Damage(damage) => {
                         queue.note_damage(&queue.log, &damage)?;
-                        (queue.waiters).fail_all(&format!("the queue is damaged in {damage}"));
+                        (queue.waiters)
+                            .fail_all(&NoAck::Lost(format!("the queue is damaged in {damage}")));
                     }
                 }
                 if self.is_full() {
@@ -160,7 +161,8 @@ impl Gathering<'_> {
         let rules = screen.rules();
         let schema = rules.as_ref().map(|rules| rules.text.as_str());
         while let Some(entry) = self.spools.first_entry() {
-            let bytes = lake::write(&store, *entry.key(), entry.get(), schema).await?;
+            let time_fields = &self.lake.time_fields;
+            let bytes = lake::write(&store, *entry.key(), time_fields, entry.get(), schema).await?;
             (self.queue.metrics).count_file(entry.remove().points(), bytes as u64);
             // Lets a pause or a stop in between files.
             tokio::task::yield_now().await;

@@ -4,7 +4,8 @@ use openssl::sha::sha256;
 use tokio::sync::watch;
 
 use super::tls::Acceptor;
-use crate::config::{Config, Login};
+use crate::cli::WrongUsage;
+use crate::config::{Config, Login, ServerTls};
 
 /// Always the latest.
 pub type Current = watch::Receiver<Access>;
@@ -23,14 +24,19 @@ impl Access {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let mut access = Self::default();
         if let Some(http) = &config.http {
-            access.http_tls = http.tls.as_ref().map(Acceptor::new).transpose()?;
+            access.http_tls = http.tls.as_ref().map(acceptor).transpose()?;
             let token = http.bearer_token.as_ref();
             access.token_digest = token.map(|token| sha256(token.expose().as_bytes()));
         }
         if let Some(kafka) = &config.kafka {
-            access.kafka_tls = kafka.tls.as_ref().map(Acceptor::new).transpose()?;
+            access.kafka_tls = kafka.tls.as_ref().map(acceptor).transpose()?;
             access.login.clone_from(&kafka.sasl_plain);
         }
         Ok(access)
     }
+}
+
+/// A bad certificate is a fault of the configuration, which a restart would not mend.
+fn acceptor(settings: &ServerTls) -> Result<Acceptor, WrongUsage> {
+    Acceptor::new(settings).map_err(|cause| WrongUsage(format!("{cause:#}")))
 }

@@ -1,9 +1,10 @@
-//! The Parquet lake: `{path}/{topic}/year=YYYY/month=MM/day=DD/{stream}-{first}-{last}.parquet`.
+//! The Parquet lake: `{topic}/year=YYYY/month=MM/day=DD/{stream}-{dating}-{first}-{last}.parquet`.
 //!
 //! Invariants:
 //! - A file appears whole or not at all.
 //! - A file's name says that the lake holds every point of that day and stream numbered from
 //!   `first` to `last`. A resend leaves those out, however it cuts its files.
+//! - That holds only for the `time-fields` that chose the days, so `dating` is their checksum.
 
 mod columns;
 mod day;
@@ -28,10 +29,12 @@ pub(crate) use self::store::Store;
 pub(crate) async fn write(
     store: &Store,
     (stream, day): (Stream, Day),
+    time_fields: &[String],
     spool: &Spool,
     schema: Option<&str>,
 ) -> anyhow::Result<usize> {
-    let (folder, prefix) = (day.folder(), format!("{stream}-"));
+    let dating = crc32fast::hash(time_fields.join("\n").as_bytes());
+    let (folder, prefix) = (day.folder(), format!("{stream}-{dating:08x}-"));
     let names = store.list(&folder).await?;
     let held: Vec<_> = (names.iter().filter_map(|name| range_of(name, &prefix)))
         .filter(|range| spool.overlaps(range))

@@ -16,7 +16,7 @@ fn flush(dir: &Path, first: u64, points: &[&str], schema: Option<&str>) -> Vec<P
     for (number, point) in (first..).zip(points) {
         spool.push(number, point.as_bytes()).unwrap();
     }
-    futures::executor::block_on(write(&store, (STREAM, day), &spool, schema)).unwrap();
+    futures::executor::block_on(write(&store, (STREAM, day), &[], &spool, schema)).unwrap();
     let entries = fs::read_dir(dir.join("t/year=1970/month=01/day=01")).unwrap();
     let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     files.sort();
@@ -91,6 +91,20 @@ fn a_resend_that_is_cut_differently_adds_no_row_twice() {
     flush(dir.path(), 0, &points[..100], None);
     assert_eq!(flush(dir.path(), 0, &points[..50], None).len(), 1);
     let files = flush(dir.path(), 50, &points[50..], None);
-    assert!(files[1].ends_with("0000000000000007-0-000000000100-000000029999.parquet"));
+    assert!(files[1].ends_with("0000000000000007-0-00000000-000000000100-000000029999.parquet"));
     assert_eq!(read(&files), points);
+}
+
+#[test]
+fn a_file_written_under_other_time_fields_does_not_stand_for_the_points_between_its_own() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(&LakePlace::Folder(dir.path().into()), "t", Duration::MAX).unwrap();
+    let mut spool = Spool::default();
+    for number in [0, 2] {
+        spool.push(number, b"{}").unwrap();
+    }
+    let (place, time_fields) = ((STREAM, day_of(b"{}", &[], 0)), ["time".to_owned()]);
+    futures::executor::block_on(write(&store, place, &time_fields, &spool, None)).unwrap();
+    let between = r#"{"time":86400}"#;
+    assert!(read(&flush(dir.path(), 1, &[between], None)).contains(&between.to_owned()));
 }

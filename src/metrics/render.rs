@@ -6,6 +6,7 @@ use std::sync::Arc;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
@@ -57,6 +58,7 @@ pub(crate) fn render(pipeline: &Pipeline) -> String {
         queues: pipeline.queues().into_iter().map(with_status).collect(),
         inputs: pipeline.inputs().clone(),
         sources: pipeline.sources().status(),
+        cursor_store_failures: pipeline.cursor_store_failures(),
     }));
     let mut text = String::new();
     // Writing to a string cannot fail.
@@ -68,6 +70,7 @@ struct Snapshot {
     queues: Vec<(PublisherStatus, Arc<Queue>)>,
     inputs: InputCounters,
     sources: Vec<SourceStatus>,
+    cursor_store_failures: u64,
 }
 
 impl fmt::Debug for Snapshot {
@@ -107,6 +110,10 @@ impl Collector for Snapshot {
                 .encode_family(&[("source", &*source.name)])?
                 .encode_gauge(&i64::from(source.error.is_none()))?;
         }
+        let help = "Failed reads and writes of the cursor store.";
+        let errors =
+            out.encode_descriptor("cursor_store_errors", help, None, MetricType::Counter)?;
+        ConstCounter::new(self.cursor_store_failures).encode(errors)?;
         let mut build =
             out.encode_descriptor("build_info", "The version.", None, MetricType::Gauge)?;
         build

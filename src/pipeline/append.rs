@@ -13,7 +13,7 @@ use super::faults::Fault;
 use super::queue::{Queue, Settings};
 use super::room::Reservation;
 use super::screen::Verdicts;
-use super::waiters::Answer;
+use super::waiters::{Answer, NoAck};
 use crate::batching::Placer;
 use crate::clock;
 use crate::config::WhenFull;
@@ -38,7 +38,7 @@ pub(crate) struct Append {
     pub verdicts: Arc<Verdicts>,
     pub settings: Settings,
     pub room: Reservation,
-    pub synced: Answer,
+    pub synced: oneshot::Sender<Result<(), String>>,
     pub acked: Option<Answer>,
 }
 
@@ -131,11 +131,16 @@ impl Appender {
         let (points, span) = match staged {
             Ok(staged) => staged,
             Err(error) => {
-                let _ = append.synced.send(Err(self.disk_failed(&error)));
+                let _ = append.synced.send(Err(self.queue.disk_failed(&error)));
                 return;
             }
         };
         match (append.acked, span) {
+            (Some(acked), _) if append.verdicts.has_bad() => {
+                let name = &self.queue.name;
+                let cause = format!("a point became a dead letter: see `admin dead list {name}`");
+                let _ = acked.send(Err(NoAck::Kept(cause)));
+            }
             (Some(acked), Some((first, last))) => self.queue.waiters.add(first..=last, acked),
             (Some(acked), None) => drop(acked.send(Ok(()))),
             (None, _) => {}
@@ -217,7 +222,7 @@ impl Appender {
         let result = self
             .writer
             .commit()
-            .map_err(|error| self.disk_failed(&error));
+            .map_err(|error| self.queue.disk_failed(&error));
         let queue = &self.queue;
         queue.committed.notify_one();
         queue.metrics.count_seals(self.writer.take_seals());
@@ -234,7 +239,9 @@ impl Appender {
                 queue.faults.clear(Fault::Full);
                 self.drop_oldest();
             }
-            (Err(cause), Some((first, last))) => queue.waiters.fail(first..=last, cause),
+            (Err(cause), Some((first, last))) => queue
+                .waiters
+                .fail(first..=last, &NoAck::Lost(cause.clone())),
             (_, None) => {}
         }
         for Staged { synced, _room, .. } in self.staged.drain(..) {
@@ -242,13 +249,6 @@ impl Appender {
             let _ = synced.send(result.clone());
         }
         self.queue.released.notify_waiters();
-    }
-
-    fn disk_failed(&self, error: &sdp_storage::Error) -> String {
-        let cause = error.to_string();
-        self.queue.metrics.disk_errors.inc();
-        self.queue.faults.report(Fault::Disk, &cause);
-        cause
     }
 
     fn drop_oldest(&self) {
@@ -260,7 +260,11 @@ impl Appender {
             return;
         };
         let queue = &self.queue;
-        while queue.log.usage().disk_bytes > limits.max_bytes
+        let is_over = || queue.log.usage().disk_bytes > limits.max_bytes;
+        // While released files stay on disk, dropping more would free nothing.
+        while is_over()
+            && queue.delete_released()
+            && is_over()
             && let Some(end) = queue.log.end_of_oldest_file()
         {
             let why = "the queue is full, and when-full is drop-oldest";
@@ -274,7 +278,7 @@ impl Appender {
 
     fn tidy(&mut self) {
         if let Err(error) = self.writer.close_if_drained() {
-            self.disk_failed(&error);
+            self.queue.disk_failed(&error);
         }
     }
 }

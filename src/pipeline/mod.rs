@@ -44,6 +44,7 @@ pub(crate) use self::queue::{Queue, Settings};
 pub use self::sources::{SourceHealth, SourceStatus, Sources};
 pub use self::status::{PublisherStatus, QueueState};
 pub use self::submit::{Refused, Route, Submit, Synced, UnknownTopic};
+pub use self::waiters::NoAck;
 pub use crate::metrics::{Input, InputCounters};
 
 /// The most that may wait in memory for the writing threads.
@@ -246,6 +247,10 @@ impl Pipeline {
         (publishers.len() == names.len()).then_some(Route(publishers))
     }
 
+    pub(crate) fn cursor_store_failures(&self) -> u64 {
+        self.state.failures()
+    }
+
     /// Every topic that selects a publisher.
     pub fn topics(&self) -> Vec<String> {
         let publishers = self.publishers().into_iter();
@@ -308,7 +313,9 @@ impl Pipeline {
         self.threads.close();
         let _ = timeout_at(deadline - closing_time / 2, self.threads.wait()).await;
         for queue in &queues {
-            queue.waiters.fail_all(&Refused::Stopping.to_string());
+            queue
+                .waiters
+                .fail_all(&NoAck::Kept(Refused::Stopping.to_string()));
             if self.delivers {
                 queue.save();
             }

@@ -15,7 +15,7 @@ use super::append::Job;
 use super::dead::{DeadLetters, Letter};
 use super::faults::{Fault, Faults, LastError};
 use super::screen::Screen;
-use super::waiters::Waiters;
+use super::waiters::{NoAck, Waiters};
 use crate::config::PublisherConfig;
 use crate::metrics::QueueMetrics;
 
@@ -150,7 +150,8 @@ impl Queue {
                 index: last_index,
                 ..end
             };
-            self.waiters.fail(Position::default()..=last, why);
+            self.waiters
+                .fail(Position::default()..=last, &NoAck::Lost(why.into()));
         }
         let dropped = self.log.discard_before(end);
         self.metrics.dropped_points.inc_by(dropped);
@@ -159,9 +160,23 @@ impl Queue {
         dropped
     }
 
+    /// Whether every released file is now gone.
+    pub(super) fn delete_released(&self) -> bool {
+        let deleted = self.log.delete_released();
+        deleted.map_err(|error| self.disk_failed(&error)).is_ok()
+    }
+
+    /// Counts and reports the error, and returns its text.
+    pub(super) fn disk_failed(&self, error: &sdp_storage::Error) -> String {
+        let cause = error.to_string();
+        self.metrics.disk_errors.inc();
+        self.faults.report(Fault::Disk, &cause);
+        cause
+    }
+
     fn after_release(&self, deleted: sdp_storage::Result<()>) {
         if let Err(error) = deleted {
-            self.faults.report(Fault::Disk, &error.to_string());
+            self.disk_failed(&error);
         }
         self.save();
         self.released.notify_waiters();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sdp_storage::Record;
 
 use crate::config::{Config, RecordFormat};
-use crate::point::{Content, KafkaRecord, MAX_POINT_BYTES, Points};
+use crate::point::{Content, KafkaRecord, MAX_POINT_BYTES, MAX_REQUEST_BYTES, Points};
 use crate::schema::{Rules, Schema};
 use crate::{avro, json};
 
@@ -136,6 +136,10 @@ impl Screen {
     ) -> Result<Content, String> {
         let value = record.value;
         match (Content::of(record), self.format) {
+            (Content::Unscreened, _) if value.len() >= MAX_REQUEST_BYTES => Err(format!(
+                "only the record's first {MAX_REQUEST_BYTES} bytes are kept, and a point may \
+                 have {MAX_POINT_BYTES}"
+            )),
             (Content::Unscreened, _) if value.len() > MAX_POINT_BYTES => Err(format!(
                 "the record has {} bytes, and a point may have {MAX_POINT_BYTES}",
                 value.len()

@@ -59,6 +59,8 @@ impl QueueState {
 pub struct PublisherStatus {
     pub name: String,
     pub state: QueueState,
+    /// Set even while a worse state is shown.
+    pub paused: bool,
     pub queued_points: u64,
     /// On disk, so after compression.
     pub queued_bytes: u64,
@@ -91,10 +93,10 @@ impl Queue {
             [Fault::Disk, Fault::Full, Fault::Delivery].map(|fault| self.faults.ongoing(fault));
         let state = match () {
             () if orders.settings.is_none() => QueueState::Orphaned,
+            () if running && disk.is_some() => QueueState::DiskError,
+            () if running && full.is_some() => QueueState::Full,
             () if orders.paused => QueueState::Paused,
             () if !running => QueueState::Stopped,
-            () if disk.is_some() => QueueState::DiskError,
-            () if full.is_some() => QueueState::Full,
             () if delivery.is_some() => QueueState::Retrying,
             () if usage.queued_points > 0 => QueueState::Delivering,
             () => QueueState::Idle,
@@ -132,6 +134,7 @@ impl Queue {
         PublisherStatus {
             name: self.name.clone(),
             state,
+            paused: orders.paused,
             queued_points: usage.queued_points,
             queued_bytes: usage.queued_bytes,
             oldest_age_ms,

@@ -11,6 +11,7 @@ use super::faults::Fault;
 use super::queue::{Queue, Settings};
 use super::room::Reservation;
 use super::screen::Verdicts;
+use super::waiters::NoAck;
 use super::{Pipeline, UNWRITTEN_BYTES};
 use crate::point::Points;
 
@@ -29,6 +30,10 @@ impl Route {
     /// `None` for an orphan.
     pub(crate) fn to(queue: &Arc<Queue>) -> Option<Self> {
         Some(Self(vec![(queue.clone(), queue.settings()?)]))
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(queue, _)| queue.name.as_str())
     }
 
     /// How long a healthy broker could take to ack a point that arrives now, with a margin for
@@ -69,40 +74,52 @@ pub enum Refused {
     Stopping,
 }
 
-type Answers = Vec<oneshot::Receiver<Result<(), String>>>;
+type Answers<E> = Vec<oneshot::Receiver<Result<(), E>>>;
+
+fn expect_answer<E>(answers: &mut Answers<E>) -> oneshot::Sender<Result<(), E>> {
+    let (sender, receiver) = oneshot::channel();
+    answers.push(receiver);
+    sender
+}
 
 /// Points that have their place in the queues, but are not yet durable.
 #[must_use]
 pub struct Pending {
-    synced: Answers,
-    acked: Answers,
+    synced: Answers<String>,
+    acked: Answers<NoAck>,
 }
 
 /// Points that are durable.
 pub struct Synced {
-    acked: Answers,
+    acked: Answers<NoAck>,
 }
 
 impl Pending {
     pub async fn synced(self) -> Result<Synced, Refused> {
         for answer in self.synced {
-            answer
-                .await
-                .map_err(|_| Refused::Stopping)?
-                .map_err(Refused::Disk)?;
+            sync_outcome(answer).await?;
         }
         Ok(Synced { acked: self.acked })
     }
+
+    /// One outcome for each of [`Route::names`].
+    pub(crate) async fn synced_each(self) -> Vec<Result<(), Refused>> {
+        futures::future::join_all(self.synced.into_iter().map(sync_outcome)).await
+    }
+}
+
+async fn sync_outcome(answer: oneshot::Receiver<Result<(), String>>) -> Result<(), Refused> {
+    let synced = answer.await.map_err(|_| Refused::Stopping)?;
+    synced.map_err(Refused::Disk)
 }
 
 impl Synced {
-    /// Waits for every broker, if [`Submit::await_broker`] was set. After an error the points
-    /// are still queued, unless it says that they were dropped or became dead letters.
-    pub async fn acked(self) -> Result<(), String> {
+    /// Waits for every broker, if [`Submit::await_broker`] was set.
+    pub async fn acked(self) -> Result<(), NoAck> {
         let answers = self.acked.into_iter().map(|answer| async {
             answer
                 .await
-                .unwrap_or_else(|_| Err(Refused::Stopping.to_string()))
+                .unwrap_or_else(|_| Err(NoAck::Kept(Refused::Stopping.to_string())))
         });
         futures::future::try_join_all(answers).await.map(drop)
     }
@@ -159,19 +176,16 @@ impl Pipeline {
             acked: Vec::new(),
         };
         for (target, room) in targets.into_iter().zip(rooms) {
-            let answer = |answers: &mut Answers| {
-                let (sender, receiver) = oneshot::channel();
-                answers.push(receiver);
-                sender
-            };
             // If the thread is gone, the dropped answer says so.
             let _ = target.queue.jobs.send(Job::Append(Append {
                 request: request.clone(),
                 verdicts: target.verdicts,
                 settings: target.settings,
                 room,
-                synced: answer(&mut pending.synced),
-                acked: options.await_broker.then(|| answer(&mut pending.acked)),
+                synced: expect_answer(&mut pending.synced),
+                acked: options
+                    .await_broker
+                    .then(|| expect_answer(&mut pending.acked)),
             }));
         }
         Ok(pending)

@@ -7,7 +7,18 @@ use parking_lot::Mutex;
 use sdp_storage::Position;
 use tokio::sync::oneshot;
 
-pub(crate) type Answer = oneshot::Sender<Result<(), String>>;
+pub(crate) type Answer = oneshot::Sender<Result<(), NoAck>>;
+
+/// Why the broker has not acked all of a request's points.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoAck {
+    #[error(
+        "{0}; the points are stored, and will be retried or kept as dead letters; do not send them again"
+    )]
+    Kept(String),
+    #[error("{0}; some of the points may be gone, so send them again")]
+    Lost(String),
+}
 
 /// In the order of their points.
 #[derive(Default)]
@@ -32,18 +43,18 @@ impl Waiters {
     }
 
     /// Fails every request that has a point in `points`.
-    pub fn fail(&self, points: RangeInclusive<Position>, cause: &str) {
+    pub fn fail(&self, points: RangeInclusive<Position>, cause: &NoAck) {
         let mut waiters = self.0.lock();
         let from = waiters.partition_point(|(own, _)| own.end() < points.start());
         let to = waiters.partition_point(|(own, _)| own.start() <= points.end());
         for (_, answer) in waiters.drain(from..to.max(from)) {
-            let _ = answer.send(Err(cause.to_owned()));
+            let _ = answer.send(Err(cause.clone()));
         }
     }
 
-    pub fn fail_all(&self, cause: &str) {
+    pub fn fail_all(&self, cause: &NoAck) {
         for (_, answer) in self.0.lock().drain(..) {
-            let _ = answer.send(Err(cause.to_owned()));
+            let _ = answer.send(Err(cause.clone()));
         }
     }
 }

@@ -33,19 +33,27 @@ pub(super) async fn deliver(
     let fed = file::feed(path, pipeline, stop).await?;
     pipeline.seal();
     let delivered = stop.run_until_cancelled(show_draining(pipeline)).await;
-    match (fed.complete, delivered) {
-        (true, Some(())) => info!("finished with the input's {} points", fed.points),
-        (true, None) => info!("all of the input's {} points are stored", fed.points),
-        (false, _) => warn!(
-            "stopped before the end of the input; its first {} points are stored",
-            fed.points
-        ),
+    ensure!(
+        fed.complete,
+        "stopped before the end of the input; only its first {} points are stored",
+        fed.points
+    );
+    match delivered {
+        Some(()) => info!("finished with the input's {} points", fed.points),
+        None => info!("all of the input's {} points are stored", fed.points),
     }
     ensure!(
         fed.bad == 0,
         "faults in the input: {}, listed above; its good points were taken",
         fed.bad
     );
+    for queue in pipeline.queues() {
+        let (count, name) = (queue.metrics.dead_letters.get(), &queue.name);
+        ensure!(
+            count == 0,
+            "new dead letters: {count}; see `admin dead list {name}`"
+        );
+    }
     Ok(())
 }
 

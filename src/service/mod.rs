@@ -111,7 +111,10 @@ pub async fn run(
             points => info!(publisher = queue.name, "{points} points stay on disk"),
         }
     }
-    outcome.unwrap_or(Ok(()))
+    outcome.unwrap_or_else(|| match input {
+        None => Ok(()),
+        Some(_) => Err(anyhow!("stopped before the input was known to be stored")),
+    })
 }
 
 fn reload(

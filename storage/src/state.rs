@@ -34,11 +34,12 @@ struct Shared {
 struct Inner {
     values: Values,
     loaded: bool,
-    /// Counts changes; `tried` and `saved` trail it.
+    /// Counts changes; `saved` trails it.
     version: u64,
-    tried: u64,
     saved: u64,
-    hurry: bool,
+    flushes_asked: u64,
+    flushes_tried: u64,
+    failures: u64,
     closing: bool,
     closed: bool,
 }
@@ -90,13 +91,19 @@ impl State {
     pub fn flush(&self, timeout: Duration) -> bool {
         let mut inner = self.shared.inner.lock();
         let version = inner.version;
-        inner.hurry = inner.saved < version;
+        inner.flushes_asked += u64::from(inner.saved < version);
+        let turn = inner.flushes_asked;
         self.shared.changed.notify_all();
-        let waiting = |inner: &mut Inner| inner.hurry || inner.tried < version;
+        let waiting = |inner: &mut Inner| inner.saved < version && inner.flushes_tried < turn;
         self.shared
             .changed
             .wait_while_for(&mut inner, waiting, timeout);
         inner.saved >= version
+    }
+
+    /// How often the store could not be read or written.
+    pub fn failures(&self) -> u64 {
+        self.shared.inner.lock().failures
     }
 }
 
@@ -135,21 +142,21 @@ impl Saver {
             } else {
                 SAVE_PERIOD
             };
-            let patient = |inner: &mut Inner| !inner.hurry && !inner.closing;
+            let patient =
+                |inner: &mut Inner| inner.flushes_tried == inner.flushes_asked && !inner.closing;
             shared
                 .changed
                 .wait_while_until(&mut inner, patient, Instant::now() + period);
 
             let (values, version, closing) = (inner.values.clone(), inner.version, inner.closing);
-            let unsaved = version != inner.saved;
+            let (unsaved, flushes) = (version != inner.saved, inner.flushes_asked);
             drop(inner);
             let saved = !unsaved || self.attempt(|saver| saver.save(&values)).is_some();
             if closing {
                 self.db = None;
             }
             inner = shared.inner.lock();
-            inner.tried = version;
-            inner.hurry &= inner.version != version;
+            inner.flushes_tried = flushes;
             if saved {
                 inner.saved = version;
             }
@@ -165,6 +172,7 @@ impl Saver {
         let result = panic::catch_unwind(panic::AssertUnwindSafe(|| action(self)))
             .unwrap_or_else(|_| Err(sled::Error::ReportableBug("it panicked".into())));
         if let Err(error) = &result {
+            self.shared.inner.lock().failures += 1;
             if !self.failing {
                 warn!(
                     "cannot use the cursor store {}: {error}; no point is lost, but a restart \

@@ -148,3 +148,17 @@ fn admin_leaves_no_file_that_is_not_the_queue_owners() {
         assert_eq!(file.metadata().unwrap().uid(), owner, "{file:?}");
     }
 }
+
+#[test]
+fn a_request_that_waits_for_the_broker_is_told_to_resend_points_that_are_purged() {
+    let forwarder = Forwarder::run(&Config::new().publish_to_file("out"));
+    admin(&forwarder, &["pause", "out"]);
+    let http = forwarder.http();
+    let waiting = std::thread::spawn(move || http.post("?ack=broker", "{}"));
+    sdp_harness::wait_until("the point", || forwarder.status("out").queued_points == 1);
+    admin(&forwarder, &["purge", "out", "--yes"]);
+    let answer = waiting.join().unwrap();
+    assert_eq!(answer.status, 502);
+    let says_resend = answer.body.contains("so send them again") && !answer.body.contains("stored");
+    assert!(says_resend, "{answer:?}");
+}

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use sdp_harness::{
-    Broker, Checker, Forwarder, bulky_point, files_under, flip_byte, points, wait_until,
+    Broker, Checker, Config, Forwarder, bulky_point, files_under, flip_byte, points, wait_until,
 };
 
 use crate::topic::{OUT, Topic};
@@ -216,6 +216,7 @@ fn every_admin_command_gives_a_clear_report_on_a_damaged_queue_running_or_stoppe
             "dead list out",
             "dead show out",
             "dead retry out",
+            "dead purge out --yes",
             "pause out",
             "resume out",
         ] {
@@ -228,4 +229,28 @@ fn every_admin_command_gives_a_clear_report_on_a_damaged_queue_running_or_stoppe
     inspect(&forwarder);
     assert_eq!(forwarder.admin(&["purge", OUT, "--yes"]).code, Some(0));
     assert_eq!(forwarder.status(OUT).queued_points, 0);
+}
+
+#[test]
+fn a_move_takes_all_of_a_damaged_queue_but_the_bad_block() {
+    let topic = Topic::unreachable();
+    let (mut forwarder, mut sent, log_file) = backlog(&topic);
+    flip_byte(&log_file, length(&log_file) / 2);
+    sent.drain(2 * BLOCK_POINTS..3 * BLOCK_POINTS);
+    forwarder.configure(&Config::new().publish_to_file("new"));
+    let moved = forwarder.admin(&["move", OUT, "new"]);
+    assert_eq!(moved.code, Some(0), "{moved:?}");
+    forwarder.start();
+    forwarder.wait_drained("new");
+    assert!(forwarder.written("new") == sent);
+}
+
+#[test]
+fn a_cursor_store_that_cannot_be_read_is_logged_and_counted() {
+    let mut forwarder = Forwarder::prepare(&Config::new().publish_to_file(OUT));
+    fs::create_dir_all(forwarder.queue_dir()).unwrap();
+    fs::write(forwarder.queue_dir().join("state"), "not a folder").unwrap();
+    forwarder.start();
+    forwarder.wait_log("cannot use the cursor store");
+    assert_eq!(forwarder.metric(&["cursor_store_errors_total"]), 1.0);
 }

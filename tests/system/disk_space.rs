@@ -1,8 +1,8 @@
 //! `max-bytes`, `min-free`, `when-full`, and a file system that is really full.
 
 use sdp_harness::{
-    Answer, Broker, Checker, Forwarder, SmallDisk, bulky_point, point, points, points_in,
-    wait_until,
+    Answer, Broker, Checker, Fault, Faults, Forwarder, SmallDisk, bulky_point, point, points,
+    points_in, wait_until,
 };
 
 use crate::topic::{OUT, Topic};
@@ -89,6 +89,22 @@ fn drop_oldest_keeps_the_newest_points_and_counts_the_others() {
     topic
         .check(&forwarder, &Checker::of(&sent[dropped..]))
         .assert_at_least_once();
+}
+
+#[test]
+fn drop_oldest_drops_no_more_while_a_dropped_file_cannot_be_deleted() {
+    let limits = "max-bytes: 16MiB\nwhen-full: drop-oldest";
+    let (forwarder, faults) = Faults::run(&Topic::unreachable().config().queue(limits));
+    faults.on(Fault::FailDelete);
+    (0..32).for_each(|index| forwarder.send(&mebibyte(index)));
+    // One log file holds less than three of these requests.
+    let dropped = forwarder.status(OUT).dropped_points;
+    assert!((1..48).contains(&dropped), "{dropped} dropped");
+    assert!(forwarder.metric(&["disk_errors_total"]) > 0.0);
+
+    faults.off(Fault::FailDelete);
+    forwarder.send(&mebibyte(32));
+    assert!(log_bytes(&forwarder) <= 16 * MIB);
 }
 
 #[test]

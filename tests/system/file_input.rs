@@ -1,8 +1,11 @@
 //! `run --input`.
 
 use std::fs::{self, File};
+use std::io::Write;
+use std::process::Stdio;
 
-use sdp_harness::{Config, Finished, Forwarder, point, points, run_ok};
+use rustix::process::{Pid, kill_process};
+use sdp_harness::{Config, Finished, Forwarder, Signal, point, points, run_ok, wait_until};
 
 fn feed(contents: impl AsRef<[u8]>) -> (Finished, Vec<String>) {
     let forwarder = Forwarder::prepare(&Config::new().publish_to_file("out"));
@@ -46,4 +49,17 @@ fn one_array_larger_than_any_request_streams_from_standard_input() {
             .stdin(File::open(file).unwrap()),
     );
     assert!(forwarder.written("out") == sent);
+}
+
+#[test]
+fn a_stop_before_the_end_of_the_input_makes_the_exit_code_1() {
+    let forwarder = Forwarder::prepare(&Config::new().publish_to_file("out"));
+    let mut command = forwarder.command(&["run", "--input", "-"]);
+    command.stdin(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().unwrap();
+    let mut pipe = child.stdin.take().unwrap();
+    writeln!(pipe, "{}", point(0)).unwrap();
+    wait_until("the point", || forwarder.written("out") == points(0..1));
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(1));
 }

@@ -4,6 +4,7 @@ mod admin;
 mod batching;
 mod broker_limits;
 mod damage;
+mod demo;
 mod disk_space;
 mod durability;
 mod eventhub;

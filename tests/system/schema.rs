@@ -23,6 +23,26 @@ fn letters(forwarder: &Forwarder) -> Vec<Value> {
 }
 
 #[test]
+fn a_failing_point_fails_a_file_and_a_request_that_waits_for_the_broker() {
+    let config = Config::new().publish_to_file("out");
+    let mut forwarder = Forwarder::prepare(&config.forwarder("schema:\n  file: schema.json"));
+    let sent = points(0..3).join("\n");
+    fs::write(forwarder.folder().join("schema.json"), up_to(1)).unwrap();
+    fs::write(forwarder.folder().join("in.json"), &sent).unwrap();
+    let fed = forwarder.execute(&["run", "--input", "in.json"]);
+    assert_eq!(
+        (fed.code, forwarder.written("out")),
+        (Some(1), points(0..2))
+    );
+    assert!(fed.stderr.contains("new dead letters: 1"), "{fed:?}");
+
+    forwarder.start();
+    let answer = forwarder.http().post("?ack=broker", sent);
+    assert_eq!(answer.status, 502);
+    assert!(answer.body.contains("became a dead letter"), "{answer:?}");
+}
+
+#[test]
 fn a_failing_point_names_its_field_rule_and_offset_and_is_replayed_once_the_schema_is_mended() {
     let mut kafka = Kafka::shared();
     let topic = kafka.create_topic(1);

@@ -134,3 +134,20 @@ fn a_reload_takes_a_new_token_and_a_bad_file_leaves_the_old_settings() {
     forwarder.wait_log("did you mean `max-bytes`");
     assert_eq!([post("Bearer first"), post("Bearer second")], [401, 200]);
 }
+
+#[test]
+fn check_and_run_both_refuse_a_bad_certificate_or_avro_schema_as_a_fault_of_the_configuration() {
+    for (settings, cause) in [
+        ("tls: {cert-file: bad, key-file: bad}", "PEM certificate"),
+        ("format: avro\navro-schema: bad", "must be a record"),
+    ] {
+        let config = Config::new().publish_to_file("out");
+        let forwarder = Forwarder::prepare(&config.kafka_listener(settings));
+        fs::write(forwarder.folder().join("bad"), "\"int\"").unwrap();
+        for command in ["check", "run"] {
+            let finished = forwarder.execute(&[command]);
+            assert_eq!(finished.code, Some(2), "{finished:?}");
+            assert!(finished.stderr.contains(cause), "{finished:?}");
+        }
+    }
+}

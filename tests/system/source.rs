@@ -116,6 +116,36 @@ fn no_offset_is_committed_for_points_that_are_not_synced() {
 }
 
 #[test]
+fn a_failing_queue_does_not_make_the_source_flood_a_healthy_one() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let config = Config::new().publish_to_file("out").publish_to_file("sick");
+    let (forwarder, faults) = Faults::run_on(&reading(config, &kafka, &topic), "sick");
+    faults.on(Fault::FailSync);
+    kafka.produce(&topic, 1, &points(0..1));
+    wait_until("some retries", || {
+        forwarder.metric(&["disk_errors_total", "\"sick\""]) >= 4.0
+    });
+    faults.off(Fault::FailSync);
+    wait_until("the other copy", || !forwarder.written("sick").is_empty());
+    assert_eq!(wait_written(&forwarder, 1), points(0..1));
+}
+
+#[test]
+fn a_record_too_large_for_the_queue_becomes_a_dead_letter_and_the_source_goes_on() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let huge = "x".repeat(18 << 20);
+    let bodies = [format!("[\"{huge}\"]"), huge, points(0..1).remove(0)];
+    kafka.produce_compressed(&topic, 1, &bodies, "lz4");
+    let config = Config::new().publish_to_file("out");
+    let forwarder = Forwarder::run(&reading(config, &kafka, &topic));
+    assert_eq!(wait_written(&forwarder, 1), points(0..1));
+    assert_eq!(forwarder.status("out").dead_points, 2);
+    forwarder.wait_log("first 16777216 bytes are kept");
+}
+
+#[test]
 fn a_full_queue_pauses_the_source_and_it_goes_on_where_it_stopped() {
     let mut kafka = Kafka::shared();
     let topic = kafka.create_topic(1);
@@ -133,6 +163,8 @@ fn a_full_queue_pauses_the_source_and_it_goes_on_where_it_stopped() {
             .contains("Not reading: paused")
     });
     assert_eq!(forwarder.metric(&["source_up"]), 0.0);
+    // The alert on refusals must fire during a pause too.
+    assert_eq!(forwarder.status("out").state, "full");
     forwarder.admin(&["resume", "out"]);
     assert!(wait_written(&forwarder, 600) == sent);
     assert_eq!(forwarder.metric(&["source_up"]), 1.0);

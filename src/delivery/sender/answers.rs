@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 use super::{Answers, Flight, Sender};
 use crate::delivery::window::{Piece, Span};
-use crate::pipeline::{Fault, Letter};
+use crate::pipeline::{Fault, Letter, NoAck};
 use crate::publisher::{Message, Refusal};
 
 impl Sender<'_> {
@@ -127,7 +127,7 @@ impl Sender<'_> {
         let position = batch.positions[at];
         self.queue.waiters.fail(
             position..=position,
-            &format!("a point became a dead letter: {cause}"),
+            &NoAck::Kept(format!("a point became a dead letter: {cause}")),
         );
         self.window.finish(&piece.span);
         Ok(())
@@ -152,6 +152,6 @@ impl Sender<'_> {
         self.release();
         self.queue.metrics.retries.inc();
         self.queue.faults.report(Fault::Delivery, cause);
-        self.queue.waiters.fail_all(cause);
+        self.queue.waiters.fail_all(&NoAck::Kept(cause.into()));
     }
 }

@@ -16,7 +16,7 @@ use super::link::Link;
 use super::window::{Piece, Span, Window};
 use crate::batching::Encoder;
 use crate::clock;
-use crate::pipeline::{Fault, Queue, Settings};
+use crate::pipeline::{Fault, NoAck, Queue, Settings};
 use crate::publisher::{MAX_MESSAGES_PER_SEND, Message, Refusal};
 
 /// How often a send without an answer, or a disk that would not read, is looked at again.
@@ -158,7 +158,7 @@ impl<'a> Sender<'a> {
                 self.queue.note_damage(&self.queue.log, damage)?;
                 self.queue
                     .waiters
-                    .fail_all(&format!("the queue is damaged in {damage}"));
+                    .fail_all(&NoAck::Lost(format!("the queue is damaged in {damage}")));
                 self.unkept_damage = None;
             }
             match self.reader.read()? {

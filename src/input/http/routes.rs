@@ -19,7 +19,7 @@ use super::memory::Memory;
 use super::refusal::Refusal;
 use crate::input::access;
 use crate::logging::{Throttle, printable};
-use crate::pipeline::{Input, Pipeline, Refused, Submit, Synced};
+use crate::pipeline::{Input, NoAck, Pipeline, Refused, Submit, Synced};
 
 /// How long a request waits for room in a full queue.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -162,9 +162,11 @@ impl Shared {
                 && let Err((status, error)) =
                     self.await_ack(synced, route.ack_timeout(), seat).await
             {
-                return Ok(
-                    (status, Json(json!({ "error": error, "stored": accepted }))).into_response(),
-                );
+                let answer = match error {
+                    NoAck::Kept(_) => json!({ "error": error.to_string(), "stored": accepted }),
+                    NoAck::Lost(_) => json!({ "error": error.to_string() }),
+                };
+                return Ok((status, Json(answer)).into_response());
             }
         }
         Ok(Json(json!({ "accepted": accepted })).into_response())
@@ -175,8 +177,7 @@ impl Shared {
         synced: Synced,
         timeout: Duration,
         seat: &Seat,
-    ) -> Result<(), (StatusCode, String)> {
-        const STORED: &str = "the points are stored, and will be retried or kept as dead letters; do not send them again";
+    ) -> Result<(), (StatusCode, NoAck)> {
         // In an outage these requests could hold every connection, so they may be dismissed.
         seat.client.waiting_for_broker();
         let dismissed = async {
@@ -189,14 +190,14 @@ impl Shared {
         tokio::select! {
             biased;
             acked = synced.acked() => {
-                return acked.map_err(|cause| (StatusCode::BAD_GATEWAY, format!("{cause}; {STORED}")));
+                return acked.map_err(|cause| (StatusCode::BAD_GATEWAY, cause));
             }
             () = sleep(timeout) => {}
             () = dismissed => {}
         }
         Err((
             StatusCode::GATEWAY_TIMEOUT,
-            format!("the broker has not acked yet; {STORED}"),
+            NoAck::Kept("the broker has not acked yet".into()),
         ))
     }
 }

@@ -150,7 +150,10 @@ impl Client<'_> {
             let place = window.acquire_many(weight as u32).await;
             let place = place.map_err(|_| Hangup::Quiet)?;
             let answer = self.handle(request).await?;
-            queue.send((answer, place)).map_err(|_| Hangup::Quiet)?;
+            let is_last = matches!(&answer, Answer::AfterSync(_, submitted) if submitted.is_last);
+            if queue.send((answer, place)).is_err() || is_last {
+                return Err(Hangup::Quiet);
+            }
         }
     }
 

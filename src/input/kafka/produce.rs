@@ -28,6 +28,9 @@ const PATIENCE_WITHOUT_ACKS: Duration = Duration::from_secs(30);
 const USUAL_EXPANDED_BYTES: usize = 2 << 20;
 
 pub struct Submitted {
+    /// A batch that will be retried was refused before its producer's history could note it. An
+    /// ack of the next one would pass for an ack of both, so the connection must take no more.
+    pub is_last: bool,
     wants_answer: bool,
     partitions: Vec<(TopicName, i32, Result<Taken, Refusal>)>,
 }
@@ -89,6 +92,7 @@ pub async fn submit(client: &Client<'_>, request: Produce<'_>) -> Submitted {
         client,
         deadline: Instant::now() + patience,
         room: MAX_REQUEST_BYTES,
+        is_last: false,
     };
     let mut partitions = Vec::with_capacity(request.partitions.len());
     for partition in &request.partitions {
@@ -97,6 +101,7 @@ pub async fn submit(client: &Client<'_>, request: Produce<'_>) -> Submitted {
         partitions.push((topic, partition.index, taken));
     }
     Submitted {
+        is_last: intake.is_last && wants_answer,
         wants_answer,
         partitions,
     }
@@ -107,6 +112,7 @@ struct Intake<'a> {
     client: &'a Client<'a>,
     deadline: Instant,
     room: usize,
+    is_last: bool,
 }
 
 impl Intake<'_> {
@@ -120,11 +126,16 @@ impl Intake<'_> {
             )
         };
         let route = listener.pipeline.route(Some(partition.topic));
+        let batch = Batch::parse(partition.records);
+        self.is_last |= match &batch {
+            Ok(batch) => route.is_err() && batch.sequence.is_some(),
+            Err(error) => matches!(error, wire::Error::Checksum),
+        };
         let route = route.map_err(|error| unknown(&error))?;
         if partition.index != 0 {
             return Err(unknown(&"every topic here has only partition 0"));
         }
-        let batch = Batch::parse(partition.records)?;
+        let batch = batch?;
         let Some(sequence) = batch.sequence else {
             let (points, synced) = self.store(partition.topic, &route, &batch).await?;
             return Ok(Taken {

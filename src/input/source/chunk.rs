@@ -7,7 +7,7 @@ use rdkafka::message::BorrowedMessage;
 
 use crate::batching::{Unpacked, unpack};
 use crate::json;
-use crate::point::{Origin, Points};
+use crate::point::{MAX_REQUEST_BYTES, Origin, Points};
 use crate::publisher::BATCH_ID_HEADER;
 use crate::publisher::kafka::consumer;
 
@@ -46,9 +46,7 @@ impl Chunk {
                 for value in values.iter().map(|value| value.get().as_bytes()) {
                     match json::check_point(value) {
                         Ok(point) => self.points.push_json(&point),
-                        Err(_) => {
-                            (self.points).push_record(None, Some(value), None, [].into_iter());
-                        }
+                        Err(_) => push_bare(&mut self.points, [value].into_iter()),
                     }
                 }
                 return;
@@ -58,8 +56,24 @@ impl Chunk {
         let was_unwrapped = record.map(<[u8]>::len) != message.payload().map(<[u8]>::len);
         let dropped = &DROPPED_HEADERS[..1 + usize::from(was_unwrapped)];
         let headers = headers.filter(|(name, _)| !dropped.iter().any(|it| it.as_bytes() == *name));
+        let headers: Vec<_> = headers.collect();
+        let in_headers = headers
+            .iter()
+            .flat_map(|&(name, value)| [Some(name), value]);
+        let parts = [record, message.key()]
+            .into_iter()
+            .chain(in_headers)
+            .flatten();
+        if parts.clone().map(<[u8]>::len).sum::<usize>() > MAX_REQUEST_BYTES {
+            return push_bare(&mut self.points, parts);
+        }
         let timestamp_ms = message.timestamp().to_millis();
-        self.points
-            .push_record(message.key(), record, timestamp_ms, headers);
+        (self.points).push_record(message.key(), record, timestamp_ms, headers.into_iter());
     }
+}
+
+/// A value for a dead letter, cut to what the queue can hold. Its origin leads to the rest.
+fn push_bare<'a>(points: &mut Points, parts: impl Iterator<Item = &'a [u8]>) {
+    let kept: Vec<u8> = parts.flatten().copied().take(MAX_REQUEST_BYTES).collect();
+    points.push_record(None, Some(&kept), None, [].into_iter());
 }

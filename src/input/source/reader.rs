@@ -106,7 +106,8 @@ impl Reader<'_> {
 
     fn store(&mut self, mut chunk: Chunk) -> Result<(), String> {
         let mut paused = BTreeSet::new();
-        while let Err(refused) = self.submit(&chunk) {
+        let mut lacking = self.config.publishers.clone();
+        while let Err(refused) = self.submit(&chunk, &mut lacking) {
             if self.leave.is_cancelled() {
                 return Ok(());
             }
@@ -115,7 +116,9 @@ impl Reader<'_> {
             let assigned = self.consumer.assignment().map_err(|it| it.to_string())?;
             paused.extend(assigned.elements().iter().map(|it| it.partition()));
             (self.consumer.pause(&assigned)).map_err(|error| error.to_string())?;
-            self.poll(&mut chunk, POLL)?;
+            if self.poll(&mut chunk, POLL)? {
+                lacking.clone_from(&self.config.publishers);
+            }
         }
         let (topic, points) = (&self.config.topic, chunk.points.len() as u64);
         for (partition, offset) in chunk.offsets {
@@ -135,9 +138,10 @@ impl Reader<'_> {
         (self.consumer.resume(&partitions)).map_err(|error| error.to_string())
     }
 
-    fn submit(&self, chunk: &Chunk) -> Result<(), Refused> {
+    /// Takes the publishers that store it off `lacking`, so that a retry does not flood them.
+    fn submit(&self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), Refused> {
         // A reload that took one of the publishers away is about to restart this source.
-        let route = self.pipeline.route_to_all_of(&self.config.publishers);
+        let route = self.pipeline.route_to_all_of(lacking);
         let route = route.ok_or(Refused::Stopping)?;
         let options = Submit {
             patience: PATIENCE,
@@ -146,7 +150,10 @@ impl Reader<'_> {
         };
         Handle::current().block_on(async {
             let pending = self.pipeline.submit(&route, chunk.points.clone(), options);
-            pending.await?.synced().await.map(drop)
+            let outcomes = pending.await?.synced_each().await;
+            let stored = route.names().zip(&outcomes).filter(|(_, it)| it.is_ok());
+            stored.for_each(|(name, _)| lacking.retain(|other| other != name));
+            outcomes.into_iter().collect()
         })
     }
 }

@@ -84,6 +84,15 @@ ssize_t pwrite64(int fd, const void *bytes, size_t count, off64_t offset) {
     return write_fails(fd) ? -1 : syscall(SYS_pwrite64, fd, bytes, count, offset);
 }
 
+int unlink(const char *path) {
+    char target[PATH_MAX];
+    int fd = is_on("fail-delete") ? open(path, O_PATH | O_CLOEXEC) : -1;
+    bool fails = fd >= 0 && in_scope(fd, target);
+    if (fd >= 0) close(fd);
+    if (fails) errno = EIO;
+    return fails ? -1 : syscall(SYS_unlinkat, AT_FDCWD, path, 0);
+}
+
 int clock_gettime(clockid_t clock, struct timespec *now) {
     int result = syscall(SYS_clock_gettime, clock, now);
     if (result == 0 && clock == CLOCK_REALTIME && is_on("clock-back")) now->tv_sec -= 86400;

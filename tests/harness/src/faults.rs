@@ -18,6 +18,8 @@ pub enum Fault {
     FailSync,
     /// Writes give EIO.
     FailWrite,
+    /// Deleting a file gives EIO.
+    FailDelete,
     /// Syncs wait until this is switched off, and then meet the other faults.
     HoldSync,
     /// Syncs take 10 ms longer, as on a spinning disk.
@@ -34,6 +36,11 @@ pub struct Faults {
 impl Faults {
     /// Starts a forwarder with every fault off.
     pub fn run(config: &Config) -> (Forwarder, Self) {
+        Self::run_on(config, "")
+    }
+
+    /// As [`Faults::run`], but only the queues whose names start with `publisher` are touched.
+    pub fn run_on(config: &Config, publisher: &str) -> (Forwarder, Self) {
         let faults = Self {
             flags: TempDir::with_prefix("sdp-faults-").unwrap(),
         };
@@ -42,7 +49,7 @@ impl Faults {
             .folder()
             .canonicalize()
             .unwrap()
-            .join("queue/queues");
+            .join(format!("queue/queues/{publisher}").trim_end_matches('/'));
         let config = config
             .clone()
             .env("LD_PRELOAD", library())
@@ -100,6 +107,7 @@ impl Faults {
         self.flags.path().join(match fault {
             Fault::FailSync => "fail-sync",
             Fault::FailWrite => "fail-write",
+            Fault::FailDelete => "fail-delete",
             Fault::HoldSync => "hold-sync",
             Fault::SlowSync => "slow-sync",
             Fault::ClockBack => "clock-back",

@@ -5,7 +5,9 @@ use std::io::Write;
 use sdp_harness::{Forwarder, points, wait_until};
 
 use super::raw::build::{self, NO_PRODUCER};
-use super::raw::{ACKED, CORRUPT_MESSAGE, Connection, INVALID_RECORD, MESSAGE_TOO_LARGE};
+use super::raw::{
+    ACKED, CORRUPT_MESSAGE, Connection, INVALID_RECORD, MESSAGE_TOO_LARGE, UNKNOWN_TOPIC,
+};
 use super::{OUT, printed, to_stdout};
 
 const MIB: usize = 1 << 20;
@@ -48,16 +50,30 @@ fn a_request_that_cannot_be_read_closes_its_connection_and_no_other() {
 fn a_bad_batch_gets_its_error_stores_nothing_and_leaves_the_connection_open() {
     let mut forwarder = Forwarder::run(&to_stdout());
     let mut connection = Connection::to(&forwarder);
-    let mut damaged = build::batch(0, NO_PRODUCER, &points(0..2));
-    damaged[100] ^= 1;
     let miscounted = build::batch_of(0, NO_PRODUCER, 3, &build::records(&points(0..2)));
-    for (batch, code) in [(damaged, CORRUPT_MESSAGE), (miscounted, INVALID_RECORD)] {
-        connection.write(&build::produce(1, OUT, &[&batch]));
-        assert_eq!(connection.code(), code);
-    }
+    connection.write(&build::produce(1, OUT, &[&miscounted]));
+    assert_eq!(connection.code(), INVALID_RECORD);
     let sent = points(2..3);
     assert_eq!(connection.produce(NO_PRODUCER, &sent), ACKED);
     assert_eq!(printed(&mut forwarder), sent);
+}
+
+#[test]
+fn no_batch_is_acked_behind_a_new_producers_first_one_that_must_be_retried() {
+    let mut forwarder = Forwarder::run(&to_stdout());
+    let sound = build::batch(0, (7, 0), &points(0..2));
+    let mut damaged = sound.clone();
+    damaged[100] ^= 1;
+    for (topic, batch, code) in [
+        (OUT, damaged, CORRUPT_MESSAGE),
+        ("later", sound, UNKNOWN_TOPIC),
+    ] {
+        let mut connection = Connection::to(&forwarder);
+        connection.write(&build::produce(-1, topic, &[&batch]));
+        connection.submit((7, 2), &points(2..3));
+        assert_eq!((connection.code(), connection.read()), (code, None));
+    }
+    assert_eq!(printed(&mut forwarder), [""; 0]);
 }
 
 #[test]

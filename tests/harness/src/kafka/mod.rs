@@ -82,11 +82,23 @@ impl Kafka {
 
     /// Writes each body as a message, taking the partitions in turn.
     pub fn produce(&self, topic: &str, partitions: usize, bodies: &[impl AsRef<[u8]>]) {
+        self.produce_compressed(topic, partitions, bodies, "none");
+    }
+
+    pub fn produce_compressed(
+        &self,
+        topic: &str,
+        partitions: usize,
+        bodies: &[impl AsRef<[u8]>],
+        codec: &str,
+    ) {
         use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
         let producer: BaseProducer = rdkafka::ClientConfig::new()
             .set("bootstrap.servers", self.address().to_string())
             .set("enable.idempotence", "true")
             .set("queue.buffering.max.messages", "0")
+            .set("message.max.bytes", "100000000")
+            .set("compression.type", codec)
             .create()
             .unwrap();
         for (at, body) in bodies.iter().enumerate() {
