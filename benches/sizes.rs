@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use sdp_harness::{Config, Forwarder, binary};
 
 use crate::contender::{Setup, our_config, start_ours};
-use crate::measure::{Cost, table};
+use crate::measure::{Cost, median, table};
 use crate::sink::{SENT_FIELD, Sink, TOPIC, now_us};
 use crate::{Bench, plot, rates, senders};
 
 /// The largest SDP appliance: 20,000 points/s.
 const PACE: (usize, Duration) = (20, Duration::from_millis(1));
 const PACED_POINTS: usize = 100_000;
+const MAX_REQUEST_BYTES: usize = 1 << 20;
 
 fn config(sink: &Sink, size: usize, wait_ms: u64) -> Config {
     our_config(sink.address, TOPIC)
@@ -20,25 +21,36 @@ fn config(sink: &Sink, size: usize, wait_ms: u64) -> Config {
         .sdp("batch-max-bytes: 8000000")
 }
 
-/// p50 and p99 in milliseconds, from just before a point is sent until the broker has it.
+/// p50 and p99 in milliseconds, from when a point is due to be sent until the broker has it.
 fn delays(bench: &Bench, size: usize, wait_ms: u64) -> [f64; 2] {
+    let run = |_| delays_of_one_run(bench, size, wait_ms);
+    let runs: Vec<_> = (0..bench.runs).map(run).collect();
+    [0, 1].map(|at| median(runs.iter().map(|run| run[at])))
+}
+
+fn delays_of_one_run(bench: &Bench, size: usize, wait_ms: u64) -> [f64; 2] {
     let (sink, workload) = (Sink::new(), bench.workload.first(PACED_POINTS));
     sink.record_delays();
     let forwarder = Forwarder::run(&config(&sink, size, wait_ms));
     let (stream, mut due) = (senders::connect(forwarder.http().0), Instant::now());
-    for piece in workload.pieces(PACE.0) {
+    let mut pieces = workload.pieces(PACE.0).peekable();
+    while pieces.peek().is_some() {
         thread::sleep(due.saturating_duration_since(Instant::now()));
-        // A request that is late has waited too.
-        let stamp = format!(
-            "{{{SENT_FIELD}{},",
-            now_us().saturating_sub(due.elapsed().as_micros() as u64)
-        );
-        let lines = piece.split_inclusive(|&byte| byte == b'\n');
-        let stamped: Vec<&[u8]> = lines
-            .flat_map(|line| [stamp.as_bytes(), &line[1..]])
-            .collect();
-        senders::post(&stream, &stamped.concat());
-        due += PACE.1;
+        // Like a real producer, it sends all that came due while it waited for an answer.
+        let mut request = Vec::new();
+        while due <= Instant::now()
+            && request.len() < MAX_REQUEST_BYTES
+            && let Some(piece) = pieces.next()
+        {
+            let due_us = now_us().saturating_sub(due.elapsed().as_micros() as u64);
+            let stamp = format!("{{{SENT_FIELD}{due_us},");
+            for line in piece.split_inclusive(|&byte| byte == b'\n') {
+                request.extend_from_slice(stamp.as_bytes());
+                request.extend_from_slice(&line[1..]);
+            }
+            due += PACE.1;
+        }
+        senders::post(&stream, &request);
     }
     let mut delays = sink.wait_for(workload.tally());
     delays.sort_unstable();

@@ -20,20 +20,29 @@ INSERT = "INSERT OR IGNORE INTO points VALUES (?, ?, ?, ?, ?, ?, ?)"
 FIELDS = ("deviceId", "objectId", "indicatorId", "time", "value")
 BULK_ROWS = 10_000
 
-
-def whole_number(digits: str) -> int | str:
-    """A counter too wide for SQLite stays text."""
-    return int(digits) if len(digits) < 19 else digits
+Row = tuple[object, ...]
 
 
-DECODER = json.JSONDecoder(parse_int=whole_number)
+def storable(value: object) -> object:
+    """A counter too wide for SQLite becomes text."""
+    return str(value) if isinstance(value, int) and value.bit_length() > 63 else value
 
 
-def rows(message: Message) -> Iterator[tuple[object, ...]]:
+def store(database: sqlite3.Connection, bulk: list[Row]) -> None:
+    try:
+        with database:
+            database.executemany(INSERT, bulk)
+    except OverflowError:
+        # Looking at every value is slow, and seldom needed.
+        with database:
+            database.executemany(INSERT, [tuple(map(storable, row)) for row in bulk])
+
+
+def rows(message: Message) -> Iterator[Row]:
     body = message.value() or b"[]"
     if body.startswith(b"\x1f\x8b"):
         body = gzip.decompress(body)
-    value = DECODER.decode(body.decode())
+    value = json.loads(body.decode())
     points = value if isinstance(value, list) else value.get("Events", [value])
     batch_id = dict(message.headers() or []).get("sdp-batch-id")
     stream, first, _ = batch_id.decode().split(":") if batch_id else (None, 0, 0)
@@ -64,7 +73,7 @@ def main() -> None:
     consumer.subscribe([args.topic])
     read, began = 0, 0.0
     while args.points is None or read < args.points:
-        bulk: list[tuple[object, ...]] = []
+        bulk: list[Row] = []
         while len(bulk) < BULK_ROWS and (messages := consumer.consume(100, 0.05)):
             began = began or time.monotonic()
             for message in messages:
@@ -73,8 +82,7 @@ def main() -> None:
                 else:
                     bulk.extend(rows(message))
         if bulk:
-            with database:
-                database.executemany(INSERT, bulk)
+            store(database, bulk)
             # Only once the rows are stored.
             consumer.commit(asynchronous=False)
             read += len(bulk)

@@ -1,3 +1,4 @@
+import com.fasterxml.jackson.core.JsonGenerator;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
@@ -84,7 +85,10 @@ public class Standalone {
                 answers.println("\"ready\"");
                 while (true) {
                     Object answer = answer(client, commands.take().split(" "));
-                    answers.println(ObjectMapperFactory.getMapper().writer().writeValueAsString(answer));
+                    // Streamed, as a topic's text may not fit in the heap beside its messages.
+                    ObjectMapperFactory.getMapper().writer()
+                            .without(JsonGenerator.Feature.AUTO_CLOSE_TARGET).writeValue(answers, answer);
+                    answers.println();
                 }
             }
         } catch (Throwable error) {
