@@ -8,6 +8,7 @@ mod eventhub;
 mod file;
 pub(crate) mod kafka;
 mod message;
+mod nagle;
 mod oauth;
 mod pulsar;
 

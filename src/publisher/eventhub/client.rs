@@ -15,7 +15,7 @@ use super::event::event_of;
 use super::partitioning::Route;
 use super::target::{Login, Target};
 use crate::logging::printable;
-use crate::publisher::Message;
+use crate::publisher::{Message, nagle};
 
 /// The crate renews a token only at the moment it expires, so the client is replaced before
 /// that. Its signatures last 30 minutes, which is also when the service drops an idle link.
@@ -78,6 +78,7 @@ impl Client {
             .await
             .map_err(|error| explain(&name, "cannot open a link", &error))?
             .max_size_in_bytes();
+        nagle::turn_off();
         Ok(Self {
             producer,
             hub: name,

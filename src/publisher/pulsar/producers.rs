@@ -59,6 +59,7 @@ impl Producers {
             .buffered(PARTITIONS_OPENED_AT_ONCE)
             .try_collect()
             .await?;
+        crate::publisher::nagle::turn_off();
 
         // Asked last: a broker that restarts with another limit after this ends the connection.
         let mut max_message_bytes = usize::MAX;
