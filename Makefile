@@ -31,7 +31,7 @@ chaos:
 # More than 100,000 simulated power cuts.
 simulate:
 	@scripts/install-packages build
-	SIMULATION_SCALE=$(or $(SCALE),20) cargo test $(CARGO_FLAGS) --test simulation -- --nocapture histories
+	SIMULATION_SCALE=$(or $(SCALE),30) cargo test $(CARGO_FLAGS) --test simulation -- --nocapture histories
 
 # make fuzz [DURATION=600], in seconds for each target
 fuzz:

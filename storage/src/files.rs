@@ -125,6 +125,11 @@ impl Files {
             clash
         });
 
+        if found.is_empty() {
+            // A killed process may have deleted the last file, which a power cut could bring
+            // back with no cursor to cover it. A failure here risks only those duplicates.
+            let _ = disk.sync_dir(dir);
+        }
         let mut files = Self::default();
         for (at, &(name, bytes)) in found.iter().enumerate() {
             let records = match found.get(at + 1) {

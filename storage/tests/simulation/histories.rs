@@ -53,7 +53,7 @@ fn a_power_cut_at_any_step_loses_nothing() {
 
 #[test]
 fn a_kill_or_an_error_at_any_step_loses_nothing() {
-    for_each_seed(3, |seed| {
+    for_each_seed(4, |seed| {
         for fault in [Fault::Kill, Fault::Io, Fault::NoSpace] {
             sweep(seed, fault);
         }
