@@ -24,6 +24,9 @@ exec "$zig_folder/zig" cc -target $(uname -m)-linux-gnu.$glibc -O2 -g0 -fno-sani
 WRAPPER
 chmod +x "$tools/cc"
 
+# Zig turns 512-bit registers off, even in the functions that OpenSSL picks at run time.
+export CFLAGS_x86_64_unknown_linux_gnu=-mevex512
+
 # An empty search path keeps pkg-config from offering this machine's libraries.
 PATH="$tools/bin:$zig_folder:$PATH" CARGO_ZIGBUILD_ZIG_PATH="$zig_folder/zig" \
     CC="$tools/cc" PKG_CONFIG_LIBDIR="$tools/none" \
