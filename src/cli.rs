@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -71,23 +70,32 @@ enum Command {
 #[error("{0}")]
 pub(crate) struct WrongUsage(pub String);
 
-pub fn main() -> ExitCode {
-    let Err(error) = dispatch(Cli::parse()) else {
-        return ExitCode::SUCCESS;
+pub fn main() -> ! {
+    let code = exit_code(dispatch(Cli::parse()));
+    let _ = io::stdout().flush();
+    // The clients' threads cannot all be awaited. The exit handlers of OpenSSL and Kerberos would
+    // free what those threads still use, and turn a clean stop into a crash.
+    // SAFETY: `_exit` runs nothing more in this process.
+    unsafe { libc::_exit(code) }
+}
+
+fn exit_code(outcome: anyhow::Result<()>) -> i32 {
+    let Err(error) = outcome else {
+        return 0;
     };
     // Whoever reads the results has seen enough.
     if error
         .downcast_ref::<io::Error>()
         .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     let _ = writeln!(io::stderr(), "error: {error:#}");
-    ExitCode::from(if error.is::<ConfigError>() || error.is::<WrongUsage>() {
+    if error.is::<ConfigError>() || error.is::<WrongUsage>() {
         2
     } else {
         1
-    })
+    }
 }
 
 fn dispatch(cli: Cli) -> anyhow::Result<()> {

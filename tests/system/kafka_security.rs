@@ -5,6 +5,10 @@ use sdp_harness::{Certificates, Checker, Config, Forwarder, Kafka, points, wait_
 use crate::topic::{OUT, Topic};
 
 fn over_tls(topic: &Topic, authority: &Certificates, client: &Certificates) -> Config {
+    Config::new().publisher(OUT, &tls_publisher(topic, authority, client))
+}
+
+fn tls_publisher(topic: &Topic, authority: &Certificates, client: &Certificates) -> String {
     let publisher = [
         format!("topic: {}\nsend-timeout-ms: 5000\nproducer:", topic.name),
         format!("  bootstrap.servers: {}", topic.kafka.tls_address()),
@@ -16,7 +20,7 @@ fn over_tls(topic: &Topic, authority: &Certificates, client: &Certificates) -> C
         ),
         format!("  ssl.client.key.location: {}", client.client_key.display()),
     ];
-    Config::new().publisher(OUT, &publisher.join("\n"))
+    publisher.join("\n")
 }
 
 /// Under `wrong`, points wait and the status names `cause`. Under `right`, they arrive.
@@ -76,4 +80,20 @@ fn a_wrong_scram_password_loses_nothing_and_no_password_reaches_the_log() {
         .publisher(OUT, "producer:\n  sasl.password: tr0ub4dor");
     let log = assert_nothing_is_lost(&topic, &wrong, "authentication", &topic.config()).log();
     assert!(!log.contains("tr0ub4dor") && !log.contains(Kafka::PASSWORD));
+}
+
+#[test]
+fn a_stop_in_the_middle_of_tls_handshakes_is_clean() {
+    let topic = Topic::new();
+    let trusted = topic.kafka.certificates();
+    let publisher = tls_publisher(&topic, &trusted, &trusted);
+    let config = (0..8).fold(Config::new(), |config, number| {
+        config.publisher(&format!("tls-{number}"), &publisher)
+    });
+    let mut forwarder = Forwarder::prepare(&config);
+    for delay_ms in 0..20 {
+        forwarder.start();
+        std::thread::sleep(std::time::Duration::from_millis(3 * delay_ms));
+        forwarder.stop();
+    }
 }

@@ -201,7 +201,8 @@ impl Forwarder {
     /// SIGTERM, which must end in exit code 0.
     pub fn stop(&mut self) {
         self.signal(Signal::TERM);
-        assert_eq!(self.wait_exit().code(), Some(0), "exit code after SIGTERM");
+        let status = self.wait_exit();
+        assert!(status.success(), "after SIGTERM: {status}");
     }
 
     pub fn kill(&mut self) {
