@@ -5,10 +5,6 @@ use sdp_harness::{Certificates, Checker, Config, Forwarder, Kafka, points, wait_
 use crate::topic::{OUT, Topic};
 
 fn over_tls(topic: &Topic, authority: &Certificates, client: &Certificates) -> Config {
-    Config::new().publisher(OUT, &tls_publisher(topic, authority, client))
-}
-
-fn tls_publisher(topic: &Topic, authority: &Certificates, client: &Certificates) -> String {
     let publisher = [
         format!("topic: {}\nsend-timeout-ms: 5000\nproducer:", topic.name),
         format!("  bootstrap.servers: {}", topic.kafka.tls_address()),
@@ -20,7 +16,7 @@ fn tls_publisher(topic: &Topic, authority: &Certificates, client: &Certificates)
         ),
         format!("  ssl.client.key.location: {}", client.client_key.display()),
     ];
-    publisher.join("\n")
+    Config::new().publisher(OUT, &publisher.join("\n"))
 }
 
 /// Under `wrong`, points wait and the status names `cause`. Under `right`, they arrive.
@@ -82,18 +78,21 @@ fn a_wrong_scram_password_loses_nothing_and_no_password_reaches_the_log() {
     assert!(!log.contains("tr0ub4dor") && !log.contains(Kafka::PASSWORD));
 }
 
+/// Loading the system's authorities keeps each client's thread inside OpenSSL for a while.
 #[test]
-fn a_stop_in_the_middle_of_tls_handshakes_is_clean() {
+fn a_stop_while_tls_is_being_set_up_is_clean() {
     let topic = Topic::new();
-    let trusted = topic.kafka.certificates();
-    let publisher = tls_publisher(&topic, &trusted, &trusted);
-    let config = (0..8).fold(Config::new(), |config, number| {
+    let publisher = format!(
+        "topic: {}\nproducer:\n  bootstrap.servers: {}\n  security.protocol: SSL",
+        topic.name,
+        topic.kafka.tls_address()
+    );
+    let config = (0..4).fold(Config::new(), |config, number| {
         config.publisher(&format!("tls-{number}"), &publisher)
     });
-    let mut forwarder = Forwarder::prepare(&config);
-    for delay_ms in 0..20 {
+    let mut forwarder = Forwarder::prepare(&config.forwarder("shutdown-timeout-ms: 1"));
+    for _ in 0..20 {
         forwarder.start();
-        std::thread::sleep(std::time::Duration::from_millis(3 * delay_ms));
         forwarder.stop();
     }
 }
