@@ -6,8 +6,7 @@ use std::sync::Arc;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
@@ -40,7 +39,7 @@ const COUNTERS: Table<fn(&QueueMetrics) -> &Counter> = &[
     ("dead_letters", "Dead letters made.", |m| &m.dead_letters),
     ("damaged_blocks", "Stretches of the log that failed their checksum.", |m| &m.damaged_blocks),
     ("damaged_points", "Points lost in them, where that can be told.", |m| &m.damaged_points),
-    ("disk_errors", "Failed reads, writes and syncs.", |m| &m.disk_errors),
+    ("disk_errors", "Failed reads, writes, syncs and deletions.", |m| &m.disk_errors),
 ];
 
 #[rustfmt::skip]
