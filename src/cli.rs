@@ -3,15 +3,13 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use sdp_engine::WrongUsage;
 use tracing::Level;
 
-use crate::config::{self, ConfigError};
-use crate::{admin, check, demo, logging, service};
-
-/// The listeners need few threads: each queue has two of its own.
-const MAX_WORKERS: usize = 4;
+use crate::host::block_on;
+use crate::yaml::ConfigError;
+use crate::{admin, check, config, demo, logging, service};
 
 #[derive(Parser)]
 #[command(
@@ -52,7 +50,7 @@ enum Command {
         #[arg(long)]
         connect: bool,
     },
-    /// Take the real pipeline through an outage of an embedded Kafka
+    /// Take the real engine through an outage of an embedded Kafka
     Demo,
     /// Inspect and mend the queues, whether the service runs or not
     #[command(subcommand)]
@@ -64,11 +62,6 @@ enum Command {
     #[command(hide = true)]
     Completions { shell: clap_complete::Shell },
 }
-
-/// An error that is the caller's to mend, so exit code 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct WrongUsage(pub String);
 
 pub fn main() -> ! {
     let code = exit_code(dispatch(Cli::parse()));
@@ -122,19 +115,6 @@ fn dispatch(cli: Cli) -> anyhow::Result<()> {
             Ok(io::stdout().write_all(&script)?)
         }
     }
-}
-
-pub(crate) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let workers = std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(workers.min(MAX_WORKERS))
-        .enable_all()
-        .build()
-        .context("cannot start the runtime")?;
-    let result = runtime.block_on(work);
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
 }
 
 /// One page for all the commands.

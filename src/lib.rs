@@ -1,27 +1,21 @@
 //! A durable, batching forwarder for IBM SevOne Data Publisher.
 //!
-//! Data flows one way: `input` → `pipeline` (the queues) → `delivery` → `publisher`.
+//! Data flows one way: `input` → the engine → `destination`.
 //! The product is the binary; its commands, settings and formats are what stays stable.
 
 mod admin;
-mod avro;
-mod batching;
 mod check;
 mod cli;
-mod clock;
 mod config;
-mod delivery;
 mod demo;
+mod destination;
+mod host;
 mod input;
-mod json;
-#[cfg(feature = "parquet")]
-mod lake;
+mod kafka_client;
 mod logging;
 mod metrics;
-mod pipeline;
-mod point;
-mod publisher;
 mod schema;
 mod service;
+mod yaml;
 
 pub use cli::main;

@@ -5,20 +5,13 @@
 use serde_json::value::RawValue;
 
 #[allow(dead_code)]
-#[path = "../../src/json/mod.rs"]
+#[path = "../../formats/src/json/mod.rs"]
 mod json;
 
 /// Small limits, so that the fuzzer reaches them.
 mod point {
     pub const MAX_POINT_BYTES: usize = 300;
     pub const MAX_DEPTH: usize = 6;
-}
-
-mod config {
-    pub struct KeyFields {
-        pub fields: Vec<String>,
-        pub delimiter: String,
-    }
 }
 
 type Split = (Vec<Vec<u8>>, Vec<json::Error>);
@@ -49,7 +42,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
     let checked = json::check_point(input).ok().map(Vec::from);
     assert_eq!(checked, as_point(input.strip_prefix(BOM).unwrap_or(input)));
-    let key = config::KeyFields {
+    let key = json::KeyFields {
         fields: vec!["a".into(), "b".into()],
         delimiter: ":".into(),
     };

@@ -6,9 +6,9 @@ use super::command::{Command, DeadCommand};
 use super::inspect::{Inspection, View};
 use super::output::Output;
 use super::{Report, change};
-use crate::cli::WrongUsage;
 use crate::logging::printable;
-use crate::pipeline::{Pipeline, Queue};
+use sdp_engine::WrongUsage;
+use sdp_engine::{Engine, Queue};
 
 /// The part of a command that only reads log files, and so needs no lock.
 #[must_use]
@@ -22,28 +22,28 @@ impl Rest {
 
 /// Blocks, and needs a tokio runtime around it.
 pub(super) fn execute(
-    pipeline: &Pipeline,
+    engine: &Engine,
     command: &Command,
     out: &mut dyn Output,
 ) -> anyhow::Result<Rest> {
     let find = |name: &str| -> anyhow::Result<Arc<Queue>> {
-        let known = pipeline.queues();
-        pipeline
+        let known = engine.queues();
+        engine
             .queue(name)
-            .ok_or_else(|| unknown(name, known.iter().map(|queue| &queue.name)))
+            .ok_or_else(|| unknown(name, known.iter().map(|queue| queue.name())))
     };
     let inspect =
-        |view, queues: &[Arc<Queue>]| Ok(Rest(Some(Inspection::new(view, queues, pipeline))));
+        |view, queues: &[Arc<Queue>]| Ok(Rest(Some(Inspection::new(view, queues, engine))));
     let done = match command {
         Command::Status { .. } => serde_json::to_string(&Report {
-            running: pipeline.delivers(),
-            publishers: pipeline.status(),
-            sources: pipeline.sources().status(),
+            running: engine.delivers(),
+            publishers: engine.status(),
+            sources: engine.sources().status(),
         })?,
         Command::Peek { name, count } => return inspect(View::Points(*count), &[find(name)?]),
         Command::Export { name } => return inspect(View::Points(u64::MAX), &[find(name)?]),
         Command::Verify { name: Some(name) } => return inspect(View::Checksums, &[find(name)?]),
-        Command::Verify { name: None } => return inspect(View::Checksums, &pipeline.queues()),
+        Command::Verify { name: None } => return inspect(View::Checksums, &engine.queues()),
         Command::Dead(DeadCommand::List { name }) => {
             return inspect(View::DeadList, &[find(name)?]);
         }
@@ -51,20 +51,20 @@ pub(super) fn execute(
             return inspect(View::DeadWhole, &[find(name)?]);
         }
         Command::Dead(DeadCommand::Retry { name }) => {
-            change::retry_dead(pipeline, &find(name)?, out)?
+            change::retry_dead(engine, &find(name)?, out)?
         }
         Command::Dead(DeadCommand::Purge { name, .. }) => change::purge_dead(&*find(name)?)?,
         Command::Pause { name } => change::set_paused(&*find(name)?, true)?,
         Command::Resume { name } => change::set_paused(&*find(name)?, false)?,
-        Command::Move { from, to } => change::hand_over(pipeline, &*find(from)?, &find(to)?, out)?,
+        Command::Move { from, to } => change::move_points(engine, &find(from)?, &find(to)?, out)?,
         Command::Parity(_) => anyhow::bail!("parity does not run inside the service"),
         Command::Purge { name, .. } => change::purge(&*find(name)?)?,
     };
     if command.changes_a_queue() {
-        if pipeline.delivers() {
+        if engine.delivers() {
             tracing::info!("admin: {done}");
         }
-        if !pipeline.flush_cursors() {
+        if !engine.flush_cursors() {
             out.warning("the cursors could not be saved, so a restart may bring some points back")?;
         }
     }
@@ -72,8 +72,8 @@ pub(super) fn execute(
     Ok(Rest(None))
 }
 
-pub(super) fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> anyhow::Error {
-    let known: Vec<String> = known.map(|name| printable(name)).collect();
+pub(super) fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
+    let known: Vec<String> = known.map(printable).collect();
     let text = format!(
         "there is no publisher or queue named \"{}\"; there are: {}",
         printable(name),

@@ -2,17 +2,20 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use sdp_storage::{Log, Record};
+use sdp_engine::{AvroSchemas, Engine, Found, Letter, Queue, Walk};
+use sdp_formats::json;
+use sdp_formats::point::{Content, as_line, schema_id};
+use sdp_formats::time::rfc3339;
+use sdp_storage::Record;
 use serde_json::json;
 
 use super::output::Output;
-use super::walk::{Found, Walk};
 use crate::logging::printable;
-use crate::pipeline::{Letter, Pipeline, Queue};
-use crate::point::{Content, as_line};
-use crate::{avro, clock, json};
+
+const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]
 pub(super) enum View {
@@ -23,45 +26,43 @@ pub(super) enum View {
     DeadWhole,
 }
 
-struct Logs {
-    name: String,
-    points: Arc<Log>,
-    dead: Arc<Log>,
-}
-
+/// It holds nothing of the engine, so the folder's lock can go before it runs.
 pub(super) struct Inspection {
     view: View,
-    queues: Vec<Logs>,
-    avro: Option<Arc<avro::Decoder>>,
+    /// Each queue's name, and what there is to go through.
+    queues: Vec<(String, Vec<Walk>)>,
+    avro: Arc<AvroSchemas>,
 }
 
 impl Inspection {
-    pub fn new(view: View, queues: &[Arc<Queue>], pipeline: &Pipeline) -> Self {
-        let logs = |queue: &Arc<Queue>| Logs {
-            name: printable(&queue.name),
-            points: queue.log.clone(),
-            dead: queue.dead.log.clone(),
+    pub fn new(view: View, queues: &[Arc<Queue>], engine: &Engine) -> Self {
+        let walks = |queue: &Queue| match view {
+            View::Points(_) => vec![queue.points()],
+            View::DeadList | View::DeadWhole => vec![queue.dead_letters()],
+            View::Checksums => queue.all_blocks().into(),
         };
-        let settings = pipeline.queues().iter().find_map(|queue| queue.settings());
         Self {
             view,
-            queues: queues.iter().map(logs).collect(),
-            avro: settings.map(|settings| settings.screen.avro.clone()),
+            queues: queues
+                .iter()
+                .map(|it| (printable(it.name()), walks(it)))
+                .collect(),
+            avro: engine.avro_schemas().clone(),
         }
     }
 
-    pub fn run(&self, out: &mut dyn Output) -> anyhow::Result<()> {
+    pub fn run(mut self, out: &mut dyn Output) -> anyhow::Result<()> {
         let mut damaged = 0;
-        for queue in &self.queues {
+        for (name, walks) in std::mem::take(&mut self.queues) {
             match self.view {
-                View::Points(most) => print(&queue.points, most, out, |record, line| {
+                View::Points(most) => print(walks, most, out, |record, line| {
                     self.put_point(record, line)
                 })?,
-                View::DeadList => print(&queue.dead, u64::MAX, out, put_summary)?,
-                View::DeadWhole => print(&queue.dead, u64::MAX, out, |record, line| {
+                View::DeadList => print(walks, u64::MAX, out, put_summary)?,
+                View::DeadWhole => print(walks, u64::MAX, out, |record, line| {
                     self.put_letter(record, line)
                 })?,
-                View::Checksums => damaged += verify(queue, out)?,
+                View::Checksums => damaged += verify(&name, walks, out)?,
             }
         }
         ensure!(
@@ -73,10 +74,10 @@ impl Inspection {
 
     /// Avro has no lines, so it is shown as the JSON that would be sent.
     fn put_point(&self, record: Record<'_>, line: &mut Vec<u8>) {
-        let avro = self
-            .avro
-            .as_ref()
-            .filter(|_| Content::of(record) == Content::Avro);
+        let is_avro = Content::of(record) == Content::Avro;
+        let avro = is_avro
+            .then(|| self.avro.get(schema_id(record)).ok()?)
+            .flatten();
         if avro.is_none_or(|avro| avro.to_json(record.value, line).is_err()) {
             line.extend_from_slice(&as_line(record.value));
         }
@@ -85,7 +86,7 @@ impl Inspection {
     fn put_letter(&self, stored: Record<'_>, line: &mut Vec<u8>) {
         let letter = Letter::parse(stored);
         let (time, cause, origin) = (
-            clock::rfc3339(letter.time_ms),
+            rfc3339(letter.time_ms),
             json!(letter.cause),
             json!(letter.origin),
         );
@@ -115,7 +116,7 @@ fn put_summary(stored: Record<'_>, line: &mut Vec<u8>) {
         origin,
         time_ms,
     } = Letter::parse(stored);
-    let (time, bytes) = (clock::rfc3339(time_ms), record.value.len());
+    let (time, bytes) = (rfc3339(time_ms), record.value.len());
     let _ = write!(
         line,
         "{time}  {}  {bytes} bytes  {}",
@@ -124,16 +125,36 @@ fn put_summary(stored: Record<'_>, line: &mut Vec<u8>) {
     );
 }
 
+/// Shows progress, and goes on for as long as `visit` says so.
+fn go_through(
+    walks: Vec<Walk>,
+    out: &mut dyn Output,
+    mut visit: impl FnMut(Found<'_>, &mut dyn Output) -> std::io::Result<bool>,
+) -> anyhow::Result<()> {
+    let mut shown_at = Instant::now();
+    for mut walk in walks {
+        while let Some(found) = walk.step()? {
+            if !visit(found, out)? {
+                return Ok(());
+            }
+            if shown_at.elapsed() >= PROGRESS_PERIOD {
+                let (points_done, points) = walk.progress();
+                out.progress(points_done, points)?;
+                shown_at = Instant::now();
+            }
+        }
+    }
+    Ok(())
+}
+
 fn print(
-    log: &Arc<Log>,
+    walks: Vec<Walk>,
     most: u64,
     out: &mut dyn Output,
     put: impl Fn(Record<'_>, &mut Vec<u8>),
 ) -> anyhow::Result<()> {
-    let (mut walk, mut left, mut lines) = (Walk::new(log), most, Vec::new());
-    while left > 0
-        && let Some(found) = walk.next(out)?
-    {
+    let (mut left, mut lines) = (most, Vec::new());
+    go_through(walks, out, |found, out| {
         match found {
             Found::Records(records) => {
                 lines.clear();
@@ -151,30 +172,24 @@ fn print(
                 out.warning(&format!("skipped {}", printable(&damage.to_string())))?
             }
         }
-    }
-    Ok(())
+        Ok(left > 0)
+    })
 }
 
 /// Returns in how many places the queue is damaged.
-fn verify(queue: &Logs, out: &mut dyn Output) -> anyhow::Result<u64> {
+fn verify(name: &str, walks: Vec<Walk>, out: &mut dyn Output) -> anyhow::Result<u64> {
     let (mut blocks, mut damaged) = (0, 0);
-    for log in [&queue.points, &queue.dead] {
-        let mut walk = Walk::whole(log);
-        while let Some(found) = walk.next(out)? {
-            match found {
-                Found::Records(_) => blocks += 1,
-                Found::Damage(damage) => {
-                    damaged += 1;
-                    out.line(&format!(
-                        "{}: {}",
-                        queue.name,
-                        printable(&damage.to_string())
-                    ))?;
-                }
+    go_through(walks, out, |found, out| {
+        match found {
+            Found::Records(_) => blocks += 1,
+            Found::Damage(damage) => {
+                damaged += 1;
+                out.line(&format!("{name}: {}", printable(&damage.to_string())))?;
             }
         }
-    }
+        Ok(true)
+    })?;
     let verdict = if damaged == 0 { "ok" } else { "DAMAGED" };
-    out.line(&format!("{}: {verdict}, {blocks} sound blocks", queue.name))?;
+    out.line(&format!("{name}: {verdict}, {blocks} sound blocks"))?;
     Ok(damaged)
 }

@@ -11,7 +11,6 @@ pub mod parity;
 mod reach;
 mod socket;
 mod table;
-mod walk;
 mod watch;
 
 use std::io::{self, IsTerminal, Write};
@@ -25,7 +24,7 @@ use self::output::{Captured, Terminal};
 pub use self::socket::Socket;
 use crate::config::Config;
 use crate::logging::printable;
-use crate::pipeline::{PublisherStatus, SourceStatus};
+use sdp_engine::{PublisherStatus, SourceStatus};
 
 /// The document of `admin status --json`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -81,7 +80,7 @@ fn confirm(
     let Some(status) = publishers.iter().find(|status| status.name == name) else {
         return Err(execute::unknown(
             name,
-            publishers.iter().map(|status| &status.name),
+            publishers.iter().map(|status| &*status.name),
         ));
     };
     write!(

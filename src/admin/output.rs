@@ -3,13 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use sdp_engine::Observer;
 
-pub(super) trait Output {
+/// Its warnings are for standard error.
+pub(super) trait Output: Observer {
     /// For standard output.
     fn result(&mut self, bytes: &[u8]) -> io::Result<()>;
-    /// For standard error.
-    fn warning(&mut self, text: &str) -> io::Result<()>;
-    fn progress(&mut self, points_done: u64, points: u64) -> io::Result<()>;
 
     fn line(&mut self, text: &str) -> io::Result<()> {
         self.result(format!("{text}\n").as_bytes())
@@ -32,7 +31,9 @@ impl Output for Terminal {
         self.bar.take_if(|_| io::stdout().is_terminal());
         io::stdout().write_all(bytes)
     }
+}
 
+impl Observer for Terminal {
     fn warning(&mut self, text: &str) -> io::Result<()> {
         self.bar = None;
         writeln!(io::stderr(), "warning: {text}")
@@ -60,7 +61,9 @@ impl Output for Captured {
     fn result(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.0.write_all(bytes)
     }
+}
 
+impl Observer for Captured {
     fn warning(&mut self, _: &str) -> io::Result<()> {
         Ok(())
     }

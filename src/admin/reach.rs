@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use rustix::process::{Gid, Uid};
+use sdp_engine::Purpose;
 use sdp_storage::FolderLock;
 
 use super::execute::execute;
 use super::output::Output;
 use super::{Command, socket};
-use crate::cli;
 use crate::config::Config;
-use crate::pipeline::Pipeline;
+use crate::host;
 
 /// The lock is held without a socket while the service starts or stops, and by another `admin`.
 const LOCK_WAIT: Duration = Duration::from_secs(12);
@@ -51,12 +51,10 @@ pub(super) fn perform(
             lock => break Some(lock?),
         }
     };
-    let rest = cli::block_on(async {
-        let pipeline = Pipeline::open(config, lock, false)?;
-        let rest = tokio::task::block_in_place(|| execute(&pipeline, command, out));
-        pipeline
-            .shutdown(tokio::time::Instant::now() + CLOSE_TIME)
-            .await;
+    let rest = host::block_on(async {
+        let engine = host::open(config, lock, Purpose::Inspect)?;
+        let rest = tokio::task::block_in_place(|| execute(&engine, command, out));
+        engine.shutdown(Instant::now() + CLOSE_TIME).await;
         rest
     })?;
     // The lock is free by now, so an export that sits in a pager does not keep the service down.

@@ -21,9 +21,9 @@ use tracing::warn;
 use super::Command;
 use super::execute::execute;
 use super::output::Output;
-use crate::cli::WrongUsage;
 use crate::logging::Throttle;
-use crate::pipeline::Pipeline;
+use sdp_engine::Engine;
+use sdp_engine::WrongUsage;
 
 const NAME: &str = "admin.sock";
 const MAX_CLIENTS: usize = 32;
@@ -59,14 +59,14 @@ pub struct Socket {
 
 impl Socket {
     /// A socket that cannot be made, as on a full disk, is tried again and stops nothing.
-    pub fn serve(dir: &Path, pipeline: &Arc<Pipeline>) -> Self {
-        let (path, dir, pipeline) = (dir.join(NAME), dir.to_owned(), pipeline.clone());
+    pub fn serve(dir: &Path, engine: &Arc<Engine>) -> Self {
+        let (path, dir, engine) = (dir.join(NAME), dir.to_owned(), engine.clone());
         let mut listener = bind(&dir);
         let accepting = async move {
             let complaints = Throttle::new(Duration::from_secs(600));
             loop {
                 let error = match listener {
-                    Ok(listener) => accept(&listener, &pipeline).await,
+                    Ok(listener) => accept(&listener, &engine).await,
                     Err(error) => error,
                 };
                 if complaints.ready().is_some() {
@@ -101,7 +101,7 @@ fn bind(dir: &Path) -> io::Result<UnixListener> {
     })
 }
 
-async fn accept(listener: &UnixListener, pipeline: &Arc<Pipeline>) -> io::Error {
+async fn accept(listener: &UnixListener, engine: &Arc<Engine>) -> io::Error {
     let seats = Arc::new(Semaphore::new(MAX_CLIENTS));
     loop {
         let seat = seats.clone().acquire_owned().await;
@@ -113,16 +113,16 @@ async fn accept(listener: &UnixListener, pipeline: &Arc<Pipeline>) -> io::Error 
             Ok(stream) => stream,
             Err(error) => return error,
         };
-        let pipeline = pipeline.clone();
+        let engine = engine.clone();
         tokio::task::spawn_blocking(move || {
             // An error here is a client that left.
-            let _ = answer(stream, &pipeline);
+            let _ = answer(stream, &engine);
             drop(seat);
         });
     }
 }
 
-fn answer(stream: UnixStream, pipeline: &Pipeline) -> io::Result<()> {
+fn answer(stream: UnixStream, engine: &Engine) -> io::Result<()> {
     stream.set_nonblocking(false)?;
     stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     stream.set_write_timeout(Some(READER_TIMEOUT))?;
@@ -133,7 +133,7 @@ fn answer(stream: UnixStream, pipeline: &Pipeline) -> io::Result<()> {
     let mut client = Client(stream);
     let outcome = serde_json::from_str(&request)
         .context("the running service does not know this command; restart it after an upgrade")
-        .and_then(|command| execute(pipeline, &command, &mut client)?.finish(&mut client));
+        .and_then(|command| execute(engine, &command, &mut client)?.finish(&mut client));
     match outcome {
         Ok(()) => client.send(DONE, &[]),
         Err(error) if error.is::<WrongUsage>() => {
@@ -159,7 +159,9 @@ impl Output for Client {
             .chunks(MAX_FRAME_BYTES)
             .try_for_each(|chunk| self.send(RESULT, chunk))
     }
+}
 
+impl sdp_engine::Observer for Client {
     fn warning(&mut self, text: &str) -> io::Result<()> {
         self.send(WARNING, text.as_bytes())
     }

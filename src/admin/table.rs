@@ -6,11 +6,13 @@ use bytesize::ByteSize;
 
 use super::{Report, human};
 use crate::logging::printable;
-use crate::pipeline::{PublisherStatus, QueueState};
+use sdp_engine::{PublisherStatus, QueueState};
 
 const HEADINGS: [&str; 9] = [
     "NAME", "STATE", "QUEUED", "ON DISK", "OLDEST", "IN/S", "OUT/S", "FEWER", "DEAD",
 ];
+/// Beside the first, whose cause is the last error.
+const MAX_PARTITIONS_LISTED: usize = 7;
 const LEFT_ALIGNED: usize = 2;
 
 pub(super) fn terminal_width() -> usize {
@@ -119,6 +121,20 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
             None => format!("Last error, {ago} ago: {error}"),
         });
     }
+    for fault in status
+        .failing_partitions
+        .iter()
+        .skip(1)
+        .take(MAX_PARTITIONS_LISTED)
+    {
+        notes.push(format!("Partition {}: {}", fault.partition, fault.cause));
+    }
+    notes.extend(
+        status
+            .bottleneck
+            .iter()
+            .map(|cause| format!("Held back: {cause}")),
+    );
     let room = ByteSize(status.room_bytes.unwrap_or(0));
     match (status.full_in_seconds, status.drained_in_seconds) {
         (Some(seconds), _) => notes.push(format!(

@@ -6,8 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::{Report, human, status, table};
-use crate::clock;
 use crate::config::Config;
+use crate::host::now_ms;
 use crate::logging::printable;
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -43,7 +43,10 @@ fn redrawn(text: &str) -> String {
 }
 
 fn draw(report: &Report, history: &mut HashMap<String, VecDeque<u64>>) -> String {
-    let (width, now) = (table::terminal_width(), clock::rfc3339(clock::now_ms()));
+    let (width, now) = (
+        table::terminal_width(),
+        sdp_formats::time::rfc3339(now_ms()),
+    );
     let mut text = format!(
         "{}\nQueued points, a bar a second, up to {} UTC\n",
         table::render(report, width),

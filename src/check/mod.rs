@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::future::join_all;
+use sdp_engine::connection::Topic;
 
-use crate::config::{Config, Destination, PublisherConfig, SchemaSource};
+use crate::config::{Config, PublisherConfig};
+use crate::destination::Request;
 use crate::input::access::Access;
 use crate::input::source;
 use crate::logging::printable;
-use crate::{publisher, schema};
+use crate::schema::{self, SchemaSource};
 
 /// Someone is waiting at a terminal, so a long `send-timeout-ms` is cut short.
 const LONGEST_TRY: Duration = Duration::from_secs(10);
@@ -27,10 +29,14 @@ pub async fn run(config: &Config, connect: bool) -> anyhow::Result<()> {
     }
     print("\nConnections\n")?;
     let tries = config.publishers.iter().flat_map(|publisher| {
-        let own = publisher.topic.as_deref().unwrap_or_default();
-        let topics = [Some(own), publisher.dead_letter_topic.as_deref()];
+        let dead_letters = publisher
+            .dead_letter_topic
+            .as_ref()
+            .map(|_| Topic::DeadLetters);
+        let topics = [Some(Topic::Own), dead_letters];
         (topics.into_iter().flatten()).map(move |topic| async move {
-            (publisher, topic, try_connecting(publisher, topic).await)
+            let name = Request::new(publisher, topic).topic;
+            (publisher, name, try_connecting(publisher, topic).await)
         })
     });
     let mut outcomes = Vec::new();
@@ -70,41 +76,22 @@ pub async fn run(config: &Config, connect: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn try_connecting(publisher: &PublisherConfig, topic: &str) -> Result<(), String> {
-    if let Destination::File(file) = &publisher.destination {
-        return file.path.as_deref().map_or(Ok(()), could_write);
-    }
-    #[cfg(feature = "parquet")]
-    if let Destination::Parquet(lake) = &publisher.destination {
-        let tried = async {
-            crate::lake::Store::open(&lake.place, topic, LONGEST_TRY)?
-                .check()
-                .await
-        };
-        return tried.await.map_err(|error| format!("{error:#}"));
-    }
-    let publisher = PublisherConfig {
-        send_timeout: publisher.send_timeout.min(LONGEST_TRY),
-        ..publisher.clone()
-    };
-    let limit = publisher.send_timeout + GRACE;
-    match tokio::time::timeout(limit, publisher::connect(&publisher, topic)).await {
-        Ok(connection) => connection.map(drop),
+async fn try_connecting(publisher: &PublisherConfig, topic: Topic) -> Result<(), String> {
+    let mut settings = publisher.settings.clone();
+    settings.send_timeout = settings.send_timeout.min(LONGEST_TRY);
+    let limit = settings.send_timeout + GRACE;
+    match tokio::time::timeout(
+        limit,
+        publisher.destination.check(Request::new(&settings, topic)),
+    )
+    .await
+    {
+        Ok(outcome) => outcome,
         Err(_) => Err(format!(
             "no answer in {}; check the address, the firewall and the TLS settings",
             humantime::format_duration(limit)
         )),
     }
-}
-
-/// Opening the file would create it, perhaps as root, and then the service could not write it.
-fn could_write(path: &std::path::Path) -> Result<(), String> {
-    if path.is_dir() {
-        return Err(format!("{} is a folder; name a file", path.display()));
-    }
-    let existing = path.parent().filter(|_| !path.exists()).unwrap_or(path);
-    rustix::fs::access(existing, rustix::fs::Access::WRITE_OK)
-        .map_err(|cause| format!("cannot write to {}: {cause}", existing.display()))
 }
 
 /// A reader that left early changes nothing, not even the verdict on the connections.

@@ -1,9 +1,13 @@
 //! Faults that lie between settings, each of which is right by itself.
 
-use super::address::{self, Address};
+use bytesize::ByteSize;
+use sdp_engine::Memory;
+
+use super::Config;
 use super::publisher::Located;
-use super::reader::Reader;
-use super::{Config, Destination, Result, kafka};
+use crate::destination::ReadBack;
+use crate::yaml::address::Address;
+use crate::yaml::{Reader, Result, Section};
 
 pub fn run(reader: &Reader, config: &Config, publishers: &[Located]) -> Result<()> {
     for (index, publisher) in publishers.iter().enumerate() {
@@ -15,14 +19,33 @@ pub fn run(reader: &Reader, config: &Config, publishers: &[Located]) -> Result<(
     Ok(())
 }
 
-fn refuse_loop(reader: &Reader, config: &Config, publisher: &Located) -> Result<()> {
-    let brokers = match &publisher.config.destination {
-        Destination::Kafka(settings) => kafka::brokers(settings),
-        Destination::Pulsar(settings) => {
-            address::of_url(&settings.service_url).into_iter().collect()
-        }
-        Destination::EventHub(_) | Destination::File(_) | Destination::Parquet(_) => Vec::new(),
+/// Only a `max-memory` that the operator wrote can be too little.
+pub fn refuse_too_little_memory(own: &Section, config: &Config) -> Result<()> {
+    let publishers = config.publishers.len();
+    let gathering = config
+        .publishers
+        .iter()
+        .filter(|it| it.gathering.is_some())
+        .count();
+    let fits = |bytes: &usize| Memory::within(*bytes).fits(publishers, gathering);
+    let Some(value) = own
+        .filled("max-memory")?
+        .filter(|_| !fits(&config.max_memory_bytes))
+    else {
+        return Ok(());
     };
+    let enough = (1..)
+        .map(|step| step * (16 << 20))
+        .find(fits)
+        .unwrap_or_default();
+    Err(value.error(format!(
+        "{publishers} publishers do not fit; raise it to {}, or have fewer",
+        ByteSize(enough as u64)
+    )))
+}
+
+fn refuse_loop(reader: &Reader, config: &Config, publisher: &Located) -> Result<()> {
+    let brokers = publisher.config.destination.addresses();
     let Some(broker) = own_listener(config, &brokers) else {
         return Ok(());
     };
@@ -52,7 +75,7 @@ fn refuse_shared_file<'a>(
     mut earlier: impl Iterator<Item = &'a Located>,
 ) -> Result<()> {
     let destination = &publisher.config.destination;
-    if matches!(destination, Destination::File(file) if file.path.is_some())
+    if matches!(destination.read_back(""), Some(ReadBack::Lines(_)))
         && let Some(other) = earlier.find(|other| other.config.destination == *destination)
     {
         let message = format!(

@@ -3,13 +3,13 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use super::section::Section;
-use super::value::Value;
-use super::{
-    Config, HttpListener, KafkaListener, Login, RecordFormat, Result, ServerTls, address, keys,
-    schema,
-};
+use sdp_engine::settings::RecordFormat;
 
+use super::{Config, HttpListener, KafkaListener, ServerTls};
+use crate::schema;
+use crate::yaml::{Login, Result, Section, Value, address, keys};
+
+const DEFAULT_MAX_MEMORY_BYTES: usize = 256 << 20;
 const DEFAULT_QUEUE_DIR: &str = "/var/lib/sdp-forwarder";
 const DEFAULT_HTTP_PORT: u16 = 8470;
 const DEFAULT_KAFKA_PORT: u16 = 19092;
@@ -29,7 +29,9 @@ pub fn read(own: &Section) -> Result<Config> {
     let record_format = record_format.unwrap_or(RecordFormat::Json);
     let avro_schema = kafka.read("avro-schema", |value| avro_schema(value, record_format));
     let shutdown_timeout = own.read("shutdown-timeout-ms", |v| v.milliseconds(0..=3_600_000))?;
+    let max_memory = own.read("max-memory", |v| v.bytes(64 << 20..=1 << 40))?;
     let config = Config {
+        max_memory_bytes: max_memory.unwrap_or(DEFAULT_MAX_MEMORY_BYTES),
         // Not even `admin` may fall back on the default: it would report on the wrong folder.
         queue_dir: match queue.find("dir") {
             Some(_) => queue.require("dir")?.path()?,
@@ -67,7 +69,7 @@ fn avro_schema(file: &Value, format: RecordFormat) -> Result<String> {
         file.notice("this has no effect without `format: avro`");
     }
     let schema = file.file_text()?;
-    crate::avro::Decoder::new(Some(&schema)).map_err(|cause| file.error(cause))?;
+    sdp_formats::avro::Decoder::new(Some(&schema)).map_err(|cause| file.error(cause))?;
     Ok(schema)
 }
 

@@ -1,40 +1,19 @@
 //! The YAML configuration.
 //!
-//! `yaml` keeps the line of every key, `section` and `value` read settings from that tree, and
-//! the other modules each turn one part of the file into its part of [`Config`].
+//! Each module turns one part of the file into its part of [`Config`].
 
-mod address;
 mod cross_checks;
-mod error;
-mod eventhub;
 mod forwarder;
-mod kafka;
-mod keys;
-mod lake;
 mod model;
 mod publisher;
-mod pulsar;
-mod reader;
-mod schema;
-mod section;
 mod sources;
-mod spelling;
 #[cfg(test)]
 mod tests;
-mod value;
-mod yaml;
 
 use std::path::Path;
 
-pub use error::ConfigError;
-pub use eventhub::connection_string_part;
-pub use kafka::is_secret_property;
-pub use model::*;
-pub use reader::read_text;
-use reader::{Purpose, Reader};
-use section::Section;
-
-type Result<T, E = ConfigError> = std::result::Result<T, E>;
+pub use self::model::*;
+use crate::yaml::{ConfigError, Purpose, Reader, Result, Section, keys, read_text, tree};
 
 pub fn load(path: &Path) -> Result<Config> {
     parse(&read(path)?, path)
@@ -57,7 +36,7 @@ fn from_environment(name: &str) -> Option<String> {
 }
 
 fn read(path: &Path) -> Result<String> {
-    reader::read_text(path).map_err(|cause| {
+    read_text(path).map_err(|cause| {
         let advice = match cause.kind() {
             std::io::ErrorKind::NotFound => "; name the configuration with --config FILE",
             _ => "",
@@ -67,7 +46,7 @@ fn read(path: &Path) -> Result<String> {
 }
 
 fn resolve(text: &str, reader: &Reader) -> Result<Config> {
-    let tree = yaml::parse(text).map_err(|fault| reader.error(fault.line, fault.message))?;
+    let tree = tree::parse(text).map_err(|fault| reader.error(fault.line, fault.message))?;
     let root = Section::root(reader, &tree)?;
     root.allow_foreign(&[keys::ROOT])?;
 
@@ -79,6 +58,7 @@ fn resolve(text: &str, reader: &Reader) -> Result<Config> {
     }
     config.publishers = publishers.into_iter().map(|entry| entry.config).collect();
     if reader.purpose == Purpose::Run {
+        cross_checks::refuse_too_little_memory(&own, &config)?;
         config.sources = sources::read_all(&own, &config)?;
     }
     config.notices = reader.notices();

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::keys::{self, Keys};
-use super::section::{Section, Setting};
-use super::value::Value;
-use super::{
-    BatchCompression, BatchFormat, Batching, Destination, FileSettings, KeyFields, MinFree,
-    PublisherConfig, QueueLimits, Result, WhenFull, eventhub, kafka, lake, pulsar,
-};
+use sdp_engine::settings::{MinFree, PublisherSettings, QueueLimits, WhenFull};
+use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
+use sdp_formats::json::KeyFields;
+
+use super::PublisherConfig;
+use crate::destination::{Destination, Entry, TYPES, Type};
+use crate::yaml::keys::{self, Keys};
+use crate::yaml::{Result, Section, Setting, Value};
 
 const MAX_PUBLISHERS: usize = 256;
-const MAX_NAME_BYTES: usize = 200;
 const MAX_SIZE: u64 = 1 << 60;
 
 /// A publisher and where the file describes it.
@@ -20,22 +20,6 @@ pub struct Located {
     pub line: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Kafka,
-    Pulsar,
-    EventHub,
-    File,
-    Parquet,
-}
-
-const TYPE_KEYS: [Keys; 5] = [
-    keys::KAFKA,
-    keys::PULSAR,
-    keys::EVENT_HUB,
-    keys::FILE,
-    keys::LAKE,
-];
 const COMMON_KEYS: [Keys; 3] = [keys::PUBLISHER, keys::BATCHING, keys::QUEUE_LIMITS];
 
 /// What every publisher inherits.
@@ -51,7 +35,7 @@ pub fn read_all<'a>(root: &Section<'a>, queue: &Section<'a>) -> Result<Vec<Locat
     let output = root.section("output")?;
     output.allow_foreign(&[keys::OUTPUT])?;
     let default = output.section("default")?;
-    default.allow_foreign(&[COMMON_KEYS.as_slice(), &TYPE_KEYS].concat())?;
+    default.allow_foreign(&[COMMON_KEYS.as_slice(), &TYPES.map(|it| it.keys)].concat())?;
     // A wrong value is an error even where every publisher overrides it.
     batching(&sdp)?;
     queue_limits(queue)?;
@@ -97,147 +81,90 @@ fn overrides<'a>(section: &Section<'a>, key: &str, allowed: Keys) -> Result<Sect
 
 fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfig> {
     let all = own.over(&defaults.output);
-    let kind = kind_of(&all)?;
+    let kind = type_of(&all)?;
     check_keys(own, kind)?;
-    let name = name(&own.require("name")?)?;
+    let name = own.require("name")?.folder_name()?;
 
     let send_timeout = all.read("send-timeout-ms", |v| v.milliseconds(100..=3_600_000))?;
     let send_timeout = send_timeout.unwrap_or(Duration::from_secs(30));
-    let batching = batching(&overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching))?;
-    let destination = destination(kind, own, &defaults.output, send_timeout, batching.enabled);
-    let blank = || Destination::File(FileSettings { path: None });
-    let destination = own.reader.needed_to_run(destination, blank)?;
+    let mut batching = batching(&overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching))?;
+    if kind.gathers {
+        // Even where `admin` cannot resolve the destination, what it stores must be screened.
+        (batching.enabled, batching.lanes) = (true, 1);
+    }
+    let destination = type_of(&defaults.output).and_then(|default_type| {
+        (kind.read)(&Entry {
+            own,
+            default: &defaults.output,
+            is_default_type: default_type.name == kind.name,
+            send_timeout,
+            is_batching: batching.enabled,
+        })
+    });
+    let destination = own
+        .reader
+        .needed_to_run(destination, Destination::unresolved)?;
     let topic = topic(kind, &all, &destination);
     let topic = own.reader.needed_to_run(topic, || None)?;
-    let max_in_flight = all.read("max-in-flight", |v| v.number(1..=1024))?;
-    Ok(PublisherConfig {
+    let mut settings = PublisherSettings {
         name,
-        batching: match &destination {
-            Destination::Parquet(settings) => lake::batching(settings),
-            // `admin` could not resolve the lake, but what it stores must still be screened.
-            _ if kind == Kind::Parquet => Batching {
-                enabled: true,
-                lanes: 1,
-                ..batching
-            },
-            _ => batching,
-        },
+        batching,
         queue: queue_limits(&overrides(own, "queue", keys::QUEUE_LIMITS)?.over(&defaults.queue))?,
         key: key_fields(&all)?,
         send_timeout,
-        max_in_flight: max_in_flight.unwrap_or(16),
+        max_in_flight: all.read("max-in-flight", |v| v.number(1..=1024))?,
         max_bytes_per_second: all.read("max-bytes-per-second", |v| v.bytes(1..=MAX_SIZE))?,
         max_messages_per_second: all
             .read("max-messages-per-second", |v| v.number(1..=1_000_000_000))?,
         dead_letter_topic: dead_letter_topic(kind, &all, topic.as_deref())?,
         topic,
+        gathering: None,
+    };
+    destination.adjust(&mut settings);
+    Ok(PublisherConfig {
+        settings,
         destination,
     })
 }
 
-fn kind_of(section: &Section) -> Result<Kind> {
-    let kinds = [
-        ("kafka", Kind::Kafka),
-        ("pulsar", Kind::Pulsar),
-        ("eventhub", Kind::EventHub),
-        ("file", Kind::File),
-        ("parquet", Kind::Parquet),
-    ];
-    let kind = section.read("type", |value| value.choice(&kinds))?;
-    Ok(kind.unwrap_or(Kind::Kafka))
+fn type_of(section: &Section) -> Result<&'static Type> {
+    let kind = section.read("type", |value| value.choice(&TYPES.map(|it| (it.name, it))))?;
+    Ok(kind.unwrap_or(TYPES[0]))
 }
 
-fn check_keys(own: &Section, kind: Kind) -> Result<()> {
-    own.allow_foreign(&[&[keys::PUBLISHER_NAME], COMMON_KEYS.as_slice(), &TYPE_KEYS].concat())?;
-    let used = match kind {
-        Kind::Kafka => keys::KAFKA,
-        Kind::Pulsar => keys::PULSAR,
-        Kind::EventHub => keys::EVENT_HUB,
-        Kind::File => keys::FILE,
-        Kind::Parquet => keys::LAKE,
-    };
-    let of_any_type = TYPE_KEYS.concat();
+fn check_keys(own: &Section, kind: &Type) -> Result<()> {
+    let type_keys = TYPES.map(|it| it.keys);
+    own.allow_foreign(&[&[keys::PUBLISHER_NAME], COMMON_KEYS.as_slice(), &type_keys].concat())?;
+    let of_any_type = type_keys.concat();
     (own.settings().iter())
-        .filter(|setting| of_any_type.contains(&setting.key()) && !used.contains(&setting.key()))
+        .filter(|setting| {
+            of_any_type.contains(&setting.key()) && !kind.keys.contains(&setting.key())
+        })
         .for_each(Setting::unused);
     Ok(())
 }
 
-fn name(value: &Value) -> Result<String> {
-    let name = value.text();
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '/' | '\\' | '"');
-    if name.starts_with('.') || name.len() > MAX_NAME_BYTES || name.contains(is_unsafe) {
-        return Err(value.expected(format!(
-            "a name fit for a folder: at most {MAX_NAME_BYTES} bytes, no dot in front, and no \
-             slash, backslash, double quote or control character"
-        )));
-    }
-    value.string()
-}
-
-fn destination<'a>(
-    kind: Kind,
-    own: &Section<'a>,
-    default: &Section<'a>,
-    send_timeout: Duration,
-    batching: bool,
-) -> Result<Destination> {
-    let all = own.over(default);
-    let producer = |typed_key: &str| -> Result<Section<'a>> {
-        let typed = own.section("producer")?.over(&all.section(typed_key)?);
-        // The keys of a bare `producer` under `default` mean something to one client only.
-        Ok(match kind_of(default)? == kind {
-            true => typed.over(&default.section("producer")?),
-            false => typed,
-        })
-    };
-    Ok(match kind {
-        Kind::Kafka => Destination::Kafka(kafka::read(
-            &producer("kafka-producer")?,
-            send_timeout,
-            batching,
-        )?),
-        Kind::Pulsar => Destination::Pulsar(pulsar::read(&all, &producer("pulsar-producer")?)?),
-        Kind::EventHub => Destination::EventHub(eventhub::read(&all)?),
-        Kind::Parquet => Destination::Parquet(lake::read(&all)?),
-        Kind::File => {
-            let path = all.require("path")?;
-            let path = (path.text() != "-").then(|| path.path()).transpose()?;
-            Destination::File(FileSettings { path })
-        }
-    })
-}
-
-fn topic(kind: Kind, all: &Section, destination: &Destination) -> Result<Option<String>> {
+fn topic(kind: &Type, all: &Section, destination: &Destination) -> Result<Option<String>> {
     let written = all.read("topic", |value| topic_name(kind, value))?;
-    let topic = match destination {
-        Destination::EventHub(settings) => written.or_else(|| eventhub::entity_path(settings)),
-        _ => written,
-    };
-    match topic {
-        None if kind != Kind::File => Err(all.missing("topic")),
+    match written.or_else(|| destination.own_topic()) {
+        None if kind.needs_topic => Err(all.missing("topic")),
         topic => Ok(topic),
     }
 }
 
-fn topic_name(kind: Kind, value: &Value) -> Result<String> {
-    match kind {
-        Kind::Kafka => kafka::check_topic(value)?,
-        Kind::Pulsar => pulsar::check_topic(value)?,
-        Kind::Parquet => return name(value),
-        Kind::EventHub | Kind::File => {}
-    }
+fn topic_name(kind: &Type, value: &Value) -> Result<String> {
+    (kind.check_topic)(value)?;
     if value.text().contains(char::is_control) {
         return Err(value.expected("a name without control characters"));
     }
     value.string()
 }
 
-fn dead_letter_topic(kind: Kind, all: &Section, topic: Option<&str>) -> Result<Option<String>> {
+fn dead_letter_topic(kind: &Type, all: &Section, topic: Option<&str>) -> Result<Option<String>> {
     let Some(value) = all.filled("dead-letter-topic")? else {
         return Ok(None);
     };
-    let Some(topic) = topic.filter(|_| !matches!(kind, Kind::File | Kind::Parquet)) else {
+    let Some(topic) = topic.filter(|_| kind.is_broker) else {
         value.notice("this type of publisher has no broker, so its dead letters stay in its queue");
         return Ok(None);
     };

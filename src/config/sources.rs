@@ -1,9 +1,9 @@
 //! `forwarder.sources`: Kafka topics to read.
 
-use super::section::{Section, Setting};
-use super::value::Value;
-use super::{Config, Destination, KafkaSettings, PublisherConfig, Result, SourceConfig};
-use super::{cross_checks, kafka, keys};
+use super::{Config, PublisherConfig, SourceConfig, cross_checks};
+use crate::destination::ReadBack;
+use crate::kafka_client::{KafkaSettings, settings as kafka};
+use crate::yaml::{Result, Section, Setting, Value, keys};
 
 const MAX_SOURCES: usize = 64;
 
@@ -71,8 +71,8 @@ fn read(section: &Section, config: &Config) -> Result<SourceConfig> {
 /// The publisher's settings, if it writes to a Kafka topic of this name.
 fn writer_of<'a>(publisher: &'a PublisherConfig, topic: &str) -> Option<&'a KafkaSettings> {
     let topics = [&publisher.topic, &publisher.dead_letter_topic];
-    match &publisher.destination {
-        Destination::Kafka(settings) if topics.into_iter().flatten().any(|it| it == topic) => {
+    match publisher.destination.read_back(topic)? {
+        ReadBack::Topic(settings) if topics.into_iter().flatten().any(|it| it == topic) => {
             Some(settings)
         }
         _ => None,

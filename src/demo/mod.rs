@@ -1,11 +1,11 @@
-//! `demo`: the real pipeline and Kafka publisher, against librdkafka's embedded cluster.
+//! `demo`: the real engine and Kafka publisher, against librdkafka's embedded cluster.
 
 mod sample;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
@@ -15,12 +15,12 @@ use rdkafka::message::Headers;
 use rdkafka::mocking::MockCluster;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
-use crate::config;
-use crate::pipeline::{Pipeline, Submit};
-use crate::point::Points;
-use crate::publisher::BATCH_ID_HEADER;
+use crate::{config, host};
+use sdp_engine::{Engine, Submit};
+use sdp_formats::message::BATCH_ID_HEADER;
+use sdp_formats::point::Points;
 
 const TOPIC: &str = "sdp";
 const BROKER: i32 = 1;
@@ -48,25 +48,25 @@ output:
     - {{name: demo, type: kafka, topic: {TOPIC}, producer: {{bootstrap.servers: '{servers}'}}}}
 forwarder: {{queue: {{dir: queue, min-free: 0%}}}}"
     );
-    let pipeline = Pipeline::start(&config::parse(&settings, &folder.path().join("demo.yml"))?)?;
+    let engine = host::start(&config::parse(&settings, &folder.path().join("demo.yml"))?)?;
     let mut demo = Demo {
-        pipeline: &pipeline,
+        engine: &engine,
         fed: 0,
     };
 
     say("Feeding SDP-shaped points through the disk queue to an embedded Kafka.")?;
     demo.feed(2).await?;
-    pipeline.drained().await;
+    engine.drained().await;
     say("\nThe broker goes down. Points are still accepted, and the queue grows.")?;
     cluster.broker_down(BROKER)?;
     demo.feed(4).await?;
     say("\nThe broker is back, and the queue drains.")?;
     cluster.broker_up(BROKER)?;
-    while timeout(STEP, pipeline.drained()).await.is_err() {
+    while timeout(STEP, engine.drained()).await.is_err() {
         demo.show()?;
     }
     demo.show()?;
-    pipeline
+    engine
         .shutdown(Instant::now() + Duration::from_secs(2))
         .await;
 
@@ -74,7 +74,7 @@ forwarder: {{queue: {{dir: queue, min-free: 0%}}}}"
 }
 
 struct Demo<'a> {
-    pipeline: &'a Pipeline,
+    engine: &'a Engine,
     fed: u64,
 }
 
@@ -95,10 +95,11 @@ impl Demo<'_> {
         let options = Submit {
             patience: STEP,
             await_broker: false,
+            can_wait: false,
             origin: "demo",
         };
-        let route = self.pipeline.route(None)?;
-        self.pipeline
+        let route = self.engine.route(None)?;
+        self.engine
             .submit(&route, points, options)
             .await?
             .synced()
@@ -107,7 +108,7 @@ impl Demo<'_> {
     }
 
     fn show(&self) -> io::Result<()> {
-        self.pipeline.status().iter().try_for_each(|status| {
+        self.engine.status().iter().try_for_each(|status| {
             say(&format!(
                 "  accepted {:>5}   delivered {:>5}   queued {:>5} ({})",
                 self.fed,

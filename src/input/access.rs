@@ -4,8 +4,9 @@ use openssl::sha::sha256;
 use tokio::sync::watch;
 
 use super::tls::Acceptor;
-use crate::cli::WrongUsage;
-use crate::config::{Config, Login, ServerTls};
+use crate::config::{Config, ServerTls};
+use crate::yaml::Login;
+use sdp_engine::WrongUsage;
 
 /// Always the latest.
 pub type Current = watch::Receiver<Access>;

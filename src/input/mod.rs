@@ -1,4 +1,4 @@
-//! The ways in. Each validates what it can, submits to the pipeline and answers after the sync.
+//! The ways in. Each validates what it can, submits to the engine and answers after the sync.
 
 pub mod access;
 pub mod file;

@@ -2,15 +2,19 @@
 
 mod registry;
 mod rules;
+mod settings;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use parking_lot::RwLock;
+use sdp_engine::Schema as _;
 use tracing::info;
 
-pub(crate) use self::rules::Rules;
-use crate::config::{SchemaRegistry, SchemaSource, read_text};
+use self::rules::Rules;
+pub use self::settings::{SchemaRegistry, SchemaSource, read};
+use crate::yaml::read_text;
 
 pub(crate) async fn try_registry(registry: &SchemaRegistry) -> Result<(), String> {
     Rules::new(&registry::latest(registry).await?).map(drop)
@@ -40,17 +44,7 @@ impl Schema {
         }
     }
 
-    /// `None` until a registry has answered for the first time.
-    pub fn rules(&self) -> Option<Arc<Rules>> {
-        self.rules.read().clone()
-    }
-
-    pub fn is_from_a_registry(&self) -> bool {
-        matches!(self.source, SchemaSource::Registry(_))
-    }
-
-    /// After an error the rules stay as they were.
-    pub async fn refresh(&self) -> Result<(), String> {
+    async fn load(&self) -> Result<(), String> {
         let (name, text) = match &self.source {
             SchemaSource::File(path) => (
                 path.display().to_string(),
@@ -64,7 +58,7 @@ impl Schema {
         };
         let failed = |cause| format!("cannot load the schema of {name}: {cause}");
         let text = text.map_err(failed)?;
-        if self.rules().is_some_and(|rules| rules.text == text) {
+        if self.rules().is_some_and(|rules| rules.text() == text) {
             return Ok(());
         }
         let rules = Rules::new(&text).map_err(failed)?;
@@ -76,5 +70,20 @@ impl Schema {
             tracing::warn!("cannot write {}: {cause}", self.cache.display());
         }
         Ok(())
+    }
+}
+
+impl sdp_engine::Schema for Schema {
+    /// `None` until a registry has answered for the first time.
+    fn rules(&self) -> Option<Arc<dyn sdp_engine::Rules>> {
+        Some(self.rules.read().clone()?)
+    }
+
+    fn refresh(&self) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(self.load())
+    }
+
+    fn is_from_a_registry(&self) -> bool {
+        matches!(self.source, SchemaSource::Registry(_))
     }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 const MAX_CAUSE_CHARS: usize = 400;
 
 pub(crate) struct Rules {
-    pub text: String,
+    text: String,
     validator: jsonschema::Validator,
 }
 
@@ -23,9 +23,15 @@ impl Rules {
             validator,
         })
     }
+}
 
-    /// The error names the field and the rule, but no value, as it reaches the log.
-    pub fn check(&self, point: &[u8]) -> Result<(), String> {
+impl sdp_engine::Rules for Rules {
+    fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The error names the field and the rule.
+    fn check(&self, point: &[u8]) -> Result<(), String> {
         let point: Value = serde_json::from_slice(point)
             .map_err(|cause| format!("the point cannot be checked against the schema: {cause}"))?;
         if self.validator.is_valid(&point) {
@@ -45,6 +51,8 @@ impl Rules {
 
 #[cfg(test)]
 mod tests {
+    use sdp_engine::Rules as _;
+
     use super::Rules;
 
     const SCHEMA: &str = r#"{"required":["id"],"properties":{"value":{"maximum":9}}}"#;

@@ -11,28 +11,24 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::input::file;
-use crate::pipeline::Pipeline;
+use sdp_engine::Engine;
 
 const REDRAW: Duration = Duration::from_millis(200);
 
 pub(super) async fn deliver(
     path: &Path,
-    pipeline: &Arc<Pipeline>,
+    engine: &Arc<Engine>,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
-    for queue in pipeline
-        .queues()
-        .iter()
-        .filter(|queue| queue.orders.borrow().paused)
-    {
+    for queue in engine.queues().iter().filter(|queue| queue.is_paused()) {
         warn!(
             "{0} is paused, so this will wait for `admin resume {0}`",
-            queue.name
+            queue.name()
         );
     }
-    let fed = file::feed(path, pipeline, stop).await?;
-    pipeline.seal();
-    let delivered = stop.run_until_cancelled(show_draining(pipeline)).await;
+    let fed = file::feed(path, engine, stop).await?;
+    engine.seal();
+    let delivered = stop.run_until_cancelled(show_draining(engine)).await;
     ensure!(
         fed.complete,
         "stopped before the end of the input; only its first {} points are stored",
@@ -47,8 +43,8 @@ pub(super) async fn deliver(
         "faults in the input: {}, listed above; its good points were taken",
         fed.bad
     );
-    for queue in pipeline.queues() {
-        let (count, name) = (queue.metrics.dead_letters.get(), &queue.name);
+    for queue in engine.queues() {
+        let (count, name) = (queue.metrics().dead_letters.get(), queue.name());
         ensure!(
             count == 0,
             "new dead letters: {count}; see `admin dead list {name}`"
@@ -57,11 +53,11 @@ pub(super) async fn deliver(
     Ok(())
 }
 
-async fn show_draining(pipeline: &Pipeline) {
+async fn show_draining(engine: &Engine) {
     let spinner = ProgressBar::new_spinner();
-    while timeout(REDRAW, pipeline.drained()).await.is_err() {
-        let queues = pipeline.queues();
-        let left = queues.iter().map(|queue| queue.log.usage().queued_points);
+    while timeout(REDRAW, engine.drained()).await.is_err() {
+        let queues = engine.queues();
+        let left = queues.iter().map(|queue| queue.queued_points());
         spinner.set_message(format!(
             "{} points wait for the broker",
             HumanCount(left.max().unwrap_or(0))

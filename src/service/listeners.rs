@@ -8,7 +8,7 @@ use tracing::warn;
 
 use crate::config::Config;
 use crate::input::{access, http, kafka};
-use crate::pipeline::Pipeline;
+use sdp_engine::Engine;
 
 #[derive(Default)]
 pub(super) struct Listeners {
@@ -29,13 +29,13 @@ impl Listeners {
     }
 
     /// Returns once `stop` is cancelled and the last request is answered.
-    pub async fn serve(self, pipeline: &Arc<Pipeline>, stop: &CancellationToken) {
+    pub async fn serve(self, engine: &Arc<Engine>, stop: &CancellationToken) {
         let mut servers = JoinSet::new();
         if let Some(server) = self.http {
-            servers.spawn(server.serve(pipeline.clone(), stop.clone()));
+            servers.spawn(server.serve(engine.clone(), stop.clone()));
         }
         if let Some(server) = self.kafka {
-            servers.spawn(server.serve(pipeline.clone(), stop.clone()));
+            servers.spawn(server.serve(engine.clone(), stop.clone()));
         }
         servers.join_all().await;
         stop.cancelled().await;

@@ -18,11 +18,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use self::listeners::Listeners;
-use crate::admin;
 use crate::config::{self, Config};
 use crate::input::access::Access;
 use crate::input::source;
-use crate::pipeline::Pipeline;
+use crate::{admin, host};
+use sdp_engine::Engine;
 
 struct Signals {
     terminate: Signal,
@@ -50,30 +50,30 @@ pub async fn run(
     config.notices.iter().for_each(|notice| warn!("{notice}"));
     warn_if_root_would_own_the_files(&config.queue_dir);
     let access = watch::Sender::new(Access::new(&config)?);
-    let pipeline = Pipeline::start(&config)?;
-    schema::fetch_if_uncached(&pipeline).await;
+    let engine = host::start(&config)?;
+    schema::fetch_if_uncached(&engine).await;
     let (sources, reloaded) = (watch::Sender::new(config.sources.clone()), Notify::new());
     let listeners = match input {
         None => Listeners::bind(&config, access.subscribe()).await?,
         Some(_) => Listeners::default(),
     };
-    let _admin_socket = admin::Socket::serve(&config.queue_dir, &pipeline);
+    let _admin_socket = admin::Socket::serve(&config.queue_dir, &engine);
 
     let stop = CancellationToken::new();
     let mut inputs = pin!(async {
         match input {
             None => {
                 tokio::join!(
-                    listeners.serve(&pipeline, &stop),
-                    source::serve(sources.subscribe(), &pipeline, &stop)
+                    listeners.serve(&engine, &stop),
+                    source::serve(sources.subscribe(), &engine, &stop)
                 );
                 Ok(())
             }
-            Some(path) => feed::deliver(path, &pipeline, &stop).await,
+            Some(path) => feed::deliver(path, &engine, &stop).await,
         }
     });
-    let mut supervised = pin!(systemd::supervise(&pipeline));
-    let mut followed = pin!(schema::follow(&pipeline, &reloaded));
+    let mut supervised = pin!(systemd::supervise(&engine));
+    let mut followed = pin!(schema::follow(&engine, &reloaded));
     info!(version = env!("CARGO_PKG_VERSION"), "ready");
     systemd::ready();
 
@@ -82,13 +82,13 @@ pub async fn run(
             _ = signals.terminate.recv() => break None,
             _ = signals.interrupt.recv() => break None,
             _ = signals.hangup.recv() => {
-                reload(&mut config, config_file, &pipeline, &access);
+                reload(&mut config, config_file, &engine, &access);
                 if *sources.borrow() != config.sources {
                     sources.send_replace(config.sources.clone());
                 }
                 reloaded.notify_one();
             }
-            () = pipeline.broken() => break Some(Err(anyhow!("a thread of the pipeline has died; no stored point is lost"))),
+            () = engine.broken() => break Some(Err(anyhow!("a thread of the engine has died; no stored point is lost"))),
             outcome = &mut inputs => break Some(outcome),
             never = &mut followed => match never {},
             never = &mut supervised => match never {},
@@ -104,11 +104,11 @@ pub async fn run(
         info!("stopping");
         outcome = timeout(allowed / 2, inputs).await.ok();
     }
-    pipeline.shutdown(deadline).await;
-    for queue in pipeline.queues() {
-        match queue.log.usage().queued_points {
+    engine.shutdown(deadline.into()).await;
+    for queue in engine.queues() {
+        match queue.queued_points() {
             0 => {}
-            points => info!(publisher = queue.name, "{points} points stay on disk"),
+            points => info!(publisher = queue.name(), "{points} points stay on disk"),
         }
     }
     outcome.unwrap_or_else(|| match input {
@@ -120,7 +120,7 @@ pub async fn run(
 fn reload(
     config: &mut Config,
     config_file: &Path,
-    pipeline: &Arc<Pipeline>,
+    engine: &Arc<Engine>,
     access: &watch::Sender<Access>,
 ) {
     systemd::reloading();
@@ -130,9 +130,13 @@ fn reload(
             warn!("the change to forwarder.queue.dir waits for a restart");
             new.queue_dir.clone_from(&config.queue_dir);
         }
+        if new.max_memory_bytes != config.max_memory_bytes {
+            warn!("the change to forwarder.max-memory waits for a restart");
+            new.max_memory_bytes = config.max_memory_bytes;
+        }
         listeners::keep_bound(config, &mut new);
         let new_access = Access::new(&new)?;
-        pipeline.configure(&new)?;
+        engine.configure(host::settings(&new))?;
         access.send_replace(new_access);
         new.notices.iter().for_each(|notice| warn!("{notice}"));
         Ok(new)

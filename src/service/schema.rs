@@ -8,24 +8,24 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::logging::printable;
-use crate::pipeline::Pipeline;
+use sdp_engine::Engine;
 
 const PERIOD: Duration = Duration::from_secs(60);
 const PERIOD_WHILE_UNCHECKED: Duration = Duration::from_secs(5);
 
 /// So that the first points are checked too, if the registry is up.
-pub(super) async fn fetch_if_uncached(pipeline: &Pipeline) {
-    if let Some(schema) = pipeline.schema().filter(|schema| schema.rules().is_none()) {
+pub(super) async fn fetch_if_uncached(engine: &Engine) {
+    if let Some(schema) = engine.schema().filter(|schema| schema.rules().is_none()) {
         // `follow` tries again at once, and reports.
         let _ = schema.refresh().await;
     }
 }
 
-pub(super) async fn follow(pipeline: &Pipeline, reloaded: &Notify) -> Infallible {
+pub(super) async fn follow(engine: &Engine, reloaded: &Notify) -> Infallible {
     let mut reported = None;
     loop {
         let mut period = PERIOD;
-        if let Some(schema) = pipeline.schema().filter(|it| it.is_from_a_registry()) {
+        if let Some(schema) = engine.schema().filter(|it| it.is_from_a_registry()) {
             let trouble = schema.refresh().await.err();
             let mut meanwhile = "the last schema stays in force";
             if schema.rules().is_none() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tracing::{debug, error};
 
-use crate::pipeline::Pipeline;
+use sdp_engine::Engine;
 
 const STATUS_PERIOD: Duration = Duration::from_secs(5);
 
@@ -36,17 +36,17 @@ pub(super) fn stopping(within: Duration) {
     ]);
 }
 
-/// Keeps the status line fresh, and feeds the watchdog for as long as the pipeline is alive.
-pub(super) async fn supervise(pipeline: &Pipeline) -> Infallible {
+/// Keeps the status line fresh, and feeds the watchdog for as long as the engine is alive.
+pub(super) async fn supervise(engine: &Engine) -> Infallible {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return std::future::pending().await;
     }
     let watchdog = sd_notify::watchdog_enabled();
     let period = watchdog.map_or(STATUS_PERIOD, |limit| STATUS_PERIOD.min(limit / 3));
     loop {
-        match pipeline.alive() {
+        match engine.alive() {
             Ok(()) => {
-                let line = status_line(pipeline);
+                let line = status_line(engine);
                 let states = [
                     Some(NotifyState::Status(&line)),
                     watchdog.map(|_| NotifyState::Watchdog),
@@ -62,8 +62,8 @@ pub(super) async fn supervise(pipeline: &Pipeline) -> Infallible {
     }
 }
 
-fn status_line(pipeline: &Pipeline) -> String {
-    let parts = pipeline.status().into_iter().map(|status| {
+fn status_line(engine: &Engine) -> String {
+    let parts = engine.status().into_iter().map(|status| {
         let name = crate::logging::printable(&status.name);
         format!(
             "{name}: {}, {} points queued",

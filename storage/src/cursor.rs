@@ -36,15 +36,93 @@ impl Cursor {
         }
     }
 
+    /// Covers one lane's records, up to and with `last`.
+    pub fn through(lane: u8, last: Position) -> Self {
+        Self {
+            ahead: vec![(lane, last)],
+            ..Self::default()
+        }
+    }
+
     /// Every record before this is done with.
     pub fn floor(&self) -> Position {
         self.floor
     }
 
     pub fn covers(&self, entry: &Entry<'_>) -> bool {
-        let reaches =
-            |&(lane, last): &(u8, Position)| lane == entry.stream.lane && entry.position <= last;
-        entry.position < self.floor || self.ahead.iter().any(reaches)
+        self.covers_at(entry.stream.lane, entry.position)
+    }
+
+    pub fn covers_at(&self, lane: u8, position: Position) -> bool {
+        let reaches = |&(its_lane, last): &(u8, Position)| its_lane == lane && position <= last;
+        position < self.floor || self.ahead.iter().any(reaches)
+    }
+
+    /// Whether `other` covers every record that this does.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.floor <= other.floor
+            && (self.ahead.iter()).all(|&(lane, last)| other.covers_at(lane, last))
+    }
+
+    /// Covers what either does.
+    pub fn union(&self, other: &Self) -> Self {
+        let mut union = Self::at(self.floor.max(other.floor));
+        for &(lane, last) in self.ahead.iter().chain(&other.ahead) {
+            if !union.covers_at(lane, last) {
+                union.ahead.retain(|&(its_lane, _)| its_lane != lane);
+                union.ahead.push((lane, last));
+            }
+        }
+        union
+    }
+
+    /// Covers only what both do, though perhaps not all of that.
+    pub fn intersection(&self, other: &Self) -> Self {
+        let (low, high) = match self.floor <= other.floor {
+            true => (self, other),
+            false => (other, self),
+        };
+        let mut both = Self::at(low.floor);
+        let shared = |&&(lane, last): &&(u8, Position)| high.covers_at(lane, last);
+        both.ahead.extend(low.ahead.iter().filter(shared));
+        both
+    }
+
+    /// No record after this is covered.
+    pub fn reach(&self) -> Position {
+        (self.ahead.iter()).fold(self.floor, |reach, &(_, last)| reach.max(last))
+    }
+
+    /// A place, and how many records before it are not done with. All after it count as queued.
+    pub fn count(&self) -> (Position, u64) {
+        (self.read_to, self.held)
+    }
+
+    pub fn with_count(self, (read_to, held): (Position, u64)) -> Self {
+        Self {
+            read_to,
+            held,
+            ..self
+        }
+    }
+
+    /// What it covers, for a caller's own record of progress. The count is left out.
+    pub fn put(&self, out: &mut Vec<u8>) {
+        put_position(out, self.floor);
+        wire::put_varint(out, self.ahead.len() as u64);
+        for &(lane, last) in &self.ahead {
+            out.push(lane);
+            put_position(out, last);
+        }
+    }
+
+    pub fn take(input: &mut &[u8]) -> Option<Self> {
+        let mut cursor = Self::at(take_position(input)?);
+        for _ in 0..wire::take_varint(input)? {
+            let lane = *input.split_off_first()?;
+            cursor.ahead.push((lane, take_position(input)?));
+        }
+        Some(cursor)
     }
 
     /// The newest log file that the cursor speaks of.

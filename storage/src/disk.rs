@@ -61,6 +61,22 @@ pub(crate) fn make_durable_dir(disk: &dyn Disk, dir: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Makes a small file appear whole or not at all, in place of any that has its name.
+pub fn write_durably(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> Result<()> {
+    let (dir, draft) = (path.parent().unwrap_or(path), path.with_extension("draft"));
+    make_durable_dir(disk, dir)?;
+    // A crash may have left one.
+    let _ = disk.remove(&draft);
+    let write = || {
+        let file = disk.create(&draft)?;
+        file.write_all_at(bytes, 0)?;
+        file.sync()?;
+        disk.rename(&draft, path)
+    };
+    write().doing("write", path)?;
+    disk.sync_dir(dir).doing("sync", dir)
+}
+
 /// The real file system.
 #[derive(Clone, Copy, Debug)]
 pub struct OsDisk;

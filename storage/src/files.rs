@@ -18,6 +18,10 @@ use crate::scan::Scanner;
 /// The newest format that this version reads, and the one it writes.
 pub const FORMAT_VERSION: u32 = 1;
 
+/// Ends the name of an empty file that says which log file must be there. Without it, the loss of
+/// the oldest would look like its delivery.
+pub(crate) const MARKER_SUFFIX: &str = ".oldest";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FileName {
     pub number: u64,
@@ -28,7 +32,7 @@ pub(crate) struct FileName {
 }
 
 impl FileName {
-    fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         let mut fields = name.split_once('.')?.0.split('-');
         let mut decimal = || fields.next()?.parse().ok().filter(|&n: &u64| n < 1 << 60);
         let parsed = Self {
@@ -97,13 +101,13 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    /// Lists the folder and reads only its newest file.
-    pub fn recover(disk: &dyn Disk, dir: &Path) -> Result<Self> {
+    /// Lists the folder and reads only its newest file. Also returns the files that markers name.
+    pub fn recover(disk: &dyn Disk, dir: &Path) -> Result<(Self, Vec<FileName>)> {
         let listing = match disk.list(dir) {
             Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Vec::new(),
             listing => listing.doing("list", dir)?,
         };
-        let mut found = Vec::new();
+        let (mut found, mut marked) = (Vec::new(), Vec::new());
         for (name, bytes) in listing {
             if let Some(format) = format_of(&name).filter(|&format| format > FORMAT_VERSION) {
                 return Err(Error::NewerFormat {
@@ -112,6 +116,7 @@ impl Files {
                 });
             }
             found.extend(FileName::parse(&name).map(|name| (name, bytes)));
+            marked.extend(name.strip_suffix(MARKER_SUFFIX).and_then(FileName::parse));
         }
         found.sort_by_key(|&(name, bytes)| (name.number, u64::MAX - bytes));
         found.dedup_by(|(stray, _), (kept, _)| {
@@ -131,6 +136,16 @@ impl Files {
             let _ = disk.sync_dir(dir);
         }
         let mut files = Self::default();
+        if let Some(&name) = marked.iter().max_by_key(|name| name.number)
+            && (found.first()).is_none_or(|(first, _)| name.number < first.number)
+        {
+            let path = dir.join(name.to_string());
+            warn!("{} was deleted by another program", path.display());
+            let next = found.first().map_or(0, |(next, _)| next.records_before);
+            let records = next.saturating_sub(name.records_before);
+            // With a length, readers come upon it, and report it as they do any damage.
+            files.set(name, Extent { records, bytes: 1 });
+        }
         for (at, &(name, bytes)) in found.iter().enumerate() {
             let records = match found.get(at + 1) {
                 Some((next, _)) => next.records_before.saturating_sub(name.records_before),
@@ -138,7 +153,7 @@ impl Files {
             };
             files.set(name, Extent { records, bytes });
         }
-        Ok(files)
+        Ok((files, marked))
     }
 
     /// Adds a file after the others, or grows the newest.

@@ -2,8 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use crate::record::Record;
+
 /// One bit of a `u64` each.
 pub const MAX_LANES: usize = 64;
+
+/// What a reader holds for a record beside its bytes: its position and its framing.
+pub(crate) const HELD_BYTES_PER_RECORD: usize = 32;
 
 /// A batch is sealed by whichever of these it reaches first.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +43,10 @@ struct Lane {
     records: usize,
     bytes: usize,
     deadline: Option<Instant>,
+    /// What a reader must hold of the open batch.
+    held_bytes: usize,
+    /// [`Lanes::written_bytes`] when the open batch began.
+    began_at: u64,
 }
 
 pub(crate) struct Lanes {
@@ -45,6 +54,8 @@ pub(crate) struct Lanes {
     /// A bit for each lane whose batch may still grow.
     pub open: u64,
     pub seals: Seals,
+    /// How much of the log this run has made durable.
+    pub written_bytes: u64,
 }
 
 pub(crate) struct Placed {
@@ -59,12 +70,13 @@ impl Default for Lanes {
             lanes: [Lane::default(); MAX_LANES],
             open: 0,
             seals: Seals::default(),
+            written_bytes: 0,
         }
     }
 }
 
 impl Lanes {
-    pub fn place(&mut self, placement: Placement, value_bytes: usize, now: Instant) -> Placed {
+    pub fn place(&mut self, placement: Placement, record: Record<'_>, now: Instant) -> Placed {
         let (lane, starts_batch) = match placement {
             Placement::Single => {
                 self.seal_all();
@@ -72,7 +84,7 @@ impl Lanes {
             }
             Placement::Lane(lane, limits) => {
                 let lane = lane % MAX_LANES as u8;
-                (lane, self.grow(lane, value_bytes + 1, limits, now))
+                (lane, self.grow(lane, record, limits, now))
             }
         };
         let next_number = &mut self.lanes[usize::from(lane)].next_number;
@@ -85,19 +97,21 @@ impl Lanes {
     }
 
     /// Returns whether the record starts a batch.
-    fn grow(&mut self, lane: u8, bytes: usize, limits: BatchLimits, now: Instant) -> bool {
-        let bit = 1 << lane;
+    fn grow(&mut self, lane: u8, record: Record<'_>, limits: BatchLimits, now: Instant) -> bool {
+        let (bit, bytes) = (1 << lane, record.value.len() + 1);
         let lane = &mut self.lanes[usize::from(lane)];
         let was_open = self.open & bit != 0;
         let overflows = was_open && lane.bytes + bytes > limits.bytes;
         self.seals.bytes += u64::from(overflows);
         let starts_batch = overflows || !was_open;
         if starts_batch {
-            (lane.records, lane.bytes) = (0, 0);
+            (lane.records, lane.bytes, lane.held_bytes) = (0, 0, 0);
+            lane.began_at = self.written_bytes;
             lane.deadline = now.checked_add(limits.wait);
         }
         lane.records += 1;
         lane.bytes += bytes;
+        lane.held_bytes += record.size() + HELD_BYTES_PER_RECORD;
         self.open &= !bit;
         if lane.records >= limits.records {
             self.seals.count += 1;
@@ -109,9 +123,33 @@ impl Lanes {
         starts_batch
     }
 
+    fn open_lanes(&self) -> impl Iterator<Item = (usize, &Lane)> {
+        let lanes = self.lanes.iter().enumerate();
+        lanes.filter(|(at, _)| self.open >> at & 1 == 1)
+    }
+
     fn deadlines(&self) -> impl Iterator<Item = (usize, Instant)> {
-        let open = (0..MAX_LANES).filter(|lane| self.open >> lane & 1 == 1);
-        open.filter_map(|lane| Some((lane, self.lanes[lane].deadline?)))
+        (self.open_lanes()).filter_map(|(at, lane)| Some((at, lane.deadline?)))
+    }
+
+    fn force(&mut self, lanes: u64) {
+        self.seals.forced += u64::from((self.open & lanes).count_ones());
+        self.open &= !lanes;
+    }
+
+    /// Seals the largest open batches until a reader can hold the rest in `max_bytes`.
+    pub fn seal_to_fit(&mut self, max_bytes: usize) {
+        let held = |(_, lane): &(usize, &Lane)| lane.held_bytes;
+        while self.open_lanes().map(|it| held(&it)).sum::<usize>() > max_bytes
+            && let Some((largest, _)) = self.open_lanes().max_by_key(held)
+        {
+            self.force(1 << largest);
+        }
+    }
+
+    pub fn seal_spanning(&mut self, log_bytes: u64) {
+        let pins = |(_, lane): &(usize, &Lane)| self.written_bytes - lane.began_at >= log_bytes;
+        self.force(self.open_lanes().filter(pins).map(|(at, _)| 1 << at).sum());
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -126,7 +164,6 @@ impl Lanes {
     }
 
     pub fn seal_all(&mut self) {
-        self.seals.forced += u64::from(self.open.count_ones());
-        self.open = 0;
+        self.force(u64::MAX);
     }
 }

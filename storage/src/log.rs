@@ -11,7 +11,7 @@ use crate::cursor::{Cursor, Position};
 use crate::damage::Damage;
 use crate::disk::{Disk, make_durable_dir};
 use crate::error::{Context, Result};
-use crate::files::{Extent, FileName, Files, LogFile};
+use crate::files::{Extent, FileName, Files, LogFile, MARKER_SUFFIX};
 
 const PAUSED_FILE: &str = "paused";
 
@@ -20,8 +20,8 @@ pub struct Log {
     dir: PathBuf,
     /// Never held across I/O.
     shared: Mutex<Shared>,
-    /// Keeps deletions in order.
-    deleting: Mutex<()>,
+    /// The files that markers name. Holding it keeps deletions in order.
+    marked: Mutex<Vec<FileName>>,
 }
 
 struct Shared {
@@ -58,16 +58,17 @@ impl Log {
     /// Writes nothing; the folder need not exist. `saved_cursor` is from [`Log::encode`], and is
     /// ignored unless it belongs to these very files: the worst that follows is duplicates.
     pub fn open(disk: Arc<dyn Disk>, dir: &Path, saved_cursor: Option<&[u8]>) -> Result<Arc<Self>> {
+        let (files, marked) = Files::recover(&*disk, dir)?;
         let log = Self {
             shared: Mutex::new(Shared {
-                files: Files::recover(&*disk, dir)?,
+                files,
                 growing: false,
                 open_lanes: 0,
                 cursor: Cursor::default(),
             }),
             disk,
             dir: dir.to_owned(),
-            deleting: Mutex::new(()),
+            marked: Mutex::new(marked),
         };
         if let Some(cursor) = saved_cursor.and_then(|saved| log.decode(saved)) {
             log.shared.lock().cursor = cursor;
@@ -82,6 +83,11 @@ impl Log {
     /// What has been released.
     pub fn cursor(&self) -> Cursor {
         self.shared.lock().cursor.clone()
+    }
+
+    /// Starts from a cursor that [`Log::decode`] gave, in place of the one that it was opened with.
+    pub fn resume_from(&self, cursor: Cursor) {
+        self.shared.lock().cursor = cursor;
     }
 
     /// A cursor in the form to save.
@@ -107,6 +113,19 @@ impl Log {
 
     pub fn usage(&self) -> Usage {
         self.shared.lock().usage()
+    }
+
+    /// The end of the log and the points queued before it, as of one moment.
+    pub fn count(&self) -> (Position, u64) {
+        let shared = self.shared.lock();
+        let end = shared.files.newest().map(|file| file.end());
+        (end.unwrap_or_default(), shared.usage().queued_points)
+    }
+
+    /// How many records stand between two places, done with or not.
+    pub fn records_between(&self, from: Position, to: Position) -> u64 {
+        let files = &self.shared.lock().files;
+        (files.after(from).records).saturating_sub(files.after(to).records)
     }
 
     /// When the oldest unreleased record arrived, in milliseconds since 1970.
@@ -179,21 +198,56 @@ impl Log {
     }
 
     pub fn delete_released(&self) -> Result<()> {
-        let _in_order = self.deleting.lock();
+        let mut marked = self.marked.lock();
+        let was_marked = !marked.is_empty();
         loop {
             let Some(name) = self.shared.lock().oldest_if_released() else {
-                return Ok(());
+                break;
             };
-            let path = self.path_of(name);
-            match self.disk.remove(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                removed => removed.doing("delete", &path)?,
+            while let Some(&marked_name) = marked.last() {
+                self.delete(&self.marker_of(marked_name))?;
+                marked.pop();
             }
-            // Otherwise a power cut could bring this file back without the next, which would
-            // read as a loss.
-            self.disk.sync_dir(&self.dir).doing("sync", &self.dir)?;
+            self.delete(&self.path_of(name))?;
             self.shared.lock().files.remove(name.number);
         }
+        if was_marked {
+            self.mark(&mut marked);
+        }
+        Ok(())
+    }
+
+    /// Each deletion is synced before the next. Otherwise a power cut could bring one file back
+    /// without the one after it, which would read as a loss.
+    pub(crate) fn delete(&self, path: &Path) -> Result<()> {
+        match self.disk.remove(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed.doing("delete", path)?,
+        }
+        self.disk.sync_dir(&self.dir).doing("sync", &self.dir)
+    }
+
+    /// Notes on disk which file is the oldest, so that the next [`Log::open`] can tell if another
+    /// program has deleted it. Deletions keep the note up to date. A failure costs only that.
+    pub fn mark_oldest(&self) {
+        if let Some(mut marked) = self.marked.try_lock() {
+            self.mark(&mut marked);
+        }
+    }
+
+    fn mark(&self, marked: &mut Vec<FileName>) {
+        if marked.is_empty()
+            && let Some(file) = self.view(0).file
+            && self.holds(file.name)
+        {
+            // Even a call that fails may have made it.
+            let _ = self.disk.create(&self.marker_of(file.name));
+            marked.push(file.name);
+        }
+    }
+
+    fn marker_of(&self, name: FileName) -> PathBuf {
+        self.dir.join(format!("{name}{MARKER_SUFFIX}"))
     }
 
     /// Saves damaged bytes, which must happen before a cursor past them is released.

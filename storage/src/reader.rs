@@ -8,12 +8,15 @@ use crate::blocks::{Blocks, Step};
 use crate::cursor::{Cursor, Position};
 use crate::damage::Damage;
 use crate::error::Result;
+use crate::lanes::HELD_BYTES_PER_RECORD;
 use crate::log::Log;
 use crate::record::Records;
 
 /// The format's own bounds on a batch, whatever the settings were when it was written.
 const MAX_BATCH_BYTES: usize = 16 << 20;
 const MAX_BATCH_RECORDS: usize = 1 << 17;
+/// Two lengths.
+const MAX_RECORD_FRAMING: usize = 8;
 const MAX_RUN_OF_SINGLES: usize = 1000;
 const MAX_BYTES_OF_SINGLES: usize = 256 << 10;
 
@@ -33,6 +36,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// As the writer reckons it, or a little less, so that what it left open stays open here.
+    fn held_bytes(&self) -> usize {
+        self.records.bytes() + self.records.len() * (HELD_BYTES_PER_RECORD - MAX_RECORD_FRAMING)
+    }
+
     fn goes_on_with(&self, entry: &Entry<'_>) -> bool {
         let (max_records, max_bytes) = match self.singles {
             true => (MAX_RUN_OF_SINGLES, MAX_BYTES_OF_SINGLES),
@@ -56,6 +64,7 @@ pub enum Item {
 pub struct Reader {
     blocks: Blocks,
     batches: Batches,
+    max_open_bytes: usize,
 }
 
 impl Reader {
@@ -68,7 +77,14 @@ impl Reader {
                 from,
                 ..Batches::default()
             },
+            max_open_bytes: usize::MAX,
         }
+    }
+
+    /// Bounds the batches that are not yet whole. Past it, the largest is returned as far as it
+    /// has come, and its rest follows as another. A writer with the same bound never causes that.
+    pub fn set_max_open_bytes(&mut self, bytes: usize) {
+        self.max_open_bytes = bytes;
     }
 
     /// The next sealed batch, or `None` until more is committed or sealed.
@@ -83,6 +99,7 @@ impl Reader {
                     // Singles run on across blocks, so that a backlog of them goes out in bulk.
                     let singles = u64::from(self.batches.has_open_singles());
                     self.batches.seal_all_but(block.header.open_lanes | singles);
+                    self.batches.seal_to_fit(self.max_open_bytes);
                     for entry in block.entries() {
                         self.batches.add(&entry, block.arrived_ms());
                     }
@@ -180,6 +197,14 @@ impl Batches {
         let mut closed: Vec<Batch> = closed.map(|(_, batch)| batch).collect();
         closed.sort_by_key(|batch| batch.positions.first().copied());
         closed.into_iter().for_each(|batch| self.seal(batch));
+    }
+
+    fn seal_to_fit(&mut self, max_bytes: usize) {
+        while self.open.values().map(Batch::held_bytes).sum::<usize>() > max_bytes
+            && let Some(largest) = self.open.values().max_by_key(|batch| batch.held_bytes())
+        {
+            self.seal_all_but(!(1 << largest.stream.lane));
+        }
     }
 
     fn pop(&mut self) -> Option<Batch> {

@@ -18,6 +18,10 @@ use crate::log::Log;
 use crate::record::Record;
 
 const ZSTD_LEVEL: i32 = 1;
+const WRITE_AHEAD_BYTES: usize = 512 << 10;
+
+/// Draws the runs and the files' identities.
+pub type Random = Box<dyn FnMut() -> io::Result<u64> + Send>;
 
 /// One moment on two clocks: waits must not move when the wall clock is set.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +34,8 @@ struct Active {
     name: FileName,
     file: Option<Box<dyn DiskFile>>,
     durable: Extent,
+    /// Written after that, but not synced.
+    unsynced_bytes: u64,
     /// Durable and staged.
     records: u64,
 }
@@ -38,6 +44,8 @@ struct Active {
 pub struct Writer {
     log: Arc<Log>,
     file_bytes: u64,
+    max_open_bytes: usize,
+    random: Random,
     run: u64,
     lanes: Lanes,
     active: Option<Active>,
@@ -49,17 +57,29 @@ pub struct Writer {
     numbered_lanes: u64,
     /// Finished blocks that wait for the commit.
     staged: Vec<u8>,
-    compressor: zstd::bulk::Compressor<'static>,
+    /// That of a write ahead, which the commit reports.
+    failure: Option<Error>,
+    /// Made when it is needed, so that an idle writer is small.
+    compressor: Option<zstd::bulk::Compressor<'static>>,
     compressed: Vec<u8>,
 }
 
 impl Writer {
     /// A log file is closed by the commit that takes it to `file_bytes`.
     pub fn new(log: Arc<Log>, file_bytes: u64) -> Result<Self> {
-        Ok(Self {
-            compressor: zstd::bulk::Compressor::new(ZSTD_LEVEL).doing("compress for", log.dir())?,
+        let random = || getrandom::u64().map_err(|error| io::Error::other(error.to_string()));
+        Ok(Self::with_random(log, file_bytes, Box::new(random)))
+    }
+
+    /// With seeded numbers, a simulation can be repeated to the byte.
+    pub fn with_random(log: Arc<Log>, file_bytes: u64, random: Random) -> Self {
+        Self {
+            compressor: None,
+            failure: None,
             log,
             file_bytes,
+            max_open_bytes: usize::MAX,
+            random,
             run: 0,
             lanes: Lanes::default(),
             active: None,
@@ -70,7 +90,12 @@ impl Writer {
             numbered_lanes: 0,
             staged: Vec::new(),
             compressed: Vec::new(),
-        })
+        }
+    }
+
+    /// Bounds what a reader must hold of batches that are not yet whole, by sealing some early.
+    pub fn set_max_open_bytes(&mut self, bytes: usize) {
+        self.max_open_bytes = bytes;
     }
 
     pub fn set_file_bytes(&mut self, file_bytes: u64) {
@@ -98,6 +123,7 @@ impl Writer {
             }
         };
         if self.raw.is_empty() {
+            self.lanes.seal_to_fit(self.max_open_bytes);
             self.numbered_lanes = 0;
             self.header = Header {
                 first_index: active.records,
@@ -107,13 +133,13 @@ impl Writer {
                 ..Header::default()
             };
         }
-        let placed = self.lanes.place(placement, record.value.len(), arrival.at);
+        let placed = self.lanes.place(placement, record, arrival.at);
         let entry = Entry {
             record,
             position: Position {
                 file: active.name.number,
                 index: active.records,
-                offset: active.durable.bytes + self.staged.len() as u64,
+                offset: active.durable.bytes + active.unsynced_bytes + self.staged.len() as u64,
             },
             stream: Stream {
                 run: self.run,
@@ -131,10 +157,7 @@ impl Writer {
     }
 
     fn next_file(&mut self) -> Result<Active> {
-        let random = || {
-            let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()));
-            random.doing("draw a random name in", self.log.dir())
-        };
+        let mut random = || (self.random)().doing("draw a random name in", self.log.dir());
         if self.run == 0 {
             self.run = random()?.max(1);
         }
@@ -153,6 +176,7 @@ impl Writer {
             },
             file: None,
             durable: Extent::default(),
+            unsynced_bytes: 0,
             records: 0,
         })
     }
@@ -163,13 +187,15 @@ impl Writer {
         };
         self.compressed.clear();
         self.compressed.reserve(self.raw.len());
-        let stored = match self
-            .compressor
-            .compress_to_buffer(&self.raw, &mut self.compressed)
-        {
-            Ok(length) if length < self.raw.len() => &self.compressed,
-            _ => &self.raw,
-        };
+        if self.compressor.is_none() {
+            self.compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).ok();
+        }
+        let compressor = self.compressor.as_mut();
+        let stored =
+            match compressor.map(|it| it.compress_to_buffer(&self.raw, &mut self.compressed)) {
+                Some(Ok(length)) if length < self.raw.len() => &self.compressed,
+                _ => &self.raw,
+            };
         self.header.raw_bytes = self.raw.len() as u32;
         self.header.stored_bytes = stored.len() as u32;
         self.header.stored_crc = crc32fast::hash(stored);
@@ -178,15 +204,36 @@ impl Writer {
         self.raw.clear();
     }
 
+    /// Moves finished blocks from memory to the file once they are many, without a sync, so that a
+    /// large request is not held twice. A failure is the next commit's.
+    #[inline]
+    pub fn write_ahead(&mut self) {
+        if self.staged.len() >= WRITE_AHEAD_BYTES {
+            self.write_unless_failed();
+        }
+    }
+
+    fn write_unless_failed(&mut self) {
+        if self.failure.is_none() && !self.staged.is_empty() {
+            self.failure = self.write_staged().err();
+        }
+        self.staged.clear();
+    }
+
+    /// Gives back the memory that only writing needs. Call it after a commit.
+    pub fn shrink(&mut self) {
+        self.compressor = None;
+        for buffer in [&mut self.staged, &mut self.raw, &mut self.compressed] {
+            buffer.shrink_to_fit();
+        }
+    }
+
     /// Makes what is staged durable, then shows it, and any seals, to readers.
     /// After an error none of it is shown, though some may turn up after a restart.
     pub fn commit(&mut self) -> Result<()> {
         self.finish_block();
-        let result = match self.staged.is_empty() {
-            true => Ok(()),
-            false => self.write_staged(),
-        };
-        self.staged.clear();
+        self.write_unless_failed();
+        let result = self.failure.take().map_or_else(|| self.sync(), Err);
         for buffer in [&mut self.staged, &mut self.raw, &mut self.compressed] {
             buffer.clear();
             buffer.shrink_to(2 * BLOCK_BYTES);
@@ -223,13 +270,24 @@ impl Writer {
                 file
             }
         };
-        file.write_all_at(&self.staged, active.durable.bytes)
+        file.write_all_at(&self.staged, active.durable.bytes + active.unsynced_bytes)
             .doing("write", &path)?;
-        file.sync().doing("sync", &path)?;
-        active.durable = Extent {
-            records: active.records,
-            bytes: active.durable.bytes + self.staged.len() as u64,
-        };
+        active.unsynced_bytes += self.staged.len() as u64;
+        Ok(())
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        if let Some(active) = self.active.as_mut().filter(|it| it.unsynced_bytes > 0)
+            && let Some(file) = &active.file
+        {
+            file.sync().doing("sync", &self.log.path_of(active.name))?;
+            let bytes = std::mem::take(&mut active.unsynced_bytes);
+            self.lanes.written_bytes += bytes;
+            active.durable = Extent {
+                records: active.records,
+                bytes: active.durable.bytes + bytes,
+            };
+        }
         Ok(())
     }
 
@@ -277,6 +335,12 @@ impl Writer {
 
     pub fn seal_all(&mut self) {
         self.lanes.seal_all();
+    }
+
+    /// Seals the batches that began `log_bytes` or more ago. No file after a batch's start can be
+    /// deleted while it is open.
+    pub fn seal_spanning(&mut self, log_bytes: u64) {
+        self.lanes.seal_spanning(log_bytes);
     }
 
     /// The seals since the last call.

@@ -8,11 +8,14 @@ use anyhow::{Context, anyhow, bail, ensure};
 
 use super::summary::Summary;
 use super::topic;
-use crate::cli::WrongUsage;
-use crate::config::{self, Config, Destination, KafkaSettings, LakePlace, Secret};
+use crate::config::{self, Config};
+use crate::destination::ReadBack;
+use crate::kafka_client::KafkaSettings;
 use crate::logging::printable;
-use crate::point::MAX_REQUEST_BYTES;
-use crate::{avro, json};
+use crate::yaml::Secret;
+use sdp_engine::WrongUsage;
+use sdp_formats::point::MAX_REQUEST_BYTES;
+use sdp_formats::{avro, json};
 
 /// Below a lake's root are the topic, year, month and day.
 const MAX_FOLDER_DEPTH: usize = 8;
@@ -80,14 +83,9 @@ fn configured(text: &str, config: &Config) -> Option<Place> {
             return on(&source.consumer, &source.topic);
         };
         let own = publisher.topic.as_deref().unwrap_or_default();
-        match &publisher.destination {
-            Destination::Kafka(settings) => on(settings, own),
-            Destination::File(file) => file.path.clone().map(Place::Path),
-            Destination::Parquet(lake) => match &lake.place {
-                LakePlace::Folder(path) => Some(Place::Path(path.join(topic.unwrap_or(own)))),
-                _ => None,
-            },
-            _ => None,
+        match publisher.destination.read_back(topic.unwrap_or(own))? {
+            ReadBack::Topic(settings) => on(settings, own),
+            ReadBack::Lines(path) | ReadBack::Folder(path) => Some(Place::Path(path)),
         }
     };
     named(text, None).or_else(|| {
@@ -117,7 +115,7 @@ fn read_lake(path: &Path, depth: usize, summary: &mut Summary) -> anyhow::Result
 
 #[cfg(feature = "parquet")]
 fn read_parquet(path: &Path, summary: &mut Summary) -> anyhow::Result<()> {
-    crate::lake::rows(path, |point| summary.add_point(point))
+    crate::destination::lake::rows(path, |point| summary.add_point(point))
 }
 
 #[cfg(not(feature = "parquet"))]

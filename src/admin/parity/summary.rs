@@ -6,9 +6,9 @@ use std::io::Write;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::avro;
-use crate::batching::{Unpacked, unpack};
-use crate::json::{self, Scalar, members};
+use sdp_formats::avro;
+use sdp_formats::batching::{Unpacked, unpack};
+use sdp_formats::json::{self, Scalar, members};
 
 /// Stands for the one field of a row that is no point.
 const UNREADABLE: &str = "(not JSON or Avro)";

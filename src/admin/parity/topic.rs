@@ -10,9 +10,9 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::resends::Seen;
 use super::summary::Summary;
-use crate::config::KafkaSettings;
-use crate::publisher::BATCH_ID_HEADER;
-use crate::publisher::kafka::consumer;
+use crate::kafka_client::KafkaSettings;
+use crate::kafka_client::consumer;
+use sdp_formats::message::BATCH_ID_HEADER;
 
 const LOOKUP: Duration = Duration::from_secs(10);
 const STALL: Duration = Duration::from_secs(30);

@@ -103,8 +103,16 @@ fn every_yaml_example_in_the_docs_loads() {
 #[test]
 fn the_reference_mentions_every_key() {
     let reference = include_str!("../../../docs/configuration.md");
-    let source = include_str!("../keys.rs");
-    let (lists, _) = source.split_once("pub const LOOKALIKES").unwrap();
+    let files = sdp_harness::files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    let sources: String = files.iter().flat_map(fs::read_to_string).collect();
+    let lists = sources.split("const ").filter_map(|item| {
+        let (name, list) = item
+            .split_once(';')?
+            .0
+            .split_once(concat!(": Keys", " = "))?;
+        (name != "LOOKALIKES").then_some(list)
+    });
+    let lists: String = lists.collect();
     let is_mentioned = |key: &str| {
         ["`", "."].iter().any(|before| {
             ["`", "."]
@@ -113,7 +121,7 @@ fn the_reference_mentions_every_key() {
         })
     };
     let keys: Vec<&str> = lists.split('"').skip(1).step_by(2).collect();
-    assert!(keys.contains(&"batch-size"));
+    assert!(keys.contains(&"batch-size") && keys.contains(&"serviceUrl"));
     let missing: Vec<_> = keys.iter().filter(|key| !is_mentioned(key)).collect();
     assert!(
         missing.is_empty(),

@@ -11,7 +11,14 @@ use std::fs;
 use sdp_harness::Certificates;
 use tempfile::TempDir;
 
+use sdp_engine::settings::*;
+use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
+
 use super::*;
+use crate::destination::Destination;
+use crate::destination::eventhub::*;
+use crate::destination::pulsar::*;
+use crate::yaml::Secret;
 
 /// A folder for the configuration, with certificates and a secret in it.
 struct Site(TempDir);

@@ -39,7 +39,7 @@ fn a_file_without_a_forwarder_section_gets_the_documented_defaults() {
     assert_eq!(publisher.key.fields, ["deviceId", "objectId"]);
     assert_eq!(publisher.key.delimiter, ":");
     assert_eq!(publisher.send_timeout, Duration::from_secs(30));
-    assert_eq!(publisher.max_in_flight, 16);
+    assert_eq!(publisher.max_in_flight, None);
 }
 
 #[test]

@@ -14,9 +14,9 @@ use futures::stream::{FuturesOrdered, StreamExt};
 use tokio_util::sync::CancellationToken;
 
 use crate::logging::printable;
-use crate::pipeline::{Input, Pipeline, Refused, Route, Submit};
-use crate::point::Points;
 use progress::Progress;
+use sdp_engine::{Engine, Input, Refused, Route, Submit};
+use sdp_formats::point::Points;
 
 /// Submitting ahead of the syncs lets chunks share them, and keeps the reader busy.
 const MAX_UNSYNCED_BYTES: usize = 4 << 20;
@@ -38,7 +38,7 @@ pub struct Fed {
 /// Reads `path`, or standard input for `-`, and returns once its points are durable.
 pub async fn feed(
     path: &Path,
-    pipeline: &Arc<Pipeline>,
+    engine: &Arc<Engine>,
     stop: &CancellationToken,
 ) -> anyhow::Result<Fed> {
     let path = (path != Path::new("-")).then(|| path.to_owned());
@@ -47,17 +47,15 @@ pub async fn feed(
     });
     let progress = Arc::new(Progress::new(name.clone(), path.is_none()));
     let mut feeder = Feeder {
-        pipeline,
-        route: pipeline
-            .route(None)
-            .map_err(|unknown| anyhow!("{unknown}"))?,
+        engine,
+        route: engine.route(None).map_err(|unknown| anyhow!("{unknown}"))?,
         origin: format!("file {name}"),
         progress: &progress,
         unsynced: FuturesOrdered::new(),
         unsynced_bytes: 0,
         stored: 0,
     };
-    let chunks = reader::spawn(path, progress.clone(), pipeline.clone())?;
+    let chunks = reader::spawn(path, progress.clone(), engine.clone())?;
     let outcome = feeder.run(chunks, stop).await;
     let settled = feeder.settle().await;
     progress.finish();
@@ -77,7 +75,7 @@ pub async fn feed(
 }
 
 struct Feeder<'a> {
-    pipeline: &'a Pipeline,
+    engine: &'a Engine,
     route: Route,
     origin: String,
     progress: &'a Progress,
@@ -121,9 +119,10 @@ impl Feeder<'_> {
         let options = Submit {
             patience: PATIENCE,
             await_broker: false,
+            can_wait: true,
             origin: &self.origin,
         };
-        let mut submitting = pin!(self.pipeline.submit(&self.route, points, options));
+        let mut submitting = pin!(self.engine.submit(&self.route, points, options));
         let pending = loop {
             match tokio::time::timeout(WAIT_NOTICE_AFTER, &mut submitting).await {
                 Ok(pending) => break pending.map_err(|refused| anyhow!("{refused}"))?,
@@ -147,7 +146,7 @@ impl Feeder<'_> {
         let size = synced.map_err(|refused| anyhow!("{refused}"))?;
         self.unsynced_bytes -= size.bytes;
         self.stored += size.points;
-        self.pipeline.inputs().accepted(Input::File, size.points);
+        self.engine.inputs().accepted(Input::File, size.points);
         self.progress.stored(self.stored);
         Ok(())
     }

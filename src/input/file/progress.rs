@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
-use crate::json;
 use crate::logging::Throttle;
+use sdp_formats::json;
 
 const FAULTS_LISTED: u64 = 20;
 const WITH_LENGTH: &str = "{wide_bar} {percent:>3}%  {binary_bytes_per_sec}  {msg}  {eta} left";

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::progress::Progress;
-use crate::json::{self, Splitter};
-use crate::pipeline::{Input, Pipeline};
-use crate::point::Points;
+use sdp_engine::{Engine, Input};
+use sdp_formats::json::{self, Splitter};
+use sdp_formats::point::Points;
 
 const READ_BYTES: usize = 512 * 1024;
 const CHUNKS_AHEAD: usize = 4;
@@ -22,14 +22,14 @@ type Sender = mpsc::Sender<io::Result<Points>>;
 pub fn spawn(
     path: Option<PathBuf>,
     progress: Arc<Progress>,
-    pipeline: Arc<Pipeline>,
+    engine: Arc<Engine>,
 ) -> io::Result<Chunks> {
     let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
     std::thread::Builder::new()
         .name("input".to_owned())
         .spawn(move || {
             let report = |error: json::Error| {
-                pipeline.inputs().refused(Input::File, "invalid");
+                engine.inputs().refused(Input::File, "invalid");
                 progress.fault(error);
             };
             let read =

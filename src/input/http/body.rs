@@ -8,8 +8,8 @@ use super::clients::Client;
 use super::gzip::Inflater;
 use super::memory::Allowance;
 use super::refusal::Refusal;
-use crate::json::{self, Splitter};
-use crate::point::{MAX_REQUEST_BYTES, Points};
+use sdp_formats::json::{self, Splitter};
+use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
 
 /// Gzip makes what it cannot compress slightly larger.
 const MAX_GZIP_BYTES: usize = MAX_REQUEST_BYTES + MAX_REQUEST_BYTES / 64;

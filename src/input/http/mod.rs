@@ -24,8 +24,8 @@ use tokio_util::task::TaskTracker;
 use super::access;
 use crate::config::HttpListener;
 use crate::logging::Throttle;
-use crate::pipeline::Pipeline;
 use clients::Clients;
+use sdp_engine::Engine;
 
 const MAX_CONNECTIONS: u64 = 256;
 /// Connections beyond the limit wait here, in the kernel.
@@ -52,9 +52,9 @@ impl Server {
     }
 
     /// Once stopped, takes no new request, answers those already submitted and returns.
-    pub async fn serve(self, pipeline: Arc<Pipeline>, stop: CancellationToken) {
+    pub async fn serve(self, engine: Arc<Engine>, stop: CancellationToken) {
         let clients = Clients::new(connection_limit(), stop.clone());
-        let router = routes::router(pipeline, self.access.clone());
+        let router = routes::router(engine, self.access.clone());
         let connections = TaskTracker::new();
         let accepting = async {
             loop {

@@ -7,9 +7,9 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use crate::json::{self, Cause};
-use crate::pipeline::Refused;
-use crate::point::MAX_REQUEST_BYTES;
+use sdp_engine::Refused;
+use sdp_formats::json::{self, Cause};
+use sdp_formats::point::MAX_REQUEST_BYTES;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {

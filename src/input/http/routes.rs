@@ -19,7 +19,7 @@ use super::memory::Memory;
 use super::refusal::Refusal;
 use crate::input::access;
 use crate::logging::{Throttle, printable};
-use crate::pipeline::{Input, NoAck, Pipeline, Refused, Submit, Synced};
+use sdp_engine::{Engine, Input, NoAck, Refused, Submit, Synced};
 
 /// How long a request waits for room in a full queue.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ const LAST_ACK_WAIT: Duration = Duration::from_secs(2);
 static REFUSALS: Throttle = Throttle::new(Duration::from_secs(10));
 
 struct Shared {
-    pipeline: Arc<Pipeline>,
+    engine: Arc<Engine>,
     access: access::Current,
     memory: Memory,
 }
@@ -48,7 +48,7 @@ enum Ack {
     Broker,
 }
 
-pub fn router(pipeline: Arc<Pipeline>, access: access::Current) -> Router {
+pub fn router(engine: Arc<Engine>, access: access::Current) -> Router {
     Router::new()
         .route("/v1/points", post(points))
         .route("/metrics", get(metrics))
@@ -56,7 +56,7 @@ pub fn router(pipeline: Arc<Pipeline>, access: access::Current) -> Router {
         .fallback(async || no_such_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(async || no_such_route(StatusCode::METHOD_NOT_ALLOWED))
         .with_state(Arc::new(Shared {
-            pipeline,
+            engine,
             access,
             memory: Memory::new(),
         }))
@@ -68,7 +68,7 @@ fn no_such_route(status: StatusCode) -> Response {
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
-    match shared.pipeline.health() {
+    match shared.engine.health() {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
     }
@@ -84,7 +84,7 @@ async fn metrics(
             header::CONTENT_TYPE,
             prometheus_client::encoding::prometheus_text::CONTENT_TYPE,
         )],
-        shared.pipeline.metrics_text(),
+        crate::metrics::render(&shared.engine),
     )
         .into_response())
 }
@@ -96,7 +96,7 @@ async fn points(
 ) -> Result<Response, Refusal> {
     shared.accept(request, &seat).await.inspect_err(|refusal| {
         let (status, reason) = refusal.kind();
-        shared.pipeline.inputs().refused(Input::Http, reason);
+        shared.engine.inputs().refused(Input::Http, reason);
         if let Some(suppressed) = REFUSALS.ready() {
             let cause = printable(&refusal.to_string());
             tracing::warn!(peer = %seat.client.peer, status = status.as_u16(), suppressed, "refused an HTTP request: {cause}");
@@ -127,7 +127,7 @@ impl Shared {
         self.authorize(&head.headers)?;
         let Query(Parameters { topic, ack }) = Query::try_from_uri(&head.uri)
             .map_err(|rejection| Refusal::BadQuery(rejection.body_text()))?;
-        let route = (self.pipeline.route(topic.as_deref()))
+        let route = (self.engine.route(topic.as_deref()))
             .map_err(|unknown| Refusal::UnknownTopic(unknown.to_string()))?;
 
         let mut allowance = self.memory.allowance(seat);
@@ -146,18 +146,17 @@ impl Shared {
             let options = Submit {
                 patience: PATIENCE,
                 await_broker,
+                can_wait: false,
                 origin: &origin,
             };
-            let pending = self.pipeline.submit(&route, points, options).await;
+            let pending = self.engine.submit(&route, points, options).await;
             let synced = pending
                 .map_err(Refusal::Queue)?
                 .synced()
                 .await
                 .map_err(Refusal::Queue)?;
             allowance.release();
-            self.pipeline
-                .inputs()
-                .accepted(Input::Http, accepted as u64);
+            self.engine.inputs().accepted(Input::Http, accepted as u64);
             if await_broker
                 && let Err((status, error)) =
                     self.await_ack(synced, route.ack_timeout(), seat).await
@@ -183,7 +182,7 @@ impl Shared {
         let dismissed = async {
             seat.client.dismissed.cancelled().await;
             if seat.clients.is_stopping() {
-                self.pipeline.seal();
+                self.engine.seal();
                 sleep(LAST_ACK_WAIT).await;
             }
         };

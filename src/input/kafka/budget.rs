@@ -2,7 +2,7 @@
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::point::MAX_REQUEST_BYTES;
+use sdp_formats::point::MAX_REQUEST_BYTES;
 
 /// Room for the largest request, and for ordinary ones to pass beside it.
 const BYTES: usize = MAX_REQUEST_BYTES + MAX_REQUEST_BYTES / 2;

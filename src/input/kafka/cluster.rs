@@ -39,7 +39,7 @@ pub fn metadata(client: &Client<'_>, request: MetadataRequest, version: i16) -> 
             topics.into_iter().filter_map(|topic| topic.name).collect()
         }
         _ => {
-            let names = client.listener.pipeline.topics().into_iter();
+            let names = client.listener.engine.topics().into_iter();
             names.map(|name| TopicName(name.into())).collect()
         }
     };
@@ -64,7 +64,7 @@ pub fn metadata(client: &Client<'_>, request: MetadataRequest, version: i16) -> 
 }
 
 fn topic(client: &Client<'_>, name: TopicName) -> MetadataResponseTopic {
-    let route = client.listener.pipeline.route(Some(&name));
+    let route = client.listener.engine.route(Some(&name));
     let topic = MetadataResponseTopic::default().with_name(Some(name));
     if let Err(unknown) = route {
         client.complain(Complaint::UnknownTopic, unknown);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Listener;
 use crate::logging::{Throttle, printable};
-use crate::pipeline::Input;
+use sdp_engine::Input;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Complaint {
@@ -49,7 +49,7 @@ impl Complaint {
 
 impl Listener {
     pub(super) fn complain(&self, kind: Complaint, peer: SocketAddr, cause: impl Display) {
-        self.pipeline.inputs().refused(Input::Kafka, kind.label());
+        self.engine.inputs().refused(Input::Kafka, kind.label());
         if let Some(suppressed) = THROTTLES[kind as usize].ready() {
             let cause = printable(&cause.to_string());
             tracing::warn!(%peer, suppressed, "refused a Kafka client: {cause}");
@@ -57,7 +57,7 @@ impl Listener {
     }
 
     pub(super) fn warn_of_no_acks(&self, peer: SocketAddr) {
-        self.pipeline.inputs().unacknowledged_request();
+        self.engine.inputs().unacknowledged_request();
         if let Some(suppressed) = NO_ACKS.ready() {
             tracing::warn!(
                 %peer,

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sdp_engine::producers::Session;
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
@@ -131,6 +132,7 @@ impl Client<'_> {
         window: &'w Semaphore,
         queue: mpsc::UnboundedSender<Queued<'w>>,
     ) -> Result<std::convert::Infallible, Hangup> {
+        let mut session = Session::default();
         let mut idle_timeout = FIRST_REQUEST_TIMEOUT;
         let budget = Some(&self.listener.frame_budget);
         loop {
@@ -149,7 +151,7 @@ impl Client<'_> {
             };
             let place = window.acquire_many(weight as u32).await;
             let place = place.map_err(|_| Hangup::Quiet)?;
-            let answer = self.handle(request).await?;
+            let answer = self.handle(request, &mut session).await?;
             let is_last = matches!(&answer, Answer::AfterSync(_, submitted) if submitted.is_last);
             if queue.send((answer, place)).is_err() || is_last {
                 return Err(Hangup::Quiet);
@@ -157,11 +159,11 @@ impl Client<'_> {
         }
     }
 
-    async fn handle(&self, request: Request<'_>) -> Result<Answer, Hangup> {
+    async fn handle(&self, request: Request<'_>, session: &mut Session) -> Result<Answer, Hangup> {
         let envelope = Envelope::of(&request);
         let bytes = match request.body {
             Body::Produce(request) => {
-                let submitted = produce::submit(self, request).await;
+                let submitted = produce::submit(self, request, session).await;
                 return Ok(Answer::AfterSync(envelope, submitted));
             }
             Body::ApiVersions => envelope.seal(&cluster::api_versions()),

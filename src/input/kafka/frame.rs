@@ -9,7 +9,7 @@ use super::budget::{Budget, Reservation};
 use super::complaints::Complaint;
 use super::connection::Hangup;
 use super::wire::SMALL_REQUEST_BYTES;
-use crate::point::MAX_REQUEST_BYTES;
+use sdp_formats::point::MAX_REQUEST_BYTES;
 
 /// For a request or an answer to cross the network, once it has begun.
 pub const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30);

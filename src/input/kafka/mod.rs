@@ -12,7 +12,6 @@ mod complaints;
 mod connection;
 mod frame;
 mod produce;
-mod producers;
 mod response;
 mod sasl;
 pub mod wire;
@@ -30,12 +29,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::KafkaListener;
 use crate::input::access;
-use crate::pipeline::Pipeline;
 use budget::Budget;
 use complaints::Complaint;
-use producers::Producers;
+use sdp_engine::Engine;
+use sdp_engine::producers::Producers;
 
 const MAX_CONNECTIONS: u64 = 256;
+const MAX_PRODUCERS: usize = 1024;
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 /// How long a client that does not read its answers can delay a stop.
 const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -52,7 +52,7 @@ pub struct Server {
 struct Listener {
     settings: KafkaListener,
     access: access::Current,
-    pipeline: Arc<Pipeline>,
+    engine: Arc<Engine>,
     producers: Producers,
     /// Two budgets, always taken in this order, so that no request waits for what it holds.
     frame_budget: Budget,
@@ -77,16 +77,19 @@ impl Server {
             address,
             settings: settings.clone(),
             access,
-            producers: Producers::new()?,
+            producers: Producers::new(
+                getrandom::u64().map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?,
+                MAX_PRODUCERS,
+            ),
         })
     }
 
     /// On `stop`, takes no new request, answers those already submitted, and returns.
-    pub async fn serve(self, pipeline: Arc<Pipeline>, stop: CancellationToken) {
+    pub async fn serve(self, engine: Arc<Engine>, stop: CancellationToken) {
         let listener = Arc::new(Listener {
             settings: self.settings,
             access: self.access,
-            pipeline,
+            engine,
             producers: self.producers,
             frame_budget: Budget::new(),
             record_budget: Budget::new(),

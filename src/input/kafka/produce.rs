@@ -1,4 +1,4 @@
-//! Hands a Produce request's records to the pipeline, and words the answer once they are durable.
+//! Hands a Produce request's records to the engine, and words the answer once they are durable.
 
 use std::fmt::Display;
 use std::sync::atomic::Ordering;
@@ -8,15 +8,15 @@ use futures::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceResponse, TopicName};
+use sdp_engine::producers::{self, Outcome, Session};
 use tokio::time::Instant;
 
 use super::budget::{Budget, Reservation};
 use super::complaints::Complaint;
 use super::connection::Client;
-use super::producers::{Outcome, Verdict};
 use super::wire::{self, Batch, Partition, Produce};
-use crate::pipeline::{Input, Refused, Route, Submit};
-use crate::point::{MAX_REQUEST_BYTES, Points};
+use sdp_engine::{Input, Refused, Route, Submit};
+use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
 
 /// Every client retries this one. An old Sarama gives up on KAFKA_STORAGE_ERROR.
 const RETRY: ResponseError = ResponseError::NotEnoughReplicas;
@@ -79,7 +79,7 @@ impl From<wire::Error> for Refusal {
 }
 
 /// Returns once every batch has its place in the queues or is refused.
-pub async fn submit(client: &Client<'_>, request: Produce<'_>) -> Submitted {
+pub async fn submit(client: &Client<'_>, request: Produce<'_>, session: &mut Session) -> Submitted {
     let wants_answer = request.acks != 0;
     let patience = if wants_answer {
         let timeout = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
@@ -96,12 +96,12 @@ pub async fn submit(client: &Client<'_>, request: Produce<'_>) -> Submitted {
     };
     let mut partitions = Vec::with_capacity(request.partitions.len());
     for partition in &request.partitions {
-        let taken = intake.take(partition).await;
+        let taken = intake.take(partition, session).await;
         let topic = TopicName(partition.topic.to_owned().into());
         partitions.push((topic, partition.index, taken));
     }
     Submitted {
-        is_last: intake.is_last && wants_answer,
+        is_last: intake.is_last && wants_answer || session.is_full(),
         wants_answer,
         partitions,
     }
@@ -116,7 +116,11 @@ struct Intake<'a> {
 }
 
 impl Intake<'_> {
-    async fn take(&mut self, partition: &Partition<'_>) -> Result<Taken, Refusal> {
+    async fn take(
+        &mut self,
+        partition: &Partition<'_>,
+        session: &mut Session,
+    ) -> Result<Taken, Refusal> {
         let listener = self.client.listener;
         let unknown = |cause: &dyn Display| {
             refusal(
@@ -125,7 +129,7 @@ impl Intake<'_> {
                 cause,
             )
         };
-        let route = listener.pipeline.route(Some(partition.topic));
+        let route = listener.engine.route(Some(partition.topic));
         let batch = Batch::parse(partition.records);
         self.is_last |= match &batch {
             Ok(batch) => route.is_err() && batch.sequence.is_some(),
@@ -144,19 +148,17 @@ impl Intake<'_> {
                 duplicate: false,
             });
         };
-        let history = listener.producers.history(partition.topic, sequence);
-        let mut history = history.lock().await;
-        let (outcome, duplicate) = match history.judge(sequence) {
-            Verdict::Store => {
-                let (_, synced) = self.store(partition.topic, &route, &batch).await?;
-                (history.record(sequence, synced), false)
-            }
-            Verdict::Duplicate(outcome) => (outcome, true),
-            Verdict::AwaitsRetry => {
+        let store =
+            async { Ok::<_, Refusal>(self.store(partition.topic, &route, &batch).await?.1) };
+        let taken = session.take(&listener.producers, (partition.topic, sequence), store);
+        let (outcome, duplicate) = match taken.await? {
+            producers::Taken::Stored(outcome) => (outcome, false),
+            producers::Taken::Duplicate(outcome) => (outcome, true),
+            producers::Taken::AwaitsRetry => {
                 let cause = "an earlier batch was refused, and must be sent again first";
                 return Err(refusal(Complaint::OutOfOrder, RETRY, cause));
             }
-            Verdict::Gap => {
+            producers::Taken::Gap => {
                 let code = ResponseError::OutOfOrderSequenceNumber;
                 return Err(refusal(
                     Complaint::OutOfOrder,
@@ -193,12 +195,10 @@ impl Intake<'_> {
             let options = Submit {
                 patience: self.deadline.saturating_duration_since(Instant::now()),
                 await_broker: false,
+                can_wait: false,
                 origin: &format!("kafka topic {topic} from {}", self.client.peer),
             };
-            Ok::<_, Refusal>((
-                count,
-                listener.pipeline.submit(route, points, options).await?,
-            ))
+            Ok::<_, Refusal>((count, listener.engine.submit(route, points, options).await?))
         };
         let submission = listener.stop.run_until_cancelled(submission).await;
         let (count, pending) = submission.ok_or(Refused::Stopping)??;
@@ -288,7 +288,7 @@ impl Taken {
     async fn durable(self, client: &Client<'_>) -> Result<i64, Refusal> {
         let outcome = self.outcome.await;
         let offset = outcome.map_err(|cause| refusal(Complaint::Disk, RETRY, cause))?;
-        let counters = client.listener.pipeline.inputs();
+        let counters = client.listener.engine.inputs();
         if self.duplicate {
             counters.duplicate_points(self.points);
         } else {

@@ -12,7 +12,7 @@ use super::connection::{Client, Hangup, send};
 use super::response::Envelope;
 use super::wire::{Body, Request};
 use super::{cluster, frame};
-use crate::config::Login;
+use crate::yaml::Login;
 
 const MECHANISM: &str = "PLAIN";
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -136,7 +136,7 @@ fn unauthorized(cause: &str) -> Hangup {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Secret;
+    use crate::yaml::Secret;
 
     #[test]
     fn only_the_exact_user_and_password_are_accepted() {

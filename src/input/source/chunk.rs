@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use crate::batching::{Unpacked, unpack};
-use crate::json;
-use crate::point::{MAX_REQUEST_BYTES, Origin, Points};
-use crate::publisher::BATCH_ID_HEADER;
-use crate::publisher::kafka::consumer;
+use crate::kafka_client::consumer;
+use sdp_formats::batching::{Unpacked, unpack};
+use sdp_formats::json;
+use sdp_formats::message::BATCH_ID_HEADER;
+use sdp_formats::point::{MAX_REQUEST_BYTES, Origin, Points};
 
 const FULL_BYTES: usize = 1 << 20;
 /// They describe the message's wrapping, which does not go on.
@@ -30,7 +30,7 @@ impl Chunk {
         self.points.bytes() + self.messages * 32 >= FULL_BYTES
     }
 
-    /// What is no point goes in as a record, for the pipeline to make a dead letter of.
+    /// What is no point goes in as a record, for the engine to make a dead letter of.
     pub fn add(&mut self, message: &BorrowedMessage<'_>) {
         let (partition, offset) = (message.partition(), message.offset());
         self.offsets.insert(partition, offset);

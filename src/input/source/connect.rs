@@ -5,7 +5,7 @@ use std::time::Duration;
 use rdkafka::consumer::Consumer as _;
 
 use crate::config::SourceConfig;
-use crate::publisher::kafka::consumer::{self, Consumer};
+use crate::kafka_client::consumer::{self, Consumer};
 
 /// The consumer has not joined its group yet.
 pub fn connect(config: &SourceConfig, patience: Duration) -> Result<Consumer, String> {

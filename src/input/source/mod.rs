@@ -17,20 +17,20 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::connect::connect;
 use crate::config::SourceConfig;
-use crate::pipeline::Pipeline;
+use sdp_engine::Engine;
 
 /// Runs the sources until `stop`. When they change, all leave their groups and start again.
 pub async fn serve(
     mut sources: watch::Receiver<Vec<SourceConfig>>,
-    pipeline: &Arc<Pipeline>,
+    engine: &Arc<Engine>,
     stop: &CancellationToken,
 ) {
     while !stop.is_cancelled() {
         let leave = stop.child_token();
         let configs = sources.borrow_and_update().clone();
         let readers = configs.into_iter().map(|config| {
-            let (pipeline, leave) = (pipeline.clone(), leave.clone());
-            tokio::task::spawn_blocking(move || reader::run(&config, &pipeline, &leave))
+            let (engine, leave) = (engine.clone(), leave.clone());
+            tokio::task::spawn_blocking(move || reader::run(&config, &engine, &leave))
         });
         let readers: Vec<_> = readers.collect();
         if let Some(Err(_)) = stop.run_until_cancelled(sources.changed()).await {

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::chunk::Chunk;
 use crate::config::SourceConfig;
-use crate::pipeline::{Input, Pipeline, Refused, SourceHealth, Submit};
-use crate::publisher::kafka::consumer::{self, Consumer};
+use crate::kafka_client::consumer::{self, Consumer};
+use sdp_engine::{Engine, Input, Refused, SourceHealth, Submit};
 
 const POLL: Duration = Duration::from_millis(200);
 const LOOKUP: Duration = Duration::from_secs(3);
@@ -22,14 +22,14 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// A client that has not complained for this long is asked whether all is well again.
 const QUIET: Duration = Duration::from_secs(6);
 
-pub(super) fn run(config: &SourceConfig, pipeline: &Pipeline, leave: &CancellationToken) {
-    let health = pipeline.sources().enter(&config.name, &config.topic);
+pub(super) fn run(config: &SourceConfig, engine: &Engine, leave: &CancellationToken) {
+    let health = engine.sources().enter(&config.name, &config.topic);
     while !leave.is_cancelled() {
         let read = join(config).and_then(|consumer| {
             health.clear();
             let mut reader = Reader {
                 config,
-                pipeline,
+                engine,
                 leave,
                 consumer,
                 health: &health,
@@ -53,7 +53,7 @@ fn join(config: &SourceConfig) -> Result<Consumer, String> {
 
 struct Reader<'a> {
     config: &'a SourceConfig,
-    pipeline: &'a Pipeline,
+    engine: &'a Engine,
     leave: &'a CancellationToken,
     consumer: Consumer,
     health: &'a SourceHealth,
@@ -125,7 +125,7 @@ impl Reader<'_> {
             // This fails if the partition has gone to another member, who reads it again.
             let _ = self.consumer.store_offset(topic, partition, offset);
         }
-        self.pipeline.inputs().accepted(Input::Source, points);
+        self.engine.inputs().accepted(Input::Source, points);
         self.health.count(points);
         self.recover();
         if paused.is_empty() {
@@ -141,15 +141,16 @@ impl Reader<'_> {
     /// Takes the publishers that store it off `lacking`, so that a retry does not flood them.
     fn submit(&self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), Refused> {
         // A reload that took one of the publishers away is about to restart this source.
-        let route = self.pipeline.route_to_all_of(lacking);
+        let route = self.engine.route_to_all_of(lacking);
         let route = route.ok_or(Refused::Stopping)?;
         let options = Submit {
             patience: PATIENCE,
             await_broker: false,
+            can_wait: false,
             origin: &format!("topic {}", self.config.topic),
         };
         Handle::current().block_on(async {
-            let pending = self.pipeline.submit(&route, chunk.points.clone(), options);
+            let pending = self.engine.submit(&route, chunk.points.clone(), options);
             let outcomes = pending.await?.synced_each().await;
             let stored = route.names().zip(&outcomes).filter(|(_, it)| it.is_ok());
             stored.for_each(|(name, _)| lacking.retain(|other| other != name));

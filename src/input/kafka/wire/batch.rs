@@ -1,5 +1,7 @@
 //! One partition's records, walked in place.
 
+use sdp_formats::point::Sequence;
+
 use super::reader::Reader;
 use super::{Error, codec, legacy};
 
@@ -29,15 +31,6 @@ impl<'a> Iterator for Headers<'a> {
         self.0 = reader.rest;
         Some(header)
     }
-}
-
-/// How an idempotent producer numbered a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sequence {
-    pub producer_id: i64,
-    pub epoch: i16,
-    pub first: i32,
-    pub count: i32,
 }
 
 pub struct Batch<'a> {

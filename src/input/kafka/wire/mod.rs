@@ -11,7 +11,7 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{Batch, Headers, Record, Sequence};
+pub use batch::{Batch, Headers, Record};
 pub use request::{APIS, Body, MAX_PARTITIONS, Partition, Produce, Request, SMALL_REQUEST_BYTES};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,0 +1,292 @@
+//! Taking a request into every queue it goes to, or into none.
+
+pub mod producers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sdp_formats::point::Points;
+use tokio::sync::{Semaphore, oneshot};
+
+use crate::append::{Append, Job, Request};
+use crate::host::Host;
+use crate::queue::Queue;
+use crate::report::Fault;
+use crate::screen::Verdicts;
+use crate::settings::{Publisher, QueueLimits, WhenFull};
+use crate::store::{NoRoom, Reservation};
+use crate::waiters::NoAck;
+
+/// The most that may wait for the appending tasks.
+const UNWRITTEN_BYTES: usize = 8 << 20;
+/// Free space changes without telling us.
+const ROOM_POLL: Duration = Duration::from_millis(200);
+/// Writes that take this long to make way are a failing disk.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// What a request costs beyond its points, so that tiny ones are bounded in number too.
+const REQUEST_OVERHEAD_BYTES: usize = 512;
+
+/// The queues that a topic selects.
+#[derive(Clone)]
+pub struct Route(pub(crate) Vec<(Arc<Queue>, Arc<Publisher>)>);
+
+impl Route {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(queue, _)| queue.name())
+    }
+
+    /// How long a healthy broker could take to ack a point that arrives now, with a margin for
+    /// its first error to come through.
+    pub fn ack_timeout(&self) -> Duration {
+        let configs = self.0.iter().map(|(_, publisher)| &publisher.settings);
+        let longest = configs
+            .map(|config| config.longest_wait() + config.send_timeout)
+            .max();
+        longest.unwrap_or_default() + Duration::from_secs(10)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("no publisher has the name or topic \"{topic}\"; these would work: {known}")]
+pub struct UnknownTopic {
+    pub(crate) topic: String,
+    pub(crate) known: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Submit<'a> {
+    /// How long to wait for room in a full queue.
+    pub patience: Duration,
+    pub await_broker: bool,
+    /// The points are safe where they are, so they wait for room even under `drop-oldest`.
+    pub can_wait: bool,
+    /// Where the points came from, for dead letters.
+    pub origin: &'a str,
+}
+
+/// The sender should try again later.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    #[error("{0}")]
+    Full(String),
+    #[error("{0}")]
+    Disk(String),
+    #[error("the forwarder is stopping")]
+    Stopping,
+}
+
+type Answers<E> = Vec<oneshot::Receiver<Result<(), E>>>;
+
+fn expect_answer<E>(answers: &mut Answers<E>) -> oneshot::Sender<Result<(), E>> {
+    let (sender, receiver) = oneshot::channel();
+    answers.push(receiver);
+    sender
+}
+
+/// Points that have their place in the queues, but are not yet durable.
+#[must_use]
+pub struct Pending {
+    synced: Answers<String>,
+    acked: Answers<NoAck>,
+}
+
+/// Points that are durable.
+pub struct Synced {
+    acked: Answers<NoAck>,
+}
+
+impl Pending {
+    pub async fn synced(self) -> Result<Synced, Refused> {
+        for answer in self.synced {
+            sync_outcome(answer).await?;
+        }
+        Ok(Synced { acked: self.acked })
+    }
+
+    /// One outcome for each of [`Route::names`].
+    pub async fn synced_each(self) -> Vec<Result<(), Refused>> {
+        futures::future::join_all(self.synced.into_iter().map(sync_outcome)).await
+    }
+}
+
+async fn sync_outcome(answer: oneshot::Receiver<Result<(), String>>) -> Result<(), Refused> {
+    let synced = answer.await.map_err(|_| Refused::Stopping)?;
+    synced.map_err(Refused::Disk)
+}
+
+impl Synced {
+    /// Waits for every broker, if [`Submit::await_broker`] was set.
+    pub async fn acked(self) -> Result<(), NoAck> {
+        let answers = self.acked.into_iter().map(|answer| async {
+            answer
+                .await
+                .unwrap_or_else(|_| Err(NoAck::Kept(Refused::Stopping.to_string())))
+        });
+        futures::future::try_join_all(answers).await.map(drop)
+    }
+}
+
+struct Target<'a> {
+    queue: &'a Queue,
+    publisher: Arc<Publisher>,
+    verdicts: Arc<Verdicts>,
+}
+
+/// What a command that moves points within the queue folder is spared, as it frees what it takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exempt {
+    Nothing,
+    DeadLetterLimits,
+    MaxBytes,
+}
+
+pub(crate) struct Admission {
+    host: Arc<dyn Host>,
+    /// Closed when the engine is stopping.
+    unwritten: Arc<Semaphore>,
+}
+
+impl Admission {
+    pub fn new(host: Arc<dyn Host>) -> Self {
+        Self {
+            host,
+            unwritten: Arc::new(Semaphore::new(UNWRITTEN_BYTES)),
+        }
+    }
+
+    pub fn close(&self) {
+        self.unwritten.close();
+    }
+
+    pub async fn submit(
+        &self,
+        route: &Route,
+        points: Points,
+        options: Submit<'_>,
+        exempt: Exempt,
+    ) -> Result<Pending, Refused> {
+        let mut by_batching = [None, None];
+        let mut targets = Vec::with_capacity(route.0.len());
+        for (queue, routed) in &route.0 {
+            let publisher = queue.publisher().unwrap_or_else(|| routed.clone());
+            let batching = publisher.settings.batching.enabled;
+            let judge = || Arc::new(publisher.screen.verdicts(&points, batching));
+            let verdicts = Arc::clone(by_batching[usize::from(batching)].get_or_insert_with(judge));
+            targets.push(Target {
+                queue,
+                publisher,
+                verdicts,
+            });
+        }
+        let rooms = self.reserve(&targets, &points, options, exempt).await?;
+        let bytes = (points.bytes() + REQUEST_OVERHEAD_BYTES).min(UNWRITTEN_BYTES);
+        let memory = self.unwritten.clone().acquire_many_owned(bytes as u32);
+        let memory = self.host.timeout(STALL_TIMEOUT, memory).await;
+        let stalled = || Refused::Disk("writes to the queue have stalled; check the disk".into());
+        let request = Arc::new(Request {
+            points,
+            origin: options.origin.to_owned(),
+            _memory: memory.ok_or_else(stalled)?.map_err(|_| Refused::Stopping)?,
+        });
+
+        let mut pending = Pending {
+            synced: Vec::new(),
+            acked: Vec::new(),
+        };
+        let (is_shared, mut jobs) = (targets.len() > 1, Vec::with_capacity(targets.len()));
+        for (target, room) in targets.into_iter().zip(rooms) {
+            let (synced, mut answer) = oneshot::channel();
+            let job = Job::Append(Append {
+                request: request.clone(),
+                verdicts: target.verdicts,
+                publisher: target.publisher,
+                room,
+                synced,
+                acked: options
+                    .await_broker
+                    .then(|| expect_answer(&mut pending.acked)),
+            });
+            // It goes first, or each of the sender's retries would leave a copy in the others.
+            if is_shared && target.queue.appending.health().is_failing {
+                target.queue.appending.give(job);
+                let outcome = self.host.timeout(STALL_TIMEOUT, sync_outcome(answer)).await;
+                outcome.ok_or_else(stalled)??;
+                let done;
+                (done, answer) = oneshot::channel();
+                let _ = done.send(Ok(()));
+            } else {
+                jobs.push((target.queue, job));
+            }
+            pending.synced.push(answer);
+        }
+        jobs.into_iter()
+            .for_each(|(queue, job)| queue.appending.give(job));
+        Ok(pending)
+    }
+
+    async fn reserve(
+        &self,
+        targets: &[Target<'_>],
+        points: &Points,
+        options: Submit<'_>,
+        exempt: Exempt,
+    ) -> Result<Vec<Reservation>, Refused> {
+        // The log adds two bytes a point, an Avro schema's id, and a header for each block.
+        let per_point = if points.has_kafka_records() { 20 } else { 2 };
+        let bytes = (points.bytes() + points.bytes() / 512 + per_point * points.len() + 128) as u64;
+        let began = self.host.now();
+        loop {
+            if self.unwritten.is_closed() {
+                return Err(Refused::Stopping);
+            }
+            let reserve = |target: &Target<'_>| target.reserve(bytes, options.can_wait, exempt);
+            let rooms = targets
+                .iter()
+                .map(|it| reserve(it).map_err(|no_room| (it.queue, no_room)));
+            let (queue, no_room) = match rooms.collect() {
+                Ok(rooms) => return Ok(rooms),
+                Err(refusal) => refusal,
+            };
+            let (store, waited) = (&queue.store, self.host.now() - began);
+            let left = options.patience.saturating_sub(waited);
+            // What is in the way may only be waiting for its batch to fill.
+            if no_room.is_disk_taken {
+                queue.appending.give(Job::Seal);
+            }
+            // A wait for other requests to be written and shrink is not yet a fault.
+            if left.is_zero() || waited >= ROOM_POLL {
+                store.report.faults.report(Fault::Full, &no_room.cause);
+            }
+            if left.is_zero() {
+                store.report.metrics.full_refusals.inc();
+                return Err(Refused::Full(no_room.cause));
+            }
+            self.host
+                .timeout(left.min(ROOM_POLL), store.released.notified())
+                .await;
+        }
+    }
+}
+
+impl Target<'_> {
+    fn reserve(&self, bytes: u64, can_wait: bool, exempt: Exempt) -> Result<Reservation, NoRoom> {
+        let (store, limits) = (&self.queue.store, &self.publisher.settings.queue);
+        if self.verdicts.has_bad() && exempt == Exempt::Nothing {
+            let dead_room = (store.check_dead_max_bytes(limits))
+                .and_then(|()| store.check_dead_min_free(limits));
+            dead_room.map_err(|cause| NoRoom {
+                cause,
+                is_disk_taken: false,
+            })?;
+        }
+        let limits = QueueLimits {
+            when_full: match exempt {
+                Exempt::MaxBytes => WhenFull::DropOldest,
+                _ if can_wait => WhenFull::Block,
+                _ => limits.when_full,
+            },
+            ..*limits
+        };
+        store.reserve(&limits, bytes)
+    }
+}

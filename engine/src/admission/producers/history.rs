@@ -1,0 +1,122 @@
+//! One producer's latest batches to one topic.
+//!
+//! A batch succeeds only if the one before it did. Clients rely on that: librdkafka takes an ack
+//! as proof that everything earlier was stored. So a failed sync fails the batches taken after it
+//! too, and all are stored again, in order, when they are retried.
+
+use std::collections::VecDeque;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+
+use sdp_formats::point::Sequence;
+
+/// Clients keep at most five batches in flight.
+const REMEMBERED_BATCHES: usize = 8;
+/// Sequences wrap to 0 after `i32::MAX`.
+const SEQUENCE_MASK: i32 = i32::MAX;
+
+/// The batch's offset once it is durable, or why it is not.
+pub type Outcome = Shared<BoxFuture<'static, Result<i64, String>>>;
+
+pub enum Verdict {
+    Store,
+    /// Taken before: it shares the original's outcome, which may still be open.
+    Duplicate(Outcome),
+    /// It follows a batch that we refused, which must come again first.
+    AwaitsRetry,
+    /// It skips numbers that we never saw.
+    Gap,
+}
+
+pub struct History {
+    next: i32,
+    /// The end of the numbers that we have seen, taken or not.
+    seen: i32,
+    taken: VecDeque<Taken>,
+}
+
+struct Taken {
+    sequence: Sequence,
+    next_before: i32,
+    outcome: Outcome,
+}
+
+impl History {
+    pub fn starting_at(next: i32) -> Self {
+        Self {
+            next,
+            seen: next,
+            taken: VecDeque::new(),
+        }
+    }
+
+    pub fn judge(&mut self, sequence: Sequence) -> Verdict {
+        self.forget_failures();
+        if let Some(original) = self.taken.iter().find(|taken| taken.sequence == sequence) {
+            return Verdict::Duplicate(original.outcome.clone());
+        }
+        if is_after(sequence.first, self.seen) {
+            return Verdict::Gap;
+        }
+        self.seen = later(self.seen, end_of(sequence));
+        if is_after(sequence.first, self.next) {
+            return Verdict::AwaitsRetry;
+        }
+        // Old numbers that match no batch prove nothing, so they are stored too.
+        Verdict::Store
+    }
+
+    /// Follows `Verdict::Store`, unless the batch was refused. Somebody must await the result.
+    pub fn record(
+        &mut self,
+        sequence: Sequence,
+        synced: impl Future<Output = Result<i64, String>> + Send + 'static,
+    ) -> Outcome {
+        let previous = self.taken.back().map(|taken| taken.outcome.clone());
+        let outcome = async move {
+            let own = synced.await;
+            if let Some(previous) = previous {
+                previous.await?;
+            }
+            own
+        };
+        let outcome = outcome.boxed().shared();
+        if self.taken.len() == REMEMBERED_BATCHES {
+            self.taken.pop_front();
+        }
+        self.taken.push_back(Taken {
+            sequence,
+            next_before: self.next,
+            outcome: outcome.clone(),
+        });
+        self.next = later(self.next, end_of(sequence));
+        outcome
+    }
+
+    /// Whether all that it has seen is stored, so that no later ack could pass for a false one.
+    pub fn is_settled(&self) -> bool {
+        let is_stored = |taken: &Taken| matches!(taken.outcome.peek(), Some(Ok(_)));
+        self.next == self.seen && self.taken.back().is_none_or(is_stored)
+    }
+
+    fn forget_failures(&mut self) {
+        let failed = |taken: &Taken| matches!(taken.outcome.peek(), Some(Err(_)));
+        if let Some(index) = self.taken.iter().position(failed) {
+            self.next = self.taken[index].next_before;
+            self.taken.truncate(index);
+        }
+    }
+}
+
+fn is_after(sequence: i32, other: i32) -> bool {
+    (1..=SEQUENCE_MASK / 2).contains(&(sequence.wrapping_sub(other) & SEQUENCE_MASK))
+}
+
+fn later(one: i32, other: i32) -> i32 {
+    if is_after(other, one) { other } else { one }
+}
+
+fn end_of(sequence: Sequence) -> i32 {
+    sequence.first.wrapping_add(sequence.count) & SEQUENCE_MASK
+}

@@ -1,0 +1,360 @@
+//! A queue's appending task. Every request that is waiting when a write begins shares its sync,
+//! and its error.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use sdp_formats::avro::Decoders;
+use sdp_formats::batching::Placer;
+use sdp_formats::point::{Content, Points, screened_meta};
+use sdp_storage::{Arrival, Placement, Record, Seals, Writer};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use crate::dead::Letter;
+use crate::delivery::{Command, Delivery, Discard};
+use crate::host::{Timer, writer};
+use crate::report::Fault;
+use crate::screen::Verdicts;
+use crate::settings::{Publisher, WhenFull};
+use crate::store::{Reservation, Store};
+use crate::waiters::{Answer, NoAck, Run};
+
+/// No more requests join a write of this size.
+const GROUP_BYTES: usize = 4 << 20;
+/// A larger write takes buffers that only a few queues may have at once.
+const SMALL_GROUP_BYTES: usize = 128 << 10;
+/// After this much quiet, buffers are freed, and a drained log file is closed to be deleted.
+const IDLE: Duration = Duration::from_secs(2);
+/// How long senders wait for `drop-oldest` to make room behind them.
+const DROP_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+pub(crate) enum Job {
+    Append(Append),
+    /// Also has a destination that gathers write what it has.
+    Seal,
+    /// Tidies up and ends the task.
+    Close,
+}
+
+pub(crate) struct Append {
+    pub request: Arc<Request>,
+    pub verdicts: Arc<Verdicts>,
+    pub publisher: Arc<Publisher>,
+    pub room: Reservation,
+    pub synced: oneshot::Sender<Result<(), String>>,
+    pub acked: Option<Answer>,
+}
+
+pub(crate) struct Request {
+    pub points: Points,
+    pub origin: String,
+    pub _memory: OwnedSemaphorePermit,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Health {
+    /// Set while a write is under way, so that a hung disk can be told from an idle one.
+    pub writing_since: Option<Instant>,
+    /// The last write failed.
+    pub is_failing: bool,
+}
+
+/// The way to a queue's appending task.
+pub(crate) struct Appending {
+    jobs: mpsc::UnboundedSender<Job>,
+    health: Arc<Mutex<Health>>,
+}
+
+impl Appending {
+    /// Also returns the task, which ends after [`Job::Close`].
+    pub fn new(
+        store: Arc<Store>,
+        delivery: Delivery,
+        writers: Arc<Semaphore>,
+    ) -> (Self, BoxFuture<'static, ()>) {
+        let ((jobs, inbox), health) = (mpsc::unbounded_channel(), Arc::<Mutex<_>>::default());
+        let appender = Appender {
+            writer: writer(&store.host, store.log.clone(), MAX_FILE_BYTES),
+            store,
+            delivery,
+            writers,
+            health: Arc::clone(&health),
+            publisher: None,
+            staged: Vec::new(),
+            has_singles: false,
+        };
+        (Self { jobs, health }, appender.run(inbox).boxed())
+    }
+
+    /// If the task is gone, a job's dropped answers say so.
+    pub fn give(&self, job: Job) {
+        let _ = self.jobs.send(job);
+    }
+
+    pub fn health(&self) -> Health {
+        *self.health.lock()
+    }
+}
+
+struct Staged {
+    run: Option<Run>,
+    points: u64,
+    synced: oneshot::Sender<Result<(), String>>,
+    _room: Reservation,
+}
+
+struct Appender {
+    store: Arc<Store>,
+    delivery: Delivery,
+    writers: Arc<Semaphore>,
+    health: Arc<Mutex<Health>>,
+    writer: Writer,
+    /// That of the latest request.
+    publisher: Option<Arc<Publisher>>,
+    staged: Vec<Staged>,
+    /// They need no seal to be delivered.
+    has_singles: bool,
+}
+
+impl Appender {
+    async fn run(mut self, mut jobs: mpsc::UnboundedReceiver<Job>) {
+        let host = self.store.host.clone();
+        let (mut timer, mut idle_at) = (Timer::new(host.clone()), Some(host.now() + IDLE));
+        loop {
+            let wake_at = self.writer.next_deadline().into_iter().chain(idle_at).min();
+            let mut job = tokio::select! {
+                biased;
+                job = jobs.recv() => Some(job.unwrap_or(Job::Close)),
+                () = timer.reach(wake_at) => None,
+            };
+            let now = host.now();
+            let is_idle = job.is_none() && idle_at.is_some_and(|at| at <= now);
+            if job.is_some() || is_idle || idle_at.is_none() {
+                idle_at = Some(now + IDLE);
+            }
+            self.health.lock().writing_since = Some(now);
+            self.writer.seal_expired(now);
+            let (mut bytes, mut is_hurried, mut is_closing, mut turn) = (0, false, false, None);
+            while let Some(next) = job {
+                match next {
+                    Job::Append(append) => {
+                        bytes += append.request.points.bytes();
+                        if bytes > SMALL_GROUP_BYTES && turn.is_none() {
+                            turn = self.writers.clone().acquire_owned().await.ok();
+                        }
+                        self.stage(append).await;
+                    }
+                    Job::Seal => {
+                        self.writer.seal_all();
+                        is_hurried = true;
+                    }
+                    Job::Close => is_closing = true,
+                }
+                job = (bytes < GROUP_BYTES)
+                    .then(|| jobs.try_recv().ok())
+                    .flatten();
+            }
+            self.commit().await;
+            drop(turn);
+            if is_hurried {
+                self.delivery.tell(Command::Hurry);
+            }
+            if is_idle || is_closing {
+                self.tidy();
+                idle_at.take_if(|_| self.store.log.usage().disk_bytes == 0);
+            }
+            self.health.lock().writing_since = None;
+            if is_closing {
+                return;
+            }
+        }
+    }
+
+    async fn stage(&mut self, append: Append) {
+        self.adopt(&append.publisher).await;
+        let staged = self.avro_for(&append).and_then(|avro| {
+            self.write_dead_letters(&append)?;
+            self.append_good(&append, &avro)
+        });
+        let (points, run) = match staged {
+            Ok(staged) => staged,
+            Err(error) => {
+                self.health.lock().is_failing = true;
+                let _ = append
+                    .synced
+                    .send(Err(self.store.report.disk_failed(&error)));
+                return;
+            }
+        };
+        match (append.acked, &run) {
+            (Some(acked), _) if append.verdicts.has_bad() => {
+                let name = &self.store.name;
+                let cause = format!("a point became a dead letter: see `admin dead list {name}`");
+                let _ = acked.send(Err(NoAck::Kept(cause)));
+            }
+            (Some(acked), Some(run)) => self.store.waiters.add(run.clone(), acked),
+            (Some(acked), None) => drop(acked.send(Ok(()))),
+            (None, _) => {}
+        }
+        self.staged.push(Staged {
+            run,
+            points,
+            synced: append.synced,
+            _room: append.room,
+        });
+    }
+
+    async fn adopt(&mut self, publisher: &Arc<Publisher>) {
+        let new = &publisher.settings;
+        let lanes_change = |old: &Arc<Publisher>| {
+            (&old.settings.batching, &old.settings.key) != (&new.batching, &new.key)
+        };
+        if self.publisher.as_ref().is_some_and(lanes_change) {
+            self.writer.seal_all();
+            // Readers learn of seals between blocks, and a key may now change lanes.
+            self.commit().await;
+        }
+        self.writer
+            .set_file_bytes(MAX_FILE_BYTES.min(new.queue.max_bytes / 16));
+        self.writer
+            .set_max_open_bytes(publisher.memory.open_bytes());
+        self.publisher = Some(publisher.clone());
+    }
+
+    /// Makes the schema of the request's Avro durable, and returns what its keys can be read by.
+    fn avro_for(&self, append: &Append) -> sdp_storage::Result<Decoders> {
+        if !append.verdicts.has(Content::Avro) {
+            return Ok(Decoders::default());
+        }
+        let current = &append.publisher.screen.avro;
+        self.store.avro.keep(current)?;
+        let mut decoders = self
+            .store
+            .avro
+            .decoders_for(append.request.points.records())?;
+        decoders.add(current.id(), current.clone());
+        Ok(decoders)
+    }
+
+    fn write_dead_letters(&self, append: &Append) -> sdp_storage::Result<()> {
+        if !append.verdicts.has_bad() {
+            return Ok(());
+        }
+        let (
+            Publisher {
+                settings, screen, ..
+            },
+            time_ms,
+        ) = (&*append.publisher, self.store.host.unix_ms());
+        let Request { points, origin, .. } = &*append.request;
+        let records = points.records().enumerate();
+        let bad = records.filter(|&(at, _)| append.verdicts.of(at) == Content::Unscreened);
+        self.store.add_dead_letters(bad.map(|(at, record)| Letter {
+            record,
+            cause: screen.cause(record, settings.batching.enabled, &append.verdicts),
+            origin: points.origin_of(at, origin),
+            time_ms,
+        }))
+    }
+
+    fn append_good(
+        &mut self,
+        append: &Append,
+        avro: &Decoders,
+    ) -> sdp_storage::Result<(u64, Option<Run>)> {
+        let Publisher {
+            settings, screen, ..
+        } = &*append.publisher;
+        let mut placer = Placer::new(&settings.batching, &settings.key, avro);
+        let arrival = Arrival {
+            at: self.store.host.now(),
+            unix_ms: self.store.host.unix_ms(),
+        };
+        let (mut count, mut first, mut meta) = (0, None, Vec::new());
+        for (at, record) in append.request.points.records().enumerate() {
+            let content = append.verdicts.of(at);
+            if content == Content::Unscreened {
+                continue;
+            }
+            screened_meta(record.meta, content, screen.avro.id(), &mut meta);
+            let record = Record {
+                meta: &meta,
+                value: record.value,
+            };
+            let placement = placer.place(record);
+            self.has_singles |= matches!(placement, Placement::Single);
+            first.get_or_insert(self.writer.append(record, placement, arrival)?);
+            self.writer.write_ahead();
+            count += 1;
+        }
+        Ok((count, first.map(|first| Run::new(first, count))))
+    }
+
+    async fn commit(&mut self) {
+        let (store, began) = (self.store.clone(), self.store.host.now());
+        let (report, limits) = (
+            &store.report,
+            self.publisher.as_ref().map(|it| &it.settings.queue),
+        );
+        if let Some(limits) = limits {
+            self.writer.seal_spanning(limits.max_bytes / 4);
+        }
+        let result = self
+            .writer
+            .commit()
+            .map_err(|error| report.disk_failed(&error));
+        let seals = self.writer.take_seals();
+        report.metrics.count_seals(seals);
+        let runs: Vec<Run> = self.staged.iter().filter_map(|it| it.run.clone()).collect();
+        if let Err(cause) = &result {
+            store.waiters.fail(&runs, &NoAck::Lost(cause.clone()));
+        }
+        if std::mem::take(&mut self.has_singles) || seals != Seals::default() || result.is_err() {
+            self.delivery.more_is_sealed();
+        }
+        if !runs.is_empty() {
+            self.health.lock().is_failing = result.is_err();
+        }
+        if !runs.is_empty() && result.is_ok() {
+            let (now, points) = (
+                store.host.now(),
+                self.staged.iter().map(|it| it.points).sum(),
+            );
+            report
+                .metrics
+                .sync_seconds
+                .observe((now - began).as_secs_f64());
+            report.metrics.count_stored(points, now);
+            report.faults.clear(Fault::Disk);
+            report.faults.clear(Fault::Full);
+            store.log.mark_oldest();
+            let drops = limits.filter(|limits| limits.when_full == WhenFull::DropOldest);
+            if let Some(max_bytes) = drops.map(|limits| limits.max_bytes)
+                && store.log.usage().disk_bytes > max_bytes
+            {
+                let dropped =
+                    (self.delivery).ask(|it| Command::Discard(Discard::Oldest(max_bytes), it));
+                store.host.timeout(DROP_PATIENCE, dropped).await;
+            }
+        }
+        let has_freed_room = !self.staged.is_empty();
+        for Staged { synced, _room, .. } in self.staged.drain(..) {
+            drop(_room);
+            let _ = synced.send(result.clone());
+        }
+        if has_freed_room {
+            store.released.notify_waiters();
+        }
+    }
+
+    fn tidy(&mut self) {
+        self.writer.shrink();
+        if let Err(error) = self.writer.close_if_drained() {
+            self.store.report.disk_failed(&error);
+        }
+    }
+}

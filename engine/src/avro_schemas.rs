@@ -1,0 +1,126 @@
+//! The Avro schemas that stored records were accepted under. Avro has no field names, so a record
+//! read by another schema can come out wrong without any error.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use sdp_formats::avro::{Decoder, Decoders, SchemaId};
+use sdp_formats::point::{Content, schema_id};
+use sdp_storage::{Disk, Error, Record, write_durably};
+
+const MAX_FILE_BYTES: usize = 4 << 20;
+
+pub struct AvroSchemas {
+    disk: Arc<dyn Disk>,
+    dir: PathBuf,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The configuration's.
+    current: Option<Arc<Decoder>>,
+    decoders: BTreeMap<SchemaId, Arc<Decoder>>,
+    durable: BTreeSet<SchemaId>,
+}
+
+impl AvroSchemas {
+    pub(crate) fn new(disk: Arc<dyn Disk>, queue_dir: &Path) -> Self {
+        Self {
+            disk,
+            dir: queue_dir.join("avro-schemas"),
+            known: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn set_current(&self, decoder: &Arc<Decoder>) {
+        self.known.lock().current = Some(decoder.clone());
+    }
+
+    /// Must succeed before a record that names this schema is stored.
+    pub(crate) fn keep(&self, decoder: &Arc<Decoder>) -> sdp_storage::Result<()> {
+        let (id, mut known) = (decoder.id(), self.known.lock());
+        if !known.durable.contains(&id) {
+            write_durably(&*self.disk, &self.path_of(id), decoder.text().as_bytes())?;
+            known.durable.insert(id);
+            known.decoders.insert(id, decoder.clone());
+        }
+        Ok(())
+    }
+
+    /// A backlog from before schemas were kept is taken to be of the one in force at the upgrade.
+    pub(crate) fn keep_for_earlier_records(&self, decoder: &Decoder) -> sdp_storage::Result<()> {
+        match self.disk.list(&self.dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let path = self.path_of(SchemaId::UNRECORDED);
+                write_durably(&*self.disk, &path, decoder.text().as_bytes())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if its file is gone, or is no longer that schema.
+    pub fn get(&self, id: SchemaId) -> sdp_storage::Result<Option<Arc<Decoder>>> {
+        let mut known = self.known.lock();
+        if let Some(decoder) = known.decoders.get(&id) {
+            return Ok(Some(decoder.clone()));
+        }
+        let is_it = |decoder: &Arc<Decoder>| id == SchemaId::UNRECORDED || decoder.id() == id;
+        let text = self.read(id)?;
+        let stored = text.and_then(|text| Decoder::new(Some(&text)).ok().map(Arc::new));
+        let Some(stored) = stored.filter(is_it) else {
+            return Ok(known.current.clone().filter(is_it));
+        };
+        known.decoders.insert(id, stored.clone());
+        Ok(Some(stored))
+    }
+
+    /// Those that these records need, as far as they can be had.
+    pub fn decoders_for<'a>(
+        &self,
+        records: impl Iterator<Item = Record<'a>>,
+    ) -> sdp_storage::Result<Decoders> {
+        let (mut decoders, mut last) = (Decoders::default(), None);
+        for id in records
+            .filter(|it| Content::of(*it) == Content::Avro)
+            .map(schema_id)
+        {
+            if last.replace(id) != Some(id)
+                && decoders.get(id).is_none()
+                && let Some(decoder) = self.get(id)?
+            {
+                decoders.add(id, decoder);
+            }
+        }
+        Ok(decoders)
+    }
+
+    fn read(&self, id: SchemaId) -> sdp_storage::Result<Option<String>> {
+        let path = self.path_of(id);
+        let read = || -> io::Result<Vec<u8>> {
+            let (file, mut text, mut chunk) = (self.disk.open(&path)?, Vec::new(), [0; 4096]);
+            while text.len() <= MAX_FILE_BYTES
+                && let length @ 1.. = file.read_at(&mut chunk, text.len() as u64)?
+            {
+                text.extend_from_slice(&chunk[..length]);
+            }
+            Ok(text)
+        };
+        match read() {
+            Ok(text) => Ok(String::from_utf8(text).ok()),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(Error::Io {
+                action: "read",
+                path,
+                cause,
+            }),
+        }
+    }
+
+    fn path_of(&self, id: SchemaId) -> PathBuf {
+        self.dir.join(format!("{:016x}.avsc", id.0))
+    }
+}

@@ -1,0 +1,124 @@
+//! What the engine asks of a destination.
+//!
+//! A destination knows nothing of the queue. It takes messages for a partition and answers for
+//! each. It never splits, backs off or times out: delivery does, and may drop the whole
+//! connection at any moment. No method may block or wait, as one thread serves all partitions.
+
+use futures::future::BoxFuture;
+use sdp_formats::hash::KeyHash;
+use sdp_formats::message::Message;
+
+pub const MAX_MESSAGES_PER_SEND: usize = 1000;
+
+/// Why a message was not acked. The text is for the operator and holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Anything that is not certainly about the message itself. Only its partition backs off,
+    /// unless [`Connection::failure`] says more. So that nothing overtakes it, that partition's
+    /// later messages must get this answer too, until [`Connection::resume`].
+    TryAgain(String),
+    /// It, or the request that carried it, is over a limit. It was not stored.
+    TooLarge(String),
+    /// The broker will never take its content, or that of a message in the same request.
+    Rejected(String),
+    /// It was not stored, through no fault of its own or of the partition, and may go again at once.
+    Resend,
+}
+
+/// The answers to one send, in the order of its messages. `Ok` means acked.
+pub type Answers = Vec<Result<(), Refusal>>;
+pub type Receipt = BoxFuture<'static, Answers>;
+
+/// How a topic is divided. Delivery picks each message's partition by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Partitions {
+    pub count: u32,
+    pub hash: KeyHash,
+}
+
+impl Partitions {
+    pub const ONE: Self = Self {
+        count: 1,
+        hash: KeyHash::Spread,
+    };
+}
+
+pub trait Connection: Send {
+    /// As they are now. Delivery asks before it sends, and follows a change.
+    fn partitions(&self) -> Partitions {
+        Partitions::ONE
+    }
+
+    /// Hands over one batch, or up to [`MAX_MESSAGES_PER_SEND`] single points, to be stored after
+    /// those of earlier calls for the partition. They must make progress whether or not the
+    /// receipt is polled, and whatever other partitions do.
+    fn send(&mut self, partition: u32, messages: Vec<Message>) -> Receipt;
+
+    /// The largest [`Message::size`] that the broker is known to take.
+    fn max_message_bytes(&self) -> Option<usize> {
+        None
+    }
+
+    /// Why the connection is of no more use to any partition. Asked after each "try again".
+    fn failure(&mut self) -> Option<String> {
+        None
+    }
+
+    /// Why a partition's messages have no answer yet. Asked each second while that lasts.
+    fn trouble(&mut self, _partition: u32) -> Option<Trouble> {
+        None
+    }
+
+    /// The partition has been silent for `send-timeout-ms`, but the connection is kept. Answer its
+    /// messages with "try again", unless the client goes on retrying them in order by itself.
+    fn give_up(&mut self, _partition: u32) {}
+
+    /// All of the partition's messages are answered, and it starts again from the oldest unacked.
+    fn resume(&mut self, _partition: u32) {}
+
+    /// A limit that holds delivery back with nothing wrong, and how to lift it. Status shows it.
+    fn bottleneck(&mut self) -> Option<String> {
+        None
+    }
+
+    /// For a destination that gathers messages into files: whether it can hold no more.
+    fn is_full(&self) -> bool {
+        false
+    }
+
+    /// For a destination that gathers: write out, and answer, all that was sent so far.
+    fn flush(&mut self) {}
+
+    /// For a destination that gathers: what it has written since the last call.
+    fn take_written(&mut self) -> Written {
+        Written::default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trouble {
+    pub cause: String,
+    /// The broker does answer, and blames this partition or asks us to slow down. A new
+    /// connection would not help, so this one is kept however long that lasts.
+    pub is_broker_answering: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Written {
+    pub files: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    Own,
+    DeadLetters,
+}
+
+pub type Connecting = BoxFuture<'static, Result<Box<dyn Connection>, String>>;
+
+pub trait Connector: Send + Sync {
+    /// Success means that the broker answered and took the credentials; some partitions may be
+    /// sick. `memory_bytes` is what a destination that gathers may hold.
+    fn connect(&self, topic: Topic, memory_bytes: usize) -> Connecting;
+}

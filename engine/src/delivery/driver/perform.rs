@@ -1,0 +1,189 @@
+//! Carrying out the state machine's actions.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::FutureExt;
+use sdp_storage::{Cursor, Item, Reader};
+
+use super::Driver;
+use crate::connection::{Connection, Topic};
+use crate::dead::Letter;
+use crate::delivery::action::{Action, News, Refused};
+use crate::delivery::dead_topic;
+use crate::delivery::machine::Found;
+use crate::report::Fault;
+use crate::settings::Publisher;
+use crate::waiters::{NoAck, Run};
+
+impl Driver {
+    pub(super) fn perform(&mut self, action: Action, now: Instant) {
+        match action {
+            Action::Connect(publisher) => self.connect(publisher),
+            Action::Disconnect => {
+                (self.connecting, self.connection) = (None, None);
+                self.receipts.clear();
+            }
+            Action::Read { scan, from } => self.read(scan, from, now),
+            Action::CloseScan(scan) => drop(self.readers.remove(&scan)),
+            Action::Send {
+                partition,
+                flight,
+                messages,
+            } => {
+                if let Some(connection) = &mut self.connection {
+                    let receipt = connection.send(partition, messages);
+                    (self.receipts).push(
+                        receipt
+                            .map(move |answers| (partition, flight, answers))
+                            .boxed(),
+                    );
+                }
+            }
+            Action::Watch(silent) => {
+                if let Some(connection) = &mut self.connection {
+                    self.store.report.set_bottleneck(connection.bottleneck());
+                    let troubles = silent.into_iter().map(|at| (at, connection.trouble(at)));
+                    self.machine.watched(troubles.collect(), now);
+                }
+            }
+            Action::GiveUp(partition) => self.on_connection(|it| it.give_up(partition)),
+            Action::Resume(partition) => self.on_connection(|it| it.resume(partition)),
+            Action::Flush => self.on_connection(|it| it.flush()),
+            Action::WriteDeadLetter(refused) => {
+                let written = self.write_dead_letter(&refused);
+                self.machine.dead_letter_written(refused.partition, written);
+            }
+            Action::Release(progress, count) => self.releaser.release(progress, count),
+            Action::AskTurn => {
+                let turns = self
+                    .publisher
+                    .as_ref()
+                    .and_then(|it| it.memory.turns.clone());
+                self.asking_turn = Some(async { turns?.acquire_owned().await.ok() }.boxed());
+            }
+            Action::EndTurn => (self.asking_turn, self.turn) = (None, None),
+            Action::Tell(news) => self.tell(news),
+        }
+    }
+
+    fn on_connection(&mut self, action: impl FnOnce(&mut dyn Connection)) {
+        if let Some(connection) = &mut self.connection {
+            action(&mut **connection);
+        }
+    }
+
+    fn connect(&mut self, publisher: Arc<Publisher>) {
+        let memory_bytes = publisher.memory.gathering_bytes();
+        self.connecting = Some(publisher.connector.connect(Topic::Own, memory_bytes));
+        let is_new = !(self.publisher.as_ref()).is_some_and(|old| Arc::ptr_eq(old, &publisher));
+        if is_new || self.tending.is_none() {
+            let copying = dead_topic::copy(self.store.clone(), publisher.clone());
+            let tending = self
+                .store
+                .clone()
+                .tend_set_aside(publisher.settings.queue.clone());
+            self.tending = Some(futures::future::join(copying, tending).map(drop).boxed());
+        }
+        self.publisher = Some(publisher);
+    }
+
+    fn read(&mut self, scan: usize, from: Option<Cursor>, now: Instant) {
+        let (store, Some(publisher)) = (&self.store, &self.publisher) else {
+            return;
+        };
+        if let Some(from) = from {
+            let mut reader = Reader::new(store.log.clone(), from);
+            reader.set_max_open_bytes(publisher.memory.open_bytes());
+            self.readers.insert(scan, reader);
+        }
+        let Some(reader) = self.readers.get_mut(&scan) else {
+            return self
+                .machine
+                .read_failed(scan, "the queue's reader is gone".into(), now);
+        };
+        let found = reader.read().and_then(|item| match item {
+            Some(Item::Batch(batch)) => {
+                let avro = store.avro.decoders_for(batch.records.iter())?;
+                Ok(Found::Batch(batch, avro))
+            }
+            // Nothing past it may be released until its bytes are kept.
+            Some(Item::Damage(damage)) => {
+                let is_new = store.note_damage(&store.log, &damage)?;
+                if is_new {
+                    let cause = format!("the queue is damaged in {damage}");
+                    store.waiters.fail_all(&NoAck::Lost(cause));
+                }
+                Ok(Found::Damage(if is_new { damage.points } else { 0 }))
+            }
+            None => Ok(Found::End),
+        });
+        match found {
+            Ok(found) => {
+                let is_crowded = matches!(found, Found::End)
+                    && publisher.settings.gathering.is_some()
+                    && store.log.usage().queued_bytes >= publisher.settings.queue.max_bytes / 2;
+                if is_crowded {
+                    self.machine.hurry(now);
+                }
+                (self.machine).read(scan, found, reader.cursor(), (now, store.host.unix_ms()));
+            }
+            Err(error) => {
+                store.report.metrics.disk_errors.inc();
+                self.machine.read_failed(scan, error.to_string(), now);
+            }
+        }
+    }
+
+    fn write_dead_letter(&self, refused: &Refused) -> Result<(), String> {
+        let (store, Refused { cause, origin, .. }) = (&self.store, refused);
+        let (Some(record), Some(publisher)) = (refused.record.iter().next(), &self.publisher)
+        else {
+            return Err("the point is not at hand".into());
+        };
+        let letter = Letter {
+            record,
+            cause: cause.clone(),
+            origin: origin.clone(),
+            time_ms: store.host.unix_ms(),
+        };
+        store.add_refused(letter, refused.position, &publisher.settings.queue)?;
+        let cause = NoAck::Kept(format!("a point became a dead letter: {cause}"));
+        store.waiters.fail(&[Run::new(refused.position, 1)], &cause);
+        Ok(())
+    }
+
+    fn tell(&self, news: News) {
+        let (report, waiters) = (&self.store.report, &self.store.waiters);
+        match news {
+            News::Acked(acked) => {
+                let gathers =
+                    (self.publisher.as_ref()).is_some_and(|it| it.settings.gathering.is_some());
+                report.count_acked(&acked.messages, acked.arrived_ms, gathers);
+                waiters.ack(&acked.points);
+            }
+            News::TryFailed { cause, points } => {
+                report.metrics.retries.inc();
+                match points {
+                    Some(points) => waiters.fail(&points, &NoAck::Kept(cause)),
+                    None => waiters.fail_all(&NoAck::Kept(cause)),
+                }
+            }
+            News::Failing(cause, partitions) => {
+                report.faults.report(Fault::Delivery, &cause);
+                report.set_failing_partitions(partitions);
+            }
+            News::Recovered => {
+                report.faults.clear(Fault::Delivery);
+                report.set_failing_partitions(Vec::new());
+            }
+            News::Split(cause) => {
+                report.metrics.splits.inc();
+                if let Some(cause) = cause {
+                    let advice = format!("splitting batches: {cause}; or lower batch-max-bytes");
+                    report.faults.report(Fault::Split, &advice);
+                }
+            }
+        }
+    }
+}

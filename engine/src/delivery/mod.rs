@@ -1,0 +1,28 @@
+//! From a queue to its destination. Retries, splitting and dead letters are written here, once.
+//!
+//! [`machine`] decides and does no I/O; [`driver`] does what it says. Each partition has a
+//! [`track`] with its own progress, window and backoff, which [`scans`] of the log feed.
+//!
+//! Invariants:
+//! - A point is done with only once it is acked, a durable dead letter, moved or dropped by order.
+//! - It becomes a dead letter only if it was refused while its partition had nothing else in
+//!   flight, because a broker can refuse several messages for the fault of one.
+//! - A partition that fails forgets what it holds, and reads it again from disk when it retries.
+//! - Only this task moves the queue's cursor.
+
+mod action;
+mod caution;
+mod dead_topic;
+mod driver;
+mod link;
+mod machine;
+mod rate;
+mod release;
+mod scans;
+mod slot;
+mod track;
+mod tracks;
+mod window;
+
+pub(crate) use driver::{Command, Delivery, Discard};
+pub(crate) use machine::Hold;

@@ -1,0 +1,81 @@
+//! Moving a queue's cursor, and saving it before any file goes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sdp_storage::{Cursor, Position};
+
+use super::action::Count;
+use crate::progress::Progress;
+use crate::store::Store;
+use crate::walk::{Found, Walk};
+
+/// A cursor store that hangs may slow a drain by this much for each log file, but not stop it.
+const CURSOR_PATIENCE: Duration = Duration::from_millis(500);
+
+pub(super) struct Releaser {
+    pub store: Arc<Store>,
+    /// The latest, for others to read.
+    pub progress: Arc<Mutex<Arc<Progress>>>,
+}
+
+impl Releaser {
+    pub fn release(&self, mut progress: Progress, count: Count) {
+        let (store, floor) = (&self.store, progress.cursor.floor());
+        let count = match count {
+            Count::Exactly(read_to, held) => (read_to, held),
+            Count::FewerBy(points) => {
+                let (end, queued) = store.log.count();
+                let most = store.log.records_between(floor, end);
+                (end.max(floor), queued.saturating_sub(points).min(most))
+            }
+        };
+        progress.cursor = progress.cursor.with_count(count);
+        if progress == **self.progress.lock() {
+            return;
+        }
+        let cursor = progress.cursor.clone();
+        store.save_progress(&progress);
+        *self.progress.lock() = Arc::new(progress);
+        if store.log.frees_a_file(&cursor) {
+            store.host.cursors().flush(CURSOR_PATIENCE);
+        }
+        if let Err(error) = store.log.release(cursor) {
+            store.report.disk_failed(&error);
+        }
+        store.released.notify_waiters();
+    }
+
+    /// How many of the points before `end` are not done with.
+    pub fn queued_before(&self, end: Position) -> u64 {
+        let (log, progress) = (&self.store.log, self.progress.lock().clone());
+        let (log_end, queued) = log.count();
+        let most = queued.min(log.records_between(progress.cursor.floor(), end));
+        if end >= log_end {
+            return queued;
+        }
+        if progress.is_plain() {
+            return most;
+        }
+        let (mut walk, mut points) = (Walk::until(log, progress, end), 0);
+        loop {
+            match walk.step() {
+                Ok(Some(Found::Records(records))) => points += records.len() as u64,
+                Ok(Some(Found::Damage(damage))) => points += damage.points,
+                Ok(None) => return points,
+                Err(_) => return most,
+            }
+        }
+    }
+
+    /// `end` as a cursor's floor, or `None` if the cursor has passed it.
+    pub fn beyond_floor(&self, mut end: Position) -> Option<Position> {
+        let floor = Cursor::floor(&self.progress.lock().cursor);
+        // A file that could not be counted at start has its length right, but too few records.
+        if end.file == floor.file && end.offset > floor.offset {
+            end.index = end.index.max(floor.index);
+        }
+        (end > floor).then_some(end)
+    }
+}

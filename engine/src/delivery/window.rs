@@ -1,0 +1,123 @@
+//! How many bytes a partition may have in flight: enough to fill the link, and little more.
+//!
+//! The window grows by what is acked while answers come about as fast as they ever did, so it
+//! doubles each round trip, and shrinks once they are only queueing.
+
+use std::time::{Duration, Instant};
+
+const LEAST_BYTES: usize = 16 << 10;
+/// Shared among the partitions. It crosses 1 Mbit/s in two seconds.
+const FIRST_BYTES: usize = 256 << 10;
+/// On a busy host, answers are late for want of CPU. So a fast link always gets this much.
+const FAST_LINK_BYTES: usize = 1 << 20;
+const JITTER: Duration = Duration::from_millis(3);
+/// How long the quickest answer is remembered, as routes change.
+const QUICKEST_LASTS: Duration = Duration::from_secs(10);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// A figure for the present period and for the one before it.
+#[derive(Default)]
+struct Recent<T> {
+    began: Option<Instant>,
+    values: [T; 2],
+}
+
+impl<T: Default> Recent<T> {
+    fn current(&mut self, now: Instant, period: Duration) -> &mut T {
+        if now >= *self.began.get_or_insert(now) + period {
+            self.values[1] = std::mem::take(&mut self.values[0]);
+            self.began = Some(now);
+        }
+        &mut self.values[0]
+    }
+}
+
+pub(super) struct Window {
+    bytes: usize,
+    quickest: Recent<Option<Duration>>,
+    acked_bytes: Recent<usize>,
+    /// That of the latest answer.
+    pub latency: Duration,
+}
+
+impl Window {
+    pub fn new(partitions: u32) -> Self {
+        Self {
+            bytes: LEAST_BYTES.max(FIRST_BYTES / partitions as usize),
+            quickest: Recent::default(),
+            acked_bytes: Recent::default(),
+            latency: Duration::ZERO,
+        }
+    }
+
+    /// One message may always be in flight, whatever this says.
+    pub fn bytes(&self) -> usize {
+        let in_a_second = self.acked_bytes.values[0].max(self.acked_bytes.values[1]);
+        self.bytes.max(in_a_second.min(FAST_LINK_BYTES))
+    }
+
+    /// `flying_bytes` were in flight when the ack came, and `longest` bounds the queueing.
+    pub fn acked(
+        &mut self,
+        (bytes, flying_bytes): (usize, usize),
+        (latency, longest): (Duration, Duration),
+        now: Instant,
+    ) {
+        self.latency = latency;
+        *self.acked_bytes.current(now, SECOND) += bytes;
+        let quickest = self.quickest.current(now, QUICKEST_LASTS);
+        *quickest = Some(quickest.map_or(latency, |quickest| quickest.min(latency)));
+        let quickest = self.quickest.values.iter().flatten().min();
+        let quickest = quickest.copied().unwrap_or(latency);
+        if latency > (3 * quickest + JITTER).min(longest.max(quickest * 3 / 2)) {
+            self.bytes = LEAST_BYTES.max(self.bytes.saturating_sub(bytes / 2));
+        } else if flying_bytes >= self.bytes / 4 {
+            self.bytes += bytes;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    const MESSAGE_BYTES: usize = 40_000;
+
+    /// The share of the link in use, and the longest wait for an answer, over ten seconds.
+    fn run(bytes_per_second: f64, round_trip_ms: u64) -> (f64, Duration) {
+        let start = Instant::now();
+        let crossing = Duration::from_secs_f64(MESSAGE_BYTES as f64 / bytes_per_second);
+        let (mut window, mut flights) = (Window::new(1), VecDeque::new());
+        let (mut now, mut free_at, mut acked, mut longest) = (start, start, 0, Duration::ZERO);
+        while now < start + 10 * SECOND {
+            while flights.len() * MESSAGE_BYTES < window.bytes() {
+                free_at = free_at.max(now) + crossing;
+                flights.push_back((now, free_at + Duration::from_millis(round_trip_ms)));
+            }
+            let flying_bytes = flights.len() * MESSAGE_BYTES;
+            let (sent_at, acked_at) = flights.pop_front().unwrap();
+            now = acked_at;
+            window.acked(
+                (MESSAGE_BYTES, flying_bytes),
+                (now - sent_at, 7 * SECOND),
+                now,
+            );
+            (acked, longest) = (acked + MESSAGE_BYTES, longest.max(now - sent_at));
+        }
+        (acked as f64 / 10.0 / bytes_per_second, longest)
+    }
+
+    #[test]
+    fn it_fills_a_long_link_and_a_narrow_one_without_a_long_queue() {
+        for (bytes_per_second, round_trip_ms) in [(1e8, 200), (1e8, 1), (125e3, 1), (125e3, 200)] {
+            let (share, longest) = run(bytes_per_second, round_trip_ms);
+            assert!(
+                share > 0.8,
+                "{share} of {bytes_per_second} at {round_trip_ms} ms"
+            );
+            assert!(longest < 3 * SECOND, "{longest:?}");
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The queues of all publishers, and the tasks that fill and drain them.
+//!
+//! Given a [`Host`] and a [`Connector`](connection::Connector) for each publisher, it knows no
+//! broker, configuration file, socket or thread, so a simulation can run all of it.
+//!
+//! A request goes `admission` → `append` → the log → `delivery` → a connection.
+//!
+//! Invariants:
+//! - [`Pending::synced`] succeeds only after the sync of every queue that the request went to.
+//! - A queue is opened once, whatever reloads follow. Its appending task alone writes to its log,
+//!   and its delivering task alone moves its cursor.
+//! - A queue whose publisher has left the configuration stays on disk, as an orphan.
+
+mod admission;
+mod append;
+mod avro_schemas;
+pub mod connection;
+mod dead;
+mod delivery;
+mod engine;
+mod host;
+mod memory;
+mod progress;
+mod queue;
+mod report;
+mod screen;
+pub mod settings;
+mod store;
+mod throttle;
+mod transfer;
+mod waiters;
+mod walk;
+
+pub use admission::{Pending, Refused, Route, Submit, Synced, UnknownTopic, producers};
+pub use avro_schemas::AvroSchemas;
+pub use dead::Letter;
+pub use engine::{Engine, Purpose};
+pub use host::{CursorStore, Host};
+pub use memory::Memory;
+pub use queue::Queue;
+pub use report::{
+    INPUT_LABELS, Input, InputCounters, PartitionFault, PublisherStatus, QueueMetrics, QueueState,
+    SourceHealth, SourceStatus, Sources,
+};
+pub use screen::{Rules, Schema};
+pub use throttle::Throttle;
+pub use transfer::{Observer, WrongUsage};
+pub use waiters::NoAck;
+pub use walk::{Found, Walk};

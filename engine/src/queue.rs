@@ -1,0 +1,155 @@
+//! One publisher's queue as others see it: what is stored, and the ways to its two tasks.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use sdp_formats::text::printable;
+use sdp_storage::Cursor;
+
+use crate::append::{Appending, Job};
+use crate::delivery::{Command, Delivery, Discard, Hold};
+use crate::report::{Facts, PublisherStatus, QueueMetrics};
+use crate::settings::Publisher;
+use crate::store::Store;
+use crate::walk::Walk;
+
+/// A cursor store that hangs may slow a command by this much, but not stop it.
+const CURSOR_PATIENCE: Duration = Duration::from_millis(500);
+
+pub struct Queue {
+    pub(crate) store: Arc<Store>,
+    pub(crate) appending: Appending,
+    pub(crate) delivery: Delivery,
+    /// `None` for an orphan.
+    publisher: Mutex<Option<Arc<Publisher>>>,
+    is_paused: AtomicBool,
+    /// Held by a command that takes points out.
+    command: tokio::sync::Mutex<()>,
+}
+
+impl Queue {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        appending: Appending,
+        delivery: Delivery,
+        is_paused: bool,
+    ) -> Self {
+        delivery.tell(Command::Hold(Hold::Paused, is_paused));
+        Self {
+            store,
+            appending,
+            delivery,
+            publisher: Mutex::default(),
+            is_paused: AtomicBool::new(is_paused),
+            command: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.store.name
+    }
+
+    pub(crate) fn publisher(&self) -> Option<Arc<Publisher>> {
+        self.publisher.lock().clone()
+    }
+
+    pub(crate) fn configure(&self, new: Option<Arc<Publisher>>) {
+        let old = std::mem::replace(&mut *self.publisher.lock(), new.clone());
+        if old.as_ref().map(|it| &it.settings.batching)
+            != new.as_ref().map(|it| &it.settings.batching)
+        {
+            self.appending.give(Job::Seal);
+        }
+        self.delivery.tell(Command::Configure(new));
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused.load(SeqCst)
+    }
+
+    pub fn set_paused(&self, is_paused: bool) -> sdp_storage::Result<()> {
+        // Held so that the file and the task agree, whatever the order of two commands.
+        let _one_at_a_time = self.publisher.lock();
+        self.store.log.set_paused(is_paused)?;
+        self.is_paused.store(is_paused, SeqCst);
+        self.delivery.tell(Command::Hold(Hold::Paused, is_paused));
+        Ok(())
+    }
+
+    pub fn queued_points(&self) -> u64 {
+        self.store.log.usage().queued_points
+    }
+
+    pub fn metrics(&self) -> &QueueMetrics {
+        &self.store.report.metrics
+    }
+
+    pub fn status(&self, is_running: bool) -> PublisherStatus {
+        let (store, publisher) = (&self.store, self.publisher());
+        let settings = publisher.as_ref().map(|publisher| &publisher.settings);
+        store.report.status(Facts {
+            name: store.name.clone(),
+            is_running,
+            is_paused: self.is_paused(),
+            usage: store.log.usage(),
+            oldest_arrival_ms: store.log.oldest_arrival_ms().ok().flatten(),
+            dead_points: store.dead_points(),
+            room_bytes: settings.map(|settings| store.room_bytes(&settings.queue)),
+            longest_wait: settings.map_or(Duration::ZERO, |it| it.longest_wait()),
+        })
+    }
+
+    /// The undelivered points, oldest first.
+    pub fn points(&self) -> Walk {
+        let log = &self.store.log;
+        Walk::until(log, self.delivery.progress(), log.end())
+    }
+
+    /// Their records are read by [`crate::Letter::parse`].
+    pub fn dead_letters(&self) -> Walk {
+        Walk::unreleased(&self.store.dead.log)
+    }
+
+    /// Every block that is on disk, of the points and then of the dead letters.
+    pub fn all_blocks(&self) -> [Walk; 2] {
+        [&self.store.log, &self.store.dead.log].map(Walk::whole)
+    }
+
+    /// Discards the backlog, and returns how many points that was.
+    pub async fn purge(&self) -> anyhow::Result<u64> {
+        let _alone = self.exclusive()?;
+        // A batch that stays open would go on without its first points.
+        self.appending.give(Job::Seal);
+        let purged = self.delivery.ask(|it| Command::Discard(Discard::All, it));
+        purged.await.context("the forwarder is stopping")
+    }
+
+    /// Returns how many there were.
+    pub fn purge_dead(&self) -> anyhow::Result<u64> {
+        let (_alone, log) = (self.exclusive()?, &self.store.dead.log);
+        let letters = self.store.purge_set_aside()? + log.discard_before(log.end());
+        self.release_dead(log.cursor())?;
+        Ok(letters)
+    }
+
+    pub(crate) fn release_dead(&self, cursor: Cursor) -> sdp_storage::Result<()> {
+        let store = &self.store;
+        store.save_dead_cursor(&cursor);
+        store.host.cursors().flush(CURSOR_PATIENCE);
+        store.dead.log.release(cursor)?;
+        store.dead.tidy()
+    }
+
+    pub(crate) fn exclusive(&self) -> anyhow::Result<tokio::sync::MutexGuard<'_, ()>> {
+        let busy = || {
+            format!(
+                "another admin command is changing {}; wait for it",
+                printable(self.name())
+            )
+        };
+        self.command.try_lock().ok().with_context(busy)
+    }
+}

@@ -1,0 +1,126 @@
+//! What the operator is told of a queue. Its tasks write here, and `admin` and `/metrics` read.
+
+mod faults;
+mod inputs;
+mod meter;
+mod metrics;
+mod sources;
+mod status;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sdp_formats::text::printable;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::faults::{Fault, Faults, LastError};
+pub use self::inputs::{INPUT_LABELS, Input, InputCounters};
+pub use self::metrics::QueueMetrics;
+pub use self::sources::{SourceHealth, SourceStatus, Sources};
+pub(crate) use self::status::Facts;
+pub use self::status::{PartitionFault, PublisherStatus, QueueState};
+use crate::host::Host;
+
+/// A bottleneck is only looked for while points are in flight.
+const BOTTLENECK_LASTS: Duration = Duration::from_secs(10);
+
+/// Counts over the queue's life. They are saved with the cursor, and lost with it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Totals {
+    pub delivered_points: u64,
+    pub delivered_messages: u64,
+    pub dropped_points: u64,
+    pub damaged_blocks: u64,
+    pub damaged_points: u64,
+    pub last_error: Option<LastError>,
+}
+
+pub(crate) struct Report {
+    pub metrics: QueueMetrics,
+    pub faults: Faults,
+    host: Arc<dyn Host>,
+    totals_at_start: Totals,
+    /// Each with when it was told.
+    failing_partitions: Mutex<Option<(Vec<PartitionFault>, Instant)>>,
+    bottleneck: Mutex<Option<(String, Instant)>>,
+}
+
+impl Report {
+    pub fn new(publisher: &str, totals: Totals, host: &Arc<dyn Host>) -> Self {
+        Self {
+            metrics: QueueMetrics::new(host.now()),
+            faults: Faults::new(publisher, totals.last_error.clone(), host.clone()),
+            host: host.clone(),
+            totals_at_start: totals,
+            failing_partitions: Mutex::default(),
+            bottleneck: Mutex::default(),
+        }
+    }
+
+    /// Counts and reports the error, and returns its text.
+    pub fn disk_failed(&self, error: &sdp_storage::Error) -> String {
+        let cause = error.to_string();
+        self.metrics.disk_errors.inc();
+        self.faults.report(Fault::Disk, &cause);
+        cause
+    }
+
+    /// Each message's points and bytes. Those that are gathered into files count as the files do.
+    pub fn count_acked(
+        &self,
+        messages: &[(usize, usize)],
+        arrived_ms: Option<u64>,
+        are_gathered: bool,
+    ) {
+        let points = messages.iter().map(|&(points, _)| points as u64).sum();
+        self.metrics.count_delivered(points, self.host.now());
+        if !are_gathered {
+            self.metrics.count_messages(messages);
+        }
+        if let Some(arrived_ms) = arrived_ms {
+            let delay_ms = self.host.unix_ms().saturating_sub(arrived_ms);
+            self.metrics.delay_seconds.observe(delay_ms as f64 / 1e3);
+        }
+    }
+
+    pub fn set_failing_partitions(&self, mut faults: Vec<PartitionFault>) {
+        faults
+            .iter_mut()
+            .for_each(|fault| fault.cause = printable(&fault.cause));
+        *self.failing_partitions.lock() = Some((faults, self.host.now()));
+    }
+
+    fn failing_partitions(&self) -> Vec<PartitionFault> {
+        let Some((mut faults, told_at)) = self.failing_partitions.lock().clone() else {
+            return Vec::new();
+        };
+        let since_ms = (self.host.now() - told_at).as_millis() as u64;
+        faults
+            .iter_mut()
+            .for_each(|fault| fault.failing_for_ms += since_ms);
+        faults
+    }
+
+    pub fn set_bottleneck(&self, cause: Option<String>) {
+        *self.bottleneck.lock() = cause.map(|cause| (printable(&cause), self.host.now()));
+    }
+
+    fn bottleneck(&self) -> Option<String> {
+        let (cause, told_at) = self.bottleneck.lock().clone()?;
+        (self.host.now() < told_at + BOTTLENECK_LASTS).then_some(cause)
+    }
+
+    pub fn totals(&self) -> Totals {
+        let (start, now) = (&self.totals_at_start, &self.metrics);
+        Totals {
+            delivered_points: start.delivered_points + now.delivered_points.get(),
+            delivered_messages: start.delivered_messages + now.delivered_messages.get(),
+            dropped_points: start.dropped_points + now.dropped_points.get(),
+            damaged_blocks: start.damaged_blocks + now.damaged_blocks.get(),
+            damaged_points: start.damaged_points + now.damaged_points.get(),
+            last_error: self.faults.last(),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! How each Kafka source is doing, for the log, `admin status` and `/metrics`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sdp_formats::text::printable;
+use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
+
+use crate::throttle::Throttle;
+
+const LOG_PERIOD: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SourceStatus {
+    pub name: String,
+    pub topic: String,
+    /// Since the source started.
+    pub read_points: u64,
+    /// Why it is not reading now.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Sources(Arc<Mutex<BTreeMap<String, SourceStatus>>>);
+
+impl Sources {
+    /// The source is listed until the handle is dropped.
+    pub fn enter(&self, name: &str, topic: &str) -> SourceHealth {
+        let status = SourceStatus {
+            name: name.to_owned(),
+            topic: topic.to_owned(),
+            read_points: 0,
+            error: None,
+        };
+        self.0.lock().insert(name.to_owned(), status);
+        SourceHealth {
+            sources: self.clone(),
+            name: name.to_owned(),
+            throttles: std::array::from_fn(|_| Throttle::new(LOG_PERIOD)),
+        }
+    }
+
+    pub fn status(&self) -> Vec<SourceStatus> {
+        self.0.lock().values().cloned().collect()
+    }
+}
+
+pub struct SourceHealth {
+    sources: Sources,
+    name: String,
+    /// For trouble, and for its end.
+    throttles: [Throttle; 2],
+}
+
+impl SourceHealth {
+    fn update<T>(&self, change: impl FnOnce(&mut SourceStatus) -> T) -> Option<T> {
+        self.sources.0.lock().get_mut(&self.name).map(change)
+    }
+
+    pub fn count(&self, points: u64) {
+        self.update(|status| status.read_points += points);
+    }
+
+    pub fn report(&self, cause: &str) {
+        let cause = printable(cause);
+        if self.throttles[0].ready().is_some() {
+            warn!(source = self.name, "{cause}");
+        }
+        self.update(|status| status.error = Some(cause));
+    }
+
+    pub fn clear(&self) {
+        let ended = self.update(|status| status.error.take()).flatten();
+        if ended.is_some() && self.throttles[1].ready().is_some() {
+            info!(source = self.name, "reading again");
+        }
+    }
+}
+
+impl Drop for SourceHealth {
+    fn drop(&mut self) {
+        self.sources.0.lock().remove(&self.name);
+    }
+}

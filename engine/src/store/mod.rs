@@ -1,0 +1,157 @@
+//! What one queue keeps on disk, and the report on it. Its two tasks share this and nothing else.
+
+mod refused;
+mod room;
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use parking_lot::Mutex;
+use sdp_storage::{Cursor, Damage, Log};
+use tokio::sync::Notify;
+
+use self::refused::Waiting;
+pub(crate) use self::room::{NoRoom, Reservation};
+use crate::avro_schemas::AvroSchemas;
+use crate::dead::{DeadLetters, Letter};
+use crate::host::Host;
+use crate::progress::Progress;
+use crate::report::{Fault, Report};
+use crate::waiters::Waiters;
+
+pub(crate) struct Store {
+    pub name: String,
+    pub host: Arc<dyn Host>,
+    pub log: Arc<Log>,
+    pub dead: DeadLetters,
+    pub avro: Arc<AvroSchemas>,
+    pub report: Report,
+    pub waiters: Waiters,
+    /// Wakes those who wait for room, or for the queue to drain.
+    pub released: Notify,
+    reserved_bytes: AtomicU64,
+    set_aside: Mutex<VecDeque<Waiting>>,
+    has_set_aside: Notify,
+    /// So that each scan of the log does not count it again.
+    last_damage: Mutex<Option<Damage>>,
+}
+
+impl Store {
+    pub fn open(
+        name: &str,
+        dir: &Path,
+        host: &Arc<dyn Host>,
+        avro: &Arc<AvroSchemas>,
+    ) -> sdp_storage::Result<(Self, Progress)> {
+        let saved = |what: &str| host.cursors().get(&format!("{what}/{name}"));
+        let log = Log::open(host.disk(), dir, saved("cursor").as_deref())?;
+        // An earlier version saves the cursor alone, and may have run since.
+        let progress = saved("progress").and_then(|saved| Progress::decode(&saved, &log));
+        let progress = progress.filter(|progress| progress.cursor.floor() >= log.cursor().floor());
+        if let Some(progress) = &progress {
+            log.resume_from(progress.cursor.clone());
+        }
+        let totals = saved("totals").and_then(|json| serde_json::from_slice(&json).ok());
+        let dead = Log::open(host.disk(), &dir.join("dead"), saved("dead").as_deref())?;
+        let set_aside = log.list_set_aside()?.into_iter();
+        let progress = progress.unwrap_or_else(|| Progress::at(log.cursor()));
+        let store = Self {
+            name: name.to_owned(),
+            host: host.clone(),
+            dead: DeadLetters::new(dead, host),
+            avro: avro.clone(),
+            report: Report::new(name, totals.unwrap_or_default(), host),
+            waiters: Waiters::default(),
+            released: Notify::new(),
+            reserved_bytes: AtomicU64::new(0),
+            set_aside: Mutex::new(
+                set_aside
+                    .map(|point| Waiting { point, story: None })
+                    .collect(),
+            ),
+            has_set_aside: Notify::new(),
+            last_damage: Mutex::default(),
+            log,
+        };
+        Ok((store, progress))
+    }
+
+    /// Those that are set aside too.
+    pub fn dead_points(&self) -> u64 {
+        self.dead.log.usage().queued_points + self.set_aside.lock().len() as u64
+    }
+
+    /// Returns once the letters are durable.
+    pub fn add_dead_letters<'a>(
+        &self,
+        letters: impl Iterator<Item = Letter<'a>>,
+    ) -> sdp_storage::Result<()> {
+        let (mut count, mut first_cause) = (0, None);
+        self.dead.add(letters.inspect(|letter| {
+            count += 1;
+            first_cause.get_or_insert_with(|| letter.cause.clone());
+        }))?;
+        if let Some(cause) = first_cause {
+            self.report.metrics.dead_letters.inc_by(count);
+            let report = format!("dead letter: {cause} (see `admin dead list {}`)", self.name);
+            self.report.faults.report(Fault::DeadLetter, &report);
+        }
+        Ok(())
+    }
+
+    /// Keeps the bad bytes of this queue's log or its dead letters', and counts the loss once.
+    /// Returns whether that was now.
+    pub fn note_damage(&self, log: &Log, damage: &Damage) -> sdp_storage::Result<bool> {
+        let mut last = self.last_damage.lock();
+        if last.as_ref() == Some(damage) || !log.keep(damage)? {
+            return Ok(false);
+        }
+        *last = Some(damage.clone());
+        self.report.metrics.damaged_blocks.inc();
+        self.report.metrics.damaged_points.inc_by(damage.points);
+        let report = match damage.bytes {
+            0 => format!("skipped {damage}; see that no other program deletes the queue's files"),
+            _ => format!(
+                "skipped damage in {damage}; the bytes are kept in {}; check the disk",
+                log.dir().join("damaged").display()
+            ),
+        };
+        self.report.faults.report(Fault::Damage, &report);
+        self.save_totals();
+        Ok(true)
+    }
+
+    /// Hands it to the cursor store, which saves it soon after.
+    pub fn save_progress(&self, progress: &Progress) {
+        // First, so that no crash keeps a drop and loses its count.
+        self.save_totals();
+        self.save("progress", progress.encode(&self.log));
+        self.save_cursor("cursor", &self.log, &progress.cursor);
+    }
+
+    pub fn save_dead_cursor(&self, cursor: &Cursor) {
+        self.save_cursor("dead", &self.dead.log, cursor);
+    }
+
+    pub fn save_cursor(&self, what: &str, log: &Log, cursor: &Cursor) {
+        self.save(what, log.encode(cursor));
+    }
+
+    pub fn saved_cursor(&self, what: &str, log: &Log) -> Option<Cursor> {
+        log.decode(&self.host.cursors().get(&format!("{what}/{}", self.name))?)
+    }
+
+    pub fn save_totals(&self) {
+        if let Ok(totals) = serde_json::to_vec(&self.report.totals()) {
+            self.save("totals", totals);
+        }
+    }
+
+    fn save(&self, what: &str, value: Vec<u8>) {
+        self.host
+            .cursors()
+            .put(&format!("{what}/{}", self.name), value);
+    }
+}

@@ -1,0 +1,120 @@
+//! Dead letters for points that a broker refused, on a disk that may have no room for them.
+//!
+//! Room comes from draining the queue, which such a point must not stop. So it is set aside
+//! where it lies, and becomes a dead letter once there is room.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sdp_storage::{Position, SetAside};
+
+use super::Store;
+use crate::dead::Letter;
+use crate::report::Fault;
+use crate::settings::QueueLimits;
+
+/// Past this many, a refused point waits in the queue.
+const MAX_SET_ASIDE: usize = 10_000;
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+
+pub(super) struct Waiting {
+    pub point: SetAside,
+    /// Its cause and origin, which a restart forgets.
+    pub story: Option<(String, String)>,
+}
+
+impl Store {
+    /// Once this succeeds, the point at `position` may be released.
+    pub fn add_refused(
+        &self,
+        letter: Letter<'_>,
+        position: Position,
+        limits: &QueueLimits,
+    ) -> Result<(), String> {
+        self.check_dead_max_bytes(limits)?;
+        let story = Some((letter.cause.clone(), letter.origin.clone()));
+        let Err(obstacle) = self.add_if_room(letter, limits) else {
+            return Ok(());
+        };
+        let mut set_aside = self.set_aside.lock();
+        if set_aside.len() >= MAX_SET_ASIDE {
+            return Err(obstacle);
+        }
+        let point = self.log.set_aside(position).map_err(|_| obstacle.clone())?;
+        set_aside.retain(|earlier| earlier.point != point);
+        set_aside.push_back(Waiting { point, story });
+        let report = format!(
+            "{obstacle}. A refused point is set aside, and becomes a dead letter when there is room"
+        );
+        self.report.faults.report(Fault::DeadLetter, &report);
+        self.has_set_aside.notify_one();
+        Ok(())
+    }
+
+    fn add_if_room(&self, letter: Letter<'_>, limits: &QueueLimits) -> Result<(), String> {
+        self.check_dead_min_free(limits)?;
+        (self.add_dead_letters([letter].into_iter())).map_err(|error| error.to_string())
+    }
+
+    /// Makes dead letters of what is set aside, as far as there is room.
+    pub fn take_up_set_aside(&self, limits: &QueueLimits) -> Result<(), String> {
+        let mut set_aside = self.set_aside.lock();
+        while let Some(Waiting { point, story }) = set_aside.front() {
+            let path = self.log.path_of_set_aside(point);
+            let records = self
+                .log
+                .read_set_aside(point)
+                .map_err(|it| it.to_string())?;
+            let Some(record) = records.as_ref().and_then(|it| it.iter().next()) else {
+                self.report.metrics.damaged_blocks.inc();
+                self.report.metrics.damaged_points.inc();
+                let report = format!(
+                    "a refused point in {} is damaged; check the disk",
+                    path.display()
+                );
+                self.report.faults.report(Fault::Damage, &report);
+                set_aside.pop_front();
+                continue;
+            };
+            let forgotten = || {
+                (
+                    "the broker refused it while the disk was full".into(),
+                    "the queue".into(),
+                )
+            };
+            let (cause, origin) = story.clone().unwrap_or_else(forgotten);
+            let letter = Letter {
+                record,
+                cause,
+                origin,
+                time_ms: self.host.unix_ms(),
+            };
+            self.add_if_room(letter, limits)?;
+            let deleted = self.log.delete_set_aside(point);
+            set_aside.pop_front();
+            deleted.map_err(|error| self.report.disk_failed(&error))?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many there were.
+    pub fn purge_set_aside(&self) -> sdp_storage::Result<u64> {
+        let (mut set_aside, mut purged) = (self.set_aside.lock(), 0);
+        while let Some(waiting) = set_aside.front() {
+            self.log.delete_set_aside(&waiting.point)?;
+            set_aside.pop_front();
+            purged += 1;
+        }
+        Ok(purged)
+    }
+
+    /// Runs for ever.
+    pub async fn tend_set_aside(self: Arc<Self>, limits: QueueLimits) {
+        loop {
+            if self.take_up_set_aside(&limits).is_ok() {
+                self.has_set_aside.notified().await;
+            }
+            self.host.sleep(RETRY_PERIOD).await;
+        }
+    }
+}

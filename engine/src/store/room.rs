@@ -1,0 +1,124 @@
+//! Whether a queue may grow: `max-bytes`, `min-free` and `dead-max-bytes`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use bytesize::ByteSize;
+
+use super::Store;
+use crate::settings::{MinFree, QueueLimits, WhenFull};
+
+/// A log this small may grow whatever `min-free` says, so that points keep flowing.
+const NEARLY_EMPTY_BYTES: u64 = 1 << 20;
+
+/// Room for a request, held until it is written.
+pub(crate) struct Reservation {
+    store: Arc<Store>,
+    bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.store.reserved_bytes.fetch_sub(self.bytes, SeqCst);
+    }
+}
+
+pub(crate) struct NoRoom {
+    pub cause: String,
+    /// What is on disk is in the way, not only other requests, which will shrink as they are written.
+    pub is_disk_taken: bool,
+}
+
+impl Store {
+    /// `bytes` is before compression, so the request is certain to fit.
+    pub fn reserve(
+        self: &Arc<Self>,
+        limits: &QueueLimits,
+        bytes: u64,
+    ) -> Result<Reservation, NoRoom> {
+        let others = self.reserved_bytes.fetch_add(bytes, SeqCst);
+        let reservation = Reservation {
+            store: self.clone(),
+            bytes,
+        };
+        let usage = self.log.usage();
+        let nearly_empty_bytes = NEARLY_EMPTY_BYTES.min(limits.max_bytes / 16);
+        // Otherwise the largest request could never enter the smallest queue.
+        let is_first =
+            others == 0 && usage.queued_bytes < nearly_empty_bytes && bytes > limits.max_bytes / 2;
+        if limits.when_full == WhenFull::Block
+            && usage.disk_bytes + others + bytes > limits.max_bytes
+            && !is_first
+        {
+            return Err(NoRoom {
+                cause: format!(
+                    "the queue of {} is full (max-bytes is {}); restore delivery or raise max-bytes",
+                    self.name,
+                    ByteSize(limits.max_bytes)
+                ),
+                is_disk_taken: usage.disk_bytes + bytes > limits.max_bytes,
+            });
+        }
+        if usage.queued_bytes >= nearly_empty_bytes && self.spare_disk_bytes(limits) == Some(0) {
+            return Err(NoRoom {
+                cause: format!(
+                    "the queue of {} may not grow, as its file system is below min-free; free some \
+                     space, restore delivery or lower min-free",
+                    self.name
+                ),
+                is_disk_taken: true,
+            });
+        }
+        Ok(reservation)
+    }
+
+    pub fn check_dead_max_bytes(&self, limits: &QueueLimits) -> Result<(), String> {
+        if self.dead.log.usage().queued_bytes < limits.dead_max_bytes {
+            return Ok(());
+        }
+        Err(format!(
+            "the dead letters of {0} have reached dead-max-bytes ({1}); see `admin dead list {0}`, \
+             then retry or purge them",
+            self.name,
+            ByteSize(limits.dead_max_bytes)
+        ))
+    }
+
+    pub fn check_dead_min_free(&self, limits: &QueueLimits) -> Result<(), String> {
+        let is_small =
+            self.dead.log.usage().queued_bytes < NEARLY_EMPTY_BYTES.min(limits.max_bytes / 16);
+        if is_small || self.spare_disk_bytes(limits) != Some(0) {
+            return Ok(());
+        }
+        Err(format!(
+            "the dead letters of {0} may not grow, as their file system is below min-free; free \
+             some space, or see `admin dead list {0}`, then retry or purge them",
+            self.name
+        ))
+    }
+
+    /// How much the queue may still grow, by the tighter of its limits.
+    pub fn room_bytes(&self, limits: &QueueLimits) -> u64 {
+        let room = limits.max_bytes.saturating_sub(self.log.usage().disk_bytes);
+        room.min(self.spare_disk_bytes(limits).unwrap_or(u64::MAX))
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.reserved_bytes.load(SeqCst) == 0 && self.log.usage().is_drained()
+    }
+
+    /// Free space above `min-free`. If it cannot be told, the write itself will say.
+    fn spare_disk_bytes(&self, limits: &QueueLimits) -> Option<u64> {
+        let disk = self.host.disk();
+        let space = self
+            .log
+            .dir()
+            .ancestors()
+            .find_map(|dir| disk.space(dir).ok())?;
+        let min_free = match limits.min_free {
+            MinFree::Bytes(bytes) => bytes,
+            MinFree::Percent(percent) => (space.total_bytes as f64 * percent / 100.0) as u64,
+        };
+        Some(space.free_bytes.saturating_sub(min_free))
+    }
+}

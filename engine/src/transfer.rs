@@ -1,0 +1,263 @@
+//! `admin move` and `admin dead retry`.
+//!
+//! Points are durable in their new place before they are released from the old, so a command that
+//! is cut short can only repeat some.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use sdp_formats::point::{Origin, Points};
+use sdp_formats::text::printable;
+use sdp_storage::{Cursor, Log, Position};
+
+use crate::admission::{Admission, Exempt, Refused, Route, Submit};
+use crate::append::Job;
+use crate::dead::Letter;
+use crate::delivery::{Command, Discard, Hold};
+use crate::queue::Queue;
+use crate::report::Fault;
+use crate::settings::Publisher;
+use crate::walk::{Found, Walk};
+
+const CHUNK_BYTES: u64 = 2 << 20;
+const ROOM_PATIENCE: Duration = Duration::from_secs(5);
+
+/// An error that is the caller's to mend, so exit code 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongUsage(pub String);
+
+/// Whoever gave the command. An error means that they have left, and ends it.
+pub trait Observer {
+    fn warning(&mut self, text: &str) -> io::Result<()>;
+    fn progress(&mut self, points_done: u64, points: u64) -> io::Result<()>;
+}
+
+pub(crate) struct Transfer<'a> {
+    pub admission: &'a Admission,
+    pub delivers: bool,
+    pub observer: &'a mut dyn Observer,
+}
+
+/// Holds a queue's delivery until it is dropped.
+struct Held<'a>(&'a Queue);
+
+impl<'a> Held<'a> {
+    async fn new(queue: &'a Queue) -> Self {
+        let held = Self(queue);
+        queue.delivery.tell(Command::Hold(Hold::Moving, true));
+        queue.delivery.ask(Command::AwaitRest).await;
+        held
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.0.delivery.tell(Command::Hold(Hold::Moving, false));
+    }
+}
+
+impl Transfer<'_> {
+    pub async fn retry_dead(&mut self, queue: &Arc<Queue>) -> anyhow::Result<u64> {
+        let (_alone, publisher) = (queue.exclusive()?, publisher_of(queue)?);
+        self.take_up_set_aside(queue, &publisher)?;
+        let route = Route(vec![(queue.clone(), publisher.clone())]);
+        let (mut walk, mut retried) = (queue.dead_letters(), 0);
+        while let Some(letters) =
+            self.next_chunk(&mut walk, (queue, &queue.store.dead.log), &publisher)?
+        {
+            let mut points = Points::default();
+            for letter in letters.records().map(Letter::parse) {
+                points.set_origin(Origin::Earlier(letter.origin));
+                points.push_stored(letter.record);
+            }
+            let stored = self
+                .store(&route, points, Exempt::DeadLetterLimits, &walk)
+                .await;
+            stored.with_context(|| stopped_after(retried))?;
+            queue.release_dead(Cursor::at(walk.position()))?;
+            retried += letters.len() as u64;
+        }
+        queue.release_dead(Cursor::at(walk.position()))?;
+        queue.appending.give(Job::Seal);
+        Ok(retried)
+    }
+
+    pub async fn move_points(
+        &mut self,
+        from: &Arc<Queue>,
+        to: &Arc<Queue>,
+    ) -> anyhow::Result<(u64, u64)> {
+        if from.publisher().is_some() {
+            bail!(WrongUsage(format!(
+                "{} still has a publisher; take it out of the configuration and reload, or just correct its address",
+                printable(from.name())
+            )));
+        }
+        let (_alone, publisher) = (from.exclusive()?, publisher_of(to)?);
+        let (_also_alone, _held) = (to.exclusive()?, Held::new(from).await);
+        let behind = self.put_newer_behind(from, to, &publisher).await?;
+        let route = Route(vec![(to.clone(), publisher.clone())]);
+        let points = self.move_backlog(from, &route, Exempt::Nothing).await?;
+        to.appending.give(Job::Seal);
+
+        self.take_up_set_aside(from, &publisher)?;
+        let (mut walk, mut letters) = (from.dead_letters(), 0);
+        while let Some(chunk) =
+            self.next_chunk(&mut walk, (from, &from.store.dead.log), &publisher)?
+        {
+            to.store.dead.add(chunk.records().map(Letter::parse))?;
+            from.release_dead(Cursor::at(walk.position()))?;
+            letters += chunk.len() as u64;
+        }
+        from.release_dead(Cursor::at(walk.position()))?;
+        Ok((points.saturating_sub(behind), letters))
+    }
+
+    /// A queue has no front to add to. So if `to` is stuck with points that came after `from`'s,
+    /// those first join the end of `from`, and come back with it. Returns how many.
+    async fn put_newer_behind(
+        &mut self,
+        from: &Arc<Queue>,
+        to: &Arc<Queue>,
+        publisher: &Arc<Publisher>,
+    ) -> anyhow::Result<u64> {
+        let (older, newer) = (&from.store, &to.store);
+        if from.queued_points() == 0
+            || to.queued_points() == 0
+            || older.log.oldest_arrival_ms()? > newer.log.oldest_arrival_ms()?
+        {
+            return Ok(0);
+        }
+        let is_stuck = !self.delivers
+            || to.is_paused()
+            || newer.report.faults.ongoing(Fault::Delivery).is_some();
+        let bytes = older.log.usage().queued_bytes + newer.log.usage().queued_bytes;
+        if !is_stuck || bytes > newer.room_bytes(&publisher.settings.queue) / 2 {
+            let name = printable(to.name());
+            self.observer.warning(&format!(
+                "{name} has newer points, and the moved ones will arrive after them"
+            ))?;
+            return Ok(0);
+        }
+        let _held = Held::new(to).await;
+        to.appending.give(Job::Seal);
+        let route = Route(vec![(from.clone(), publisher.clone())]);
+        self.move_backlog(to, &route, Exempt::MaxBytes).await
+    }
+
+    async fn move_backlog(
+        &mut self,
+        from: &Queue,
+        route: &Route,
+        exempt: Exempt,
+    ) -> anyhow::Result<u64> {
+        let (mut walk, mut moved) = (from.points(), 0);
+        while let Some(points) =
+            self.next_chunk(&mut walk, (from, &from.store.log), &route.0[0].1)?
+        {
+            let count = points.len() as u64;
+            (self.store(route, points, exempt, &walk).await)
+                .with_context(|| stopped_after(moved))?;
+            release_moved(from, walk.position()).await?;
+            moved += count;
+        }
+        release_moved(from, walk.position()).await?;
+        Ok(moved)
+    }
+
+    fn take_up_set_aside(&mut self, queue: &Queue, publisher: &Publisher) -> io::Result<()> {
+        match queue.store.take_up_set_aside(&publisher.settings.queue) {
+            Ok(()) => Ok(()),
+            Err(cause) => self
+                .observer
+                .warning(&format!("some refused points stay set aside: {cause}")),
+        }
+    }
+
+    /// The walk's next records, few enough for the publisher's queue to find room for.
+    fn next_chunk(
+        &mut self,
+        walk: &mut Walk,
+        (queue, log): (&Queue, &Log),
+        publisher: &Publisher,
+    ) -> anyhow::Result<Option<Points>> {
+        let (mut chunk, max_bytes) = (
+            Points::default(),
+            CHUNK_BYTES.min(publisher.settings.queue.max_bytes / 8),
+        );
+        while (chunk.bytes() as u64) < max_bytes
+            && let Some(found) = walk.step()?
+        {
+            match found {
+                Found::Records(records) => records.into_iter().for_each(|it| chunk.push_stored(it)),
+                Found::Damage(damage) => {
+                    queue.store.note_damage(log, &damage)?;
+                    self.observer
+                        .warning(&format!("skipped {}", printable(&damage.to_string())))?;
+                }
+            }
+        }
+        Ok((!chunk.is_empty()).then_some(chunk))
+    }
+
+    /// While the service runs, it waits for room for as long as the observer stays.
+    async fn store(
+        &mut self,
+        route: &Route,
+        points: Points,
+        exempt: Exempt,
+        walk: &Walk,
+    ) -> anyhow::Result<()> {
+        let options = Submit {
+            patience: if self.delivers {
+                ROOM_PATIENCE
+            } else {
+                Duration::ZERO
+            },
+            await_broker: false,
+            can_wait: true,
+            origin: "admin",
+        };
+        let ((points_done, all_points), mut has_warned) = (walk.progress(), false);
+        loop {
+            self.observer.progress(points_done, all_points)?;
+            match self
+                .admission
+                .submit(route, points.clone(), options, exempt)
+                .await
+            {
+                Err(Refused::Full(cause)) if self.delivers => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        self.observer
+                            .warning(&format!("waiting for room: {cause}"))?;
+                    }
+                }
+                pending => return Ok(pending?.synced().await.map(drop)?),
+            }
+        }
+    }
+}
+
+async fn release_moved(queue: &Queue, end: Position) -> anyhow::Result<()> {
+    let released = queue
+        .delivery
+        .ask(|it| Command::Discard(Discard::Moved(end), it));
+    released.await.map(drop).context(Refused::Stopping)
+}
+
+fn publisher_of(queue: &Queue) -> Result<Arc<Publisher>, WrongUsage> {
+    let name = printable(queue.name());
+    let orphan = || {
+        WrongUsage(format!(
+            "{name} has no publisher; `admin move` it to one that has"
+        ))
+    };
+    queue.publisher().ok_or_else(orphan)
+}
+
+fn stopped_after(points: u64) -> String {
+    format!("stopped after {points} points, and the rest stay where they were")
+}

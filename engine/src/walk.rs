@@ -1,0 +1,78 @@
+//! Going through what a log holds now. What is added meanwhile is left out.
+
+use std::sync::Arc;
+
+use sdp_storage::{Blocks, Damage, Log, Position, Record, Step};
+
+use crate::progress::{Point, Progress};
+
+pub enum Found<'a> {
+    /// The records of one block that are not done with.
+    Records(Vec<Record<'a>>),
+    Damage(Damage),
+}
+
+pub struct Walk {
+    blocks: Blocks,
+    done: Arc<Progress>,
+    end: Position,
+    points: u64,
+    points_found: u64,
+}
+
+impl Walk {
+    /// The records that the log's own cursor does not cover.
+    pub(crate) fn unreleased(log: &Arc<Log>) -> Self {
+        Self::until(log, Arc::new(Progress::at(log.cursor())), log.end())
+    }
+
+    /// Released records too, as far as their files are still there.
+    pub(crate) fn whole(log: &Arc<Log>) -> Self {
+        Self::until(log, Arc::default(), log.end())
+    }
+
+    pub(crate) fn until(log: &Arc<Log>, done: Arc<Progress>, end: Position) -> Self {
+        Self {
+            blocks: Blocks::new(log.clone(), done.cursor.floor()),
+            done,
+            end,
+            points: log.usage().queued_points,
+            points_found: 0,
+        }
+    }
+
+    pub fn step(&mut self) -> sdp_storage::Result<Option<Found<'_>>> {
+        if self.blocks.position() >= self.end {
+            return Ok(None);
+        }
+        Ok(match self.blocks.step()? {
+            Step::Block(block) => {
+                let mut scratch = Vec::new();
+                let points = block.entries().map(|entry| Point {
+                    record: entry.record,
+                    position: entry.position,
+                    stream: entry.stream,
+                    number: entry.number,
+                    is_single: entry.single,
+                });
+                let queued = points
+                    .filter(|it| it.position < self.end && !self.done.covers(it, &mut scratch));
+                let records: Vec<Record<'_>> = queued.map(|point| point.record).collect();
+                self.points_found += records.len() as u64;
+                Some(Found::Records(records))
+            }
+            Step::Damage(damage) => Some(Found::Damage(damage)),
+            Step::End { .. } => None,
+        })
+    }
+
+    /// How many points it has found, and about how many there are.
+    pub fn progress(&self) -> (u64, u64) {
+        (self.points_found, self.points.max(self.points_found))
+    }
+
+    /// All that it has found stands before this.
+    pub(crate) fn position(&self) -> Position {
+        self.blocks.position().min(self.end)
+    }
+}

@@ -1,0 +1,175 @@
+//! Turning stored records into messages. The same records and settings give the same bytes.
+
+use std::io::Write;
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use sdp_storage::Record;
+
+use super::{BatchCompression, BatchFormat, Batching, append_json};
+use crate::avro::Decoders;
+use crate::hash::stable_hash;
+use crate::json::{self, KeyFields};
+use crate::message::{BatchId, Message};
+use crate::point::KafkaRecord;
+use crate::time::rfc3339;
+
+const GZIP_LEVEL: u32 = 4;
+
+/// What a message's body has beyond its points and one separator for each.
+pub(super) fn framing_bytes(format: BatchFormat) -> usize {
+    opening(format, 0).len() + closing(format).len() - 1
+}
+
+fn opening(format: BatchFormat, arrived_ms: u64) -> String {
+    match format {
+        BatchFormat::Array => "[".into(),
+        BatchFormat::Envelope => format!(r#"{{"Timestamp":"{}","Events":["#, rfc3339(arrived_ms)),
+        BatchFormat::Lines => String::new(),
+    }
+}
+
+fn separator(format: BatchFormat) -> u8 {
+    match format {
+        BatchFormat::Array | BatchFormat::Envelope => b',',
+        BatchFormat::Lines => b'\n',
+    }
+}
+
+fn closing(format: BatchFormat) -> &'static [u8] {
+    match format {
+        BatchFormat::Array => b"]",
+        BatchFormat::Envelope => b"]}",
+        BatchFormat::Lines => b"\n",
+    }
+}
+
+/// A message, or why the first point cannot be put in one.
+pub type Encoded = Result<Message, String>;
+
+pub struct Encoder {
+    pub batching: Batching,
+    pub key_fields: KeyFields,
+    /// Starts each batch's key. It is the same after a restart, and different on another host.
+    pub lane_key: String,
+}
+
+impl Encoder {
+    /// Lane 0's slot. The others follow it.
+    pub fn first_slot(&self) -> u32 {
+        stable_hash(self.lane_key.as_bytes())
+    }
+
+    /// One point by itself. `owner` holds the record's bytes, and `scratch` is for its key.
+    #[inline]
+    pub fn single(
+        &self,
+        record: Record<'_>,
+        (id, arrived_ms): (BatchId, u64),
+        owner: &Bytes,
+        scratch: &mut Vec<u8>,
+    ) -> Message {
+        let mut message = pass_through(record, (id, arrived_ms), |part| owner.slice_ref(part));
+        if message.key.is_none() {
+            let (key, slot) = key_or_slot(record, &self.key_fields, scratch);
+            (message.key, message.slot) = (key.map(Bytes::copy_from_slice), slot);
+        }
+        message
+    }
+
+    /// As many of `records` as fit `batch-max-bytes` and `max_bytes`, and at least one: Avro grows
+    /// when it is decoded, and a limit may have been lowered since the batch was sealed.
+    /// `id` is that of all of them, and `stored_bytes` their size.
+    pub fn batch<'a>(
+        &self,
+        records: impl Iterator<Item = Record<'a>>,
+        (id, arrived_ms): (BatchId, u64),
+        avro: &Decoders,
+        (stored_bytes, max_bytes): (usize, usize),
+    ) -> Encoded {
+        let format = self.batching.format;
+        let max_bytes =
+            (max_bytes.min(self.batching.max_bytes)).saturating_sub(closing(format).len());
+        let opening = opening(format, arrived_ms);
+        let mut body = Vec::with_capacity(stored_bytes.min(max_bytes) + opening.len() + 2);
+        body.extend_from_slice(opening.as_bytes());
+        let mut count = 0;
+        for record in records {
+            let length = body.len();
+            if count > 0 {
+                body.push(separator(format));
+            }
+            let appended = append_json(record, avro, &mut body);
+            if count > 0 && (appended.is_err() || body.len() > max_bytes) {
+                body.truncate(length);
+                break;
+            }
+            appended?;
+            count += 1;
+        }
+        body.extend_from_slice(closing(format));
+        let mut headers = Vec::new();
+        if self.batching.compression == BatchCompression::Gzip {
+            let mut gzip = GzEncoder::new(Vec::new(), Compression::new(GZIP_LEVEL));
+            let compressed = gzip.write_all(&body).and_then(|()| gzip.finish());
+            body = compressed.map_err(|error| format!("cannot compress the batch: {error}"))?;
+            headers.push(("content-encoding".into(), Some("gzip".into())));
+        }
+        let lane = id.stream.lane;
+        Ok(Message {
+            id: BatchId { count, ..id },
+            key: Some(format!("{}/{lane}", self.lane_key).into()),
+            body: Some(body.into()),
+            headers,
+            timestamp_ms: None,
+            slot: Some(self.first_slot() + u32::from(lane)),
+            is_batch: true,
+            arrived_ms,
+        })
+    }
+}
+
+/// What picks a single point's partition: its message's key or its slot, if either.
+#[inline]
+pub fn key_or_slot<'a>(
+    record: Record<'a>,
+    fields: &KeyFields,
+    scratch: &'a mut Vec<u8>,
+) -> (Option<&'a [u8]>, Option<u32>) {
+    let kafka = KafkaRecord::of(record);
+    if let Some(key) = kafka.and_then(|kafka| kafka.key) {
+        return (Some(key), None);
+    }
+    scratch.clear();
+    match (json::key_of(record.value, fields, scratch), kafka) {
+        (false, _) => (None, None),
+        // Its null key passes through, but its device still keeps to one partition.
+        (true, Some(_)) => (None, Some(stable_hash(scratch))),
+        (true, None) => (Some(scratch), None),
+    }
+}
+
+/// A record as it arrived. `own` turns each part of it into [`Bytes`].
+pub fn pass_through(
+    record: Record<'_>,
+    (id, arrived_ms): (BatchId, u64),
+    own: impl Fn(&[u8]) -> Bytes,
+) -> Message {
+    let kafka = KafkaRecord::of(record);
+    let headers = kafka.iter().flat_map(KafkaRecord::headers);
+    Message {
+        id,
+        key: kafka.and_then(|kafka| kafka.key).map(&own),
+        body: kafka
+            .map_or(Some(record.value), |kafka| kafka.value)
+            .map(&own),
+        headers: headers
+            .map(|(name, value)| (own(name), value.map(&own)))
+            .collect(),
+        timestamp_ms: kafka.and_then(|kafka| kafka.timestamp_ms),
+        slot: None,
+        is_batch: false,
+        arrived_ms,
+    }
+}

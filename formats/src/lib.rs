@@ -1,0 +1,10 @@
+//! Points, keys and messages as bytes. Nothing here reads a file, a socket or a clock.
+
+pub mod avro;
+pub mod batching;
+pub mod hash;
+pub mod json;
+pub mod message;
+pub mod point;
+pub mod text;
+pub mod time;

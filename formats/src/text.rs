@@ -1,0 +1,39 @@
+//! Others' text in our logs and on terminals.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+const MAX_PRINTABLE_CHARS: usize = 600;
+
+/// Someone else's text, made safe for a log line or a terminal.
+pub fn printable(text: &str) -> String {
+    let mut out = String::new();
+    for (count, c) in text.chars().enumerate() {
+        match c {
+            _ if count == MAX_PRINTABLE_CHARS => return out + "…",
+            '"' | '\'' | '\\' => out.push(c),
+            _ => out.extend(c.escape_debug()),
+        }
+    }
+    out
+}
+
+pub fn base64(bytes: &[u8]) -> String {
+    BASE64_STANDARD.encode(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn foreign_text_cannot_forge_a_line_or_drive_a_terminal() {
+        assert_eq!(
+            printable("a\n\u{1b}[2J\u{202e}\"é\""),
+            "a\\n\\u{1b}[2J\\u{202e}\"é\""
+        );
+        assert_eq!(
+            printable(&"x".repeat(5000)).chars().count(),
+            MAX_PRINTABLE_CHARS + 1
+        );
+    }
+}

@@ -1,0 +1,58 @@
+//! A Kafka publisher's settings, which are its client's properties.
+
+use async_trait::async_trait;
+use sdp_engine::connection::Connection;
+
+use crate::destination::table::Table;
+use crate::destination::{Destination, Entry, ReadBack, Request, Settings, Type};
+use crate::kafka_client::{KafkaSettings, settings};
+use crate::yaml::Result;
+use crate::yaml::address::Address;
+use crate::yaml::keys::Keys;
+
+const KEYS: Keys = &["producer", "kafka-producer"];
+
+pub const TYPE: Type = Type {
+    name: "kafka",
+    keys: KEYS,
+    read,
+    check_topic: settings::check_topic,
+    needs_topic: true,
+    is_broker: true,
+    gathers: false,
+};
+
+fn read(entry: &Entry<'_, '_>) -> Result<Destination> {
+    let producer = entry.producer("kafka-producer")?;
+    settings::read(&producer, entry.send_timeout, entry.is_batching).map(Destination::Kafka)
+}
+
+#[async_trait]
+impl Settings for KafkaSettings {
+    fn kind(&self) -> &'static Type {
+        &TYPE
+    }
+
+    fn describe(&self, table: &mut Table) {
+        table.rows(self.shown());
+    }
+
+    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+        let publisher = request.publisher;
+        super::connect(
+            self,
+            request.topic,
+            publisher.batching.max_bytes,
+            publisher.send_timeout,
+        )
+        .await
+    }
+
+    fn addresses(&self) -> Vec<Address> {
+        settings::brokers(self)
+    }
+
+    fn read_back(&self, _topic: &str) -> Option<ReadBack<'_>> {
+        Some(ReadBack::Topic(self))
+    }
+}

@@ -1,0 +1,199 @@
+//! A folder for each destination: its settings, its check and its connection.
+//!
+//! A new one is listed here, and nowhere else.
+
+pub mod eventhub;
+pub mod file;
+pub mod kafka;
+pub mod lake;
+mod nagle;
+mod oauth;
+pub mod pulsar;
+pub mod table;
+mod whole;
+
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sdp_engine::Schema;
+use sdp_engine::connection::{Connecting, Connection, Topic};
+use sdp_engine::settings::PublisherSettings;
+
+use self::table::Table;
+use crate::kafka_client::KafkaSettings;
+use crate::yaml::address::Address;
+use crate::yaml::keys::Keys;
+use crate::yaml::{self, Section, Value};
+
+/// The first is the default.
+pub const TYPES: [&Type; 5] = [
+    &kafka::TYPE,
+    &pulsar::TYPE,
+    &eventhub::TYPE,
+    &file::TYPE,
+    &lake::TYPE,
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Destination {
+    Kafka(KafkaSettings),
+    Pulsar(pulsar::PulsarSettings),
+    EventHub(eventhub::EventHubSettings),
+    File(file::FileSettings),
+    Parquet(lake::LakeSettings),
+}
+
+impl Destination {
+    /// For `admin`, which may lack what it takes to read the real one, and never connects.
+    pub fn unresolved() -> Self {
+        Self::File(file::FileSettings { path: None })
+    }
+}
+
+impl Deref for Destination {
+    type Target = dyn Settings;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Kafka(settings) => settings,
+            Self::Pulsar(settings) => settings,
+            Self::EventHub(settings) => settings,
+            Self::File(settings) => settings,
+            Self::Parquet(settings) => settings,
+        }
+    }
+}
+
+/// What is known of a publisher's `type` before its settings are read.
+pub struct Type {
+    pub name: &'static str,
+    pub keys: Keys,
+    pub read: fn(&Entry<'_, '_>) -> yaml::Result<Destination>,
+    pub check_topic: fn(&Value<'_>) -> yaml::Result<()>,
+    pub needs_topic: bool,
+    /// Only a broker can have a dead-letter topic.
+    pub is_broker: bool,
+    /// It gathers points into files, whatever the batching keys say.
+    pub gathers: bool,
+}
+
+/// One publisher in the configuration file.
+pub struct Entry<'s, 'a> {
+    pub own: &'s Section<'a>,
+    /// `output.default`.
+    pub default: &'s Section<'a>,
+    pub is_default_type: bool,
+    pub send_timeout: Duration,
+    pub is_batching: bool,
+}
+
+impl<'a> Entry<'_, 'a> {
+    pub fn all(&self) -> Section<'a> {
+        self.own.over(self.default)
+    }
+
+    /// The client's settings, under `producer` or `typed_key`.
+    pub fn producer(&self, typed_key: &str) -> yaml::Result<Section<'a>> {
+        let typed = self
+            .own
+            .section("producer")?
+            .over(&self.all().section(typed_key)?);
+        // The keys of a bare `producer` under `default` mean something to one client only.
+        Ok(match self.is_default_type {
+            true => typed.over(&self.default.section("producer")?),
+            false => typed,
+        })
+    }
+}
+
+/// What to connect to, and for whom.
+pub struct Request<'a> {
+    pub publisher: &'a PublisherSettings,
+    /// The publisher's own, or its dead-letter topic.
+    pub topic: &'a str,
+    pub is_dead_letter_topic: bool,
+    pub schema: Option<Arc<dyn Schema>>,
+    /// What a destination that gathers may hold.
+    pub memory_bytes: usize,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(publisher: &'a PublisherSettings, topic: Topic) -> Self {
+        let name = match topic {
+            Topic::Own => &publisher.topic,
+            Topic::DeadLetters => &publisher.dead_letter_topic,
+        };
+        Self {
+            publisher,
+            topic: name.as_deref().unwrap_or_default(),
+            is_dead_letter_topic: topic == Topic::DeadLetters,
+            schema: None,
+            memory_bytes: 0,
+        }
+    }
+}
+
+/// Where what was delivered can be read again.
+pub enum ReadBack<'a> {
+    Topic(&'a KafkaSettings),
+    Lines(PathBuf),
+    Folder(PathBuf),
+}
+
+/// One destination's settings, and what can be done with them.
+#[async_trait]
+pub trait Settings: Send + Sync {
+    fn kind(&self) -> &'static Type;
+
+    fn describe(&self, table: &mut Table);
+
+    /// Success means that the broker answered and took the credentials.
+    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String>;
+
+    /// For `check --connect`. It leaves nothing behind.
+    async fn check(&self, request: Request<'_>) -> Result<(), String> {
+        self.connect(request).await.map(drop)
+    }
+
+    /// Replaces those of a publisher's settings that the destination decides itself.
+    fn adjust(&self, _publisher: &mut PublisherSettings) {}
+
+    /// The topic to use if none is written.
+    fn own_topic(&self) -> Option<String> {
+        None
+    }
+
+    /// Those that could be the forwarder's own listener, by mistake.
+    fn addresses(&self) -> Vec<Address> {
+        Vec::new()
+    }
+
+    fn read_back(&self, _topic: &str) -> Option<ReadBack<'_>> {
+        None
+    }
+}
+
+/// A destination as the engine sees it.
+#[derive(Clone)]
+pub struct Connector {
+    pub publisher: PublisherSettings,
+    pub destination: Destination,
+    pub schema: Option<Arc<dyn Schema>>,
+}
+
+impl sdp_engine::connection::Connector for Connector {
+    fn connect(&self, topic: Topic, memory_bytes: usize) -> Connecting {
+        let own = self.clone();
+        Box::pin(async move {
+            let request = Request {
+                schema: own.schema,
+                memory_bytes,
+                ..Request::new(&own.publisher, topic)
+            };
+            own.destination.connect(request).await
+        })
+    }
+}

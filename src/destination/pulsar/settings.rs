@@ -1,0 +1,299 @@
+//! A Pulsar publisher. `client` and `producer` use the Java client's names, as SDP's file does.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use sdp_engine::connection::Connection;
+
+use crate::destination::table::{HIDDEN, Table};
+use crate::destination::{Destination, Request, Settings, Type};
+use crate::yaml::address::{self, Address};
+use crate::yaml::keys::Keys;
+use crate::yaml::{Result, Secret, Section, Value};
+
+const KEYS: Keys = &[
+    "tenant",
+    "namespace",
+    "topic-type",
+    "client",
+    "producer",
+    "pulsar-producer",
+];
+const PULSAR_CLIENT: Keys = &[
+    "serviceUrl",
+    "useTls",
+    "tlsTrustCertsFilePath",
+    "tlsAllowInsecureConnection",
+    "tlsHostnameVerificationEnable",
+    "authParams",
+    "authParams-file",
+    "token",
+    "token-file",
+    "oauth2",
+];
+const PULSAR_OAUTH2: Keys = &[
+    "issuer-url",
+    "client-id",
+    "client-secret",
+    "client-secret-file",
+    "audience",
+    "scope",
+];
+const PULSAR_PRODUCER: Keys = &["compressionType", "maxMessageSize"];
+
+/// The broker's own default.
+const DEFAULT_MAX_MESSAGE_BYTES: usize = 5 << 20;
+const NOT_STORED: &str = "a non-persistent topic acks messages that it has not stored";
+
+pub const TYPE: Type = Type {
+    name: "pulsar",
+    keys: KEYS,
+    read: |entry| read(&entry.all(), &entry.producer("pulsar-producer")?).map(Destination::Pulsar),
+    check_topic,
+    needs_topic: true,
+    is_broker: true,
+    gathers: false,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PulsarSettings {
+    pub service_url: String,
+    pub tenant: String,
+    pub namespace: String,
+    pub trust_certs_file: Option<PathBuf>,
+    pub verify_hostname: bool,
+    pub allow_insecure_tls: bool,
+    pub auth: PulsarAuth,
+    pub compression: PulsarCompression,
+    pub max_message_bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PulsarAuth {
+    None,
+    Token(Secret),
+    OAuth2 {
+        issuer_url: String,
+        client_id: String,
+        client_secret: Secret,
+        audience: Option<String>,
+        scope: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PulsarCompression {
+    None,
+    Lz4,
+    Zlib,
+    Zstd,
+}
+
+#[async_trait]
+impl Settings for PulsarSettings {
+    fn kind(&self) -> &'static Type {
+        &TYPE
+    }
+
+    fn describe(&self, table: &mut Table) {
+        describe(table, self);
+    }
+
+    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+        super::connect(self, request.topic).await
+    }
+
+    fn addresses(&self) -> Vec<Address> {
+        address::of_url(&self.service_url).into_iter().collect()
+    }
+}
+
+fn read(publisher: &Section, producer: &Section) -> Result<PulsarSettings> {
+    let client = publisher.section("client")?;
+    client.allow_foreign(&[PULSAR_CLIENT])?;
+    producer.allow_foreign(&[PULSAR_PRODUCER])?;
+    publisher.read("topic-type", topic_type)?;
+
+    let service_url = service_url(&client)?;
+    let trust_certs_file = match service_url.starts_with("pulsar+ssl:") {
+        true => client.read("tlsTrustCertsFilePath", Value::readable_file)?,
+        false => {
+            if let Some(file) = client.filled("tlsTrustCertsFilePath")? {
+                file.notice("TLS is off; turn it on with a `serviceUrl` of pulsar+ssl://HOST:6651");
+            }
+            None
+        }
+    };
+    let verify_hostname = client.read("tlsHostnameVerificationEnable", Value::boolean)?;
+    let allow_insecure_tls = client.read("tlsAllowInsecureConnection", allow_insecure)?;
+    let compression = producer.read("compressionType", compression)?;
+    let max_message_bytes = producer.read("maxMessageSize", |v| v.bytes(1024..=1 << 30))?;
+    Ok(PulsarSettings {
+        service_url,
+        tenant: (publisher.read("tenant", path_part)?).unwrap_or("public".into()),
+        namespace: (publisher.read("namespace", path_part)?).unwrap_or("default".into()),
+        trust_certs_file,
+        verify_hostname: verify_hostname.unwrap_or(true),
+        allow_insecure_tls: allow_insecure_tls.unwrap_or(false),
+        auth: auth(&client)?,
+        compression: compression.unwrap_or(PulsarCompression::None),
+        max_message_bytes: max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES),
+    })
+}
+
+fn check_topic(topic: &Value) -> Result<()> {
+    let text = topic.text();
+    if text.starts_with("non-persistent://") {
+        return Err(topic.error(format!("{NOT_STORED}; use a persistent:// one")));
+    }
+    let (path, parts) = match text.strip_prefix("persistent://") {
+        Some(path) => (path, 3..=4),
+        None if text.contains('/') => (text, 3..=3),
+        None => (text, 1..=1),
+    };
+    if !parts.contains(&path.split('/').count()) || path.split('/').any(str::is_empty) {
+        return Err(topic.expected("a name, or persistent://TENANT/NAMESPACE/NAME"));
+    }
+    Ok(())
+}
+
+fn topic_type(value: &Value) -> Result<()> {
+    if !value.choice(&[("persistent", true), ("non-persistent", false)])? {
+        value.notice(format!(
+            "overridden with `persistent`, because {NOT_STORED}"
+        ));
+    }
+    Ok(())
+}
+
+fn path_part(value: &Value) -> Result<String> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_=:.".contains(c);
+    match value.text().chars().all(is_allowed) {
+        true => value.string(),
+        false => Err(value.expected("a name of letters, digits and - _ = : .")),
+    }
+}
+
+fn service_url(client: &Section) -> Result<String> {
+    let value = client.require("serviceUrl")?;
+    if value.text().contains(',') {
+        return Err(
+            value.error("give one address; a proxy or a DNS name can cover several brokers")
+        );
+    }
+    let url = value.url(&["pulsar", "pulsar+ssl"])?;
+    let (scheme, rest) = url.split_once(':').unwrap_or_default();
+    let use_tls = client.read("useTls", Value::boolean)?.unwrap_or(false);
+    Ok(match use_tls || scheme.eq_ignore_ascii_case("pulsar+ssl") {
+        true => format!("pulsar+ssl:{rest}"),
+        false => format!("pulsar:{rest}"),
+    })
+}
+
+fn allow_insecure(value: &Value) -> Result<bool> {
+    let allowed = value.boolean()?;
+    if allowed {
+        value.notice("the broker's certificate is not checked, so anyone can pose as the broker");
+    }
+    Ok(allowed)
+}
+
+fn compression(value: &Value) -> Result<PulsarCompression> {
+    let chosen = value.choice(&[
+        ("none", Some(PulsarCompression::None)),
+        ("lz4", Some(PulsarCompression::Lz4)),
+        ("zlib", Some(PulsarCompression::Zlib)),
+        ("zstd", Some(PulsarCompression::Zstd)),
+        ("snappy", None),
+    ])?;
+    Ok(chosen.unwrap_or_else(|| {
+        value.notice("overridden with `lz4`, because this client's Snappy is not Pulsar's kind");
+        PulsarCompression::Lz4
+    }))
+}
+
+fn auth(client: &Section) -> Result<PulsarAuth> {
+    let mut ways = Vec::new();
+    if client.mentions("token") || client.mentions("token-file") {
+        ways.push(PulsarAuth::Token(client.require_secret("token")?));
+    }
+    if let Some(params) = client
+        .secret("authParams")?
+        .filter(|p| !p.text().is_empty())
+    {
+        ways.push(auth_params(&params)?);
+    }
+    if client.mentions("oauth2") {
+        ways.push(oauth2(&client.section("oauth2")?)?);
+    }
+    if ways.len() > 1 {
+        return Err(client.error("may have only one of `token`, `authParams` and `oauth2`"));
+    }
+    Ok(ways.pop().unwrap_or(PulsarAuth::None))
+}
+
+/// The forms that the Java client's token plugin takes.
+fn auth_params(params: &Value) -> Result<PulsarAuth> {
+    let text = params.text();
+    if text.contains("tlsCertFile") {
+        return Err(params.error(
+            "the Pulsar publisher cannot present a client certificate; use `token` or `oauth2`",
+        ));
+    }
+    let token = if let Some(path) = text.strip_prefix("file:") {
+        let path = path.strip_prefix("//").unwrap_or(path);
+        params.with_text(path).secret_in_file()?
+    } else if text.starts_with('{') {
+        let json: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+        let token = json.get("token").and_then(|token| token.as_str());
+        params.with_text(token.ok_or_else(|| {
+            params.error("expected token:TOKEN or file:PATH; for OAuth2, use `oauth2`")
+        })?)
+    } else {
+        params.with_text(text.strip_prefix("token:").unwrap_or(text))
+    };
+    Ok(PulsarAuth::Token(token.secret()))
+}
+
+fn oauth2(section: &Section) -> Result<PulsarAuth> {
+    section.allow_only(&[PULSAR_OAUTH2])?;
+    Ok(PulsarAuth::OAuth2 {
+        issuer_url: section.require("issuer-url")?.private_url()?,
+        client_id: section.require("client-id")?.string()?,
+        client_secret: section.require_secret("client-secret")?,
+        audience: section.read("audience", Value::string)?,
+        scope: section.read("scope", Value::string)?,
+    })
+}
+
+fn describe(table: &mut Table, settings: &PulsarSettings) {
+    table.row("serviceUrl", &settings.service_url);
+    table.row("tenant", &settings.tenant);
+    table.row("namespace", &settings.namespace);
+    if settings.service_url.starts_with("pulsar+ssl:") {
+        let trusted = settings.trust_certs_file.as_ref();
+        table.optional("tlsTrustCertsFilePath", trusted.map(|path| path.display()));
+        table.row("tlsHostnameVerificationEnable", settings.verify_hostname);
+        table.row("tlsAllowInsecureConnection", settings.allow_insecure_tls);
+    }
+    match &settings.auth {
+        PulsarAuth::None => {}
+        PulsarAuth::Token(_) => table.row("token", HIDDEN),
+        PulsarAuth::OAuth2 {
+            issuer_url,
+            client_id,
+            client_secret: _,
+            audience,
+            scope,
+        } => {
+            table.row("oauth2.issuer-url", issuer_url);
+            table.row("oauth2.client-id", client_id);
+            table.row("oauth2.client-secret", HIDDEN);
+            table.optional("oauth2.audience", audience.as_ref());
+            table.optional("oauth2.scope", scope.as_ref());
+        }
+    }
+    let compression = format!("{:?}", settings.compression).to_lowercase();
+    table.row("compressionType", compression);
+    table.row("maxMessageSize", settings.max_message_bytes);
+}

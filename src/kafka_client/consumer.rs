@@ -1,0 +1,122 @@
+//! librdkafka's consumer, for the sources and for `admin parity`.
+
+use std::ffi::CStr;
+use std::ptr;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList, bindings};
+
+use super::KafkaSettings;
+use super::errors::{advice, creation_failure, trouble_from};
+
+pub type Consumer = BaseConsumer<Context>;
+
+#[derive(Default)]
+pub struct Context {
+    trouble: Mutex<Option<String>>,
+}
+
+impl Context {
+    /// The latest error since the last call.
+    pub fn take_trouble(&self) -> Option<String> {
+        self.trouble.lock().take()
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+        let mut trouble = self.trouble.lock();
+        if code != Code::AllBrokersDown || trouble.is_none() {
+            *trouble = Some(trouble_from(code, reason));
+        }
+    }
+}
+
+impl ConsumerContext for Context {
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        if let Err(error) = result
+            && error.rdkafka_error_code() != Some(Code::NoOffset)
+        {
+            *self.trouble.lock() = Some(format!("{error}; some points may be read twice"));
+        }
+    }
+}
+
+/// `overrides` take precedence over `settings`.
+pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Consumer, String> {
+    let mut config = ClientConfig::new();
+    for (name, value) in &settings.properties {
+        config.set(name, value.expose());
+    }
+    for (name, value) in overrides {
+        config.set(*name, *value);
+    }
+    config
+        .create_with_context(Context::default())
+        .map_err(creation_failure)
+}
+
+pub fn partitions(
+    consumer: &Consumer,
+    topic: &str,
+    patience: Duration,
+) -> Result<Vec<i32>, String> {
+    let metadata = consumer
+        .fetch_metadata(Some(topic), patience)
+        .map_err(|_| {
+            // Only a poll brings the cause, and it must not swallow a message.
+            if consumer
+                .subscription()
+                .is_ok_and(|topics| topics.count() == 0)
+            {
+                while consumer.poll(Duration::from_millis(10)).is_some() {}
+            }
+            let silent = || format!("no Kafka broker answers{}", advice(Code::OperationTimedOut));
+            consumer.context().take_trouble().unwrap_or_else(silent)
+        })?;
+    match metadata.topics().first() {
+        Some(found) if found.error().is_none() => {
+            Ok(found.partitions().iter().map(|it| it.id()).collect())
+        }
+        found => {
+            let code = found
+                .and_then(|it| it.error())
+                .map_or(Code::UnknownTopic, Code::from);
+            Err(format!("Kafka topic {topic}: {code}{}", advice(code)))
+        }
+    }
+}
+
+/// The crate's own accessor panics on a name that is not UTF-8.
+pub fn headers<'a>(
+    message: &'a BorrowedMessage<'_>,
+) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+    let mut headers = ptr::null_mut();
+    // SAFETY: the message is alive, and keeps ownership of its headers.
+    let has_any =
+        unsafe { bindings::rd_kafka_message_headers(message.ptr(), &mut headers) } == NO_ERROR;
+    (0..).map_while(move |at| {
+        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: on success the name is a C string, and the value is null or `size` bytes.
+        // Both live as long as the message.
+        unsafe {
+            let found = has_any
+                && bindings::rd_kafka_header_get_all(headers, at, &mut name, &mut value, &mut size)
+                    == NO_ERROR;
+            found.then(|| {
+                let value =
+                    (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
+                (CStr::from_ptr(name).to_bytes(), value)
+            })
+        }
+    })
+}

@@ -1,0 +1,40 @@
+//! librdkafka's errors in an operator's words.
+
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+pub fn creation_failure(error: KafkaError) -> String {
+    match error {
+        // Its full text quotes the value, which may be a secret.
+        KafkaError::ClientConfig(_, _, name, _) => {
+            format!("the Kafka client refuses the value of {name}")
+        }
+        error => format!("cannot start the Kafka client: {error}"),
+    }
+}
+
+pub fn trouble_from(code: Code, reason: &str) -> String {
+    // librdkafka ends with its own timings and state, which tell an operator nothing.
+    let reason = reason
+        .rsplit_once(" (after ")
+        .map_or(reason, |(reason, _)| reason);
+    format!("Kafka: {reason}{}", advice(code))
+}
+
+pub fn advice(code: Code) -> &'static str {
+    match code {
+        Code::Authentication | Code::SaslAuthenticationFailed => "; check the sasl settings",
+        Code::SSL => "; check the ssl settings and the broker's certificate",
+        Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+            "; give this user access to the topic"
+        }
+        Code::UnknownTopic | Code::UnknownTopicOrPartition => {
+            "; create the topic, or correct its name"
+        }
+        Code::InvalidTimestamp => "; check this host's clock",
+        Code::Resolve
+        | Code::BrokerTransportFailure
+        | Code::AllBrokersDown
+        | Code::OperationTimedOut => "; check bootstrap.servers, the network and the broker",
+        _ => "; see the broker's log",
+    }
+}

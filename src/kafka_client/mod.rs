@@ -1,0 +1,7 @@
+//! librdkafka as publishers, sources and `admin parity` all use it.
+
+pub mod consumer;
+pub mod errors;
+pub mod settings;
+
+pub use self::settings::KafkaSettings;

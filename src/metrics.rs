@@ -1,0 +1,199 @@
+//! `/metrics`. The names here are a promise to dashboards: add to them, never rename them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use sdp_engine::{
+    Engine, INPUT_LABELS, InputCounters, PublisherStatus, Queue, QueueMetrics, QueueState,
+    SourceStatus,
+};
+
+/// A name, its help text and where its value comes from.
+type Table<F> = &'static [(&'static str, &'static str, F)];
+
+#[rustfmt::skip]
+const GAUGES: Table<fn(&PublisherStatus) -> Option<f64>> = &[
+    ("queued_points", "Points waiting for the broker's ack.", |s| Some(s.queued_points as f64)),
+    ("queued_bytes", "Their size on disk.", |s| Some(s.queued_bytes as f64)),
+    ("room_bytes", "How much the queue may still grow.", |s| s.room_bytes.map(|room| room as f64)),
+    ("oldest_age_seconds", "Age of the oldest waiting point.", |s| Some(s.oldest_age_ms as f64 / 1e3)),
+    ("dead_points", "Dead letters held now.", |s| Some(s.dead_points as f64)),
+];
+
+#[rustfmt::skip]
+const COUNTERS: Table<fn(&QueueMetrics) -> &Counter> = &[
+    ("stored_points", "Points written and synced to the queue.", |m| &m.stored_points),
+    ("delivered_points", "Points that the broker acked.", |m| &m.delivered_points),
+    ("delivered_messages", "Messages that the broker acked.", |m| &m.delivered_messages),
+    ("delivered_bytes", "Their size, before the client's compression.", |m| &m.delivered_bytes),
+    ("billable_events", "Those messages in 64 KB units, as Event Hubs bills them.", |m| &m.billable_events),
+    ("retries", "Failed tries to connect or send.", |m| &m.retries),
+    ("splits", "Messages halved for the broker.", |m| &m.splits),
+    ("full_refusals", "Requests turned away for want of room.", |m| &m.full_refusals),
+    ("dropped_points", "Points given up by drop-oldest or a purge.", |m| &m.dropped_points),
+    ("dead_letters", "Dead letters made.", |m| &m.dead_letters),
+    ("damaged_blocks", "Stretches of the log that failed their checksum.", |m| &m.damaged_blocks),
+    ("damaged_points", "Points lost in them, where that can be told.", |m| &m.damaged_points),
+    ("disk_errors", "Failed reads, writes, syncs and deletions.", |m| &m.disk_errors),
+];
+
+#[rustfmt::skip]
+const HISTOGRAMS: Table<fn(&QueueMetrics) -> &Histogram> = &[
+    ("batch_points", "Points in an acked message.", |m| &m.message_points),
+    ("batch_bytes", "Size of an acked message.", |m| &m.message_bytes),
+    ("sync_seconds", "Time to write and sync a group of requests.", |m| &m.sync_seconds),
+    ("delay_seconds", "From a batch's first point to the broker's ack.", |m| &m.delay_seconds),
+];
+
+pub(crate) fn render(engine: &Engine) -> String {
+    let with_status = |queue: Arc<Queue>| (queue.status(true), queue);
+    let mut registry = Registry::with_prefix("sdp_forwarder");
+    registry.register_collector(Box::new(Snapshot {
+        queues: engine.queues().into_iter().map(with_status).collect(),
+        inputs: engine.inputs().clone(),
+        sources: engine.sources().status(),
+        cursor_store_failures: engine.cursor_store_failures(),
+    }));
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = prometheus_text::encode(&mut text, &registry);
+    text
+}
+
+struct Snapshot {
+    queues: Vec<(PublisherStatus, Arc<Queue>)>,
+    inputs: InputCounters,
+    sources: Vec<SourceStatus>,
+    cursor_store_failures: u64,
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").finish_non_exhaustive()
+    }
+}
+
+impl Collector for Snapshot {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        self.encode_inputs(&mut out)?;
+        self.encode_tables(&mut out)?;
+
+        let help = "1 for the state that `admin status` shows.";
+        let mut states = out.encode_descriptor("state", help, None, MetricType::Gauge)?;
+        for (status, _) in &self.queues {
+            for state in QueueState::ALL {
+                let labels = [("publisher", &*status.name), ("state", state.as_str())];
+                states
+                    .encode_family(&labels)?
+                    .encode_gauge(&i64::from(state == status.state))?;
+            }
+        }
+        let help = "1 for a partition that fails while the connection holds.";
+        let mut failing =
+            out.encode_descriptor("partition_failing", help, None, MetricType::Gauge)?;
+        for (status, _) in &self.queues {
+            for fault in &status.failing_partitions {
+                let labels = [
+                    ("publisher", &*status.name),
+                    ("partition", &fault.partition.to_string()),
+                ];
+                failing.encode_family(&labels)?.encode_gauge(&1_i64)?;
+            }
+        }
+        let help = "Batches sealed, by what sealed them.";
+        let mut seals = out.encode_descriptor("sealed_batches", help, None, MetricType::Counter)?;
+        for (status, queue) in &self.queues {
+            for (cause, count) in &queue.metrics().seals {
+                count.encode(
+                    seals.encode_family(&[("publisher", &*status.name), ("cause", *cause)])?,
+                )?;
+            }
+        }
+        let help = "0 while a Kafka source is paused or failing.";
+        let mut sources = out.encode_descriptor("source_up", help, None, MetricType::Gauge)?;
+        for source in &self.sources {
+            sources
+                .encode_family(&[("source", &*source.name)])?
+                .encode_gauge(&i64::from(source.error.is_none()))?;
+        }
+        let help = "Failed reads and writes of the cursor store.";
+        let errors =
+            out.encode_descriptor("cursor_store_errors", help, None, MetricType::Counter)?;
+        ConstCounter::new(self.cursor_store_failures).encode(errors)?;
+        let mut build =
+            out.encode_descriptor("build_info", "The version.", None, MetricType::Gauge)?;
+        build
+            .encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?
+            .encode_gauge(&1_i64)
+    }
+}
+
+impl Snapshot {
+    fn encode_inputs(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let (inputs, counter) = (&self.inputs, MetricType::Counter);
+        let help = "Points that an input answered for.";
+        let mut accepted = out.encode_descriptor("accepted_points", help, None, counter)?;
+        for (input, count) in INPUT_LABELS.iter().zip(&inputs.accepted) {
+            count.encode(accepted.encode_family(&[("input", *input)])?)?;
+        }
+        let others: [(_, _, &dyn EncodeMetric); 3] = [
+            (
+                "refused_requests",
+                "Requests that an input turned away.",
+                &inputs.refused,
+            ),
+            (
+                "unacknowledged_requests",
+                "Kafka requests with acks=0.",
+                &inputs.unacknowledged_requests,
+            ),
+            (
+                "duplicate_points",
+                "Points that an idempotent producer sent again.",
+                &inputs.duplicate_points,
+            ),
+        ];
+        for (name, help, metric) in others {
+            metric.encode(out.encode_descriptor(name, help, None, counter)?)?;
+        }
+        Ok(())
+    }
+
+    fn encode_tables(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        for (name, help, value) in GAUGES {
+            let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (status, _) in &self.queues {
+                if let Some(value) = value(status) {
+                    family
+                        .encode_family(&[("publisher", &*status.name)])?
+                        .encode_gauge(&value)?;
+                }
+            }
+        }
+        self.encode_table(out, COUNTERS, MetricType::Counter)?;
+        self.encode_table(out, HISTOGRAMS, MetricType::Histogram)
+    }
+
+    fn encode_table<M: EncodeMetric>(
+        &self,
+        out: &mut DescriptorEncoder<'_>,
+        table: Table<fn(&QueueMetrics) -> &M>,
+        kind: MetricType,
+    ) -> fmt::Result {
+        for (name, help, metric) in table {
+            let mut family = out.encode_descriptor(name, help, None, kind)?;
+            for (status, queue) in &self.queues {
+                metric(queue.metrics())
+                    .encode(family.encode_family(&[("publisher", &*status.name)])?)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! The keys of the file, by the place where each may stand. A destination lists its own.
+
+pub type Keys = &'static [&'static str];
+
+pub const ROOT: Keys = &["sdp", "output", "forwarder"];
+pub const OUTPUT: Keys = &["default", "publishers"];
+
+pub const BATCHING: Keys = &[
+    "enable-batching",
+    "batch-size",
+    "batch-max-wait-ms",
+    "batch-max-bytes",
+    "batch-format",
+    "batch-compression",
+    "batch-lanes",
+];
+
+pub const FORWARDER: Keys = &[
+    "queue",
+    "http",
+    "kafka",
+    "sources",
+    "schema",
+    "shutdown-timeout-ms",
+    "max-memory",
+];
+pub const QUEUE_DIR: Keys = &["dir"];
+pub const QUEUE_LIMITS: Keys = &["max-bytes", "dead-max-bytes", "min-free", "when-full"];
+pub const HTTP_LISTENER: Keys = &["listen", "tls", "bearer-token", "bearer-token-file"];
+pub const KAFKA_LISTENER: Keys = &[
+    "listen",
+    "advertise",
+    "tls",
+    "sasl",
+    "format",
+    "avro-schema",
+];
+pub const LISTENER_TLS: Keys = &["cert-file", "key-file"];
+pub const LOGIN: Keys = &["username", "password", "password-file"];
+pub const SOURCE: Keys = &["name", "topic", "publishers", "consumer"];
+pub const SCHEMA: Keys = &["file", "registry"];
+pub const SCHEMA_REGISTRY: Keys = &["url", "subject"];
+
+pub const PUBLISHER_NAME: Keys = &["name"];
+/// On a publisher of any type, or under `output.default`.
+pub const PUBLISHER: Keys = &[
+    "type",
+    "topic",
+    "key-fields",
+    "key-delimiter",
+    "send-timeout-ms",
+    "max-in-flight",
+    "max-bytes-per-second",
+    "max-messages-per-second",
+    "dead-letter-topic",
+    "sdp",
+    "queue",
+];
+
+/// SDP's own keys that look like slips for ours.
+pub const LOOKALIKES: Keys = &["clientId", "topicName", "outputFormat"];
+
+/// Where one of our keys belongs, for one found somewhere else. Only keys that are unlikely to
+/// be SDP's are listed, as SDP's must load wherever they stand.
+pub fn home(key: &str) -> Option<&'static str> {
+    match key {
+        _ if BATCHING.contains(&key) => Some("under `sdp`, or on a publisher"),
+        _ if QUEUE_LIMITS.contains(&key) => Some("under `forwarder.queue`, or on a publisher"),
+        "queue" | "sources" | "shutdown-timeout-ms" | "max-memory" => Some("under `forwarder`"),
+        "forwarder" => Some("at the top level, not indented"),
+        "dir" => Some("under `forwarder.queue`, as all publishers share one folder"),
+        "publishers" => Some("under `output`"),
+        "listen" => Some("under `forwarder.http` or `forwarder.kafka`"),
+        "avro-schema" => Some("under `forwarder.kafka`"),
+        "bootstrap.servers" | "security.protocol" | "compression.type" => {
+            Some("under a Kafka publisher's `producer`")
+        }
+        "serviceUrl" => Some("under a Pulsar publisher's `client`"),
+        _ if key.contains('-') && PUBLISHER.contains(&key) => {
+            Some("on a publisher, or under `output.default`")
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,113 @@
+//! Keeping one record past its release on a disk with no room for a copy: its log file gets a
+//! second name, `LOGFILE.OFFSET.INDEX.refused`, which takes no space.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use crate::block;
+use crate::cursor::Position;
+use crate::error::{Context, Result};
+use crate::files::FileName;
+use crate::log::Log;
+use crate::record::Records;
+use crate::scan::Scanner;
+
+const SUFFIX: &str = ".refused";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SetAside {
+    file: FileName,
+    position: Position,
+}
+
+impl SetAside {
+    fn parse(name: &str) -> Option<Self> {
+        let (rest, index) = name.strip_suffix(SUFFIX)?.rsplit_once('.')?;
+        let (file, offset) = rest.rsplit_once('.')?;
+        let file = FileName::parse(file)?;
+        let position = Position {
+            file: file.number,
+            index: index.parse().ok()?,
+            offset: offset.parse().ok()?,
+        };
+        Some(Self { file, position })
+    }
+}
+
+impl Log {
+    /// Once this returns, the record at `position` outlives its release.
+    pub fn set_aside(&self, position: Position) -> Result<SetAside> {
+        let file = self.view(position.file).file;
+        let file = file.filter(|file| file.name.number == position.file);
+        let file = file.ok_or(ErrorKind::NotFound.into());
+        let file = file.doing("find a log file in", self.dir())?.name;
+        let aside = SetAside { file, position };
+        let second = self.path_of_set_aside(&aside);
+        match self.disk.link(&self.path_of(file), &second) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            linked => linked.doing("create", &second)?,
+        }
+        self.disk.sync_dir(self.dir()).doing("sync", self.dir())?;
+        Ok(aside)
+    }
+
+    /// Oldest first.
+    pub fn list_set_aside(&self) -> Result<Vec<SetAside>> {
+        let listing = match self.disk.list(self.dir()) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Vec::new()
+            }
+            listing => listing.doing("list", self.dir())?,
+        };
+        let names = listing.iter().map(|(name, _)| name);
+        let mut found: Vec<_> = names.filter_map(|name| SetAside::parse(name)).collect();
+        found.sort_by_key(|aside| aside.position);
+        Ok(found)
+    }
+
+    /// The one record, or `None` if its bytes are damaged or gone.
+    pub fn read_set_aside(&self, aside: &SetAside) -> Result<Option<Records>> {
+        let path = self.path_of_set_aside(aside);
+        let file = match self.disk.open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file.doing("read", &path)?,
+        };
+        let (mut scanner, offset) = (
+            Scanner::new(file, aside.file.identity),
+            aside.position.offset,
+        );
+        let found = scanner.find_header(offset, u64::MAX).doing("read", &path)?;
+        let Some((_, header)) = found.filter(|&(at, _)| at == offset) else {
+            return Ok(None);
+        };
+        let stored = scanner.stored(offset, &header, u64::MAX);
+        let raw = stored
+            .doing("read", &path)?
+            .and_then(|stored| match header.raw_bytes as usize {
+                raw_bytes if raw_bytes == stored.len() => Some(stored.to_vec()),
+                raw_bytes => zstd::bulk::decompress(stored, raw_bytes).ok(),
+            });
+        let start = Position {
+            index: header.first_index,
+            ..aside.position
+        };
+        let mut entries = block::entries(raw.as_deref().unwrap_or_default(), header.run, start);
+        let entry = entries.find(|entry| entry.position == aside.position);
+        Ok(entry.map(|entry| {
+            let mut records = Records::default();
+            records.push(entry.record);
+            records
+        }))
+    }
+
+    pub fn delete_set_aside(&self, aside: &SetAside) -> Result<()> {
+        self.delete(&self.path_of_set_aside(aside))
+    }
+
+    pub fn path_of_set_aside(&self, aside: &SetAside) -> PathBuf {
+        let Position { offset, index, .. } = aside.position;
+        (self.dir()).join(format!("{}.{offset}.{index}{SUFFIX}", aside.file))
+    }
+}
