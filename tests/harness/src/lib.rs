@@ -51,7 +51,7 @@ pub use kafka::{Kafka, kafka_classpath};
 pub use load::Load;
 pub use points::{bulky_point, gzip, point, points};
 pub use process::{Finished, Process, Signal, free_port, peak_memory_bytes, run_ok};
-pub use proxy::{Mode, Proxy};
+pub use proxy::{Link, Mode, Proxy};
 pub use pulsar::{Pulsar, PulsarIssuer};
 pub use small_disk::SmallDisk;
 pub use tools::{conda_program, promtool, python_with};

@@ -1,5 +1,7 @@
 //! A TCP proxy on loopback that misbehaves on demand.
 
+mod link;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,10 +12,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
+pub use self::link::Link;
+use self::link::{Wire, reach};
 use crate::{free_port, wait_for};
+
+const MAX_READS_UNDER_WAY: usize = 4096;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread()
@@ -28,7 +35,7 @@ pub enum Mode {
     Forward,
     /// The port is closed, and open connections are cut.
     Refuse,
-    /// Every read waits this long before it is passed on.
+    /// Every read waits this long before the next one. For a long link, see [`Proxy::set_link`].
     Delay(Duration),
     /// Connections stay open and carry nothing. They never recover; only later ones work.
     BlackHole,
@@ -39,6 +46,7 @@ pub enum Mode {
 #[derive(Clone, Copy)]
 struct State {
     mode: Mode,
+    link: Link,
     cuts: u64,
     black_holes: u64,
 }
@@ -51,6 +59,8 @@ struct Shared {
     server: SocketAddr,
     spelling: Option<Spelling>,
     state: watch::Sender<State>,
+    to_server: Wire,
+    to_clients: Wire,
     connections: AtomicU64,
     bytes_from_clients: AtomicU64,
 }
@@ -85,9 +95,12 @@ impl Proxy {
             spelling,
             state: watch::Sender::new(State {
                 mode: Mode::Refuse,
+                link: Link::default(),
                 cuts: 0,
                 black_holes: 0,
             }),
+            to_server: Wire::new(),
+            to_clients: Wire::new(),
             connections: AtomicU64::new(0),
             bytes_from_clients: AtomicU64::new(0),
         });
@@ -119,6 +132,11 @@ impl Proxy {
             let listener = wait_for("the proxy's port", bind);
             self.acceptor = Some(RUNTIME.spawn(accept(listener, self.shared.clone())));
         }
+    }
+
+    /// Applies to open connections too, and stays through changes of [`Mode`].
+    pub fn set_link(&self, link: Link) {
+        self.shared.state.send_modify(|state| state.link = link);
     }
 
     /// Closes the connections that are open now.
@@ -157,6 +175,12 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Requests,
+    Answers,
+}
+
 struct Connection {
     shared: Arc<Shared>,
     opened: State,
@@ -164,13 +188,17 @@ struct Connection {
 
 impl Connection {
     async fn run(self, client: TcpStream) -> io::Result<()> {
+        // TCP's handshake.
+        reach(Instant::now() + self.link().round_trip).await;
         let server = TcpStream::connect(self.shared.server).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let (from_client, mut to_client) = client.into_split();
-        let (from_server, to_server) = server.into_split();
+        let (from_server, mut to_server) = server.into_split();
         let answers = async {
-            let outcome = self.pass_answers(from_server, &mut to_client).await;
+            let outcome = self
+                .pass(Direction::Answers, from_server, &mut to_client)
+                .await;
             if self.in_black_hole() {
                 // Not even the server's closing gets through.
                 std::future::pending::<()>().await;
@@ -181,52 +209,76 @@ impl Connection {
         tokio::select! {
             biased;
             _ = state.wait_for(|now| now.cuts != self.opened.cuts) => Ok(()),
-            outcome = self.pass_requests(from_client, to_server) => outcome,
+            outcome = self.pass(Direction::Requests, from_client, &mut to_server) => outcome,
             outcome = answers => outcome,
         }
     }
 
-    async fn pass_requests(
+    /// Reads on while earlier bytes are under way, and ends once the last of them has arrived.
+    async fn pass(
         &self,
-        mut from: OwnedReadHalf,
-        mut to: OwnedWriteHalf,
-    ) -> io::Result<()> {
-        loop {
-            let bytes = read_some(&mut from).await?;
-            self.shared
-                .bytes_from_clients
-                .fetch_add(bytes.len() as u64, Ordering::Relaxed);
-            self.pass(&bytes, &mut to).await?;
-        }
-    }
-
-    async fn pass_answers(
-        &self,
-        mut from: OwnedReadHalf,
+        direction: Direction,
+        from: OwnedReadHalf,
         to: &mut OwnedWriteHalf,
     ) -> io::Result<()> {
-        let mut deaf = false;
-        loop {
-            let bytes = if let Some(spelling) = self.shared.spelling {
-                self.read_rewritten(&mut from, spelling).await?
-            } else {
-                read_some(&mut from).await?
-            };
-            deaf |= self.mode() == Mode::SwallowAnswers;
-            if !deaf {
-                self.pass(&bytes, to).await?;
+        let (under_way, mut arriving) = mpsc::channel(MAX_READS_UNDER_WAY);
+        let writing = Mutex::new(());
+        let read = async {
+            let _closed = self.read_all(direction, from, under_way, &writing).await;
+            std::future::pending().await
+        };
+        let write = async {
+            while let Some((arrives_at, bytes)) = arriving.recv().await {
+                reach(arrives_at).await;
+                let _writing = writing.lock().await;
+                if !self.in_black_hole() {
+                    to.write_all(&bytes).await?;
+                }
             }
+            io::Result::Ok(())
+        };
+        tokio::select! {
+            biased;
+            outcome = read => outcome,
+            outcome = write => outcome,
         }
     }
 
-    async fn pass(&self, bytes: &[u8], to: &mut OwnedWriteHalf) -> io::Result<()> {
-        if let Mode::Delay(delay) = self.mode() {
-            tokio::time::sleep(delay).await;
-        }
-        if self.in_black_hole() {
-            Ok(())
-        } else {
-            to.write_all(bytes).await
+    async fn read_all(
+        &self,
+        direction: Direction,
+        mut from: OwnedReadHalf,
+        under_way: mpsc::Sender<(Instant, Vec<u8>)>,
+        writing: &Mutex<()>,
+    ) -> io::Result<()> {
+        let (wire, spelling) = match direction {
+            Direction::Requests => (&self.shared.to_server, None),
+            Direction::Answers => (&self.shared.to_clients, self.shared.spelling),
+        };
+        let mut deaf = false;
+        loop {
+            let bytes = match spelling {
+                Some(spelling) => self.read_rewritten(&mut from, spelling).await?,
+                None => read_some(&mut from, self.link().read_bytes()).await?,
+            };
+            if direction == Direction::Requests {
+                self.shared
+                    .bytes_from_clients
+                    .fetch_add(bytes.len() as u64, Ordering::Relaxed);
+            } else {
+                deaf |= self.mode() == Mode::SwallowAnswers;
+            }
+            if let Mode::Delay(delay) = self.mode() {
+                tokio::time::sleep(delay).await;
+            }
+            for piece in bytes.chunks(self.link().read_bytes()) {
+                let arrives_at = wire.carry(self.link(), piece.len()).await;
+                // A receiver that does not read holds the sender up.
+                drop(writing.lock().await);
+                if !deaf && under_way.send((arrives_at, piece.to_vec())).await.is_err() {
+                    return Ok(());
+                }
+            }
         }
     }
 
@@ -251,14 +303,18 @@ impl Connection {
         self.shared.state.borrow().mode
     }
 
+    fn link(&self) -> Link {
+        self.shared.state.borrow().link
+    }
+
     fn in_black_hole(&self) -> bool {
         self.opened.mode == Mode::BlackHole
             || self.shared.state.borrow().black_holes != self.opened.black_holes
     }
 }
 
-async fn read_some(from: &mut OwnedReadHalf) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(256 * 1024);
+async fn read_some(from: &mut OwnedReadHalf, max_bytes: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(max_bytes);
     match from.read_buf(&mut bytes).await? {
         0 => Err(io::ErrorKind::UnexpectedEof.into()),
         _ => Ok(bytes),
