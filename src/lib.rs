@@ -14,6 +14,7 @@ mod input;
 mod kafka_client;
 mod logging;
 mod metrics;
+mod oauth;
 mod schema;
 mod service;
 mod yaml;

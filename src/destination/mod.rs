@@ -7,7 +7,6 @@ pub mod file;
 pub mod kafka;
 pub mod lake;
 mod nagle;
-mod oauth;
 pub mod pulsar;
 pub mod table;
 mod whole;

@@ -4,9 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use azure_core::auth::{AccessToken, TokenCredential};
-use reqwest::redirect;
 
-use crate::destination::oauth;
+use crate::oauth::{self, Grant, TokenUrl, azure};
 use crate::yaml::Secret;
 
 const RESOURCE: &str = "https://eventhubs.azure.net";
@@ -30,39 +29,29 @@ pub struct Credential(oauth::Token);
 
 impl Identity {
     pub async fn fetch_token(&self) -> Result<Credential, String> {
-        let token = match self {
+        let grant = match self {
             Self::ClientSecret {
                 authority_url,
                 tenant_id,
                 client_id,
                 client_secret,
-            } => {
-                let authority_url = authority_url.trim_end_matches('/');
-                let token_url = format!("{authority_url}/{tenant_id}/oauth2/v2.0/token");
-                let form = [
-                    ("client_id", client_id.as_str()),
-                    ("client_secret", client_secret.expose()),
-                    ("scope", &format!("{RESOURCE}/.default")),
-                ];
-                oauth::client_credentials(&token_url, &form).await
-            }
+            } => Grant::ClientCredentials {
+                token_url: TokenUrl::Given(azure::token_url(authority_url, tenant_id)),
+                client_id: client_id.clone(),
+                client_secret: client_secret.clone(),
+                scope: Some(format!("{RESOURCE}/.default")),
+                audience: None,
+            },
             Self::Managed {
                 token_url,
                 client_id,
-            } => {
-                // The metadata service is local to the machine and refuses proxied requests.
-                let client = reqwest::Client::builder()
-                    .no_proxy()
-                    .redirect(redirect::Policy::none())
-                    .build()
-                    .map_err(|error| format!("cannot set up HTTP: {error}"))?;
-                let mut query = vec![("api-version", "2018-02-01"), ("resource", RESOURCE)];
-                query.extend(client_id.as_deref().map(|id| ("client_id", id)));
-                let request = client.get(token_url).query(&query);
-                oauth::fetch(request.header("Metadata", "true")).await
-            }
+            } => Grant::ManagedIdentity {
+                token_url: token_url.clone(),
+                client_id: client_id.clone(),
+                resource: RESOURCE.into(),
+            },
         };
-        token.map(Credential)
+        grant.token().await.map(Credential)
     }
 }
 
