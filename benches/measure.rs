@@ -1,6 +1,5 @@
 //! What a process cost, and how the figures are printed.
 
-use std::fs;
 use std::time::Instant;
 
 pub const MIB: f64 = (1 << 20) as f64;
@@ -56,15 +55,7 @@ pub fn median(values: impl Iterator<Item = f64>) -> f64 {
 
 /// User and system time, of all its threads.
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-    let ticks: f64 = fields
-        .skip(11)
-        .take(2)
-        .map(|it| it.parse::<f64>().unwrap())
-        .sum();
-    // Linux reports hundredths here, whatever its own tick.
-    ticks / 100.0
+    sdp_harness::cpu_time(pid).as_secs_f64()
 }
 
 pub fn peak_mib(pid: u32) -> f64 {

@@ -6,6 +6,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use serde::Deserialize;
 use tempfile::TempDir;
@@ -229,6 +230,16 @@ impl Forwarder {
 
     pub fn peak_memory_bytes(&self) -> u64 {
         crate::peak_memory_bytes(self.pid())
+    }
+
+    /// User and system time so far, of all its threads.
+    pub fn cpu_time(&self) -> Duration {
+        crate::cpu_time(self.pid())
+    }
+
+    pub fn threads(&self) -> usize {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid()));
+        tasks.unwrap().count()
     }
 
     pub fn http(&self) -> Http {

@@ -5,6 +5,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Output};
 use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
 
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process, set_parent_process_death_signal};
@@ -107,6 +108,15 @@ pub fn free_port() -> u16 {
         std::mem::forget(claim);
         Some(port)
     })
+}
+
+/// User and system time, of all its threads.
+pub fn cpu_time(pid: u32) -> Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    let ticks = fields.skip(11).take(2).map(|it| it.parse::<u64>().unwrap());
+    // Linux reports hundredths here, whatever its own tick.
+    Duration::from_millis(ticks.sum::<u64>() * 10)
 }
 
 pub fn peak_memory_bytes(pid: u32) -> u64 {

@@ -9,7 +9,11 @@ use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
 use crate::{Message, PATIENCE, wait_for};
 
-pub(super) fn read(broker: SocketAddr, topic: &str) -> Vec<Message> {
+pub(super) fn read(
+    broker: SocketAddr,
+    topic: &str,
+    is_wanted: impl Fn(i32) -> bool,
+) -> Vec<Message> {
     let consumer: BaseConsumer = ClientConfig::new()
         .set("bootstrap.servers", broker.to_string())
         .set("group.id", "never-joined")
@@ -25,7 +29,7 @@ pub(super) fn read(broker: SocketAddr, topic: &str) -> Vec<Message> {
 
     let mut ends = vec![0; partitions.len()];
     let mut assignment = TopicPartitionList::new();
-    for (partition, end) in (0..).zip(&mut ends) {
+    for (partition, end) in (0..).zip(&mut ends).filter(|(it, _)| is_wanted(*it)) {
         let watermarks = || consumer.fetch_watermarks(topic, partition, PATIENCE).ok();
         *end = wait_for("the partition's leader", watermarks).1;
         assignment
@@ -35,11 +39,13 @@ pub(super) fn read(broker: SocketAddr, topic: &str) -> Vec<Message> {
     consumer.assign(&assignment).unwrap();
 
     let mut messages = Vec::new();
-    let total = ends.iter().sum::<i64>() as usize;
+    // Compaction leaves gaps, but never removes a partition's last record.
+    let mut unfinished = ends.iter().filter(|end| **end > 0).count();
     let mut progressed = Instant::now();
-    while messages.len() < total {
+    while unfinished > 0 {
         match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(record)) if record.offset() < ends[record.partition() as usize] => {
+                unfinished -= usize::from(record.offset() + 1 == ends[record.partition() as usize]);
                 messages.push(message_from(&record));
                 progressed = Instant::now();
             }

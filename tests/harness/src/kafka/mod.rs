@@ -1,14 +1,20 @@
 //! Real Apache Kafka.
 
+mod cluster;
 mod consumer;
+mod issuer;
+mod kdc;
 mod node;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
-use node::Node;
+pub use cluster::{KafkaCluster, Replicas};
+pub use issuer::KafkaIssuer;
+pub use kdc::Kdc;
 pub use node::kafka_classpath;
+use node::{Node, Plan};
 
 use crate::{Broker, Certificates, Message, Mode, Proxy, Signal};
 
@@ -30,13 +36,31 @@ impl Kafka {
 
     /// The test process's one broker. [`Broker::stop`] closes only this value's proxy.
     pub fn shared() -> Self {
-        static NODE: LazyLock<Arc<Mutex<Node>>> = LazyLock::new(|| Mutex::new(Node::new()).into());
+        static NODE: LazyLock<Arc<Mutex<Node>>> =
+            LazyLock::new(|| Mutex::new(Node::new(Plan::alone())).into());
         Self::on(NODE.clone(), false)
     }
 
     /// A broker of its own, which [`Broker::stop`] really shuts down. It takes seconds to start.
     pub fn private() -> Self {
-        Self::on(Mutex::new(Node::new()).into(), true)
+        Self::on(Mutex::new(Node::new(Plan::alone())).into(), true)
+    }
+
+    /// A private broker whose proxy leads to a listener that takes only the KDC's tickets.
+    pub fn with_kerberos(kdc: &Kdc) -> Self {
+        Self::with_login(kdc.broker_plan())
+    }
+
+    /// A private broker whose proxy leads to a listener that takes only the issuer's tokens.
+    pub fn with_oauth(issuer: &KafkaIssuer) -> Self {
+        Self::with_login(issuer.broker_plan())
+    }
+
+    fn with_login(plan: Plan) -> Self {
+        let mut kafka = Self::on(Mutex::new(Node::new(plan)).into(), true);
+        let login = lock(&kafka.node).login;
+        kafka.proxy = Proxy::to_kafka(login);
+        kafka
     }
 
     fn on(node: Arc<Mutex<Node>>, is_private: bool) -> Self {
@@ -111,6 +135,19 @@ impl Kafka {
 
     pub fn configure_topic(&self, topic: &str, setting: &str, value: &str) {
         self.command(&format!("configure {topic} {setting} {value}"));
+    }
+
+    pub fn add_partitions(&self, topic: &str, total: u32) {
+        self.command(&format!("grow {topic} {total}"));
+    }
+
+    /// While it lacks one, Kafka refuses writes to this partition and takes them for the others.
+    pub fn set_lacking_replica(&self, topic: &str, partition: u32, lacking: bool) {
+        // Kafka asks of a partition no more replicas in sync than it has replicas.
+        let (replicas, least) = if lacking { ("1,2", "2") } else { ("1", "1") };
+        lock(&self.node).add_absent_peer();
+        self.configure_topic(topic, "min.insync.replicas", least);
+        self.command(&format!("reassign {topic} {partition} {replicas}"));
     }
 
     /// As [`Broker::stop`], with SIGKILL.
@@ -197,7 +234,7 @@ impl Broker for Kafka {
     }
 
     fn read(&self, topic: &str) -> Vec<Message> {
-        consumer::read(self.address(), topic)
+        consumer::read(self.address(), topic, |_| true)
     }
 }
 

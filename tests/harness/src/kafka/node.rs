@@ -32,10 +32,14 @@ pub(super) struct Node {
     pub scram: SocketAddr,
     pub tls: SocketAddr,
     pub plain_over_tls: SocketAddr,
+    /// A SASL listener named LOGIN, for the plan's settings to give a mechanism.
+    pub login: SocketAddr,
     pub certificates: Certificates,
+    pub plan: Plan,
     jvm: Option<Jvm>,
     /// Commands given while it was stopped.
     deferred: Vec<String>,
+    has_absent_peer: bool,
     folder: TempDir,
 }
 
@@ -45,54 +49,106 @@ struct Jvm {
     answers: Receiver<String>,
 }
 
+/// What sets one node apart from another.
+pub(super) struct Plan {
+    pub id: usize,
+    /// Of every node of the cluster, the first being node 1's.
+    pub controllers: Vec<SocketAddr>,
+    /// They replace those of `server.properties`.
+    pub settings: String,
+    pub jvm_flags: Vec<String>,
+}
+
+impl Plan {
+    pub fn alone() -> Self {
+        Self {
+            id: 1,
+            controllers: vec![free_address()],
+            settings: String::new(),
+            jvm_flags: Vec::new(),
+        }
+    }
+}
+
+pub(super) fn free_address() -> SocketAddr {
+    ([127, 0, 0, 1], free_port()).into()
+}
+
 impl Node {
-    pub fn new() -> Self {
-        let folder = TempDir::with_prefix("sdp-kafka-").unwrap();
-        let address = || SocketAddr::from(([127, 0, 0, 1], free_port()));
-        let mut node = Self {
-            plaintext: address(),
-            scram: address(),
-            tls: address(),
-            plain_over_tls: address(),
-            certificates: Certificates::create(folder.path()),
-            jvm: None,
-            deferred: Vec::new(),
-            folder,
-        };
-        node.write_settings(address());
+    pub fn new(plan: Plan) -> Self {
+        let mut node = Self::prepare(plan);
         node.start();
         node
     }
 
-    fn write_settings(&self, controller: SocketAddr) {
+    pub fn prepare(plan: Plan) -> Self {
+        let folder = TempDir::with_prefix("sdp-kafka-").unwrap();
+        Self {
+            plaintext: free_address(),
+            scram: free_address(),
+            tls: free_address(),
+            plain_over_tls: free_address(),
+            login: free_address(),
+            certificates: Certificates::create(folder.path()),
+            plan,
+            jvm: None,
+            deferred: Vec::new(),
+            has_absent_peer: false,
+            folder,
+        }
+    }
+
+    fn write_settings(&self) {
         let Self {
             plaintext,
             scram,
             tls,
             plain_over_tls,
+            login,
             certificates,
+            plan,
             ..
         } = self;
         let identity = [&certificates.server_key, &certificates.server_cert];
         let identity = identity.map(|path| fs::read(path).unwrap()).concat();
         fs::write(self.folder.path().join("keystore.pem"), identity).unwrap();
         let (folder, ca) = (self.folder.path().display(), certificates.ca.display());
+        let (id, controller) = (plan.id, plan.controllers[plan.id - 1]);
+        let voters = (1..).zip(&plan.controllers);
+        let voters: Vec<_> = voters.map(|(id, at)| format!("{id}@{at}")).collect();
+        let login = match plan.settings.contains("listener.name.login.") {
+            true => format!(",LOGIN://{login}"),
+            false => String::new(),
+        };
         let settings = format!(
-            "listeners=PLAINTEXT://{plaintext},SASL_PLAINTEXT://{scram},SSL://{tls},\
-             SASL_SSL://{plain_over_tls},CONTROLLER://{controller}\n\
-             controller.quorum.voters=1@{controller}\n\
+            "node.id={id}\n\
+             listeners=PLAINTEXT://{plaintext},SASL_PLAINTEXT://{scram},SSL://{tls},\
+             SASL_SSL://{plain_over_tls},CONTROLLER://{controller}{login}\n\
+             controller.quorum.voters={}\n\
              log.dirs={folder}/data\n\
              ssl.keystore.location={folder}/keystore.pem\n\
-             ssl.truststore.location={ca}\n{}",
-            include_str!("../../kafka/server.properties")
+             ssl.truststore.location={ca}\n{}{}",
+            voters.join(","),
+            include_str!("../../kafka/server.properties"),
+            plan.settings
         );
         fs::write(self.folder.path().join("server.properties"), settings).unwrap();
     }
 
     pub fn start(&mut self) {
-        if self.jvm.is_some() {
-            return;
+        if !self.is_running() {
+            self.spawn();
+            self.wait_ready();
         }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.jvm.is_some()
+    }
+
+    /// The nodes of a new cluster must all be spawned before one can be ready.
+    pub fn spawn(&mut self) {
+        self.write_settings();
         let jars = kafka_classpath();
         let classes = cached("kafka-launcher", &[POM, LAUNCHER].concat(), |folder| {
             fs::write(folder.join("Launcher.java"), LAUNCHER).unwrap();
@@ -101,6 +157,7 @@ impl Node {
         });
         let mut child = Command::new("java")
             .args(QUICK_JVM)
+            .args(&self.plan.jvm_flags)
             .args(["-cp", &format!("{}:{jars}", classes.display()), "Launcher"])
             .arg(self.folder.path())
             .arg(self.plaintext.to_string())
@@ -115,7 +172,9 @@ impl Node {
             .map_while(Result::ok);
         std::thread::spawn(move || lines.try_for_each(|line| sender.send(line)));
         self.jvm = Some(Jvm { child, answers });
+    }
 
+    pub fn wait_ready(&mut self) {
         self.command("ping");
         for command in std::mem::take(&mut self.deferred) {
             self.command(&command);
@@ -131,16 +190,30 @@ impl Node {
     }
 
     pub fn command(&mut self, command: &str) {
-        let Some(jvm) = &mut self.jvm else {
-            return self.deferred.push(command.to_owned());
-        };
+        if self.is_running() {
+            self.ask(command);
+        } else {
+            self.deferred.push(command.to_owned());
+        }
+    }
+
+    /// Makes sure that a lone node knows of a node 2, which is for ever down.
+    pub fn add_absent_peer(&mut self) {
+        if !std::mem::replace(&mut self.has_absent_peer, true) {
+            self.command(&format!("register 2 {}", self.plan.controllers[0].port()));
+        }
+    }
+
+    pub fn ask(&mut self, command: &str) -> String {
+        let jvm = self.jvm.as_mut().expect("the node is stopped");
         // If the JVM is gone, the missing answer says so, with its log.
         let _ = writeln!(jvm.child.stdin.as_mut().unwrap(), "{command}");
         let answer = jvm.answers.recv_timeout(PATIENCE * 3);
-        if answer.as_deref() != Ok("ok") {
+        let Ok(Some(result)) = answer.as_deref().map(|text| text.strip_prefix("ok")) else {
             let log = tail(&text_of(&self.folder.path().join("stderr"), 0));
             panic!("Kafka answered `{command}` with {answer:?}. Its log ends:\n{log}");
-        }
+        };
+        result.to_owned()
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::token::token;
 use crate::PATIENCE;
 
-type Form = Vec<(String, String)>;
+pub(crate) type Form = Vec<(String, String)>;
 
 pub struct PulsarIssuer {
     address: SocketAddr,
@@ -64,7 +64,7 @@ impl PulsarIssuer {
     }
 }
 
-fn is_valid(form: &Form) -> bool {
+pub(crate) fn is_valid(form: &Form) -> bool {
     [
         ("grant_type", "client_credentials"),
         ("client_id", PulsarIssuer::CLIENT_ID),
@@ -74,7 +74,7 @@ fn is_valid(form: &Form) -> bool {
     .all(|&(name, value)| form.contains(&(name.into(), value.into())))
 }
 
-fn serve(
+pub(crate) fn serve(
     mut client: &TcpStream,
     answer: impl FnOnce(&str, Form) -> (u16, Value),
 ) -> io::Result<()> {

@@ -1,8 +1,8 @@
 //! Real Apache Pulsar, read back with its own Java client.
 
-mod issuer;
+pub(crate) mod issuer;
 mod node;
-mod token;
+pub(crate) mod token;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -31,7 +31,7 @@ pub fn token(role: &str, lifetime: Option<Duration>) -> String {
     format!("{text}.{}", base64_url(&signature))
 }
 
-fn base64_url(bytes: &[u8]) -> String {
+pub(crate) fn base64_url(bytes: &[u8]) -> String {
     encode_block(bytes)
         .replace('+', "-")
         .replace('/', "_")
