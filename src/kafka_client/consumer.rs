@@ -10,15 +10,17 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
-use rdkafka::{ClientConfig, ClientContext, TopicPartitionList, bindings};
+use rdkafka::{ClientContext, TopicPartitionList, bindings};
 
 use super::KafkaSettings;
 use super::errors::{advice, creation_failure, trouble_from};
+use super::login::LoggedIn;
+use crate::oauth::Grant;
 
-pub type Consumer = BaseConsumer<Context>;
+pub type Consumer = LoggedIn<BaseConsumer<Context>>;
 
-#[derive(Default)]
 pub struct Context {
+    grant: Option<Grant>,
     trouble: Mutex<Option<String>>,
 }
 
@@ -34,6 +36,9 @@ impl ClientContext for Context {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+        if let (Code::Authentication, Some(grant)) = (code, &self.grant) {
+            grant.report_refusal();
+        }
         let mut trouble = self.trouble.lock();
         if code != Code::AllBrokersDown || trouble.is_none() {
             *trouble = Some(trouble_from(code, reason));
@@ -53,16 +58,15 @@ impl ConsumerContext for Context {
 
 /// `overrides` take precedence over `settings`.
 pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Consumer, String> {
-    let mut config = ClientConfig::new();
-    for (name, value) in &settings.properties {
-        config.set(name, value.expose());
-    }
+    let mut config = settings.client_config();
     for (name, value) in overrides {
         config.set(*name, *value);
     }
-    config
-        .create_with_context(Context::default())
-        .map_err(creation_failure)
+    let consumer = config.create_with_context(Context {
+        grant: settings.grant(),
+        trouble: Mutex::default(),
+    });
+    LoggedIn::new(consumer.map_err(creation_failure)?, settings)
 }
 
 pub fn partitions(
@@ -81,7 +85,8 @@ pub fn partitions(
                 while consumer.poll(Duration::from_millis(10)).is_some() {}
             }
             let silent = || format!("no Kafka broker answers{}", advice(Code::OperationTimedOut));
-            consumer.context().take_trouble().unwrap_or_else(silent)
+            let trouble = consumer.context().take_trouble();
+            (trouble.or_else(|| consumer.lack_of_token())).unwrap_or_else(silent)
         })?;
     match metadata.topics().first() {
         Some(found) if found.error().is_none() => {

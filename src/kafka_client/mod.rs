@@ -2,6 +2,7 @@
 
 pub mod consumer;
 pub mod errors;
+pub mod login;
 pub mod settings;
 
 pub use self::settings::KafkaSettings;

@@ -10,8 +10,8 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc2822;
 
 use super::{Grant, Token, TokenUrl};
-use crate::yaml::Secret;
 use crate::logging::printable;
+use crate::yaml::Secret;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_ANSWER_BYTES: usize = 256 * 1024;

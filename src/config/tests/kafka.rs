@@ -135,14 +135,76 @@ output:
 
 #[test]
 fn event_hubs_kafka_endpoint_gets_defaults_within_its_limits() {
-    let config = load(&producer("").replace("broker:9092", "x.servicebus.windows.net:9093"));
-    assert_has(
-        &config,
-        &[
+    for cloud in ["windows.net", "usgovcloudapi.net", "chinacloudapi.cn"] {
+        let server = format!("x.servicebus.{cloud}:9093");
+        let expected = [
             ("message.max.bytes", "1000000"),
             ("compression.type", "none"),
-        ],
+        ];
+        assert_has(
+            &load(&producer("").replace("broker:9092", &server)),
+            &expected,
+        );
+    }
+}
+
+fn oauthbearer(lines: &str) -> String {
+    producer(&format!(
+        "security.protocol: SASL_SSL\nsasl.mechanism: OAUTHBEARER\n{lines}"
+    ))
+}
+
+#[test]
+fn entra_id_gets_the_token_url_and_scope_of_its_namespaces_cloud() {
+    let text = oauthbearer(
+        "sasl.oauthbearer.tenant.id: t\nsasl.oauthbearer.client.id: i\n\
+         sasl.oauthbearer.client.secret-file: secret",
     );
+    let expected = [
+        (
+            "sasl.oauthbearer.token.endpoint.url",
+            "https://login.microsoftonline.us/t/oauth2/v2.0/token",
+        ),
+        (
+            "sasl.oauthbearer.scope",
+            "https://x.servicebus.usgovcloudapi.net/.default",
+        ),
+        ("sasl.oauthbearer.client.secret", "from a file"),
+    ];
+    let server = "x.servicebus.usgovcloudapi.net:9093";
+    assert_has(&load(&text.replace("broker:9092", server)), &expected);
+}
+
+#[test]
+fn the_java_clients_oauth_login_is_translated() {
+    let config = load(&oauthbearer(
+        "sasl.oauthbearer.token.endpoint.url: https://login.example.net/token\n\
+         sasl.jaas.config: org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule \
+         required clientId='i' clientSecret='s' scope='kafka' extension_logicalCluster='c';",
+    ));
+    let expected = [
+        ("sasl.oauthbearer.client.id", "i"),
+        ("sasl.oauthbearer.client.secret", "s"),
+        ("sasl.oauthbearer.scope", "kafka"),
+        ("sasl.oauthbearer.extensions", "logicalCluster=c"),
+    ];
+    assert_has(&config, &expected);
+}
+
+#[test]
+fn an_oauth_login_that_cannot_work_is_refused() {
+    refuses(&oauthbearer(""), "sasl.oauthbearer.token.endpoint.url");
+    refuses(
+        &oauthbearer("sasl.oauthbearer.tenant.id: t"),
+        "sasl.oauthbearer.client.id",
+    );
+    refuses(
+        &oauthbearer("sasl.oauthbearer.extensions: a # here"),
+        "NAME=VALUE",
+    );
+    let both = "sasl.oauthbearer.metadata.authentication.type: azure_imds\n\
+                sasl.oauthbearer.client.secret: s # here";
+    refuses(&oauthbearer(both), "does not go with");
 }
 
 #[test]

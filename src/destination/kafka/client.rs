@@ -13,7 +13,9 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::oneshot;
 
 use super::reports::Ticket;
+use crate::kafka_client::KafkaSettings;
 use crate::kafka_client::errors::{advice, creation_failure, trouble_from};
+use crate::kafka_client::login::LoggedIn;
 
 const POLL_PERIOD: Duration = Duration::from_millis(500);
 /// Time for a name's other addresses to be tried, or for a topic to be created on first use.
@@ -65,16 +67,17 @@ impl ProducerContext for Context {
 }
 
 pub(super) struct Client {
-    pub producer: Arc<BaseProducer<Context>>,
+    pub producer: Arc<LoggedIn<BaseProducer<Context>>>,
     /// Tells the polling thread that its handle is the one to destroy the producer with.
     _in_use: std::sync::mpsc::Sender<()>,
 }
 
 impl Client {
-    pub fn new(config: &ClientConfig) -> Result<Self, String> {
+    pub fn new(config: &ClientConfig, settings: &KafkaSettings) -> Result<Self, String> {
         let producer: BaseProducer<Context> = config
             .create_with_context(Context::default())
             .map_err(creation_failure)?;
+        let producer = LoggedIn::new(producer, settings)?;
         let (producer, (in_use, unused)) = (Arc::new(producer), std::sync::mpsc::channel::<()>());
         let polled = producer.clone();
         spawn("kafka-poll", move || {

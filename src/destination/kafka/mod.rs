@@ -10,7 +10,6 @@ mod settings;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 use sdp_engine::connection::{Connection, Partitions, Receipt, Trouble};
@@ -34,11 +33,10 @@ async fn connect(
     batch_max_bytes: usize,
     patience: Duration,
 ) -> Result<Box<dyn Connection>, String> {
-    let mut config = ClientConfig::new();
+    let mut config = settings.client_config();
     let max_bytes = BROKER_MAX_BYTES.max(batch_max_bytes + FRAMING_BYTES);
-    config.set("message.max.bytes", max_bytes.to_string());
-    for (name, value) in &settings.properties {
-        config.set(name, value.expose());
+    if config.get("message.max.bytes").is_none() {
+        config.set("message.max.bytes", max_bytes.to_string());
     }
     config.set("message.timeout.ms", i32::MAX.to_string());
     // Delivery bounds what is in flight.
@@ -47,7 +45,7 @@ async fn connect(
         .get("message.max.bytes")
         .and_then(|bytes| bytes.parse().ok());
 
-    let client = Client::new(&config)?;
+    let client = Client::new(&config, settings)?;
     Ok(Whole::boxed(Kafka {
         partitions: Partitions {
             count: client.partitions(topic, patience).await?,

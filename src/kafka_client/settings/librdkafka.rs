@@ -6,7 +6,7 @@ use rdkafka::config::{ClientConfig, NativeClientConfig, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 use rdkafka::types::{RDKafkaConfRes, RDKafkaType};
 
-use super::{KafkaSettings, Properties, is_secret_property};
+use super::{KafkaSettings, Properties, is_secret_property, oauth};
 use crate::yaml::Result;
 
 fn set(name: &str, text: &str) -> Result<NativeClientConfig, KafkaError> {
@@ -28,7 +28,7 @@ pub fn knows(name: &str) -> bool {
 
 /// `given`, if librdkafka takes each value.
 pub fn accepted(given: Properties) -> Result<Properties> {
-    for (name, value) in &given {
+    for (name, value) in given.iter().filter(|(name, _)| is_for_client(name)) {
         let taken = match set(name, value.verbatim()) {
             Ok(config) => config.get(name).unwrap_or_default(),
             Err(KafkaError::ClientConfig(_, cause, ..)) if !is_secret_property(name) => {
@@ -45,6 +45,19 @@ pub fn accepted(given: Properties) -> Result<Properties> {
     Ok(given)
 }
 
+fn is_for_client(name: &str) -> bool {
+    !name.starts_with(oauth::FAMILY)
+}
+
+impl KafkaSettings {
+    pub fn client_config(&self) -> ClientConfig {
+        let properties = self.properties.iter();
+        (properties.filter(|(name, _)| is_for_client(name)))
+            .map(|(name, value)| (name.clone(), value.expose().to_owned()))
+            .collect()
+    }
+}
+
 struct Silent;
 
 impl ClientContext for Silent {
@@ -56,10 +69,7 @@ impl ClientContext for Silent {
 /// Makes a producer that knows no broker, which checks the properties against each other and
 /// opens the certificates and keys.
 pub fn try_client(settings: &KafkaSettings) -> Result<(), String> {
-    let mut config = ClientConfig::new();
-    for (name, value) in &settings.properties {
-        config.set(name, value.expose());
-    }
+    let mut config = settings.client_config();
     config.remove("bootstrap.servers").remove("debug");
     // Otherwise it runs `kinit`.
     config.set("sasl.kerberos.min.time.before.relogin", "0");

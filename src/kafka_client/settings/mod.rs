@@ -4,6 +4,7 @@ mod consumer;
 mod jaas;
 mod librdkafka;
 mod names;
+mod oauth;
 mod promise;
 mod sasl;
 mod tls;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use names::is_secret_property;
 
+use crate::oauth::azure;
 use crate::yaml::address::{self, Address};
 use crate::yaml::{Result, Secret, Section, Setting, Value};
 
@@ -23,6 +25,10 @@ pub struct KafkaSettings {
 }
 
 impl KafkaSettings {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.properties.get(name).map(Secret::expose)
+    }
+
     /// Each property, and its value unless that is a secret.
     pub fn shown(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let properties = self.properties.iter();
@@ -58,7 +64,7 @@ pub fn read(producer: &Section, send_timeout: Duration, batching: bool) -> Resul
     let (mut given, brokers) = translate(producer)?;
     let fixed = promise::enforce(&mut given, send_timeout)?;
 
-    let is_event_hubs = |broker: &Address| broker.host.ends_with(".servicebus.windows.net");
+    let is_event_hubs = |broker: &Address| azure::is_namespace(&broker.host);
     let endpoint_defaults = match brokers.iter().any(is_event_hubs) {
         true => EVENT_HUBS_DEFAULTS,
         false => &[],
@@ -85,7 +91,7 @@ fn translate<'a>(section: &Section<'a>) -> Result<(Properties<'a>, Vec<Address>)
     translate_values(&mut given)?;
     let security = Security::of(&mut given)?;
     tls::translate(&mut given, security.tls)?;
-    sasl::translate(section, &mut given, security)?;
+    sasl::translate(section, &mut given, security, &brokers)?;
     Ok((given, brokers))
 }
 

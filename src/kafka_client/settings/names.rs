@@ -1,5 +1,7 @@
 //! The names that SDP, the Java client and librdkafka have for the same property.
 
+use super::oauth;
+
 /// Another name, and the one used here.
 const ALIASES: &[(&str, &str)] = &[
     // librdkafka's own, folded so that no spelling escapes a default or an override.
@@ -14,6 +16,14 @@ const ALIASES: &[(&str, &str)] = &[
     // The Java client's.
     ("max.request.size", "message.max.bytes"),
     ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
+    (
+        "sasl.oauthbearer.client.credentials.client.id",
+        oauth::CLIENT_ID,
+    ),
+    (
+        "sasl.oauthbearer.client.credentials.client.secret",
+        oauth::CLIENT_SECRET,
+    ),
     ("send.buffer.bytes", "socket.send.buffer.bytes"),
     ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
     ("ssl.keystore.key", "ssl.key.pem"),
@@ -89,7 +99,7 @@ pub fn canonical(written: &str) -> String {
 }
 
 pub fn is_translated(name: &str) -> bool {
-    TRANSLATED.contains(&name)
+    TRANSLATED.contains(&name) || oauth::NAMES.contains(&name)
 }
 
 pub fn well_known() -> Vec<&'static str> {
@@ -97,6 +107,7 @@ pub fn well_known() -> Vec<&'static str> {
     COMMON
         .iter()
         .chain(TRANSLATED)
+        .chain(oauth::NAMES)
         .chain(aliases)
         .copied()
         .collect()

@@ -1,13 +1,23 @@
-//! SASL properties: PLAIN, SCRAM and Kerberos.
+//! SASL properties: PLAIN, SCRAM, Kerberos and OAuth.
 
-use super::{Properties, Security, drop_family, jaas};
-use crate::yaml::Result;
-use crate::yaml::Section;
-use crate::yaml::Value;
+use super::{Properties, Security, drop_family, jaas, oauth};
+use crate::yaml::address::Address;
+use crate::yaml::{Result, Section, Value};
 
-const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "GSSAPI"];
+const MECHANISMS: [&str; 5] = [
+    "PLAIN",
+    "SCRAM-SHA-256",
+    "SCRAM-SHA-512",
+    "GSSAPI",
+    "OAUTHBEARER",
+];
 
-pub fn translate(producer: &Section, given: &mut Properties, security: Security) -> Result<()> {
+pub fn translate(
+    producer: &Section,
+    given: &mut Properties,
+    security: Security,
+    brokers: &[Address],
+) -> Result<()> {
     let protocol = given.get("security.protocol").cloned();
     let Some(protocol) = protocol.filter(|_| security.sasl) else {
         drop_family(
@@ -27,10 +37,19 @@ pub fn translate(producer: &Section, given: &mut Properties, security: Security)
         None => "PLAIN",
     };
     given.insert("sasl.mechanism".into(), protocol.with_text(mechanism));
+    if mechanism != "OAUTHBEARER" {
+        drop_family(given, oauth::FAMILY, "`sasl.mechanism` is not OAUTHBEARER");
+    }
     if mechanism == "GSSAPI" {
         return kerberos(producer, given, &protocol);
     }
     drop_family(given, "sasl.gssapi.", "`sasl.mechanism` is not GSSAPI");
+    if mechanism == "OAUTHBEARER" {
+        if !security.tls && !brokers.iter().all(Address::is_loopback) {
+            protocol.notice("OAUTHBEARER without TLS sends the token in clear text; use SASL_SSL");
+        }
+        return oauth::translate(producer, given, brokers, &protocol);
+    }
     if mechanism == "PLAIN" && !security.tls {
         protocol.notice("PLAIN without TLS sends the password in clear text; use SASL_SSL");
     }
@@ -56,11 +75,21 @@ fn from_jaas<'a>(given: &mut Properties<'a>, entry: &Value<'a>) -> Result<()> {
         Some("Krb5LoginModule") => {
             (given.entry("sasl.mechanism".into())).or_insert(entry.with_text("GSSAPI"));
         }
+        Some("OAuthBearerLoginModule") => {
+            (given.entry("sasl.mechanism".into())).or_insert(entry.with_text("OAUTHBEARER"));
+        }
         _ => {
             return Err(entry.error(
-                "the module must be PlainLoginModule, ScramLoginModule or Krb5LoginModule",
+                "the module must be PlainLoginModule, ScramLoginModule, Krb5LoginModule or \
+                 OAuthBearerLoginModule",
             ));
         }
+    }
+    let extensions: Vec<_> = (login.options.iter())
+        .filter_map(|(name, text)| Some(format!("{}={text}", name.strip_prefix("extension_")?)))
+        .collect();
+    if !extensions.is_empty() {
+        (given.entry(oauth::EXTENSIONS.into())).or_insert(entry.with_text(extensions.join(",")));
     }
     for (option, text) in login.options {
         let name = match option.as_str() {
@@ -69,6 +98,9 @@ fn from_jaas<'a>(given: &mut Properties<'a>, entry: &Value<'a>) -> Result<()> {
             "principal" => "sasl.kerberos.principal",
             "keyTab" => "sasl.kerberos.keytab",
             "serviceName" => "sasl.kerberos.service.name",
+            "clientId" => oauth::CLIENT_ID,
+            "clientSecret" => oauth::CLIENT_SECRET,
+            "scope" => oauth::SCOPE,
             _ => continue,
         };
         given.entry(name.into()).or_insert(entry.with_text(text));
