@@ -13,6 +13,7 @@ mod example_consumer;
 mod file_input;
 mod harness;
 mod http_input;
+mod kafka;
 mod kafka_security;
 #[cfg(feature = "parquet")]
 mod lake;
