@@ -246,8 +246,8 @@ impl<'a> KafkaRecord<'a> {
     }
 }
 
-/// `bytes` as one line of text: unchanged if they are one, without its line breaks if they are a
-/// JSON object, and otherwise in Base64.
+/// `bytes` as one line of text: unchanged if they are one, without its line breaks if they are
+/// JSON, and otherwise in Base64.
 pub fn as_line(bytes: &[u8]) -> Cow<'_, [u8]> {
     // A fold has no early exit, so it is vectorised.
     let has_control = bytes
@@ -256,7 +256,16 @@ pub fn as_line(bytes: &[u8]) -> Cow<'_, [u8]> {
     if !has_control && simdutf8::basic::from_utf8(bytes).is_ok() {
         return Cow::Borrowed(bytes);
     }
-    json::check_point(bytes).unwrap_or_else(|_| Cow::Owned(crate::text::base64(bytes).into_bytes()))
+    json::check_point(bytes).unwrap_or_else(|_| {
+        let is_json = str::from_utf8(bytes)
+            .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
+        if !is_json {
+            return Cow::Owned(crate::text::base64(bytes).into_bytes());
+        }
+        // No JSON string holds a raw line break.
+        let kept = bytes.iter().filter(|byte| !b"\r\n".contains(byte));
+        Cow::Owned(kept.copied().collect())
+    })
 }
 
 #[cfg(test)]

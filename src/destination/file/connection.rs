@@ -1,0 +1,144 @@
+//! Hands sends to a thread that writes and syncs them, as delivery must not wait.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::thread;
+
+use parking_lot::Mutex;
+use sdp_engine::connection::{Connection, Receipt, Refusal, Trouble};
+use sdp_formats::message::Message;
+use sdp_formats::point::as_line;
+use tokio::sync::{Mutex as Turn, oneshot};
+
+use super::FileSettings;
+use super::output::Output;
+
+/// No more lines join a write of this size, which bounds what a power cut can damage.
+pub(super) const GROUP_BYTES: usize = 1 << 20;
+
+/// Whoever opens or writes a path has its turn. A dropped connection's thread may still be in a
+/// write, which the next one must neither break into nor take for a torn line.
+static TURNS: Mutex<BTreeMap<Option<PathBuf>, Weak<Turn<()>>>> = Mutex::new(BTreeMap::new());
+
+struct Job {
+    messages: Vec<Message>,
+    answer: oneshot::Sender<Result<(), String>>,
+}
+
+struct Lines {
+    /// Delivery's window bounds what waits here.
+    jobs: mpsc::Sender<Job>,
+    name: String,
+    /// Final, because a second sync can succeed over pages that the first threw away.
+    failure: Arc<OnceLock<String>>,
+}
+
+pub async fn connect(settings: &FileSettings) -> Result<Box<dyn Connection>, String> {
+    let path = settings.path.clone();
+    let name = (path.as_ref()).map_or("standard output".into(), |it| it.display().to_string());
+    let turn = turn_of(&path);
+    // Waiting here costs no thread, however often it is tried while a reader is stuck.
+    let first_turn = turn.clone().lock_owned().await;
+    let (jobs, incoming) = mpsc::channel();
+    let (report, opened) = oneshot::channel();
+    let failure = Arc::new(OnceLock::new());
+    let writer = Writer {
+        name: name.clone(),
+        turn,
+        failure: Arc::downgrade(&failure),
+    };
+    let work = move || {
+        let output = Output::open(path);
+        drop(first_turn);
+        match output {
+            Ok(output) => {
+                _ = report.send(Ok(()));
+                writer.run(output, &incoming);
+            }
+            Err(cause) => _ = report.send(Err(cause)),
+        }
+    };
+    (thread::Builder::new().name("file".into()).spawn(work))
+        .map_err(|cause| format!("cannot start a thread for {name}: {cause}"))?;
+    (opened.await.unwrap_or(Ok(())))
+        .map_err(|cause| format!("cannot open {name}: {cause}; check the publisher's path"))?;
+    Ok(Box::new(Lines {
+        jobs,
+        name,
+        failure,
+    }))
+}
+
+fn turn_of(path: &Option<PathBuf>) -> Arc<Turn<()>> {
+    let mut turns = TURNS.lock();
+    turns.retain(|_, turn| turn.strong_count() > 0);
+    let turn = turns.get(path).and_then(Weak::upgrade).unwrap_or_default();
+    turns.insert(path.clone(), Arc::downgrade(&turn));
+    turn
+}
+
+impl Connection for Lines {
+    fn send(&mut self, _partition: u32, messages: Vec<Message>) -> Receipt {
+        let (count, (answer, answered)) = (messages.len(), oneshot::channel());
+        if self.jobs.send(Job { messages, answer }).is_err() {
+            _ = (self.failure).set(format!("the thread that writes to {} died", self.name));
+        }
+        Box::pin(async move {
+            let outcome = answered.await;
+            let outcome = outcome.unwrap_or_else(|_| Err("the file was closed".into()));
+            vec![outcome.map_err(Refusal::TryAgain); count]
+        })
+    }
+
+    fn failure(&mut self) -> Option<String> {
+        self.failure.get().cloned()
+    }
+
+    /// A slow reader of a pipe is no reason to write a line twice, so the connection is kept.
+    fn trouble(&mut self, _partition: u32) -> Option<Trouble> {
+        Some(Trouble {
+            cause: format!(
+                "a write to {} waits; check its reader or its disk",
+                self.name
+            ),
+            is_broker_answering: true,
+        })
+    }
+}
+
+struct Writer {
+    name: String,
+    turn: Arc<Turn<()>>,
+    /// Gone once the connection is dropped.
+    failure: Weak<OnceLock<String>>,
+}
+
+impl Writer {
+    /// The sends that are waiting when a write begins share its sync.
+    fn run(self, mut output: Output, jobs: &mpsc::Receiver<Job>) {
+        while let Ok(first) = jobs.recv() {
+            let (mut group, mut bytes) = (Vec::new(), 0);
+            for job in [first].into_iter().chain(jobs.try_iter()) {
+                bytes += job.messages.iter().map(Message::size).sum::<usize>();
+                group.push(job);
+                if bytes >= GROUP_BYTES {
+                    break;
+                }
+            }
+            let _turn = self.turn.blocking_lock();
+            let Some(failure) = self.failure.upgrade() else {
+                return;
+            };
+            let messages = group.iter().flat_map(|job| &job.messages);
+            if failure.get().is_none()
+                && let Err(cause) = output.append(messages.map(|it| as_line(it.body())))
+            {
+                _ = failure.set(format!("cannot write to {}: {cause}", self.name));
+            }
+            for job in group {
+                _ = job.answer.send(failure.get().cloned().map_or(Ok(()), Err));
+            }
+        }
+    }
+}
