@@ -66,6 +66,7 @@ enum Command {
 pub fn main() -> ! {
     let code = exit_code(dispatch(Cli::parse()));
     let _ = io::stdout().flush();
+    logging::flush();
     // The clients' threads cannot all be awaited. The exit handlers of OpenSSL and Kerberos would
     // free what those threads still use, and turn a clean stop into a crash.
     // SAFETY: `_exit` runs nothing more in this process.
@@ -83,7 +84,11 @@ fn exit_code(outcome: anyhow::Result<()>) -> i32 {
     {
         return 0;
     }
-    let _ = writeln!(io::stderr(), "error: {error:#}");
+    if logging::is_json() {
+        tracing::error!("{error:#}");
+    } else {
+        let _ = logging::Stderr.write_all(format!("error: {error:#}\n").as_bytes());
+    }
     if error.is::<ConfigError>() || error.is::<WrongUsage>() {
         2
     } else {
@@ -99,8 +104,15 @@ fn dispatch(cli: Cli) -> anyhow::Result<()> {
     });
     match cli.command {
         Command::Run { input } => {
+            let inherited = service::Inherited::take();
+            logging::detach();
             let config = config::load(&cli.config)?;
-            block_on(service::run(config, &cli.config, input.as_deref()))
+            block_on(service::run(
+                config,
+                &cli.config,
+                input.as_deref(),
+                inherited,
+            ))
         }
         Command::Check { connect } => block_on(check::run(&config::load(&cli.config)?, connect)),
         Command::Demo => block_on(demo::run()),

@@ -127,6 +127,9 @@ impl Collector for Snapshot {
         let errors =
             out.encode_descriptor("cursor_store_errors", help, None, MetricType::Counter)?;
         ConstCounter::new(self.cursor_store_failures).encode(errors)?;
+        let help = "Log lines dropped because standard error was not being read.";
+        let lines = out.encode_descriptor("dropped_log_lines", help, None, MetricType::Counter)?;
+        ConstCounter::new(crate::logging::dropped_lines()).encode(lines)?;
         let mut build =
             out.encode_descriptor("build_info", "The version.", None, MetricType::Gauge)?;
         build

@@ -36,6 +36,8 @@ fn forwarder(config: &Config) -> Table {
     );
     let token = http.and_then(|http| http.bearer_token.as_ref());
     table.optional("http.bearer-token", token.map(|_| HIDDEN));
+    let token = http.and_then(|http| http.metrics_token.as_ref());
+    table.optional("http.metrics-token", token.map(|_| HIDDEN));
 
     let kafka = config.kafka.as_ref();
     listener(

@@ -7,7 +7,7 @@ use sdp_engine::settings::RecordFormat;
 
 use super::{Config, HttpListener, KafkaListener, ServerTls};
 use crate::schema;
-use crate::yaml::{Login, Result, Section, Value, address, keys};
+use crate::yaml::{Login, Result, Secret, Section, Value, address, keys};
 
 const DEFAULT_MAX_MEMORY_BYTES: usize = 256 << 20;
 const DEFAULT_QUEUE_DIR: &str = "/var/lib/sdp-forwarder";
@@ -30,6 +30,9 @@ pub fn read(own: &Section) -> Result<Config> {
     let avro_schema = kafka.read("avro-schema", |value| avro_schema(value, record_format));
     let shutdown_timeout = own.read("shutdown-timeout-ms", |v| v.milliseconds(0..=3_600_000))?;
     let max_memory = own.read("max-memory", |v| v.bytes(64 << 20..=1 << 40))?;
+    let logs_json = own.read("log-format", |v| {
+        v.choice(&[("text", false), ("json", true)])
+    })?;
     let config = Config {
         max_memory_bytes: max_memory.unwrap_or(DEFAULT_MAX_MEMORY_BYTES),
         // Not even `admin` may fall back on the default: it would report on the wrong folder.
@@ -42,6 +45,7 @@ pub fn read(own: &Section) -> Result<Config> {
         record_format,
         avro_schema: own.reader.needed_to_run(avro_schema, || None)?,
         shutdown_timeout: shutdown_timeout.unwrap_or(Duration::from_secs(10)),
+        logs_json: logs_json.unwrap_or(false),
         schema: schema::read(own)?,
         sources: Vec::new(),
         publishers: Vec::new(),
@@ -77,20 +81,30 @@ fn http_listener(section: &Section) -> Result<Option<HttpListener>> {
     let Some(listen) = listen(section, DEFAULT_HTTP_PORT)? else {
         return Ok(None);
     };
-    // A token left blank must not leave the listener open.
-    let wants_token = section.mentions("bearer-token") || section.mentions("bearer-token-file");
-    let bearer_token = wants_token.then(|| section.require_secret("bearer-token"));
     let listener = HttpListener {
         listen,
         tls: tls(section)?,
-        bearer_token: bearer_token.transpose()?,
+        bearer_token: token(section, "bearer-token")?,
+        metrics_token: token(section, "metrics-token")?,
     };
+    if listener.metrics_token.is_some() && listener.metrics_token == listener.bearer_token {
+        return Err(section.error(
+            "has one value for `metrics-token` and `bearer-token`, so whoever reads the metrics \
+             could send points; give each its own",
+        ));
+    }
     let guards = [
         ("tls", listener.tls.is_some()),
-        ("bearer-token", wants_token),
+        ("bearer-token", listener.bearer_token.is_some()),
     ];
     warn_if_exposed(section, listen, guards)?;
     Ok(Some(listener))
+}
+
+/// A token left blank must not leave the listener open.
+fn token(section: &Section, key: &str) -> Result<Option<Secret>> {
+    let is_wanted = section.mentions(key) || section.mentions(&format!("{key}-file"));
+    is_wanted.then(|| section.require_secret(key)).transpose()
 }
 
 fn kafka_listener(section: &Section) -> Result<Option<KafkaListener>> {

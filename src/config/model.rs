@@ -24,6 +24,7 @@ pub struct Config {
     /// The text of `forwarder.kafka.avro-schema`; `None` means SDP's 18 fields.
     pub avro_schema: Option<String>,
     pub shutdown_timeout: Duration,
+    pub logs_json: bool,
     pub schema: Option<SchemaSource>,
     pub sources: Vec<SourceConfig>,
     pub publishers: Vec<PublisherConfig>,
@@ -36,6 +37,8 @@ pub struct HttpListener {
     pub listen: SocketAddr,
     pub tls: Option<ServerTls>,
     pub bearer_token: Option<Secret>,
+    /// Reads `/metrics`, and nothing else.
+    pub metrics_token: Option<Secret>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

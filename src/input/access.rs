@@ -1,11 +1,11 @@
-//! What a listener demands of its clients. A reload replaces it; open connections stay.
+//! What a listener demands of its clients. A reload replaces it.
 
 use openssl::sha::sha256;
 use tokio::sync::watch;
 
 use super::tls::Acceptor;
 use crate::config::{Config, ServerTls};
-use crate::yaml::Login;
+use crate::yaml::{Login, Secret};
 use sdp_engine::WrongUsage;
 
 /// Always the latest.
@@ -16,6 +16,7 @@ pub struct Access {
     pub http_tls: Option<Acceptor>,
     /// Digests have one length, so comparing them reveals nothing of the token's.
     pub token_digest: Option<[u8; 32]>,
+    pub metrics_token_digest: Option<[u8; 32]>,
     pub kafka_tls: Option<Acceptor>,
     pub login: Option<Login>,
 }
@@ -26,14 +27,23 @@ impl Access {
         let mut access = Self::default();
         if let Some(http) = &config.http {
             access.http_tls = http.tls.as_ref().map(acceptor).transpose()?;
-            let token = http.bearer_token.as_ref();
-            access.token_digest = token.map(|token| sha256(token.expose().as_bytes()));
+            let digest = |token: &Secret| sha256(token.expose().as_bytes());
+            access.token_digest = http.bearer_token.as_ref().map(digest);
+            access.metrics_token_digest = http.metrics_token.as_ref().map(digest);
         }
         if let Some(kafka) = &config.kafka {
             access.kafka_tls = kafka.tls.as_ref().map(acceptor).transpose()?;
             access.login.clone_from(&kafka.sasl_plain);
         }
         Ok(access)
+    }
+}
+
+/// Completes once the Kafka listener demands a login other than the one that a client gave.
+pub async fn login_withdrawn(mut current: Current, given: Option<Login>) {
+    let differs = |access: &Access| access.login.is_some() && access.login != given;
+    if current.wait_for(differs).await.is_err() {
+        std::future::pending().await
     }
 }
 

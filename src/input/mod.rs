@@ -1,8 +1,11 @@
 //! The ways in. Each validates what it can, submits to the engine and answers after the sync.
 
 pub mod access;
+mod clients;
 pub mod file;
 pub mod http;
 pub mod kafka;
+pub mod memory;
+mod port;
 pub mod source;
 pub mod tls;

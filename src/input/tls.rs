@@ -42,6 +42,11 @@ impl Acceptor {
     }
 }
 
+/// What a connection's session and its record under way take.
+pub fn memory_bytes(acceptor: Option<&Acceptor>) -> usize {
+    acceptor.map_or(0, |_| 30 * 1024)
+}
+
 /// Completes the handshake, if there is an acceptor.
 pub async fn accept(acceptor: Option<&Acceptor>, tcp: TcpStream) -> io::Result<Stream> {
     let Some(Acceptor(acceptor)) = acceptor else {

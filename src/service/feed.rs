@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::input::file;
+use crate::input::memory::Budget;
 use sdp_engine::Engine;
 
 const REDRAW: Duration = Duration::from_millis(200);
@@ -18,6 +19,7 @@ const REDRAW: Duration = Duration::from_millis(200);
 pub(super) async fn deliver(
     path: &Path,
     engine: &Arc<Engine>,
+    budget: &Arc<Budget>,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
     for queue in engine.queues().iter().filter(|queue| queue.is_paused()) {
@@ -26,7 +28,7 @@ pub(super) async fn deliver(
             queue.name()
         );
     }
-    let fed = file::feed(path, engine, stop).await?;
+    let fed = file::feed(path, engine, budget, stop).await?;
     engine.seal();
     let delivered = stop.run_until_cancelled(show_draining(engine)).await;
     ensure!(

@@ -6,40 +6,37 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use super::sockets::Sockets;
 use crate::config::Config;
+use crate::input::memory::Budget;
 use crate::input::{access, http, kafka};
 use sdp_engine::Engine;
 
-#[derive(Default)]
-pub(super) struct Listeners {
-    http: Option<http::Server>,
-    kafka: Option<kafka::Server>,
-}
-
-impl Listeners {
-    pub async fn bind(config: &Config, access: access::Current) -> anyhow::Result<Self> {
-        let mut listeners = Self::default();
-        if let Some(settings) = &config.http {
-            listeners.http = Some(http::Server::bind(settings, access.clone())?);
-        }
-        if let Some(settings) = &config.kafka {
-            listeners.kafka = Some(kafka::Server::bind(settings, access).await?);
-        }
-        Ok(listeners)
+/// The set's tasks end once `stop` is cancelled and the last request is answered.
+pub(super) fn serve(
+    sockets: Sockets,
+    config: &Config,
+    access: &access::Current,
+    engine: &Arc<Engine>,
+    budget: &Arc<Budget>,
+    stop: &CancellationToken,
+) -> anyhow::Result<JoinSet<()>> {
+    let mut servers = JoinSet::new();
+    if let Some(socket) = sockets.http {
+        let (engine, budget) = (engine.clone(), budget.clone());
+        servers.spawn(http::serve(
+            socket,
+            access.clone(),
+            engine,
+            budget,
+            stop.clone(),
+        ));
     }
-
-    /// Returns once `stop` is cancelled and the last request is answered.
-    pub async fn serve(self, engine: &Arc<Engine>, stop: &CancellationToken) {
-        let mut servers = JoinSet::new();
-        if let Some(server) = self.http {
-            servers.spawn(server.serve(engine.clone(), stop.clone()));
-        }
-        if let Some(server) = self.kafka {
-            servers.spawn(server.serve(engine.clone(), stop.clone()));
-        }
-        servers.join_all().await;
-        stop.cancelled().await;
+    if let Some((socket, settings)) = sockets.kafka.zip(config.kafka.as_ref()) {
+        let server = kafka::Server::new(socket, settings, access.clone())?;
+        servers.spawn(server.serve(engine.clone(), budget.clone(), stop.clone()));
     }
+    Ok(servers)
 }
 
 /// A listener that is to move or close keeps all its settings until the restart that does it:

@@ -3,6 +3,8 @@
 mod feed;
 mod listeners;
 mod schema;
+mod sockets;
+mod stop;
 mod systemd;
 
 use std::os::unix::fs::MetadataExt;
@@ -13,15 +15,17 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
-use self::listeners::Listeners;
+pub use self::sockets::Inherited;
+use self::sockets::Sockets;
 use crate::config::{self, Config};
 use crate::input::access::Access;
+use crate::input::memory::Budget;
 use crate::input::source;
-use crate::{admin, host};
+use crate::{admin, host, logging};
 use sdp_engine::Engine;
 
 struct Signals {
@@ -45,31 +49,34 @@ pub async fn run(
     mut config: Config,
     config_file: &Path,
     input: Option<&Path>,
+    inherited: Inherited,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::catch().context("cannot catch signals")?;
+    logging::set_json(config.logs_json);
+    give_back_freed_memory();
     config.notices.iter().for_each(|notice| warn!("{notice}"));
     warn_if_root_would_own_the_files(&config.queue_dir);
     let access = watch::Sender::new(Access::new(&config)?);
     let engine = host::start(&config)?;
+    let sockets = match input {
+        None => Sockets::open(&config, inherited).await?,
+        Some(_) => Sockets::default(),
+    };
     schema::fetch_if_uncached(&engine).await;
     let (sources, reloaded) = (watch::Sender::new(config.sources.clone()), Notify::new());
-    let listeners = match input {
-        None => Listeners::bind(&config, access.subscribe()).await?,
-        Some(_) => Listeners::default(),
-    };
     let _admin_socket = admin::Socket::serve(&config.queue_dir, &engine);
 
-    let stop = CancellationToken::new();
-    let mut inputs = pin!(async {
+    let budget = Budget::new(engine.memory().input_bytes);
+    let (stop_reading, close_input) = (CancellationToken::new(), CancellationToken::new());
+    let current = access.subscribe();
+    let servers = listeners::serve(sockets, &config, &current, &engine, &budget, &close_input)?;
+    let mut reading = pin!(async {
         match input {
             None => {
-                tokio::join!(
-                    listeners.serve(&engine, &stop),
-                    source::serve(sources.subscribe(), &engine, &stop)
-                );
+                source::serve(sources.subscribe(), &engine, &budget, &stop_reading).await;
                 Ok(())
             }
-            Some(path) => feed::deliver(path, &engine, &stop).await,
+            Some(path) => feed::deliver(path, &engine, &budget, &stop_reading).await,
         }
     });
     let mut supervised = pin!(systemd::supervise(&engine));
@@ -89,28 +96,23 @@ pub async fn run(
                 reloaded.notify_one();
             }
             () = engine.broken() => break Some(Err(anyhow!("a thread of the engine has died; no stored point is lost"))),
-            outcome = &mut inputs => break Some(outcome),
+            outcome = &mut reading => break Some(outcome),
             never = &mut followed => match never {},
             never = &mut supervised => match never {},
         }
     };
 
     // A little is kept back for the process to end in.
-    let allowed = config.shutdown_timeout.mul_f32(0.9);
-    let deadline = Instant::now() + allowed;
+    let deadline = Instant::now() + config.shutdown_timeout.mul_f32(0.9);
     systemd::stopping(config.shutdown_timeout);
-    stop.cancel();
-    if outcome.is_none() {
-        info!("stopping");
-        outcome = timeout(allowed / 2, inputs).await.ok();
-    }
-    engine.shutdown(deadline.into()).await;
-    for queue in engine.queues() {
-        match queue.queued_points() {
-            0 => {}
-            points => info!(publisher = queue.name(), "{points} points stay on disk"),
+    stop_reading.cancel();
+    let reading_ends = async {
+        if outcome.is_none() {
+            info!("stopping");
+            outcome = Some(reading.await);
         }
-    }
+    };
+    stop::in_order(&engine, reading_ends, (servers, &close_input), deadline).await;
     outcome.unwrap_or_else(|| match input {
         None => Ok(()),
         Some(_) => Err(anyhow!("stopped before the input was known to be stored")),
@@ -144,11 +146,23 @@ fn reload(
     match apply() {
         Ok(new) => {
             *config = new;
+            logging::set_json(config.logs_json);
             info!("reloaded the configuration");
         }
         Err(cause) => error!("the reload failed, and the old settings stay: {cause:#}"),
     }
     systemd::ready();
+}
+
+/// Left to itself, glibc learns to keep freed blocks of up to 32 MiB, for each thread apart, and
+/// the process outgrows `max-memory` with memory that nothing uses.
+fn give_back_freed_memory() {
+    // SAFETY: these only set two of the allocator's limits.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
 }
 
 fn warn_if_root_would_own_the_files(queue_dir: &Path) {

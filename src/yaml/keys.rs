@@ -23,10 +23,18 @@ pub const FORWARDER: Keys = &[
     "schema",
     "shutdown-timeout-ms",
     "max-memory",
+    "log-format",
 ];
 pub const QUEUE_DIR: Keys = &["dir"];
 pub const QUEUE_LIMITS: Keys = &["max-bytes", "dead-max-bytes", "min-free", "when-full"];
-pub const HTTP_LISTENER: Keys = &["listen", "tls", "bearer-token", "bearer-token-file"];
+pub const HTTP_LISTENER: Keys = &[
+    "listen",
+    "tls",
+    "bearer-token",
+    "bearer-token-file",
+    "metrics-token",
+    "metrics-token-file",
+];
 pub const KAFKA_LISTENER: Keys = &[
     "listen",
     "advertise",

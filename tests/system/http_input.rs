@@ -110,3 +110,24 @@ fn a_bearer_token_guards_points_and_metrics_but_not_health() {
     assert_eq!(post("Bearer open-sesame"), 200);
     assert!(!forwarder.log().contains("open-sesam"));
 }
+
+#[test]
+fn a_metrics_token_reads_metrics_and_sends_no_point() {
+    let config = (Config::new().publish_to_file("out")).http("metrics-token: only-looking");
+    let mut forwarder = Forwarder::run(&config.clone().http("bearer-token: open-sesame"));
+    let http = forwarder.http();
+    let get = |token: &str| http.get_with(("Authorization", token), "/metrics").status;
+    let post = |token: &str| http.post_with(("Authorization", token), point(0)).status;
+    let tokens = ["Bearer only-looking", "Bearer open-sesame", "Bearer other"];
+    assert_eq!(tokens.map(get), [200, 200, 401]);
+    assert_eq!(tokens.map(post), [401, 200, 401]);
+    let described = forwarder.execute(&["check"]).stdout;
+    assert!(described.contains("metrics-token") && !described.contains("only-looking"));
+
+    crate::service::reload(&mut forwarder, &config);
+    assert_eq!(tokens.map(get), [200, 401, 401]);
+    forwarder.configure(&config.http("bearer-token: only-looking"));
+    let refused = forwarder.execute(&["check"]);
+    assert_eq!(refused.code, Some(2));
+    assert!(refused.stderr.contains("give each its own") && !refused.stderr.contains("looking"));
+}

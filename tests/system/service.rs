@@ -77,7 +77,7 @@ fn systemd_hears_ready_with_the_broker_down_then_the_watchdog_a_reload_and_the_s
     assert_eq!(forwarder.wait_exit().code(), Some(0));
 }
 
-fn reload(forwarder: &mut Forwarder, config: &Config) {
+pub fn reload(forwarder: &mut Forwarder, config: &Config) {
     let reloads = |forwarder: &Forwarder| {
         forwarder
             .log()

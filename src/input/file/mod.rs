@@ -13,6 +13,7 @@ use futures::future::BoxFuture;
 use futures::stream::{FuturesOrdered, StreamExt};
 use tokio_util::sync::CancellationToken;
 
+use crate::input::memory::{Budget, Claim};
 use crate::logging::printable;
 use progress::Progress;
 use sdp_engine::{Engine, Input, Refused, Route, Submit};
@@ -39,6 +40,7 @@ pub struct Fed {
 pub async fn feed(
     path: &Path,
     engine: &Arc<Engine>,
+    budget: &Arc<Budget>,
     stop: &CancellationToken,
 ) -> anyhow::Result<Fed> {
     let path = (path != Path::new("-")).then(|| path.to_owned());
@@ -55,7 +57,7 @@ pub async fn feed(
         unsynced_bytes: 0,
         stored: 0,
     };
-    let chunks = reader::spawn(path, progress.clone(), engine.clone())?;
+    let chunks = reader::spawn(path, progress.clone(), engine.clone(), budget.clone())?;
     let outcome = feeder.run(chunks, stop).await;
     let settled = feeder.settle().await;
     progress.finish();
@@ -79,14 +81,15 @@ struct Feeder<'a> {
     route: Route,
     origin: String,
     progress: &'a Progress,
-    unsynced: FuturesOrdered<BoxFuture<'static, Result<Size, Refused>>>,
+    unsynced: FuturesOrdered<BoxFuture<'static, Result<Chunk, Refused>>>,
     unsynced_bytes: usize,
     stored: u64,
 }
 
-struct Size {
+struct Chunk {
     points: u64,
     bytes: usize,
+    _claim: Claim,
 }
 
 impl Feeder<'_> {
@@ -104,17 +107,18 @@ impl Feeder<'_> {
                 () = stop.cancelled() => return Ok(false),
                 Some(synced) = self.unsynced.next() => self.count(synced)?,
                 chunk = chunks.recv(), if has_room => {
-                    let Some(points) = chunk else { return Ok(true) };
-                    stop.run_until_cancelled(self.submit(points?)).await.transpose()?;
+                    let Some((points, claim)) = chunk.transpose()? else { return Ok(true) };
+                    stop.run_until_cancelled(self.submit(points, claim)).await.transpose()?;
                 }
             }
         }
     }
 
-    async fn submit(&mut self, points: Points) -> anyhow::Result<()> {
-        let size = Size {
+    async fn submit(&mut self, points: Points, claim: Claim) -> anyhow::Result<()> {
+        let chunk = Chunk {
             points: points.len() as u64,
             bytes: points.bytes(),
+            _claim: claim,
         };
         let options = Submit {
             patience: PATIENCE,
@@ -129,9 +133,9 @@ impl Feeder<'_> {
                 Err(_) => self.progress.waiting_for_room(),
             }
         };
-        self.unsynced_bytes += size.bytes;
+        self.unsynced_bytes += chunk.bytes;
         self.unsynced
-            .push_back(Box::pin(async { pending.synced().await.map(|_| size) }));
+            .push_back(Box::pin(async { pending.synced().await.map(|_| chunk) }));
         Ok(())
     }
 
@@ -142,11 +146,11 @@ impl Feeder<'_> {
         Ok(())
     }
 
-    fn count(&mut self, synced: Result<Size, Refused>) -> anyhow::Result<()> {
-        let size = synced.map_err(|refused| anyhow!("{refused}"))?;
-        self.unsynced_bytes -= size.bytes;
-        self.stored += size.points;
-        self.engine.inputs().accepted(Input::File, size.points);
+    fn count(&mut self, synced: Result<Chunk, Refused>) -> anyhow::Result<()> {
+        let chunk = synced.map_err(|refused| anyhow!("{refused}"))?;
+        self.unsynced_bytes -= chunk.bytes;
+        self.stored += chunk.points;
+        self.engine.inputs().accepted(Input::File, chunk.points);
         self.progress.stored(self.stored);
         Ok(())
     }

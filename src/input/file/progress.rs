@@ -1,12 +1,13 @@
 //! What the user sees while a file is fed: a bar on a terminal, and its faults in the log.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
-use crate::logging::Throttle;
+use crate::logging::{self, Throttle};
 use sdp_formats::json;
 
 const FAULTS_LISTED: u64 = 20;
@@ -59,8 +60,7 @@ impl Progress {
     pub fn fault(&self, error: json::Error) {
         let earlier = self.faults.fetch_add(1, Relaxed);
         if earlier < FAULTS_LISTED || self.later_faults.ready().is_some() {
-            self.bar
-                .suspend(|| tracing::warn!("{}: {error}", self.name));
+            self.warn(error);
         }
     }
 
@@ -70,13 +70,18 @@ impl Progress {
 
     pub fn waiting_for_room(&self) {
         if self.wait_notices.ready().is_some() {
-            self.bar.suspend(|| {
-                tracing::warn!(
-                    "{}: a queue is full; reading goes on as it drains",
-                    self.name
-                );
-            });
+            self.warn("a queue is full; reading goes on as it drains");
         }
+    }
+
+    fn warn(&self, message: impl Display) {
+        let is_drawn = !self.bar.is_hidden();
+        self.bar.suspend(|| {
+            tracing::warn!("{}: {message}", self.name);
+            if is_drawn {
+                logging::flush();
+            }
+        });
     }
 
     pub fn finish(&self) {

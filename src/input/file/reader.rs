@@ -5,9 +5,11 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::progress::Progress;
+use crate::input::memory::{Budget, Claim};
 use sdp_engine::{Engine, Input};
 use sdp_formats::json::{self, Splitter};
 use sdp_formats::point::Points;
@@ -15,16 +17,18 @@ use sdp_formats::point::Points;
 const READ_BYTES: usize = 512 * 1024;
 const CHUNKS_AHEAD: usize = 4;
 
-pub type Chunks = mpsc::Receiver<io::Result<Points>>;
-type Sender = mpsc::Sender<io::Result<Points>>;
+pub type Chunks = mpsc::Receiver<io::Result<(Points, Claim)>>;
+type Sender = mpsc::Sender<io::Result<(Points, Claim)>>;
 
 /// The thread is never joined, so a read that blocks cannot delay the exit.
 pub fn spawn(
     path: Option<PathBuf>,
     progress: Arc<Progress>,
     engine: Arc<Engine>,
+    budget: Arc<Budget>,
 ) -> io::Result<Chunks> {
     let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+    let runtime = Handle::current();
     std::thread::Builder::new()
         .name("input".to_owned())
         .spawn(move || {
@@ -32,8 +36,13 @@ pub fn spawn(
                 engine.inputs().refused(Input::File, "invalid");
                 progress.fault(error);
             };
-            let read =
-                open(path, &progress).and_then(|input| split(input, &sender, &progress, report));
+            let claim = |bytes| {
+                let mut claim = budget.claim(None);
+                runtime.block_on(claim.grow_toward(bytes));
+                claim
+            };
+            let read = open(path, &progress)
+                .and_then(|input| split(input, &sender, &progress, report, claim));
             if let Err(error) = read {
                 _ = sender.blocking_send(Err(error));
             }
@@ -59,6 +68,7 @@ fn split(
     sender: &Sender,
     progress: &Progress,
     report: impl Fn(json::Error),
+    claim: impl Fn(usize) -> Claim,
 ) -> io::Result<()> {
     let mut splitter = Splitter::default();
     let mut buffer = vec![0; READ_BYTES];
@@ -67,6 +77,8 @@ fn split(
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             result => result?,
         };
+        // Framing can double the smallest points.
+        let mut claim = claim(2 * length + splitter.held_bytes());
         let mut points = Points::with_capacity(length + length / 32);
         let sink = |item: Result<&[u8], json::Error>| match item {
             Ok(point) => points.push_json(point),
@@ -76,8 +88,9 @@ fn split(
             0 => splitter.finish(sink),
             _ => splitter.feed(&buffer[..length], sink),
         }
+        claim.shrink_to(points.bytes());
         progress.read(length as u64, splitter.skipped_bytes());
-        let abandoned = !points.is_empty() && sender.blocking_send(Ok(points)).is_err();
+        let abandoned = !points.is_empty() && sender.blocking_send(Ok((points, claim))).is_err();
         if length == 0 || abandoned {
             return Ok(());
         }

@@ -1,24 +1,31 @@
 //! Turns a request's body into points as it arrives.
 
+use std::time::Duration;
+
 use axum::body::{Body, HttpBody};
 use axum::http::{HeaderMap, header};
 use futures::StreamExt;
 
-use super::clients::Client;
 use super::gzip::Inflater;
-use super::memory::Allowance;
 use super::refusal::Refusal;
+use crate::input::clients::Client;
+use crate::input::memory::{Claim, Shortage};
 use sdp_formats::json::{self, Splitter};
-use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
+use sdp_formats::point::{MAX_POINT_BYTES, MAX_REQUEST_BYTES, Points};
 
 /// Gzip makes what it cannot compress slightly larger.
 const MAX_GZIP_BYTES: usize = MAX_REQUEST_BYTES + MAX_REQUEST_BYTES / 64;
+/// A body of this size is part of its connection's memory, and waits for no more.
+pub const FREE_BYTES: usize = 16 * 1024;
+/// The most of its buffer that the splitter fills.
+const MAX_HELD_BYTES: usize = MAX_POINT_BYTES + MAX_POINT_BYTES / 8;
+const MAX_MEMORY_WAIT: Duration = Duration::from_secs(30);
 
 pub async fn read(
     headers: &HeaderMap,
     body: Body,
     client: &Client,
-    allowance: &mut Allowance<'_>,
+    claim: &mut Claim,
 ) -> Result<Points, Refusal> {
     let gzip = is_gzip(headers)?;
     let limit = if gzip {
@@ -31,7 +38,7 @@ pub async fn read(
         return Err(Refusal::BodyTooLarge);
     }
     let mut text = Text {
-        allowance,
+        claim,
         overhead: if gzip { Inflater::BYTES } else { 0 },
         declared: if gzip { 0 } else { declared },
         seen: 0,
@@ -82,8 +89,8 @@ fn is_gzip(headers: &HeaderMap) -> Result<bool, Refusal> {
 }
 
 /// The body after decompression.
-struct Text<'a, 'b> {
-    allowance: &'a mut Allowance<'b>,
+struct Text<'a> {
+    claim: &'a mut Claim,
     /// Memory that the request takes besides its points.
     overhead: usize,
     /// The length that the headers gave, or 0.
@@ -94,7 +101,7 @@ struct Text<'a, 'b> {
     points: Result<Points, json::Error>,
 }
 
-impl Text<'_, '_> {
+impl Text<'_> {
     async fn take(&mut self, text: &[u8]) -> Result<(), Refusal> {
         if self.seen + text.len() > MAX_REQUEST_BYTES {
             return Err(Refusal::BodyTooLarge);
@@ -113,16 +120,22 @@ impl Text<'_, '_> {
         let Ok(points) = &mut self.points else {
             return Ok(());
         };
-        let needed = self.overhead + self.splitter.held_bytes() + points.bytes() + incoming;
-        if self.allowance.covers(needed) {
+        let held = self.splitter.held_bytes().min(MAX_HELD_BYTES);
+        let needed = self.overhead + held + points.bytes() + incoming;
+        if needed <= FREE_BYTES.max(self.claim.bytes()) {
             return Ok(());
         }
         let expected = match self.declared.checked_sub(self.seen + incoming) {
             Some(to_come) => needed + to_come + self.declared / 32,
             None => needed * 2,
         };
-        self.allowance.grow_to(expected).await?;
-        points.reserve(expected - self.overhead - points.bytes());
+        let growing = async {
+            self.claim.grow_toward(expected).await;
+            self.claim.grow_to(needed).await
+        };
+        let grown = tokio::time::timeout(MAX_MEMORY_WAIT, growing).await;
+        (grown.unwrap_or(Err(Shortage::Busy))).map_err(Refusal::Memory)?;
+        points.reserve(self.claim.bytes() - self.overhead - points.bytes());
         Ok(())
     }
 }

@@ -16,15 +16,31 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 
-use super::clients::Seat;
+use super::body;
+use crate::input::memory::Budget;
+use crate::input::port::Seat;
 use crate::input::tls::{self, Acceptor};
 use crate::logging::Throttle;
 
 const READ_BUFFER_BYTES: usize = 64 * 1024;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
+/// Its task, and the head of an answer.
+const OTHER_BYTES: usize = 12 * 1024;
 const LINGER: Duration = Duration::from_secs(10);
 
 static FAILED_HANDSHAKES: Throttle = Throttle::new(Duration::from_secs(10));
+
+/// The most that a connection takes, without TLS.
+pub fn memory_bytes(budget: &Budget) -> usize {
+    read_buffer_bytes(budget) + body::FREE_BYTES + OTHER_BYTES
+}
+
+fn read_buffer_bytes(budget: &Budget) -> usize {
+    match budget.is_tight() {
+        true => MAX_HEADER_BYTES,
+        false => READ_BUFFER_BYTES,
+    }
+}
 
 pub async fn serve(tcp: TcpStream, tls: Option<Acceptor>, router: Router, seat: Seat) {
     let seat = Arc::new(seat);
@@ -61,7 +77,7 @@ async fn answer_requests(stream: &mut tls::Stream, router: Router, seat: &Arc<Se
             let Ok(mut response) = responding.await;
             seat.client.set_in_request(false);
             // Busy clients take turns when there are more of them than places.
-            if seat.clients.is_full() {
+            if seat.is_crowded() {
                 let close = HeaderValue::from_static("close");
                 response.headers_mut().insert(header::CONNECTION, close);
             }
@@ -72,7 +88,7 @@ async fn answer_requests(stream: &mut tls::Stream, router: Router, seat: &Arc<Se
         http1::Builder::new()
             .half_close(true)
             .header_read_timeout(None)
-            .max_buf_size(READ_BUFFER_BYTES)
+            .max_buf_size(read_buffer_bytes(seat.budget()))
             .max_header_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), service)
     );

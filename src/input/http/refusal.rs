@@ -7,6 +7,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use crate::input::memory::Shortage;
 use sdp_engine::Refused;
 use sdp_formats::json::{self, Cause};
 use sdp_formats::point::MAX_REQUEST_BYTES;
@@ -34,8 +35,8 @@ pub enum Refusal {
     BadPoint(json::Error),
     #[error("the body came too slowly; send it again, or send fewer points at a time")]
     TooSlow,
-    #[error("too many large requests are under way; try again")]
-    Busy,
+    #[error("{0}")]
+    Memory(Shortage),
     #[error("{0}")]
     Queue(Refused),
 }
@@ -48,6 +49,7 @@ impl Refusal {
             Self::UnknownTopic(_) => (StatusCode::NOT_FOUND, "unknown_topic"),
             Self::UnknownEncoding => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid"),
             Self::BodyTooLarge
+            | Self::Memory(Shortage::TooLarge(_))
             | Self::BadPoint(json::Error {
                 cause: Cause::TooLarge,
                 ..
@@ -56,7 +58,7 @@ impl Refusal {
                 (StatusCode::BAD_REQUEST, "invalid")
             }
             Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "too_slow"),
-            Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
+            Self::Memory(Shortage::Busy) => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
             Self::Queue(Refused::Full(_)) => (StatusCode::SERVICE_UNAVAILABLE, "full"),
             Self::Queue(Refused::Disk(_)) => (StatusCode::SERVICE_UNAVAILABLE, "disk"),
             Self::Queue(Refused::Stopping) => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),

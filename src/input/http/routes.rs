@@ -14,24 +14,22 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::body;
-use super::clients::Seat;
-use super::memory::Memory;
 use super::refusal::Refusal;
 use crate::input::access;
+use crate::input::port::Seat;
 use crate::logging::{Throttle, printable};
 use sdp_engine::{Engine, Input, NoAck, Refused, Submit, Synced};
 
 /// How long a request waits for room in a full queue.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How much longer `ack=broker` waits once its connection has to close.
-const LAST_ACK_WAIT: Duration = Duration::from_secs(2);
+const LAST_ACK_WAIT: Duration = Duration::from_millis(300);
 
 static REFUSALS: Throttle = Throttle::new(Duration::from_secs(10));
 
 struct Shared {
     engine: Arc<Engine>,
     access: access::Current,
-    memory: Memory,
 }
 
 #[derive(Deserialize)]
@@ -55,11 +53,7 @@ pub fn router(engine: Arc<Engine>, access: access::Current) -> Router {
         .route("/healthz", get(health))
         .fallback(async || no_such_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(async || no_such_route(StatusCode::METHOD_NOT_ALLOWED))
-        .with_state(Arc::new(Shared {
-            engine,
-            access,
-            memory: Memory::new(),
-        }))
+        .with_state(Arc::new(Shared { engine, access }))
 }
 
 fn no_such_route(status: StatusCode) -> Response {
@@ -78,7 +72,7 @@ async fn metrics(
     State(shared): State<Arc<Shared>>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    shared.authorize(&headers)?;
+    shared.authorize_metrics(&headers)?;
     Ok((
         [(
             header::CONTENT_TYPE,
@@ -104,25 +98,32 @@ async fn points(
     })
 }
 
+/// With no token set, everybody passes.
+fn demand_one_of(digests: &[Option<[u8; 32]>], headers: &HeaderMap) -> Result<(), Refusal> {
+    if digests.iter().all(Option::is_none) {
+        return Ok(());
+    }
+    let given = (headers.get(header::AUTHORIZATION))
+        .and_then(|value| value.as_bytes().split_at_checked("bearer ".len()))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))
+        .map(|(_, token)| sha256(token.trim_ascii()))
+        .ok_or(Refusal::Unauthorized)?;
+    let is_known = (digests.iter().flatten()).any(|digest| openssl::memcmp::eq(digest, &given));
+    is_known.then_some(()).ok_or(Refusal::Unauthorized)
+}
+
 impl Shared {
     fn authorize(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let Some(expected) = self.access.borrow().token_digest else {
-            return Ok(());
-        };
-        let value = headers.get(header::AUTHORIZATION);
-        match value.and_then(|value| value.as_bytes().split_at_checked("bearer ".len())) {
-            Some((scheme, token))
-                if scheme.eq_ignore_ascii_case(b"bearer ")
-                    && openssl::memcmp::eq(&sha256(token.trim_ascii()), &expected) =>
-            {
-                Ok(())
-            }
-            _ => Err(Refusal::Unauthorized),
-        }
+        demand_one_of(&[self.access.borrow().token_digest], headers)
+    }
+
+    fn authorize_metrics(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let access = self.access.borrow();
+        demand_one_of(&[access.token_digest, access.metrics_token_digest], headers)
     }
 
     async fn accept(&self, request: Request, seat: &Seat) -> Result<Response, Refusal> {
-        let Seat { clients, client } = seat;
+        let client = &seat.client;
         let (head, body) = request.into_parts();
         self.authorize(&head.headers)?;
         let Query(Parameters { topic, ack }) = Query::try_from_uri(&head.uri)
@@ -130,14 +131,17 @@ impl Shared {
         let route = (self.engine.route(topic.as_deref()))
             .map_err(|unknown| Refusal::UnknownTopic(unknown.to_string()))?;
 
-        let mut allowance = self.memory.allowance(seat);
-        let reading = body::read(&head.headers, body, client, &mut allowance);
+        let mut claim = seat.claim();
+        let reading = body::read(&head.headers, body, client, &mut claim);
         let points = match client.dismissed.run_until_cancelled(reading).await {
             Some(points) => points?,
-            None if clients.is_stopping() => return Err(Refusal::Queue(Refused::Stopping)),
+            None if seat.is_stopping() => return Err(Refusal::Queue(Refused::Stopping)),
             None => return Err(Refusal::TooSlow),
         };
         client.our_move();
+        claim.shrink_to(points.bytes());
+        // The token may have been withdrawn while the body came.
+        self.authorize(&head.headers)?;
 
         let accepted = points.len();
         if accepted > 0 {
@@ -155,7 +159,7 @@ impl Shared {
                 .synced()
                 .await
                 .map_err(Refusal::Queue)?;
-            allowance.release();
+            drop(claim);
             self.engine.inputs().accepted(Input::Http, accepted as u64);
             if await_broker
                 && let Err((status, error)) =
@@ -181,7 +185,7 @@ impl Shared {
         seat.client.waiting_for_broker();
         let dismissed = async {
             seat.client.dismissed.cancelled().await;
-            if seat.clients.is_stopping() {
+            if seat.is_stopping() {
                 self.engine.seal();
                 sleep(LAST_ACK_WAIT).await;
             }

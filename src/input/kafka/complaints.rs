@@ -21,10 +21,10 @@ pub enum Complaint {
     Unauthorized,
     Tls,
     Slow,
-    Connections,
+    Busy,
 }
 
-const KINDS: usize = Complaint::Connections as usize + 1;
+const KINDS: usize = Complaint::Busy as usize + 1;
 static THROTTLES: [Throttle; KINDS] = [const { Throttle::new(Duration::from_secs(10)) }; KINDS];
 static NO_ACKS: Throttle = Throttle::new(Duration::from_secs(600));
 
@@ -42,7 +42,7 @@ impl Complaint {
             Self::Unauthorized => "unauthorized",
             Self::Tls => "tls",
             Self::Slow => "timeout",
-            Self::Connections => "connections",
+            Self::Busy => "busy",
         }
     }
 }

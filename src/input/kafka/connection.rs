@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,20 +10,32 @@ use sdp_engine::producers::Session;
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::complaints::Complaint;
+use super::frame::Frame;
 use super::produce::{self, Submitted};
 use super::response::Envelope;
+use super::unpack::Unpacker;
 use super::wire::{self, Body, MAX_PARTITIONS, Request};
 use super::{Listener, cluster, frame, sasl};
-use crate::input::tls;
+use crate::input::memory::Claim;
+use crate::input::port::Seat;
+use crate::input::{access, tls};
+use crate::yaml::Login;
+use sdp_formats::point::MAX_REQUEST_BYTES;
 
 /// Kafka's own `connections.max.idle.ms`, which clients are tuned to stay under.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_millis(500);
-const READ_BUFFER_BYTES: usize = 16 * 1024;
+/// How long a client that has to go is given to read an answer, or to close its end.
+const LAST_WAIT: Duration = Duration::from_millis(150);
+const READ_BUFFER_BYTES: usize = 8 * 1024;
+/// The most that a connection takes without TLS: its two buffers and its task.
+pub const MEMORY_BYTES: usize = READ_BUFFER_BYTES + frame::FREE_BYTES + 8 * 1024;
+/// An answer of this size is part of that.
+const FREE_ANSWER_BYTES: usize = 1024;
 
 /// Why we end a connection.
 pub enum Hangup {
@@ -48,6 +61,7 @@ impl From<wire::Error> for Hangup {
 
 pub struct Client<'a> {
     pub listener: &'a Listener,
+    pub seat: &'a Seat,
     pub peer: SocketAddr,
     /// The address that it connected to.
     pub local: SocketAddr,
@@ -58,20 +72,23 @@ enum Answer {
     AfterSync(Envelope, Submitted),
 }
 
-type Queued<'a> = (Answer, SemaphorePermit<'a>);
+type Queued<'a> = (Answer, Claim, SemaphorePermit<'a>);
 
-pub async fn serve(listener: Arc<Listener>, socket: TcpStream, peer: SocketAddr) {
+pub async fn serve(listener: Arc<Listener>, socket: TcpStream, seat: Seat) {
     let Ok(local) = socket.set_nodelay(true).and_then(|()| socket.local_addr()) else {
         return;
     };
     let client = Client {
         listener: &listener,
-        peer,
+        seat: &seat,
+        peer: seat.client.peer,
         local,
     };
+    seat.client.expect_points();
+    let dismissed = &seat.client.dismissed;
     let acceptor = listener.access.borrow().kafka_tls.clone();
     let handshake = tls::accept(acceptor.as_ref(), socket);
-    let stream = match listener.stop.run_until_cancelled(handshake).await {
+    let stream = match dismissed.run_until_cancelled(handshake).await {
         Some(Ok(stream)) => stream,
         Some(Err(error)) => {
             return client.complain(Complaint::Tls, format_args!("TLS handshake: {error}"));
@@ -80,29 +97,53 @@ pub async fn serve(listener: Arc<Listener>, socket: TcpStream, peer: SocketAddr)
     };
     let (reader, mut writer) = tokio::io::split(stream);
     let mut reader = BufReader::with_capacity(READ_BUFFER_BYTES, reader);
-    match sasl::log_in(&client, &mut reader, &mut writer).await {
-        Ok(()) => client.converse(&mut reader, &mut writer).await,
+    let login = listener.access.borrow().login.clone();
+    match sasl::log_in(&client, login.as_ref(), &mut reader, &mut writer).await {
+        Ok(()) => client.converse(login, &mut reader, &mut writer).await,
         Err(hangup) => client.report(hangup),
     }
+    if dismissed.is_cancelled() && !seat.is_stopping() {
+        return client.complain(Complaint::Slow, "it was idle or slow while another waited");
+    }
     // Closing with requests unread would reset the connection, and discard answers on their way.
-    let _ = timeout(LINGER, async {
+    let lingering = timeout(LINGER, async {
         writer.shutdown().await?;
         tokio::io::copy_buf(&mut reader, &mut tokio::io::sink()).await
-    })
-    .await;
-}
-
-pub async fn send(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<(), Hangup> {
-    frame::transfer(async {
-        writer.write_all(bytes).await?;
-        writer.flush().await
-    })
-    .await
+    });
+    client.unless_dismissed(lingering).await;
 }
 
 impl Client<'_> {
     pub fn complain(&self, kind: Complaint, cause: impl Display) {
         self.listener.complain(kind, self.peer, cause);
+    }
+
+    pub async fn send(
+        &self,
+        writer: &mut (impl AsyncWrite + Unpin),
+        bytes: &[u8],
+    ) -> Result<(), Hangup> {
+        self.seat.client.set_answer_unread(true);
+        let sending = frame::transfer(async {
+            writer.write_all(bytes).await?;
+            writer.flush().await
+        });
+        let sent = self.unless_dismissed(sending).await;
+        sent.ok_or(Hangup::Quiet)??;
+        self.seat.client.set_answer_unread(false);
+        Ok(())
+    }
+
+    async fn unless_dismissed<T>(&self, io: impl Future<Output = T>) -> Option<T> {
+        let overdue = async {
+            self.seat.client.dismissed.cancelled().await;
+            sleep(LAST_WAIT).await;
+        };
+        tokio::select! {
+            biased;
+            outcome = io => Some(outcome),
+            () = overdue => None,
+        }
     }
 
     fn report(&self, hangup: Hangup) {
@@ -113,6 +154,7 @@ impl Client<'_> {
 
     async fn converse(
         &self,
+        login: Option<Login>,
         reader: &mut (impl AsyncBufRead + Unpin),
         writer: &mut (impl AsyncWrite + Unpin),
     ) {
@@ -120,7 +162,7 @@ impl Client<'_> {
         let window = Semaphore::new(MAX_PARTITIONS);
         let (queue, answers) = mpsc::unbounded_channel();
         let reading = async {
-            let Err(hangup) = self.read_requests(reader, &window, queue).await;
+            let Err(hangup) = self.read_requests(login, reader, &window, queue).await;
             self.report(hangup);
         };
         tokio::join!(reading, self.write_answers(writer, answers));
@@ -128,22 +170,28 @@ impl Client<'_> {
 
     async fn read_requests<'w>(
         &self,
+        login: Option<Login>,
         reader: &mut (impl AsyncBufRead + Unpin),
         window: &'w Semaphore,
         queue: mpsc::UnboundedSender<Queued<'w>>,
     ) -> Result<std::convert::Infallible, Hangup> {
         let mut session = Session::default();
         let mut idle_timeout = FIRST_REQUEST_TIMEOUT;
-        let budget = Some(&self.listener.frame_budget);
+        let dismissed = &self.seat.client.dismissed;
+        let mut withdrawn = pin!(access::login_withdrawn(self.listener.access.clone(), login));
         loop {
-            let frame = tokio::select! {
+            let Frame { bytes, mut claim } = tokio::select! {
                 biased;
-                () = self.listener.stop.cancelled() => return Err(Hangup::Quiet),
+                () = dismissed.cancelled() => return Err(Hangup::Quiet),
+                () = &mut withdrawn => {
+                    let cause = "forwarder.kafka.sasl has changed, so it must log in again";
+                    return Err(Hangup::because(Complaint::Unauthorized, cause));
+                }
                 () = queue.closed() => return Err(Hangup::Quiet),
-                frame = frame::read(reader, idle_timeout, budget) => frame?,
+                frame = frame::read(reader, self.seat, idle_timeout, MAX_REQUEST_BYTES) => frame?,
             };
             idle_timeout = IDLE_TIMEOUT;
-            let request = Request::parse(&frame.bytes)?;
+            let request = Request::parse(&bytes)?;
             let weight = match &request.body {
                 Body::Produce(produce) => produce.partitions.len().max(1),
                 // These answers can be large, so few may wait.
@@ -151,19 +199,33 @@ impl Client<'_> {
             };
             let place = window.acquire_many(weight as u32).await;
             let place = place.map_err(|_| Hangup::Quiet)?;
-            let answer = self.handle(request, &mut session).await?;
+            let unpacker = Unpacker::new(self.seat.budget(), &mut claim, bytes.len());
+            let answer = self.handle(request, unpacker, &mut session).await?;
+            drop(bytes);
+            let kept_bytes = match &answer {
+                Answer::Ready(bytes) if bytes.len() <= FREE_ANSWER_BYTES => 0,
+                Answer::Ready(bytes) => bytes.len(),
+                Answer::AfterSync(_, submitted) => submitted.memory_bytes,
+            };
+            claim.shrink_to(kept_bytes);
+            (dismissed.run_until_cancelled(claim.grow_toward(kept_bytes))).await;
             let is_last = matches!(&answer, Answer::AfterSync(_, submitted) if submitted.is_last);
-            if queue.send((answer, place)).is_err() || is_last {
+            if queue.send((answer, claim, place)).is_err() || is_last {
                 return Err(Hangup::Quiet);
             }
         }
     }
 
-    async fn handle(&self, request: Request<'_>, session: &mut Session) -> Result<Answer, Hangup> {
+    async fn handle(
+        &self,
+        request: Request<'_>,
+        unpacker: Unpacker<'_>,
+        session: &mut Session,
+    ) -> Result<Answer, Hangup> {
         let envelope = Envelope::of(&request);
         let bytes = match request.body {
             Body::Produce(request) => {
-                let submitted = produce::submit(self, request, session).await;
+                let submitted = produce::submit(self, request, unpacker, session).await;
                 return Ok(Answer::AfterSync(envelope, submitted));
             }
             Body::ApiVersions => envelope.seal(&cluster::api_versions()),
@@ -188,7 +250,7 @@ impl Client<'_> {
         mut answers: mpsc::UnboundedReceiver<Queued<'_>>,
     ) {
         let mut connected = true;
-        while let Some((answer, _place)) = answers.recv().await {
+        while let Some((answer, mut claim, _place)) = answers.recv().await {
             let bytes = match answer {
                 Answer::Ready(bytes) => Ok(bytes),
                 Answer::AfterSync(envelope, submitted) => match submitted.outcome(self).await {
@@ -196,8 +258,9 @@ impl Client<'_> {
                     None => continue,
                 },
             };
+            claim.shrink_to(bytes.as_ref().map_or(0, Vec::len));
             // After a failed write the loop goes on, so that what was stored is still counted.
-            if connected && let Err(hangup) = async { send(writer, &bytes?).await }.await {
+            if connected && let Err(hangup) = async { self.send(writer, &bytes?).await }.await {
                 self.report(hangup);
                 connected = false;
                 answers.close();

@@ -5,53 +5,54 @@ use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio::time::timeout;
 
-use super::budget::{Budget, Reservation};
 use super::complaints::Complaint;
 use super::connection::Hangup;
-use super::wire::SMALL_REQUEST_BYTES;
-use sdp_formats::point::MAX_REQUEST_BYTES;
+use crate::input::memory::Claim;
+use crate::input::port::Seat;
 
 /// For a request or an answer to cross the network, once it has begun.
 pub const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A frame of this size is part of its connection's memory, and waits for no more.
+pub const FREE_BYTES: usize = 16 * 1024;
 
-pub struct Frame<'a> {
+pub struct Frame {
     pub bytes: Vec<u8>,
-    _reservation: Reservation<'a>,
+    pub claim: Claim,
 }
 
-/// Without a `budget`, only a small request is taken.
-pub async fn read<'a>(
+pub async fn read(
     stream: &mut (impl AsyncBufRead + Unpin),
+    seat: &Seat,
     idle_timeout: Duration,
-    budget: Option<&'a Budget>,
-) -> Result<Frame<'a>, Hangup> {
+    limit: usize,
+) -> Result<Frame, Hangup> {
+    seat.client.our_move();
     if !matches!(
         timeout(idle_timeout, stream.fill_buf()).await,
         Ok(Ok([_, ..]))
     ) {
         return Err(Hangup::Quiet);
     }
+    seat.client.their_move();
     let size = transfer(stream.read_u32()).await? as usize;
-    let limit = budget.map_or(SMALL_REQUEST_BYTES, |_| MAX_REQUEST_BYTES);
     if size > limit {
         return Err(oversized(size, limit));
     }
-    // Merely announcing a large request reserves nothing.
-    let mut bytes = Vec::new();
-    transfer(fill(stream, &mut bytes, size.min(SMALL_REQUEST_BYTES))).await?;
-    let mut reservation = Reservation::default();
-    if let Some(budget) = budget.filter(|_| size > bytes.len()) {
-        reservation = budget.reserve(size).await;
-        transfer(fill(stream, &mut bytes, size)).await?;
+    // Merely announcing a large request claims nothing.
+    let (mut claim, mut bytes) = (seat.claim(), Vec::new());
+    transfer(fill(stream, seat, &mut bytes, size.min(FREE_BYTES))).await?;
+    if size > bytes.len() {
+        // With room for the records' copy, most requests need not wait again while they hold some.
+        claim.grow_toward(2 * size + size / 32).await;
+        transfer(fill(stream, seat, &mut bytes, size)).await?;
     }
-    Ok(Frame {
-        bytes,
-        _reservation: reservation,
-    })
+    seat.client.our_move();
+    Ok(Frame { bytes, claim })
 }
 
 async fn fill(
     stream: &mut (impl AsyncBufRead + Unpin),
+    seat: &Seat,
     bytes: &mut Vec<u8>,
     size: usize,
 ) -> std::io::Result<()> {
@@ -59,8 +60,9 @@ async fn fill(
     bytes.reserve_exact(missing);
     let mut stream = stream.take(missing as u64);
     while bytes.len() < size {
-        if stream.read_buf(bytes).await? == 0 {
-            return Err(std::io::ErrorKind::UnexpectedEof.into());
+        match stream.read_buf(bytes).await? {
+            0 => return Err(std::io::ErrorKind::UnexpectedEof.into()),
+            count => seat.client.received(count),
         }
     }
     Ok(())

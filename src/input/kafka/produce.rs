@@ -11,10 +11,11 @@ use kafka_protocol::messages::{ProduceResponse, TopicName};
 use sdp_engine::producers::{self, Outcome, Session};
 use tokio::time::Instant;
 
-use super::budget::{Budget, Reservation};
 use super::complaints::Complaint;
 use super::connection::Client;
+use super::unpack::{self, Unpacker};
 use super::wire::{self, Batch, Partition, Produce};
+use crate::input::memory::Shortage;
 use sdp_engine::{Input, Refused, Route, Submit};
 use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
 
@@ -24,13 +25,15 @@ const RETRY: ResponseError = ResponseError::NotEnoughReplicas;
 const MAX_PATIENCE: Duration = Duration::from_secs(5);
 /// With acks=0 a refusal is a loss, so holding back is all that we can do.
 const PATIENCE_WITHOUT_ACKS: Duration = Duration::from_secs(30);
-/// Enough for most batches, so that many can be decompressed at once.
-const USUAL_EXPANDED_BYTES: usize = 2 << 20;
+/// What is kept of a partition until it is answered, beside its points.
+const ANSWER_BYTES: usize = 1024;
 
 pub struct Submitted {
     /// A batch that will be retried was refused before its producer's history could note it. An
     /// ack of the next one would pass for an ack of both, so the connection must take no more.
     pub is_last: bool,
+    /// What it takes until its sync.
+    pub memory_bytes: usize,
     wants_answer: bool,
     partitions: Vec<(TopicName, i32, Result<Taken, Refusal>)>,
 }
@@ -78,8 +81,27 @@ impl From<wire::Error> for Refusal {
     }
 }
 
+impl From<unpack::Error> for Refusal {
+    fn from(error: unpack::Error) -> Self {
+        match error {
+            unpack::Error::Wire(error) => error.into(),
+            unpack::Error::Memory(busy @ Shortage::Busy) => refusal(Complaint::Busy, RETRY, busy),
+            unpack::Error::Memory(shortage) => refusal(
+                Complaint::TooLarge,
+                ResponseError::MessageTooLarge,
+                shortage,
+            ),
+        }
+    }
+}
+
 /// Returns once every batch has its place in the queues or is refused.
-pub async fn submit(client: &Client<'_>, request: Produce<'_>, session: &mut Session) -> Submitted {
+pub async fn submit(
+    client: &Client<'_>,
+    request: Produce<'_>,
+    unpacker: Unpacker<'_>,
+    session: &mut Session,
+) -> Submitted {
     let wants_answer = request.acks != 0;
     let patience = if wants_answer {
         let timeout = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
@@ -91,7 +113,7 @@ pub async fn submit(client: &Client<'_>, request: Produce<'_>, session: &mut Ses
     let mut intake = Intake {
         client,
         deadline: Instant::now() + patience,
-        room: MAX_REQUEST_BYTES,
+        unpacker,
         is_last: false,
     };
     let mut partitions = Vec::with_capacity(request.partitions.len());
@@ -102,20 +124,21 @@ pub async fn submit(client: &Client<'_>, request: Produce<'_>, session: &mut Ses
     }
     Submitted {
         is_last: intake.is_last && wants_answer || session.is_full(),
+        memory_bytes: intake.unpacker.point_bytes() + partitions.len() * ANSWER_BYTES,
         wants_answer,
         partitions,
     }
 }
 
 /// What is left of one request's time and size.
-struct Intake<'a> {
+struct Intake<'a, 'b> {
     client: &'a Client<'a>,
     deadline: Instant,
-    room: usize,
+    unpacker: Unpacker<'b>,
     is_last: bool,
 }
 
-impl Intake<'_> {
+impl Intake<'_, '_> {
     async fn take(
         &mut self,
         partition: &Partition<'_>,
@@ -140,8 +163,13 @@ impl Intake<'_> {
             return Err(unknown(&"every topic here has only partition 0"));
         }
         let batch = batch?;
+        // Before the producer's history is locked: whoever has the memory may be waiting for that.
+        let dismissed = &self.client.seat.client.dismissed;
+        let points = dismissed.run_until_cancelled(self.unpacker.unpack(&batch));
+        let points = (points.await.ok_or(Refused::Stopping.into()))
+            .and_then(|points| points.map_err(Refusal::from));
         let Some(sequence) = batch.sequence else {
-            let (points, synced) = self.store(partition.topic, &route, &batch).await?;
+            let (points, synced) = self.store(partition.topic, &route, points?).await?;
             return Ok(Taken {
                 outcome: synced.boxed().shared(),
                 points,
@@ -149,7 +177,7 @@ impl Intake<'_> {
             });
         };
         let store =
-            async { Ok::<_, Refusal>(self.store(partition.topic, &route, &batch).await?.1) };
+            async { Ok::<_, Refusal>(self.store(partition.topic, &route, points?).await?.1) };
         let taken = session.take(&listener.producers, (partition.topic, sequence), store);
         let (outcome, duplicate) = match taken.await? {
             producers::Taken::Stored(outcome) => (outcome, false),
@@ -179,7 +207,7 @@ impl Intake<'_> {
         &mut self,
         topic: &str,
         route: &Route,
-        batch: &Batch<'_>,
+        points: Points,
     ) -> Result<
         (
             u64,
@@ -189,8 +217,6 @@ impl Intake<'_> {
     > {
         let listener = self.client.listener;
         let submission = async {
-            let (points, _reservation) =
-                unpack(batch, &mut self.room, &listener.record_budget).await?;
             let count = points.len() as u64;
             let options = Submit {
                 patience: self.deadline.saturating_duration_since(Instant::now()),
@@ -200,7 +226,8 @@ impl Intake<'_> {
             };
             Ok::<_, Refusal>((count, listener.engine.submit(route, points, options).await?))
         };
-        let submission = listener.stop.run_until_cancelled(submission).await;
+        let dismissed = &self.client.seat.client.dismissed;
+        let submission = dismissed.run_until_cancelled(submission).await;
         let (count, pending) = submission.ok_or(Refused::Stopping)??;
         let offset = listener
             .next_offset
@@ -209,44 +236,6 @@ impl Intake<'_> {
             let synced = pending.synced().await;
             synced.map(|_| offset).map_err(|error| error.to_string())
         }))
-    }
-}
-
-/// Copies the records out, with memory reserved for them, and takes their size off `room`.
-async fn unpack<'b>(
-    batch: &Batch<'_>,
-    room: &mut usize,
-    budget: &'b Budget,
-) -> Result<(Points, Reservation<'b>), wire::Error> {
-    let mut limit = batch
-        .plain_size()
-        .unwrap_or(USUAL_EXPANDED_BYTES)
-        .min(*room);
-    loop {
-        let mut reservation = budget.reserve(limit).await;
-        let mut points =
-            Points::with_capacity(batch.plain_size().map_or(0, |size| size + size / 16));
-        let walked = batch.for_each(limit, |record| {
-            points.push_record(
-                record.key,
-                record.value,
-                record.timestamp_ms,
-                record.headers,
-            );
-        });
-        match walked {
-            Ok(size) => {
-                *room -= size;
-                reservation.shrink_to(size);
-                return Ok((points, reservation));
-            }
-            Err(wire::Error::TooLarge) if limit < *room => limit = *room,
-            Err(error) => {
-                // The work is spent, so a request of many bad batches cannot repeat it.
-                *room -= limit;
-                return Err(error);
-            }
-        }
     }
 }
 
@@ -288,6 +277,7 @@ impl Taken {
     async fn durable(self, client: &Client<'_>) -> Result<i64, Refusal> {
         let outcome = self.outcome.await;
         let offset = outcome.map_err(|cause| refusal(Complaint::Disk, RETRY, cause))?;
+        client.seat.client.earn_standing();
         let counters = client.listener.engine.inputs();
         if self.duplicate {
             counters.duplicate_points(self.points);

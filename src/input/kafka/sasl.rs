@@ -8,9 +8,9 @@ use openssl::sha::sha256;
 use tokio::io::{AsyncBufRead, AsyncWrite};
 
 use super::complaints::Complaint;
-use super::connection::{Client, Hangup, send};
+use super::connection::{Client, Hangup};
 use super::response::Envelope;
-use super::wire::{Body, Request};
+use super::wire::{Body, Request, SMALL_REQUEST_BYTES};
 use super::{cluster, frame};
 use crate::yaml::Login;
 
@@ -20,22 +20,22 @@ const WRONG_LOGIN: &str = "wrong SASL user name or password";
 
 pub async fn log_in(
     client: &Client<'_>,
+    login: Option<&Login>,
     reader: &mut (impl AsyncBufRead + Unpin),
     writer: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(), Hangup> {
-    let login = client.listener.access.borrow().login.clone();
-    let Some(login) = &login else {
+    let Some(login) = login else {
         return Ok(());
     };
     let exchange = async {
-        match handshake(reader, writer).await? {
-            0 => bare_token(login, reader, writer).await,
-            _ => wrapped_token(login, reader, writer).await,
+        match handshake(client, reader, writer).await? {
+            0 => bare_token(client, login, reader, writer).await,
+            _ => wrapped_token(client, login, reader, writer).await,
         }
     };
     let exchange = tokio::time::timeout(LOGIN_TIMEOUT, exchange);
-    match client.listener.stop.run_until_cancelled(exchange).await {
-        Some(Ok(result)) => result,
+    match (client.seat.client.dismissed.run_until_cancelled(exchange)).await {
+        Some(Ok(result)) => result.inspect(|()| client.seat.client.earn_standing()),
         Some(Err(_)) => Err(Hangup::because(
             Complaint::Slow,
             "it did not log in in time",
@@ -53,13 +53,21 @@ pub fn unexpected_handshake(client: &Client<'_>) -> SaslHandshakeResponse {
     SaslHandshakeResponse::default().with_error_code(ResponseError::IllegalSaslState.code())
 }
 
+async fn read(
+    client: &Client<'_>,
+    reader: &mut (impl AsyncBufRead + Unpin),
+) -> Result<frame::Frame, Hangup> {
+    frame::read(reader, client.seat, LOGIN_TIMEOUT, SMALL_REQUEST_BYTES).await
+}
+
 /// Returns the handshake's version, which decides how the token comes.
 async fn handshake(
+    client: &Client<'_>,
     reader: &mut (impl AsyncBufRead + Unpin),
     writer: &mut (impl AsyncWrite + Unpin),
 ) -> Result<i16, Hangup> {
     loop {
-        let frame = frame::read(reader, LOGIN_TIMEOUT, None).await?;
+        let frame = read(client, reader).await?;
         let request = Request::parse(&frame.bytes)?;
         let envelope = Envelope::of(&request);
         let versions = match request.body {
@@ -69,37 +77,39 @@ async fn handshake(
                 let mut response =
                     SaslHandshakeResponse::default().with_mechanisms(vec![MECHANISM.into()]);
                 if handshake.mechanism.as_str() == MECHANISM {
-                    send(writer, &envelope.seal(&response)?).await?;
+                    client.send(writer, &envelope.seal(&response)?).await?;
                     return Ok(envelope.version);
                 }
                 response.error_code = ResponseError::UnsupportedSaslMechanism.code();
-                send(writer, &envelope.seal(&response)?).await?;
+                client.send(writer, &envelope.seal(&response)?).await?;
                 return Err(unauthorized("its SASL mechanism must be PLAIN"));
             }
             _ => return Err(unauthorized("it must log in with SASL PLAIN first")),
         };
-        send(writer, &envelope.seal(&versions)?).await?;
+        client.send(writer, &envelope.seal(&versions)?).await?;
     }
 }
 
 async fn bare_token(
+    client: &Client<'_>,
     login: &Login,
     reader: &mut (impl AsyncBufRead + Unpin),
     writer: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(), Hangup> {
-    let token = frame::read(reader, LOGIN_TIMEOUT, None).await?;
+    let token = read(client, reader).await?;
     if !accepts(login, &token.bytes) {
         return Err(unauthorized(WRONG_LOGIN));
     }
-    send(writer, &0_u32.to_be_bytes()).await
+    client.send(writer, &0_u32.to_be_bytes()).await
 }
 
 async fn wrapped_token(
+    client: &Client<'_>,
     login: &Login,
     reader: &mut (impl AsyncBufRead + Unpin),
     writer: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(), Hangup> {
-    let frame = frame::read(reader, LOGIN_TIMEOUT, None).await?;
+    let frame = read(client, reader).await?;
     let request = Request::parse(&frame.bytes)?;
     let envelope = Envelope::of(&request);
     let Body::SaslAuthenticate(token) = request.body else {
@@ -107,12 +117,12 @@ async fn wrapped_token(
     };
     let response = SaslAuthenticateResponse::default().with_error_message(None);
     if accepts(login, &token.auth_bytes) {
-        return send(writer, &envelope.seal(&response)?).await;
+        return client.send(writer, &envelope.seal(&response)?).await;
     }
     let response = response
         .with_error_code(ResponseError::SaslAuthenticationFailed.code())
         .with_error_message(Some(WRONG_LOGIN.into()));
-    send(writer, &envelope.seal(&response)?).await?;
+    client.send(writer, &envelope.seal(&response)?).await?;
     Err(unauthorized(WRONG_LOGIN))
 }
 

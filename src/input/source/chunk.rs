@@ -11,7 +11,7 @@ use sdp_formats::json;
 use sdp_formats::message::BATCH_ID_HEADER;
 use sdp_formats::point::{MAX_REQUEST_BYTES, Origin, Points};
 
-const FULL_BYTES: usize = 1 << 20;
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// They describe the message's wrapping, which does not go on.
 const DROPPED_HEADERS: [&str; 2] = [BATCH_ID_HEADER, "content-encoding"];
 
@@ -21,13 +21,20 @@ pub(super) struct Chunk {
     /// For each partition, the last offset whose points are here.
     pub offsets: BTreeMap<i32, i64>,
     messages: usize,
-    inflated: Vec<u8>,
 }
 
 impl Chunk {
-    pub fn is_full(&self) -> bool {
+    pub fn bytes(&self) -> usize {
         // A message costs memory for its origin, even if it has no point.
-        self.points.bytes() + self.messages * 32 >= FULL_BYTES
+        self.points.bytes() + self.messages * 32
+    }
+
+    /// About what [`Chunk::add`] will add. A gzip stream ends with its plain size.
+    pub fn bytes_of(message: &BorrowedMessage<'_>) -> usize {
+        let body = message.payload().unwrap_or_default();
+        let plain_size = body.last_chunk().filter(|_| body.starts_with(GZIP_MAGIC));
+        let bytes = plain_size.map_or(body.len(), |size| u32::from_le_bytes(*size) as usize);
+        bytes.min(MAX_REQUEST_BYTES)
     }
 
     /// What is no point goes in as a record, for the engine to make a dead letter of.
@@ -36,9 +43,8 @@ impl Chunk {
         self.offsets.insert(partition, offset);
         self.messages += 1;
         self.points.set_origin(Origin::Offset { partition, offset });
-        let unpacked = message
-            .payload()
-            .map(|body| unpack(body, &mut self.inflated));
+        let mut inflated = Vec::new();
+        let unpacked = message.payload().map(|body| unpack(body, &mut inflated));
         let record = match unpacked {
             None => None,
             Some(Unpacked::One(record)) => Some(record),

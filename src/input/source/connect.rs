@@ -7,9 +7,50 @@ use rdkafka::consumer::Consumer as _;
 use crate::config::SourceConfig;
 use crate::kafka_client::consumer::{self, Consumer};
 
+/// What librdkafka keeps for each message that it has fetched.
+const BYTES_BESIDE_MESSAGE: usize = 512;
+const LEAST_FETCH_BYTES: usize = 16 * 1024;
+
 /// The consumer has not joined its group yet.
 pub fn connect(config: &SourceConfig, patience: Duration) -> Result<Consumer, String> {
-    let consumer = consumer::create(&config.consumer, &[])?;
+    connect_with(config, &[], patience)
+}
+
+/// As [`connect`], with a client that fetches no further ahead than `memory_bytes` allow.
+pub(super) fn connect_within(
+    config: &SourceConfig,
+    memory_bytes: usize,
+    patience: Duration,
+) -> Result<Consumer, String> {
+    // The client looks at its queue only between fetches, and what it fetched then expands.
+    let fetch_bytes = LEAST_FETCH_BYTES.max(memory_bytes / 12);
+    let limits = [
+        ("queued.max.messages.kbytes", memory_bytes / 3 / 1024),
+        (
+            "queued.min.messages",
+            memory_bytes / 3 / BYTES_BESIDE_MESSAGE,
+        ),
+        ("fetch.max.bytes", fetch_bytes),
+    ];
+    let lowered = limits.map(|(name, limit)| {
+        let given = config.consumer.properties.get(name);
+        let given = given.and_then(|value| value.expose().parse().ok());
+        limit.max(1).min(given.unwrap_or(usize::MAX)).to_string()
+    });
+    let mut overrides: Vec<_> = (limits.iter().zip(&lowered))
+        .map(|((name, _), value)| (*name, value.as_str()))
+        .collect();
+    // The client refuses a `fetch.max.bytes` below this, which limits only its own requests.
+    overrides.push(("message.max.bytes", &lowered[2]));
+    connect_with(config, &overrides, patience)
+}
+
+fn connect_with(
+    config: &SourceConfig,
+    overrides: &[(&str, &str)],
+    patience: Duration,
+) -> Result<Consumer, String> {
+    let consumer = consumer::create(&config.consumer, overrides)?;
     consumer::partitions(&consumer, &config.topic, patience)?;
     refuse_own_output(config, &consumer, patience)?;
     Ok(consumer)

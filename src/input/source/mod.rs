@@ -17,20 +17,28 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::connect::connect;
 use crate::config::SourceConfig;
+use crate::input::memory::Budget;
 use sdp_engine::Engine;
 
 /// Runs the sources until `stop`. When they change, all leave their groups and start again.
 pub async fn serve(
     mut sources: watch::Receiver<Vec<SourceConfig>>,
     engine: &Arc<Engine>,
+    budget: &Arc<Budget>,
     stop: &CancellationToken,
 ) {
     while !stop.is_cancelled() {
         let leave = stop.child_token();
         let configs = sources.borrow_and_update().clone();
+        let memory = match configs.is_empty() {
+            true => None,
+            false => stop.run_until_cancelled(budget.for_sources()).await,
+        };
+        let own_bytes = memory.as_ref().map_or(0, |it| it.bytes() / configs.len());
         let readers = configs.into_iter().map(|config| {
-            let (engine, leave) = (engine.clone(), leave.clone());
-            tokio::task::spawn_blocking(move || reader::run(&config, &engine, &leave))
+            let (engine, budget, leave) = (engine.clone(), budget.clone(), leave.clone());
+            let run = move || reader::run(&config, &engine, &budget, own_bytes, &leave);
+            tokio::task::spawn_blocking(run)
         });
         let readers: Vec<_> = readers.collect();
         if let Some(Err(_)) = stop.run_until_cancelled(sources.changed()).await {

@@ -1,6 +1,7 @@
 //! One source's thread: consume, store, and only then hand over the offsets.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
@@ -11,7 +12,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::chunk::Chunk;
+use super::connect::connect_within;
 use crate::config::SourceConfig;
+use crate::input::memory::{Budget, Claim};
 use crate::kafka_client::consumer::{self, Consumer};
 use sdp_engine::{Engine, Input, Refused, SourceHealth, Submit};
 
@@ -21,11 +24,20 @@ const RETRY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A client that has not complained for this long is asked whether all is well again.
 const QUIET: Duration = Duration::from_secs(6);
+const MAX_CHUNK_BYTES: usize = 1 << 20;
 
-pub(super) fn run(config: &SourceConfig, engine: &Engine, leave: &CancellationToken) {
+/// `own_bytes` of the budget are this source's: a quarter for a chunk and its copy in the queues'
+/// hands, and the rest for the client.
+pub(super) fn run(
+    config: &SourceConfig,
+    engine: &Engine,
+    budget: &Arc<Budget>,
+    own_bytes: usize,
+    leave: &CancellationToken,
+) {
     let health = engine.sources().enter(&config.name, &config.topic);
     while !leave.is_cancelled() {
-        let read = join(config).and_then(|consumer| {
+        let read = join(config, own_bytes / 4 * 3).and_then(|consumer| {
             health.clear();
             let mut reader = Reader {
                 config,
@@ -34,6 +46,8 @@ pub(super) fn run(config: &SourceConfig, engine: &Engine, leave: &CancellationTo
                 consumer,
                 health: &health,
                 troubled_at: None,
+                chunk_bytes: (own_bytes / 8).clamp(1, MAX_CHUNK_BYTES),
+                surplus: budget.claim(None),
             };
             reader.read()
         });
@@ -44,8 +58,8 @@ pub(super) fn run(config: &SourceConfig, engine: &Engine, leave: &CancellationTo
     }
 }
 
-fn join(config: &SourceConfig) -> Result<Consumer, String> {
-    let consumer = super::connect(config, LOOKUP)?;
+fn join(config: &SourceConfig, memory_bytes: usize) -> Result<Consumer, String> {
+    let consumer = connect_within(config, memory_bytes, LOOKUP)?;
     let subscribed = consumer.subscribe(&[&config.topic]);
     subscribed.map_err(|error| error.to_string())?;
     Ok(consumer)
@@ -58,13 +72,17 @@ struct Reader<'a> {
     consumer: Consumer,
     health: &'a SourceHealth,
     troubled_at: Option<Instant>,
+    /// A chunk is full at this size.
+    chunk_bytes: usize,
+    /// For a chunk that its last message has made larger.
+    surplus: Claim,
 }
 
 impl Reader<'_> {
     fn read(&mut self) -> Result<(), String> {
         while !self.leave.is_cancelled() {
             let (mut chunk, mut wait) = (Chunk::default(), POLL);
-            while !chunk.is_full() && self.poll(&mut chunk, wait)? {
+            while chunk.bytes() < self.chunk_bytes && self.poll(&mut chunk, wait)? {
                 wait = Duration::ZERO;
             }
             if !chunk.offsets.is_empty() {
@@ -83,6 +101,8 @@ impl Reader<'_> {
     fn poll(&mut self, chunk: &mut Chunk, wait: Duration) -> Result<bool, String> {
         let error = match self.consumer.poll(wait) {
             Some(Ok(message)) => {
+                let bytes = chunk.bytes() + Chunk::bytes_of(&message);
+                make_room(&mut self.surplus, bytes.saturating_sub(self.chunk_bytes));
                 chunk.add(&message);
                 return Ok(true);
             }
@@ -139,7 +159,16 @@ impl Reader<'_> {
     }
 
     /// Takes the publishers that store it off `lacking`, so that a retry does not flood them.
-    fn submit(&self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), Refused> {
+    fn submit(&mut self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), Refused> {
+        let surplus = chunk.bytes().saturating_sub(self.chunk_bytes);
+        make_room(&mut self.surplus, surplus);
+        let outcome = self.submit_copy(chunk, lacking);
+        // Even after a refusal: a pause can last for hours, and others must have their turn.
+        self.surplus.shrink_to(0);
+        outcome
+    }
+
+    fn submit_copy(&self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), Refused> {
         // A reload that took one of the publishers away is about to restart this source.
         let route = self.engine.route_to_all_of(lacking);
         let route = route.ok_or(Refused::Stopping)?;
@@ -156,5 +185,12 @@ impl Reader<'_> {
             stored.for_each(|(name, _)| lacking.retain(|other| other != name));
             outcomes.into_iter().collect()
         })
+    }
+}
+
+/// Points are held twice: first beside their inflated message, then beside their copy.
+fn make_room(claim: &mut Claim, point_bytes: usize) {
+    if 2 * point_bytes > claim.bytes() {
+        Handle::current().block_on(claim.grow_toward(2 * point_bytes));
     }
 }

@@ -15,11 +15,16 @@ func main() {
 	log.SetFlags(0)
 	address := flag.String("address", "127.0.0.1:19092", "the broker")
 	topic := flag.String("topic", "sdp", "the topic")
-	file := flag.String("file", "", "JSON points, one a line")
+	file := flag.String("file", "", "JSON points, one a line; - streams standard input")
 	schema := flag.String("avro", "", "send bare Avro, written with this schema file")
 	labelled := flag.Bool("labelled", false,
 		"give line n (from 0) the header 'line: n' and the timestamp 1790000000000 + n")
 	config := configFromFlags()
+
+	if *file == "-" {
+		stream(*address, *topic, config)
+		return
+	}
 
 	messages, err := readMessages(*file, *topic, *schema, *labelled)
 	check(err)

@@ -28,11 +28,7 @@ func readMessages(file, topic, schemaFile string, labelled bool) ([]*sarama.Prod
 		if err != nil {
 			return nil, err
 		}
-		message := &sarama.ProducerMessage{
-			Topic: topic,
-			Key:   sarama.StringEncoder(field(point, "deviceId") + ":" + field(point, "objectId")),
-			Value: sarama.ByteEncoder(value),
-		}
+		message := keyed(topic, point, value)
 		if labelled {
 			message.Headers = []sarama.RecordHeader{{Key: []byte("line"), Value: []byte(strconv.Itoa(line))}}
 			message.Timestamp = time.UnixMilli(firstTimestampMs + int64(line))
@@ -40,6 +36,14 @@ func readMessages(file, topic, schemaFile string, labelled bool) ([]*sarama.Prod
 		messages = append(messages, message)
 	}
 	return messages, nil
+}
+
+func keyed(topic string, point, value []byte) *sarama.ProducerMessage {
+	return &sarama.ProducerMessage{
+		Topic: topic,
+		Key:   sarama.StringEncoder(field(point, "deviceId") + ":" + field(point, "objectId")),
+		Value: sarama.ByteEncoder(value),
+	}
 }
 
 func encoder(schemaFile string) (func([]byte) ([]byte, error), error) {

@@ -33,6 +33,12 @@ impl Http {
         exchange(CLIENT.get(format!("http://{}{path}", self.0))).unwrap()
     }
 
+    #[track_caller]
+    pub fn get_with(self, (name, value): (&str, &str), path: &str) -> Answer {
+        let request = CLIENT.get(format!("http://{}{path}", self.0));
+        exchange(request.header(name, value)).unwrap()
+    }
+
     /// Posts to `/v1/points`. `query` is empty or such as `?ack=broker`.
     #[track_caller]
     pub fn post(self, query: &str, body: impl Into<Vec<u8>>) -> Answer {

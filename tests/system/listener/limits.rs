@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use sdp_harness::{Forwarder, points, wait_until};
+use sdp_harness::{Forwarder, points};
 
 use super::raw::build::{self, NO_PRODUCER};
 use super::raw::{
@@ -133,27 +133,6 @@ fn clients_that_announce_large_requests_and_stall_hold_up_nobody_and_are_cut_off
             .all(|connection| connection.read().is_none())
     );
     forwarder.wait_log("stalled");
-}
-
-#[test]
-fn with_256_file_descriptors_surplus_connections_are_closed_and_the_others_work() {
-    let mut forwarder = Forwarder::run(&to_stdout().wrapped_in(&["prlimit", "--nofile=256"]));
-    let mut admitted: Vec<_> = (0..64).map(|_| Connection::to(&forwarder)).collect();
-    for _ in 0..300 {
-        assert_eq!(Connection::to(&forwarder).read(), None);
-    }
-    let sent = points(0..64);
-    for (connection, point) in admitted.iter_mut().zip(sent.chunks(1)) {
-        assert_eq!(connection.produce(NO_PRODUCER, point), ACKED);
-    }
-    drop(admitted);
-    wait_until("a free place", || {
-        let mut connection = Connection::to(&forwarder);
-        connection.write(&build::request(18, 0, &[]));
-        connection.read().is_some()
-    });
-    assert_eq!(printed(&mut forwarder), sent);
-    assert!(forwarder.log().contains("64 connections are open already"));
 }
 
 #[test]

@@ -2,10 +2,11 @@
 
 mod avro;
 mod clients;
+mod crowds;
 mod durability;
 mod limits;
 mod producers;
-mod raw;
+pub mod raw;
 mod routing;
 mod security;
 mod shapes;

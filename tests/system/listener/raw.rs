@@ -29,6 +29,16 @@ impl Connection {
         Self(stream)
     }
 
+    /// As the user `sdp`.
+    pub fn logged_in(forwarder: &Forwarder, password: &str) -> Self {
+        let mut connection = Self::to(forwarder);
+        connection.write(&build::request(17, 0, b"\0\x05PLAIN"));
+        assert!(connection.read().is_some());
+        connection.write(format!("\0sdp\0{password}").as_bytes());
+        assert_eq!(connection.read(), Some(Vec::new()));
+        connection
+    }
+
     pub fn write(&mut self, request: &[u8]) {
         let size = (request.len() as u32).to_be_bytes();
         self.0.write_all(&[&size, request].concat()).unwrap();
@@ -67,10 +77,15 @@ impl Connection {
     /// The error code in the next answer to a Produce request of one batch.
     #[track_caller]
     pub fn code(&mut self) -> i16 {
-        let answer = self.read().expect("the listener closed the connection");
-        // An offset, a time and the throttle time follow it.
-        let (_, end) = answer.split_last_chunk::<22>().unwrap();
-        i16::from_be_bytes([end[0], end[1]])
+        code_in(&self.read().expect("the listener closed the connection"))
+    }
+
+    /// `None` if the listener closed the connection.
+    pub fn try_produce(&mut self, points: &[String]) -> Option<i16> {
+        let request = build::produce(-1, OUT, &[&build::batch(0, build::NO_PRODUCER, points)]);
+        let size = (request.len() as u32).to_be_bytes();
+        self.0.write_all(&[&size[..], &request].concat()).ok()?;
+        Some(code_in(&self.read()?))
     }
 
     #[track_caller]
@@ -78,4 +93,10 @@ impl Connection {
         self.submit(producer, points);
         self.code()
     }
+}
+
+fn code_in(answer: &[u8]) -> i16 {
+    // An offset, a time and the throttle time follow it.
+    let (_, end) = answer.split_last_chunk::<22>().unwrap();
+    i16::from_be_bytes([end[0], end[1]])
 }

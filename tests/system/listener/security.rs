@@ -3,8 +3,9 @@
 use sdp_harness::{Certificates, Forwarder, points};
 
 use super::clients::Client::{Java, Kcat, Sarama};
-use super::raw::{Connection, build};
+use super::raw::{ACKED, Connection, build};
 use super::{OUT, printed, to_stdout};
+use crate::service::reload;
 
 const LOGIN: &str = "sasl:\n  username: sdp\n  password: open-sesame";
 const KCAT_LOGIN: &str = "-X sasl.mechanism=PLAIN -X sasl.username=sdp -X sasl.password";
@@ -93,4 +94,29 @@ fn a_client_that_expects_tls_or_sasl_where_there_is_none_is_explained_in_the_log
     forwarder.wait_log("forwarder.kafka.tls");
     Sarama.fail(address, OUT, &sent, "-login sdp:open-sesame");
     forwarder.wait_log("forwarder.kafka.sasl");
+}
+
+#[test]
+fn a_reload_closes_open_connections_when_the_password_changes_and_only_then() {
+    let open = to_stdout();
+    let config = open.clone().kafka_listener(LOGIN);
+    let mut forwarder = Forwarder::run(&open);
+    let mut anonymous = Connection::to(&forwarder);
+    let sent = points(0..4);
+    assert_eq!(anonymous.produce(build::NO_PRODUCER, &sent[..1]), ACKED);
+    reload(&mut forwarder, &config);
+    assert_eq!(anonymous.read(), None);
+
+    let mut first = Connection::logged_in(&forwarder, "open-sesame");
+    reload(&mut forwarder, &config.clone().queue("max-bytes: 1GiB"));
+    assert_eq!(first.produce(build::NO_PRODUCER, &sent[1..2]), ACKED);
+    reload(
+        &mut forwarder,
+        &config.kafka_listener("sasl:\n  password: other"),
+    );
+    assert_eq!(first.read(), None);
+    let mut second = Connection::logged_in(&forwarder, "other");
+    assert_eq!(second.produce(build::NO_PRODUCER, &sent[2..]), ACKED);
+    assert_eq!(printed(&mut forwarder), sent);
+    assert!(forwarder.log().contains("must log in again"));
 }

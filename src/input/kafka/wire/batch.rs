@@ -1,5 +1,7 @@
 //! One partition's records, walked in place.
 
+use std::borrow::Cow;
+
 use sdp_formats::point::Sequence;
 
 use super::reader::Reader;
@@ -22,6 +24,12 @@ pub struct Headers<'a>(&'a [u8]);
 
 type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 
+impl Headers<'_> {
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+}
+
 impl<'a> Iterator for Headers<'a> {
     type Item = Header<'a>;
 
@@ -39,6 +47,13 @@ pub struct Batch<'a> {
     data: &'a [u8],
 }
 
+/// A batch after decompression.
+pub struct Plain<'a> {
+    format: Format,
+    data: Cow<'a, [u8]>,
+}
+
+#[derive(Clone, Copy)]
 enum Format {
     Legacy,
     Current {
@@ -98,41 +113,55 @@ impl<'a> Batch<'a> {
         })
     }
 
-    /// The size of the records, if it is known without decompressing them.
-    pub fn plain_size(&self) -> Option<usize> {
-        matches!(
-            self.format,
-            Format::Current {
-                codec: codec::NONE,
-                ..
-            }
-        )
-        .then_some(self.data.len())
+    /// `None` if the records can be read where they are.
+    pub fn compressed_bytes(&self) -> Option<usize> {
+        let is_compressed = match self.format {
+            Format::Legacy => legacy::is_compressed(self.data),
+            Format::Current { codec, .. } => codec != codec::NONE,
+        };
+        is_compressed.then_some(self.data.len())
     }
 
-    /// Returns the size after decompression, which is at most `limit`.
+    /// Decompresses the records, to at most `limit` bytes.
+    pub fn expand(&self, limit: usize) -> Result<Plain<'a>, Error> {
+        let data = match self.format {
+            Format::Legacy => legacy::expand(self.data, limit)?,
+            Format::Current { codec, .. } => codec::expand(codec, self.data, limit)?,
+        };
+        let format = self.format;
+        Ok(Plain { format, data })
+    }
+}
+
+impl Plain<'_> {
+    pub fn bytes(&self) -> usize {
+        self.data.len()
+    }
+
+    /// The memory that it takes beside the request's own.
+    pub fn own_bytes(&self) -> usize {
+        match &self.data {
+            Cow::Borrowed(_) => 0,
+            Cow::Owned(data) => data.len(),
+        }
+    }
+
     /// After an error, the records already visited must be discarded.
-    pub fn for_each(
-        &self,
-        limit: usize,
-        mut visit: impl FnMut(Record<'_>),
-    ) -> Result<usize, Error> {
+    pub fn for_each(&self, mut visit: impl FnMut(Record<'_>)) -> Result<(), Error> {
         let Format::Current {
-            codec,
             first_timestamp_ms,
             count,
+            ..
         } = self.format
         else {
-            return legacy::for_each(self.data, limit, &mut visit);
+            return legacy::for_each(&self.data, &mut visit);
         };
-        let plain = codec::expand(codec, self.data, limit)?;
-        let mut reader = Reader::new(&plain);
+        let mut reader = Reader::new(&self.data);
         for _ in 0..count {
             let bytes = reader.varint_bytes()?.unwrap_or_default();
             visit(record(bytes, first_timestamp_ms)?);
         }
-        reader.finish()?;
-        Ok(plain.len())
+        reader.finish()
     }
 }
 

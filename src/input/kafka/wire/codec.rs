@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
+use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
+
 use super::Error;
 use super::reader::Reader;
 
@@ -26,7 +28,7 @@ pub fn expand(codec: u8, data: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, Err
         GZIP => read(Ok(flate2::bufread::MultiGzDecoder::new(data)), limit)?,
         SNAPPY => Cow::Owned(snappy(data, limit)?),
         LZ4 => read(lz4::Decoder::new(data), limit)?,
-        ZSTD => read(zstd::Decoder::with_buffer(data), limit)?,
+        ZSTD => Cow::Owned(zstd(data, limit)?),
         _ => return Err(Error::UnknownCodec(codec)),
     };
     if plain.len() > limit {
@@ -36,11 +38,23 @@ pub fn expand(codec: u8, data: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, Err
 }
 
 fn read(decoder: io::Result<impl Read>, limit: usize) -> Result<Cow<'static, [u8]>, Error> {
-    let mut plain = Vec::with_capacity(limit.min(32 * 1024));
+    // Pages that are not written cost nothing, whereas growing would copy.
+    let mut plain = Vec::with_capacity(limit + 1);
     decoder
         .and_then(|decoder| decoder.take(limit as u64 + 1).read_to_end(&mut plain))
         .map_err(|_| DAMAGED)?;
     Ok(Cow::Owned(plain))
+}
+
+/// In one call, since a streaming decoder keeps a window whose size the sender picks.
+fn zstd(data: &[u8], limit: usize) -> Result<Vec<u8>, Error> {
+    const NO_ROOM: usize = (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
+    let mut plain = Vec::with_capacity(limit);
+    match zstd::zstd_safe::decompress(&mut plain, data) {
+        Ok(_) => Ok(plain),
+        Err(NO_ROOM) => Err(Error::TooLarge),
+        Err(_) => Err(DAMAGED),
+    }
 }
 
 fn snappy(data: &[u8], limit: usize) -> Result<Vec<u8>, Error> {

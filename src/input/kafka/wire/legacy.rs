@@ -1,40 +1,55 @@
 //! Message formats 0 and 1, from before Kafka 0.11, which an old Sarama sends by default.
 
+use std::borrow::Cow;
+
 use super::reader::Reader;
 use super::{Error, Headers, Record, codec};
 
-/// Returns the size after decompression.
-pub fn for_each(
-    set: &[u8],
-    limit: usize,
-    visit: &mut impl FnMut(Record<'_>),
-) -> Result<usize, Error> {
+/// Where a message keeps its attributes: after its checksum and its magic byte.
+const ATTRIBUTES_OFFSET: usize = 5;
+
+pub fn is_compressed(set: &[u8]) -> bool {
     let mut reader = Reader::new(set);
-    let mut room = limit;
+    std::iter::from_fn(|| reader.i64().and_then(|_| reader.bytes()).ok()?)
+        .filter_map(|message| message.get(ATTRIBUTES_OFFSET))
+        .any(|&attributes| codec::of(attributes) != codec::NONE)
+}
+
+/// Replaces each compressed message by its value, which is a set of plain ones.
+pub fn expand(set: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, Error> {
+    if !is_compressed(set) {
+        return codec::expand(codec::NONE, set, limit);
+    }
+    let (mut reader, mut all) = (Reader::new(set), Vec::new());
     while !reader.rest.is_empty() {
-        let before = reader.rest.len();
+        let before = reader.rest;
         let (codec, record) = message(&mut reader)?;
-        if codec == codec::NONE {
-            let size = before - reader.rest.len();
-            room = room.checked_sub(size).ok_or(Error::TooLarge)?;
-            visit(record);
-            continue;
+        let packed = match codec {
+            codec::NONE => &before[..before.len() - reader.rest.len()],
+            _ => record.value.unwrap_or_default(),
+        };
+        let plain = codec::expand(codec, packed, limit - all.len())?;
+        if plain.is_empty() {
+            return Err(Error::Malformed("a compressed message holds none"));
         }
-        // A compressed message's value is a set of plain ones.
-        let plain = codec::expand(codec, record.value.unwrap_or_default(), room)?;
-        room -= plain.len();
-        let mut inner = Reader::new(&plain);
-        loop {
-            match message(&mut inner)? {
-                (codec::NONE, record) => visit(record),
-                _ => return Err(Error::Malformed("a message is compressed twice")),
-            }
-            if inner.rest.is_empty() {
-                break;
-            }
+        match all.is_empty() {
+            true => all = plain.into_owned(),
+            false => all.extend_from_slice(&plain),
         }
     }
-    Ok(limit - room)
+    Ok(Cow::Owned(all))
+}
+
+/// `set` is expanded already.
+pub fn for_each(set: &[u8], visit: &mut impl FnMut(Record<'_>)) -> Result<(), Error> {
+    let mut reader = Reader::new(set);
+    while !reader.rest.is_empty() {
+        match message(&mut reader)? {
+            (codec::NONE, record) => visit(record),
+            _ => return Err(Error::Malformed("a message is compressed twice")),
+        }
+    }
+    Ok(())
 }
 
 fn message<'a>(set: &mut Reader<'a>) -> Result<(u8, Record<'a>), Error> {

@@ -11,7 +11,7 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{Batch, Headers, Record};
+pub use batch::{Batch, Headers, Plain, Record};
 pub use request::{APIS, Body, MAX_PARTITIONS, Partition, Produce, Request, SMALL_REQUEST_BYTES};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +55,9 @@ pub fn for_each_record(
 ) -> Result<(), Error> {
     if let Body::Produce(produce) = Request::parse(frame)?.body {
         for partition in produce.partitions {
-            limit -= Batch::parse(partition.records)?.for_each(limit, &mut visit)?;
+            let plain = Batch::parse(partition.records)?.expand(limit)?;
+            limit -= plain.bytes();
+            plain.for_each(&mut visit)?;
         }
     }
     Ok(())

@@ -1,0 +1,321 @@
+//! The open connections of both listeners, and how long each has kept us waiting.
+//!
+//! When a place or memory runs out, the client that has kept us waiting longest gives up its
+//! share, so slow clients cannot starve good ones. A producer that has earned standing goes last.
+
+use std::cmp::Reverse;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::logging::Throttle;
+
+/// A client that is this far behind is dismissed even if nobody needs its place.
+const MAX_BEHIND: Duration = Duration::from_secs(60);
+/// A request that comes more slowly than this falls behind.
+const KEEPING_UP_BYTES_PER_SECOND: u64 = 256 * 1024;
+/// How far behind a client may be while another waits. It shrinks with each dismissal, so that
+/// a crowd of slow clients is cleared quickly, and is restored after a calm spell.
+const FULL_GRACE: Duration = Duration::from_secs(2);
+const LEAST_GRACE: Duration = Duration::from_millis(200);
+const CALM_SPELL: Duration = Duration::from_secs(5);
+const BROKER_GRACE: Duration = Duration::from_secs(5);
+const MAX_STANDING: u8 = 16;
+const RECHECK: Duration = Duration::from_millis(20);
+
+static DISMISSALS: Throttle = Throttle::new(Duration::from_secs(10));
+
+/// What a client can have that another may be waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    /// One of the places of the listener with this name.
+    Place(&'static str),
+    ConnectionMemory,
+    PooledMemory,
+    LargeRequestTurn,
+}
+
+pub struct Clients(Mutex<Table>);
+
+struct Table {
+    open: Vec<Arc<Client>>,
+    grace: Duration,
+    last_dismissal: Instant,
+}
+
+pub struct Client {
+    listener: &'static str,
+    pub peer: SocketAddr,
+    /// Cancelled when the client must go: for being slow, or because the service stops.
+    pub dismissed: CancellationToken,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` while the next move is ours.
+    behind_since: Option<Instant>,
+    /// Set while an answer waits for the client to read.
+    unread_since: Option<Instant>,
+    /// For a client that may be idle between requests: when it last did something of use.
+    useful_at: Option<Instant>,
+    standing: u8,
+    in_request: bool,
+    waiting_for_broker: bool,
+    pooled_claims: usize,
+    turn_claims: usize,
+}
+
+impl Clients {
+    pub fn new() -> Self {
+        Self(Mutex::new(Table {
+            open: Vec::new(),
+            grace: FULL_GRACE,
+            last_dismissal: Instant::now(),
+        }))
+    }
+
+    pub fn add(
+        &self,
+        listener: &'static str,
+        peer: SocketAddr,
+        dismissed: CancellationToken,
+    ) -> Arc<Client> {
+        let client = Arc::new(Client {
+            listener,
+            peer,
+            dismissed,
+            state: Mutex::default(),
+        });
+        client.their_move();
+        self.0.lock().open.push(client.clone());
+        client
+    }
+
+    pub fn remove(&self, client: &Arc<Client>) {
+        (self.0.lock().open).retain(|other| !Arc::ptr_eq(other, client));
+    }
+
+    /// Dismisses slow holders of `share`, for as long as it is polled.
+    pub async fn press_for(&self, share: Share) -> Infallible {
+        loop {
+            self.dismiss_slowest(share);
+            sleep(RECHECK).await;
+        }
+    }
+
+    fn dismiss_slowest(&self, share: Share) {
+        let (mut table, now) = (self.0.lock(), Instant::now());
+        if now - table.last_dismissal > CALM_SPELL {
+            table.grace = FULL_GRACE;
+        }
+        let slowest = (table.open.iter())
+            .filter_map(|client| Some((client.rank(share, table.grace, now)?, client)))
+            .min_by_key(|(rank, _)| *rank);
+        let Some(((_, Reverse(late)), client)) = slowest else {
+            return;
+        };
+        // One that is already on its way out will make room.
+        if late < table.grace || client.dismissed.is_cancelled() {
+            return;
+        }
+        client.dismissed.cancel();
+        let (input, peer) = (client.listener, client.peer);
+        table.grace = LEAST_GRACE.max(table.grace * 3 / 4);
+        table.last_dismissal = now;
+        drop(table);
+        if let Some(suppressed) = DISMISSALS.ready() {
+            tracing::warn!(input, %peer, needed = ?share, suppressed, "closed a slow or idle connection to make room for another");
+        }
+    }
+}
+
+impl Client {
+    pub fn our_move(&self) {
+        self.state.lock().behind_since = None;
+    }
+
+    pub fn their_move(&self) {
+        self.state.lock().behind_since = Some(Instant::now());
+    }
+
+    /// Time that the client spends waiting for us is not held against it.
+    pub async fn excused<T>(&self, wait: impl Future<Output = T>) -> T {
+        let was_their_move = self.state.lock().behind_since.take().is_some();
+        let outcome = wait.await;
+        if was_their_move {
+            self.their_move();
+        }
+        outcome
+    }
+
+    /// Counts as behind after a while, but only if another client needs the place.
+    pub fn waiting_for_broker(&self) {
+        let mut state = self.state.lock();
+        state.behind_since = Some(Instant::now() + BROKER_GRACE);
+        state.waiting_for_broker = true;
+    }
+
+    pub fn received(&self, bytes: usize) {
+        let earned = Duration::from_micros(bytes as u64 * 1_000_000 / KEEPING_UP_BYTES_PER_SECOND);
+        if let Some(since) = &mut self.state.lock().behind_since {
+            *since = Instant::now().min(*since + earned);
+        }
+    }
+
+    pub fn set_answer_unread(&self, is_unread: bool) {
+        self.state.lock().unread_since = is_unread.then(Instant::now);
+    }
+
+    /// From now on its place depends on [`Client::earn_standing`]: mere questions do not keep it.
+    pub fn expect_points(&self) {
+        self.state.lock().useful_at = Some(Instant::now());
+    }
+
+    /// It has logged in, or had points stored.
+    pub fn earn_standing(&self) {
+        let mut state = self.state.lock();
+        state.standing = MAX_STANDING.min(state.standing + 1);
+        state.useful_at = Some(Instant::now());
+    }
+
+    /// Notes that one of its requests has exchanged one share of memory for another.
+    pub fn exchange(&self, old: Option<Share>, new: Option<Share>) {
+        let state = &mut *self.state.lock();
+        for (share, claims) in [
+            (Share::PooledMemory, &mut state.pooled_claims),
+            (Share::LargeRequestTurn, &mut state.turn_claims),
+        ] {
+            *claims = *claims + usize::from(new == Some(share)) - usize::from(old == Some(share));
+        }
+    }
+
+    pub fn set_in_request(&self, in_request: bool) {
+        let mut state = self.state.lock();
+        state.in_request = in_request;
+        state.waiting_for_broker = false;
+        state.behind_since = Some(Instant::now());
+    }
+
+    pub fn in_request(&self) -> bool {
+        self.state.lock().in_request
+    }
+
+    /// Returns once the client is dismissed, which it is at the latest when too far behind.
+    pub async fn until_dismissed(&self) {
+        loop {
+            let behind = self.state.lock().behind(Instant::now());
+            let left = match MAX_BEHIND.checked_sub(behind) {
+                Some(left) => left,
+                None if self.state.lock().waiting_for_broker => MAX_BEHIND,
+                None => return self.dismissed.cancel(),
+            };
+            if timeout(left, self.dismissed.cancelled()).await.is_ok() {
+                return;
+            }
+        }
+    }
+
+    /// Its standing, and how late it is. The least goes first; `None` if it lacks `share`.
+    fn rank(&self, share: Share, grace: Duration, now: Instant) -> Option<(u8, Reverse<Duration>)> {
+        let state = self.state.lock();
+        let behind = state.behind(now);
+        match share {
+            Share::PooledMemory => (state.pooled_claims > 0).then_some((0, Reverse(behind))),
+            Share::LargeRequestTurn => (state.turn_claims > 0).then_some((0, Reverse(behind))),
+            Share::Place(listener) if listener != self.listener => None,
+            Share::Place(_) | Share::ConnectionMemory => {
+                let is_at_work = state.pooled_claims + state.turn_claims > 0 || state.in_request;
+                let idle = state.useful_at.filter(|_| !is_at_work).map(|at| now - at);
+                // Standing excuses silence between requests, not a stall inside one.
+                let standing = if behind < grace { state.standing } else { 0 };
+                Some((standing, Reverse(behind.max(idle.unwrap_or_default()))))
+            }
+        }
+    }
+}
+
+impl State {
+    fn behind(&self, now: Instant) -> Duration {
+        let since = self.behind_since.into_iter().chain(self.unread_since).min();
+        since.map_or(Duration::ZERO, |since| now - since)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLACE: Share = Share::Place("kafka");
+
+    fn ago(seconds: u64) -> Instant {
+        Instant::now() - Duration::from_secs(seconds)
+    }
+
+    fn crowd<const N: usize>(behind: [Option<u64>; N]) -> (Clients, [Arc<Client>; N]) {
+        let clients = Clients::new();
+        let crowd = behind.map(|seconds| {
+            let peer = ([127, 0, 0, 1], 1).into();
+            let client = clients.add("kafka", peer, CancellationToken::new());
+            client.state.lock().behind_since = seconds.map(ago);
+            client
+        });
+        (clients, crowd)
+    }
+
+    fn dismissed<const N: usize>(crowd: &[Arc<Client>; N]) -> [bool; N] {
+        crowd.each_ref().map(|it| it.dismissed.is_cancelled())
+    }
+
+    #[test]
+    fn only_the_slowest_holder_of_what_is_needed_is_dismissed() {
+        let (clients, crowd) = crowd([Some(50), Some(10), Some(20), None]);
+        for client in &crowd[1..] {
+            client.exchange(None, Some(Share::PooledMemory));
+        }
+        clients.dismiss_slowest(Share::Place("http"));
+        clients.dismiss_slowest(Share::LargeRequestTurn);
+        clients.dismiss_slowest(Share::PooledMemory);
+        assert_eq!(dismissed(&crowd), [false, false, true, false]);
+    }
+
+    #[test]
+    fn a_trickle_does_not_keep_a_place_but_a_real_upload_does() {
+        let (clients, crowd) = crowd([Some(20), Some(10)]);
+        crowd[0].received(16 << 20);
+        crowd[1].received(100);
+        clients.dismiss_slowest(PLACE);
+        assert_eq!(dismissed(&crowd), [false, true]);
+    }
+
+    #[test]
+    fn an_idle_producer_outlasts_a_stalled_one_a_lesser_one_and_a_newcomer() {
+        let (clients, crowd) = crowd([None, None, None, Some(3)]);
+        for (client, (standing, idle)) in crowd.iter().zip([(9, 50), (1, 5), (0, 0), (16, 3)]) {
+            let mut state = client.state.lock();
+            (state.standing, state.useful_at) = (standing, Some(ago(idle)));
+        }
+        clients.dismiss_slowest(PLACE);
+        clients.remove(&crowd[3]);
+        // The newcomer is next, but has time left.
+        clients.dismiss_slowest(PLACE);
+        assert_eq!(dismissed(&crowd), [false, false, false, true]);
+        clients.remove(&crowd[2]);
+        clients.dismiss_slowest(PLACE);
+        assert_eq!(dismissed(&crowd), [false, true, false, true]);
+    }
+
+    #[tokio::test]
+    async fn a_client_too_far_behind_is_dismissed_though_there_is_room() {
+        let (_clients, crowd) = crowd([Some(MAX_BEHIND.as_secs() - 1)]);
+        timeout(MAX_BEHIND / 2, crowd[0].until_dismissed())
+            .await
+            .unwrap();
+        assert_eq!(dismissed(&crowd), [true]);
+    }
+}

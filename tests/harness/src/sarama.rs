@@ -1,0 +1,100 @@
+//! Sarama at its defaults, sending at a steady rate as SDP does, whatever happens to the forwarder.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::{Process, point, sarama_producer, wait_until};
+
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct SaramaLoad {
+    process: Process,
+    shared: Arc<Shared>,
+    threads: [JoinHandle<()>; 2],
+}
+
+#[derive(Default)]
+struct Shared {
+    stop: AtomicBool,
+    sent: AtomicU64,
+    acked: Mutex<Vec<u64>>,
+    lost: AtomicU64,
+}
+
+impl SaramaLoad {
+    /// Sends [`point`]s numbered from `first`. It catches up after it was held back.
+    pub fn start(address: SocketAddr, topic: &str, first: u64, per_second: u64) -> Self {
+        let mut command = Command::new(sarama_producer());
+        command.args([
+            "-file",
+            "-",
+            "-topic",
+            topic,
+            "-address",
+            &address.to_string(),
+        ]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = Process::spawn(command);
+        let (mut input, output) = (process.0.stdin.take().unwrap(), process.0.stdout.take());
+        let shared = Arc::new(Shared::default());
+        let (feeding, counting) = (shared.clone(), shared.clone());
+        let feed = move || {
+            let began = Instant::now();
+            for number in (0..).take_while(|_| !feeding.stop.load(Relaxed)) {
+                while began.elapsed() < Duration::from_micros(number * 1_000_000 / per_second) {
+                    thread::sleep(TICK);
+                }
+                if input
+                    .write_all((point(first + number) + "\n").as_bytes())
+                    .is_err()
+                {
+                    return;
+                }
+                feeding.sent.fetch_add(1, Relaxed);
+            }
+        };
+        let count = move || {
+            for line in BufReader::new(output.unwrap()).lines() {
+                match line.unwrap().strip_prefix("acked ").map(str::parse::<u64>) {
+                    Some(number) => counting.acked.lock().unwrap().push(first + number.unwrap()),
+                    None => _ = counting.lost.fetch_add(1, Relaxed),
+                }
+            }
+        };
+        Self {
+            process,
+            shared,
+            threads: [thread::spawn(feed), thread::spawn(count)],
+        }
+    }
+
+    /// Waits until this many points that are not sent yet have been acked or given up.
+    #[track_caller]
+    pub fn wait_for_more(&self, points: u64) {
+        let goal = self.shared.sent.load(Relaxed) + points;
+        wait_until("Sarama's points to be answered", || {
+            self.shared.acked.lock().unwrap().len() as u64 + self.lost() >= goal
+        });
+    }
+
+    /// How many points Sarama has given up on.
+    pub fn lost(&self) -> u64 {
+        self.shared.lost.load(Relaxed)
+    }
+
+    /// Stops, and returns the serial numbers that were acked and how many were given up.
+    pub fn finish(mut self) -> (Vec<u64>, u64) {
+        self.shared.stop.store(true, Relaxed);
+        assert!(self.process.wait().success(), "Sarama failed");
+        self.threads.into_iter().for_each(|it| it.join().unwrap());
+        let acked = std::mem::take(&mut *self.shared.acked.lock().unwrap());
+        let lost = self.shared.lost.load(Relaxed);
+        assert_eq!(acked.len() as u64 + lost, self.shared.sent.load(Relaxed));
+        (acked, lost)
+    }
+}
