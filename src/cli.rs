@@ -23,7 +23,7 @@ struct Cli {
         long,
         global = true,
         value_name = "FILE",
-        default_value = "/etc/sdp-forwarder/config.yml"
+        default_value = config::DEFAULT_FILE
     )]
     config: PathBuf,
     /// error, warn, info or debug
@@ -37,8 +37,8 @@ struct Cli {
 enum Command {
     /// Run the service
     ///
-    /// SIGTERM or SIGINT stops it; what the broker did not take stays on disk. SIGHUP reloads the
-    /// configuration.
+    /// SIGTERM or SIGINT stops it; what the broker did not take stays on disk. `admin reload`
+    /// or SIGHUP reloads the configuration.
     Run {
         /// Deliver this file (- for standard input) and exit, opening no listener
         #[arg(long, value_name = "FILE")]
@@ -77,6 +77,9 @@ fn exit_code(outcome: anyhow::Result<()>) -> i32 {
     let Err(error) = outcome else {
         return 0;
     };
+    if error.is::<admin::Unhealthy>() {
+        return 1;
+    }
     // Whoever reads the results has seen enough.
     if error
         .downcast_ref::<io::Error>()
@@ -119,7 +122,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<()> {
         Command::Admin(admin::Command::Parity(arguments)) => {
             admin::parity::run(&cli.config, &arguments)
         }
-        Command::Admin(command) => admin::run(&config::load_for_admin(&cli.config)?, command),
+        Command::Admin(command) => admin::run(&cli.config, command),
         Command::Man => Ok(print_man_page()?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -95,6 +95,16 @@ pub fn settings(config: &Config) -> Settings {
     }
 }
 
+pub fn folders(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.path().is_dir());
+    let mut names: Vec<String> = folders
+        .filter_map(|it| it.file_name().into_string().ok())
+        .collect();
+    names.sort();
+    names
+}
+
 struct Machine {
     state: State,
     runtime: Handle,
@@ -107,13 +117,7 @@ impl Host for Machine {
     }
 
     fn folders(&self, dir: &Path) -> Vec<String> {
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        let folders = entries.filter(|entry| entry.path().is_dir());
-        let mut names: Vec<String> = folders
-            .filter_map(|it| it.file_name().into_string().ok())
-            .collect();
-        names.sort();
-        names
+        folders(dir)
     }
 
     fn cursors(&self) -> &dyn CursorStore {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use parking_lot::Mutex;
 use sdp_formats::text::printable;
-use sdp_storage::Cursor;
+use sdp_storage::{Cursor, Position};
 
 use crate::append::{Appending, Job};
 use crate::delivery::{Command, Delivery, Discard, Hold};
@@ -81,6 +81,29 @@ impl Queue {
 
     pub fn queued_points(&self) -> u64 {
         self.store.log.usage().queued_points
+    }
+
+    pub fn has_publisher(&self) -> bool {
+        self.publisher.lock().is_some()
+    }
+
+    /// Seals what is open and ends a wait between tries. Returns the end of what is stored now.
+    pub fn hurry(&self) -> Position {
+        let end = self.store.log.end();
+        self.appending.give(Job::Seal);
+        self.delivery.tell(Command::RetryNow);
+        end
+    }
+
+    /// Whether all before `end` has left the queue.
+    pub fn has_released(&self, end: Position) -> bool {
+        self.store.log.cursor().floor() >= end || self.store.is_drained()
+    }
+
+    /// At most this many of the points before `end` are still queued.
+    pub fn points_before(&self, end: Position) -> u64 {
+        let log = &self.store.log;
+        log.records_between(log.cursor().floor().min(end), end)
     }
 
     pub fn metrics(&self) -> &QueueMetrics {

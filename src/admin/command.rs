@@ -14,6 +14,18 @@ pub enum Command {
         #[arg(long)]
         watch: bool,
     },
+    /// Print one line; exit 1, with the cause, if points are not flowing as they should
+    Health,
+    /// Reload the configuration and wait for the result; exit 2 if it is refused
+    Reload,
+    /// Wait until all that is queued now has been delivered
+    Drain {
+        /// The publisher [default: all]
+        name: Option<String>,
+        /// Give up after this long, and exit 1 [default: wait for ever]
+        #[arg(long, value_name = "N")]
+        timeout_ms: Option<u64>,
+    },
     /// Print the oldest undelivered points, one a line
     Peek {
         /// The publisher
@@ -92,6 +104,14 @@ pub enum DeadCommand {
 }
 
 impl Command {
+    /// These store points, which they must do as the publisher's settings say.
+    pub(super) fn needs_the_settings(&self) -> bool {
+        matches!(
+            self,
+            Self::Move { .. } | Self::Dead(DeadCommand::Retry { .. })
+        )
+    }
+
     pub(super) fn changes_a_queue(&self) -> bool {
         matches!(
             self,

@@ -1,14 +1,20 @@
 //! Carrying out one command on open queues.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
 
 use super::command::{Command, DeadCommand};
 use super::inspect::{Inspection, View};
 use super::output::Output;
-use super::{Report, change};
+use super::reload::Reloader;
+use super::{Report, change, drain};
 use crate::logging::printable;
 use sdp_engine::WrongUsage;
 use sdp_engine::{Engine, Queue};
+
+pub(super) const NO_SERVICE: &str = "the service is not running; its next start will read the file";
 
 /// The part of a command that only reads log files, and so needs no lock.
 #[must_use]
@@ -20,9 +26,10 @@ impl Rest {
     }
 }
 
-/// Blocks, and needs a tokio runtime around it.
+/// Blocks, and needs a tokio runtime around it. Only the service has a `reloader`.
 pub(super) fn execute(
     engine: &Engine,
+    reloader: Option<&Reloader>,
     command: &Command,
     out: &mut dyn Output,
 ) -> anyhow::Result<Rest> {
@@ -35,11 +42,20 @@ pub(super) fn execute(
     let inspect =
         |view, queues: &[Arc<Queue>]| Ok(Rest(Some(Inspection::new(view, queues, engine))));
     let done = match command {
-        Command::Status { .. } => serde_json::to_string(&Report {
+        Command::Status { .. } | Command::Health => serde_json::to_string(&Report {
             running: engine.delivers(),
             publishers: engine.status(),
             sources: engine.sources().status(),
+            last_reload_error: reloader.and_then(Reloader::last_error),
         })?,
+        Command::Reload => reloader.context(NO_SERVICE)?.reload(out)?,
+        Command::Drain { name, timeout_ms } => {
+            let queues = match name {
+                Some(name) => vec![find(name)?],
+                None => engine.queues(),
+            };
+            drain::drain(engine, queues, timeout_ms.map(Duration::from_millis), out)?
+        }
         Command::Peek { name, count } => return inspect(View::Points(*count), &[find(name)?]),
         Command::Export { name } => return inspect(View::Points(u64::MAX), &[find(name)?]),
         Command::Verify { name: Some(name) } => return inspect(View::Checksums, &[find(name)?]),

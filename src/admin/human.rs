@@ -22,15 +22,18 @@ pub(super) fn rate(per_second: f64) -> String {
     }
 }
 
-/// The two largest units: `45s`, `3m 20s`, `2d 4h`.
+/// The two largest units: `45s`, `3m 20s`, `2d 4h`; or words, for a long time.
 pub(super) fn duration(seconds: u64) -> String {
     const DAY: u64 = 86_400;
+    const YEAR: u64 = 365 * DAY;
     match seconds {
         ..60 => format!("{seconds}s"),
         60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
         3600..DAY => format!("{}h {}m", seconds / 3600, seconds % 3600 / 60),
         _ if seconds < 100 * DAY => format!("{}d {}h", seconds / DAY, seconds % DAY / 3600),
-        _ => format!("{}d", count((seconds / DAY) as f64)),
+        _ if seconds < 2 * YEAR => format!("{} days", seconds / DAY),
+        _ if seconds < 100 * YEAR => format!("{} years", seconds / YEAR),
+        _ => "over 100 years".into(),
     }
 }
 
@@ -69,6 +72,10 @@ mod tests {
         assert_eq!(
             [59, 60, 3600, 187_200].map(duration),
             ["59s", "1m 0s", "1h 0m", "2d 4h"]
+        );
+        assert_eq!(
+            [120 * 86_400, 2940 * 86_400, u64::MAX].map(duration),
+            ["120 days", "8 years", "over 100 years"]
         );
     }
 

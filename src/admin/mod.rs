@@ -3,26 +3,33 @@
 
 mod change;
 mod command;
+mod drain;
 mod execute;
+mod health;
 mod human;
 mod inspect;
 mod output;
 pub mod parity;
+mod place;
 mod reach;
+mod reload;
 mod socket;
 mod table;
 mod watch;
 
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::command::Command;
 use self::command::DeadCommand;
+pub use self::health::Unhealthy;
 use self::output::{Captured, Terminal};
+use self::place::Place;
+pub use self::reload::{Reloaded, Reloads, Request};
 pub use self::socket::Socket;
-use crate::config::Config;
 use crate::logging::printable;
 use sdp_engine::{PublisherStatus, SourceStatus};
 
@@ -32,13 +39,17 @@ struct Report {
     running: bool,
     publishers: Vec<PublisherStatus>,
     sources: Vec<SourceStatus>,
+    /// Until a reload succeeds.
+    last_reload_error: Option<String>,
 }
 
-pub fn run(config: &Config, command: Command) -> anyhow::Result<()> {
+pub fn run(config_file: &Path, command: Command) -> anyhow::Result<()> {
+    let place = &Place::find(config_file)?;
     match &command {
-        Command::Status { json, watch: true } => return watch::run(config, *json),
+        Command::Health => return health::run(status(place)),
+        Command::Status { json, watch: true } => return watch::run(place, *json),
         Command::Status { json, watch: false } => {
-            let report = status(config)?;
+            let report = status(place)?;
             let text = match json {
                 true => serde_json::to_string_pretty(&report)? + "\n",
                 false => table::render(&report, table::terminal_width()),
@@ -46,37 +57,37 @@ pub fn run(config: &Config, command: Command) -> anyhow::Result<()> {
             return Ok(io::stdout().write_all(text.as_bytes())?);
         }
         Command::Purge { name, yes: false } => {
-            confirm(config, name, |status| {
+            confirm(place, name, |status| {
                 format!("{} undelivered points", status.queued_points)
             })?;
         }
         Command::Dead(DeadCommand::Purge { name, yes: false }) if io::stdin().is_terminal() => {
-            confirm(config, name, |status| {
+            confirm(place, name, |status| {
                 format!("{} dead letters", status.dead_points)
             })?;
         }
         _ => {}
     }
-    reach::perform(config, &command, &mut Terminal::new())
+    reach::perform(place, &command, &mut Terminal::new())
 }
 
-fn status(config: &Config) -> anyhow::Result<Report> {
+fn status(place: &Place) -> anyhow::Result<Report> {
     let command = Command::Status {
         json: true,
         watch: false,
     };
     let mut captured = Captured::default();
-    reach::perform(config, &command, &mut captured)?;
+    reach::perform(place, &command, &mut captured)?;
     serde_json::from_slice(&captured.0)
         .context("the running service is of another version; restart it")
 }
 
 fn confirm(
-    config: &Config,
+    place: &Place,
     name: &str,
     what: impl Fn(&PublisherStatus) -> String,
 ) -> anyhow::Result<()> {
-    let publishers = status(config)?.publishers;
+    let publishers = status(place)?.publishers;
     let Some(status) = publishers.iter().find(|status| status.name == name) else {
         return Err(execute::unknown(
             name,

@@ -64,8 +64,8 @@ impl Output for Captured {
 }
 
 impl Observer for Captured {
-    fn warning(&mut self, _: &str) -> io::Result<()> {
-        Ok(())
+    fn warning(&mut self, text: &str) -> io::Result<()> {
+        Terminal::new().warning(text)
     }
 
     fn progress(&mut self, _: u64, _: u64) -> io::Result<()> {

@@ -6,15 +6,15 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use rustix::process::{Gid, Uid};
 use sdp_engine::Purpose;
 use sdp_storage::FolderLock;
 
-use super::execute::execute;
+use super::execute::{NO_SERVICE, execute};
 use super::output::Output;
+use super::place::Place;
 use super::{Command, socket};
-use crate::config::Config;
 use crate::host;
 
 /// The lock is held without a socket while the service starts or stops, and by another `admin`.
@@ -22,14 +22,15 @@ const LOCK_WAIT: Duration = Duration::from_secs(12);
 const CLOSE_TIME: Duration = Duration::from_secs(10);
 
 pub(super) fn perform(
-    config: &Config,
+    place: &Place,
     command: &Command,
     out: &mut dyn Output,
 ) -> anyhow::Result<()> {
-    let (dir, began) = (&config.queue_dir, Instant::now());
+    let (dir, began) = (&place.config.queue_dir, Instant::now());
     let lock = loop {
         match socket::connect(dir) {
-            Ok(stream) => return socket::ask(stream, command, out),
+            Ok(stream) => return socket::ask(dir, stream, command, out),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => bail!(socket::FROZEN),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 bail!(
                     "cannot open {}: {error}; run this as root or as the service's user",
@@ -51,9 +52,13 @@ pub(super) fn perform(
             lock => break Some(lock?),
         }
     };
+    ensure!(!matches!(command, Command::Reload), NO_SERVICE);
+    if let Some(fault) = (place.broken.clone()).filter(|_| command.needs_the_settings()) {
+        bail!(fault);
+    }
     let rest = host::block_on(async {
-        let engine = host::open(config, lock, Purpose::Inspect)?;
-        let rest = tokio::task::block_in_place(|| execute(&engine, command, out));
+        let engine = host::open(&place.config, lock, Purpose::Inspect)?;
+        let rest = tokio::task::block_in_place(|| execute(&engine, None, command, out));
         engine.shutdown(Instant::now() + CLOSE_TIME).await;
         rest
     })?;

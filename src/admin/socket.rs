@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
+use socket2::{Domain, SockAddr, Type};
 use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
@@ -21,6 +22,7 @@ use tracing::warn;
 use super::Command;
 use super::execute::execute;
 use super::output::Output;
+use super::reload::{Reloader, Reloads};
 use crate::logging::Throttle;
 use sdp_engine::Engine;
 use sdp_engine::WrongUsage;
@@ -33,6 +35,10 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Someone may be reading an export in a pager.
 const READER_TIMEOUT: Duration = Duration::from_secs(3600);
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(90);
+/// A service that is merely busy greets within the first; one that lets both pass is frozen.
+const GREETING_TIMEOUTS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(6)];
+pub(super) const FROZEN: &str = "the service is running, but does not answer; it may be frozen, \
+    so see its log and restart it";
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
 const RESULT: u8 = b'r';
@@ -59,14 +65,14 @@ pub struct Socket {
 
 impl Socket {
     /// A socket that cannot be made, as on a full disk, is tried again and stops nothing.
-    pub fn serve(dir: &Path, engine: &Arc<Engine>) -> Self {
+    pub fn serve(dir: &Path, engine: &Arc<Engine>, reloads: &Reloads) -> Self {
         let (path, dir, engine) = (dir.join(NAME), dir.to_owned(), engine.clone());
-        let mut listener = bind(&dir);
+        let (mut listener, reloader) = (bind(&dir), reloads.reloader());
         let accepting = async move {
             let complaints = Throttle::new(Duration::from_secs(600));
             loop {
                 let error = match listener {
-                    Ok(listener) => accept(&listener, &engine).await,
+                    Ok(listener) => accept(&listener, &engine, &reloader).await,
                     Err(error) => error,
                 };
                 if complaints.ready().is_some() {
@@ -101,7 +107,11 @@ fn bind(dir: &Path) -> io::Result<UnixListener> {
     })
 }
 
-async fn accept(listener: &UnixListener, engine: &Arc<Engine>) -> io::Error {
+async fn accept(
+    listener: &UnixListener,
+    engine: &Arc<Engine>,
+    reloader: &Arc<Reloader>,
+) -> io::Error {
     let seats = Arc::new(Semaphore::new(MAX_CLIENTS));
     loop {
         let seat = seats.clone().acquire_owned().await;
@@ -113,16 +123,16 @@ async fn accept(listener: &UnixListener, engine: &Arc<Engine>) -> io::Error {
             Ok(stream) => stream,
             Err(error) => return error,
         };
-        let engine = engine.clone();
+        let (engine, reloader) = (engine.clone(), reloader.clone());
         tokio::task::spawn_blocking(move || {
             // An error here is a client that left.
-            let _ = answer(stream, &engine);
+            let _ = answer(stream, &engine, &reloader);
             drop(seat);
         });
     }
 }
 
-fn answer(stream: UnixStream, engine: &Engine) -> io::Result<()> {
+fn answer(stream: UnixStream, engine: &Engine, reloader: &Reloader) -> io::Result<()> {
     stream.set_nonblocking(false)?;
     stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     stream.set_write_timeout(Some(READER_TIMEOUT))?;
@@ -133,7 +143,9 @@ fn answer(stream: UnixStream, engine: &Engine) -> io::Result<()> {
     let mut client = Client(stream);
     let outcome = serde_json::from_str(&request)
         .context("the running service does not know this command; restart it after an upgrade")
-        .and_then(|command| execute(engine, &command, &mut client)?.finish(&mut client));
+        .and_then(|command| {
+            execute(engine, Some(reloader), &command, &mut client)?.finish(&mut client)
+        });
     match outcome {
         Ok(()) => client.send(DONE, &[]),
         Err(error) if error.is::<WrongUsage>() => {
@@ -172,18 +184,45 @@ impl sdp_engine::Observer for Client {
 }
 
 pub(super) fn connect(dir: &Path) -> io::Result<UnixStream> {
-    by_short_path(dir, |path| UnixStream::connect(path))
+    let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    // This also bounds the wait behind others that a frozen service has not accepted.
+    socket.set_write_timeout(Some(GREETING_TIMEOUTS[0]))?;
+    by_short_path(dir, |path| socket.connect(&SockAddr::unix(path)?))?;
+    Ok(socket.into())
+}
+
+pub(super) fn is_served(dir: &Path) -> bool {
+    dir.join(NAME).exists() && connect(dir).is_ok()
+}
+
+/// An empty request, which every version refuses at once. A real one would be carried out when a
+/// frozen service thaws, long after we have said that it was not.
+fn greet(mut stream: UnixStream, out: &mut dyn Output) -> anyhow::Result<()> {
+    let mut is_heard_within = |timeout| {
+        let heard = (stream.set_read_timeout(Some(timeout)))
+            .and_then(|()| stream.write_all(b"\n"))
+            .and_then(|()| stream.read(&mut [0]));
+        !heard.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    };
+    if !is_heard_within(GREETING_TIMEOUTS[0]) {
+        out.warning("the service does not answer; still trying")?;
+        ensure!(is_heard_within(GREETING_TIMEOUTS[1]), FROZEN);
+    }
+    Ok(())
 }
 
 /// Has the service carry out the command.
 pub(super) fn ask(
-    mut stream: UnixStream,
+    dir: &Path,
+    first: UnixStream,
     command: &Command,
     out: &mut dyn Output,
 ) -> anyhow::Result<()> {
     let lost = |cause: io::Error| {
         anyhow!("the service stopped answering ({cause}); see its log, and try again")
     };
+    greet(first, out)?;
+    let mut stream = connect(dir).map_err(lost)?;
     stream.set_read_timeout(Some(SERVICE_TIMEOUT))?;
     writeln!(stream, "{}", serde_json::to_string(command)?).map_err(lost)?;
     let (mut stream, mut header, mut payload) = (BufReader::new(stream), [0; 5], Vec::new());

@@ -54,6 +54,10 @@ pub(super) fn render(report: &Report, width: usize) -> String {
     if !report.running {
         text += "\nThe service is not running.\n";
     }
+    if let Some(cause) = &report.last_reload_error {
+        let note = format!("The last reload failed, and the old settings stay: {cause}");
+        text += &format!("\n{}", human::wrap(&note, 0, width));
+    }
     for status in &report.publishers {
         let notes = notes(status);
         if !notes.is_empty() {

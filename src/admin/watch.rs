@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use std::thread;
 use std::time::Duration;
 
+use super::place::Place;
 use super::{Report, human, status, table};
-use crate::config::Config;
 use crate::host::now_ms;
 use crate::logging::printable;
 
@@ -15,9 +15,9 @@ const SAMPLES: usize = 60;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// Runs until it is interrupted, and outlasts a restart of the service.
-pub(super) fn run(config: &Config, json: bool) -> anyhow::Result<()> {
+pub(super) fn run(place: &Place, json: bool) -> anyhow::Result<()> {
     let mut history = HashMap::new();
-    let mut latest = Ok(status(config)?);
+    let mut latest = Ok(status(place)?);
     loop {
         let frame = match latest {
             Ok(report) if json => serde_json::to_string(&report)? + "\n",
@@ -30,7 +30,7 @@ pub(super) fn run(config: &Config, json: bool) -> anyhow::Result<()> {
         io::stdout().write_all(frame.as_bytes())?;
         io::stdout().flush()?;
         thread::sleep(PERIOD);
-        latest = status(config);
+        latest = status(place);
     }
 }
 

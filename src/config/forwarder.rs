@@ -10,7 +10,7 @@ use crate::schema;
 use crate::yaml::{Login, Result, Secret, Section, Value, address, keys};
 
 const DEFAULT_MAX_MEMORY_BYTES: usize = 256 << 20;
-const DEFAULT_QUEUE_DIR: &str = "/var/lib/sdp-forwarder";
+pub const DEFAULT_QUEUE_DIR: &str = "/var/lib/sdp-forwarder";
 const DEFAULT_HTTP_PORT: u16 = 8470;
 const DEFAULT_KAFKA_PORT: u16 = 19092;
 

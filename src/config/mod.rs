@@ -6,6 +6,7 @@ mod cross_checks;
 mod forwarder;
 mod model;
 mod publisher;
+pub mod queue_dir;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,8 @@ use std::path::Path;
 
 pub use self::model::*;
 use crate::yaml::{ConfigError, Purpose, Reader, Result, Section, keys, read_text, tree};
+
+pub const DEFAULT_FILE: &str = "/etc/sdp-forwarder/config.yml";
 
 pub fn load(path: &Path) -> Result<Config> {
     parse(&read(path)?, path)

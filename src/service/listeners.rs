@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
 use super::sockets::Sockets;
 use crate::config::Config;
@@ -37,22 +36,4 @@ pub(super) fn serve(
         servers.spawn(server.serve(engine.clone(), budget.clone(), stop.clone()));
     }
     Ok(servers)
-}
-
-/// A listener that is to move or close keeps all its settings until the restart that does it:
-/// the new ones may be safe only at the new address.
-pub(super) fn keep_bound(running: &Config, new: &mut Config) {
-    let http = |config: &Config| config.http.as_ref().map(|http| http.listen);
-    let kafka = |config: &Config| {
-        let kafka = config.kafka.as_ref();
-        kafka.map(|kafka| (kafka.listen, kafka.advertise.clone()))
-    };
-    if http(running) != http(new) {
-        warn!("forwarder.http has another address, so its changes wait for a restart");
-        new.http.clone_from(&running.http);
-    }
-    if kafka(running) != kafka(new) {
-        warn!("forwarder.kafka has another address, so its changes wait for a restart");
-        new.kafka.clone_from(&running.kafka);
-    }
 }

@@ -2,6 +2,7 @@
 
 mod feed;
 mod listeners;
+mod reload;
 mod schema;
 mod sockets;
 mod stop;
@@ -10,23 +11,21 @@ mod systemd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::pin::pin;
-use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 pub use self::sockets::Inherited;
 use self::sockets::Sockets;
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::input::access::Access;
 use crate::input::memory::Budget;
 use crate::input::source;
 use crate::{admin, host, logging};
-use sdp_engine::Engine;
 
 struct Signals {
     terminate: Signal,
@@ -64,7 +63,8 @@ pub async fn run(
     };
     schema::fetch_if_uncached(&engine).await;
     let (sources, reloaded) = (watch::Sender::new(config.sources.clone()), Notify::new());
-    let _admin_socket = admin::Socket::serve(&config.queue_dir, &engine);
+    let mut reloads = admin::Reloads::new();
+    let _admin_socket = admin::Socket::serve(&config.queue_dir, &engine, &reloads);
 
     let budget = Budget::new(engine.memory().input_bytes);
     let (stop_reading, close_input) = (CancellationToken::new(), CancellationToken::new());
@@ -88,12 +88,13 @@ pub async fn run(
         tokio::select! {
             _ = signals.terminate.recv() => break None,
             _ = signals.interrupt.recv() => break None,
-            _ = signals.hangup.recv() => {
-                reload(&mut config, config_file, &engine, &access);
+            request = reload::wanted(&mut signals.hangup, &mut reloads) => {
+                let outcome = reload::run(&mut config, config_file, &engine, &access);
                 if *sources.borrow() != config.sources {
                     sources.send_replace(config.sources.clone());
                 }
                 reloaded.notify_one();
+                reloads.finish(request, outcome);
             }
             () = engine.broken() => break Some(Err(anyhow!("a thread of the engine has died; no stored point is lost"))),
             outcome = &mut reading => break Some(outcome),
@@ -102,6 +103,7 @@ pub async fn run(
         }
     };
 
+    drop(reloads);
     // A little is kept back for the process to end in.
     let deadline = Instant::now() + config.shutdown_timeout.mul_f32(0.9);
     systemd::stopping(config.shutdown_timeout);
@@ -117,41 +119,6 @@ pub async fn run(
         None => Ok(()),
         Some(_) => Err(anyhow!("stopped before the input was known to be stored")),
     })
-}
-
-fn reload(
-    config: &mut Config,
-    config_file: &Path,
-    engine: &Arc<Engine>,
-    access: &watch::Sender<Access>,
-) {
-    systemd::reloading();
-    let apply = || -> anyhow::Result<Config> {
-        let mut new = config::load(config_file)?;
-        if new.queue_dir != config.queue_dir {
-            warn!("the change to forwarder.queue.dir waits for a restart");
-            new.queue_dir.clone_from(&config.queue_dir);
-        }
-        if new.max_memory_bytes != config.max_memory_bytes {
-            warn!("the change to forwarder.max-memory waits for a restart");
-            new.max_memory_bytes = config.max_memory_bytes;
-        }
-        listeners::keep_bound(config, &mut new);
-        let new_access = Access::new(&new)?;
-        engine.configure(host::settings(&new))?;
-        access.send_replace(new_access);
-        new.notices.iter().for_each(|notice| warn!("{notice}"));
-        Ok(new)
-    };
-    match apply() {
-        Ok(new) => {
-            *config = new;
-            logging::set_json(config.logs_json);
-            info!("reloaded the configuration");
-        }
-        Err(cause) => error!("the reload failed, and the old settings stay: {cause:#}"),
-    }
-    systemd::ready();
 }
 
 /// Left to itself, glibc learns to keep freed blocks of up to 32 MiB, for each thread apart, and

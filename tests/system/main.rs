@@ -22,6 +22,7 @@ mod lake;
 mod listener;
 mod logs;
 mod monitoring;
+mod operations;
 mod outages;
 mod parity;
 mod ports;

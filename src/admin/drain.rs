@@ -1,0 +1,118 @@
+//! `admin drain`: waiting until what is queued now has been delivered.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use sdp_engine::{Engine, PublisherStatus, Queue, QueueState};
+use sdp_storage::Position;
+
+use super::output::Output;
+use crate::logging::printable;
+
+const POLL: Duration = Duration::from_millis(50);
+
+struct Backlog {
+    queue: Arc<Queue>,
+    end: Position,
+    before: PublisherStatus,
+    dead_letters_before: u64,
+    has_warned: bool,
+}
+
+/// Returns the line that says what it did.
+pub(super) fn drain(
+    engine: &Engine,
+    queues: Vec<Arc<Queue>>,
+    timeout: Option<Duration>,
+    out: &mut dyn Output,
+) -> anyhow::Result<String> {
+    let began = Instant::now();
+    let mut backlogs: Vec<Backlog> = queues.into_iter().map(Backlog::hurry).collect();
+    let points: u64 = backlogs.iter().map(|it| it.before.queued_points).sum();
+    ensure!(
+        engine.delivers() || points == 0,
+        "the service is not running, and {points} points are queued; start it"
+    );
+    while backlogs.iter().any(Backlog::may_yet_drain) {
+        if timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+            break;
+        }
+        for backlog in backlogs.iter_mut().filter(|it| !it.has_warned) {
+            if let Some(obstacle) = backlog.obstacle().filter(|_| backlog.may_yet_drain()) {
+                out.warning(&format!("waiting for {}: {obstacle}", backlog.name()))?;
+                backlog.has_warned = true;
+            }
+        }
+        let left: u64 = backlogs.iter().map(Backlog::left).sum();
+        out.progress(points - left, points)?;
+        thread::sleep(POLL);
+    }
+    let failures: Vec<String> = backlogs.iter().filter_map(Backlog::failure).collect();
+    if !failures.is_empty() {
+        bail!(failures.join("; "));
+    }
+    Ok(format!("delivered the {points} points that were queued"))
+}
+
+impl Backlog {
+    fn hurry(queue: Arc<Queue>) -> Self {
+        let (dead_letters_before, before) =
+            (queue.metrics().dead_letters.get(), queue.status(true));
+        Self {
+            end: queue.hurry(),
+            before,
+            dead_letters_before,
+            has_warned: false,
+            queue,
+        }
+    }
+
+    fn name(&self) -> String {
+        printable(self.queue.name())
+    }
+
+    fn may_yet_drain(&self) -> bool {
+        !self.queue.has_released(self.end) && self.queue.has_publisher()
+    }
+
+    fn left(&self) -> u64 {
+        let at_most = self.queue.queued_points().min(self.before.queued_points);
+        self.queue.points_before(self.end).min(at_most)
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        let (status, name) = (self.queue.status(true), self.name());
+        match status.state {
+            QueueState::Orphaned => Some(format!("it has no publisher; see `admin move {name}`")),
+            _ if status.paused => Some(format!("it is paused until `admin resume {name}`")),
+            _ if status.failing_for_ms.is_some() => status.last_error,
+            _ => None,
+        }
+    }
+
+    /// A point also leaves the queue by being dropped or refused, which is no delivery.
+    fn failure(&self) -> Option<String> {
+        let (name, now) = (self.name(), self.queue.status(true));
+        if !self.queue.has_released(self.end) {
+            let cause = self.obstacle().or(now.bottleneck);
+            let cause = cause.unwrap_or("the broker has not answered for them yet".into());
+            return Some(format!(
+                "{} points of {name} are left: {cause}",
+                self.left()
+            ));
+        }
+        let dead = self.queue.metrics().dead_letters.get() - self.dead_letters_before;
+        let lost = |it: &PublisherStatus| it.dropped_points + it.damaged_points;
+        match (dead, lost(&now) - lost(&self.before)) {
+            (0, 0) => None,
+            (_, 0) => Some(format!(
+                "{dead} points became dead letters meanwhile; see `admin dead list {name}`"
+            )),
+            (_, lost) => Some(format!(
+                "{lost} points of {name} were dropped or damaged meanwhile; see `admin status`"
+            )),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! `admin reload`: the command's way to the service's main loop, and the outcome's way back.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use sdp_engine::WrongUsage;
+use tokio::sync::{mpsc, oneshot};
+
+use super::output::Output;
+
+/// What a reload that took effect has to say.
+#[derive(Default)]
+pub struct Reloaded {
+    pub warnings: Vec<String>,
+    /// The settings whose change waits for a restart.
+    pub postponed: Vec<&'static str>,
+}
+
+type Reply = oneshot::Sender<Result<Reloaded, String>>;
+
+/// The main loop's end.
+pub struct Reloads {
+    requests: mpsc::Receiver<Reply>,
+    reloader: Arc<Reloader>,
+}
+
+/// The commands' end.
+pub(super) struct Reloader {
+    requests: mpsc::Sender<Reply>,
+    last_error: Mutex<Option<String>>,
+}
+
+/// A reload that is wanted, by a command or, by default, a signal.
+#[derive(Default)]
+pub struct Request(Option<Reply>);
+
+impl Reloads {
+    pub fn new() -> Self {
+        let (sender, requests) = mpsc::channel(1);
+        let reloader = Arc::new(Reloader {
+            requests: sender,
+            last_error: Mutex::default(),
+        });
+        Self { requests, reloader }
+    }
+
+    pub(super) fn reloader(&self) -> Arc<Reloader> {
+        self.reloader.clone()
+    }
+
+    pub async fn next(&mut self) -> Request {
+        Request(self.requests.recv().await)
+    }
+
+    pub fn finish(&self, request: Request, outcome: Result<Reloaded, String>) {
+        *self.reloader.last_error.lock() = outcome.as_ref().err().cloned();
+        if let Some(reply) = request.0 {
+            let _ = reply.send(outcome);
+        }
+    }
+}
+
+impl Reloader {
+    pub fn last_error(&self) -> Option<String> {
+        self.last_error.lock().clone()
+    }
+
+    /// Blocks, and returns the line that says what it did.
+    pub fn reload(&self, out: &mut dyn Output) -> anyhow::Result<String> {
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.requests.blocking_send(reply);
+        let reloaded = (outcome.blocking_recv().ok())
+            .context("the service is stopping; its next start will read the file")?
+            .map_err(|cause| WrongUsage(format!("the old settings stay: {cause}")))?;
+        for warning in &reloaded.warnings {
+            out.warning(warning)?;
+        }
+        Ok(match reloaded.postponed.join(" and ").as_str() {
+            "" => "reloaded the configuration".into(),
+            postponed => {
+                format!("reloaded the configuration, except {postponed}: restart for that")
+            }
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! Putting a changed file into force. It takes effect whole or, after an error, not at all.
+
+use std::path::Path;
+
+use sdp_engine::Engine;
+use tokio::signal::unix::Signal;
+use tokio::sync::watch;
+use tracing::{error, info, warn};
+
+use super::systemd;
+use crate::admin::{Reloaded, Reloads, Request};
+use crate::config::{self, Config};
+use crate::input::access::Access;
+use crate::{host, logging};
+
+pub(super) async fn wanted(hangup: &mut Signal, reloads: &mut Reloads) -> Request {
+    tokio::select! {
+        _ = hangup.recv() => Request::default(),
+        request = reloads.next() => request,
+    }
+}
+
+pub(super) fn run(
+    config: &mut Config,
+    file: &Path,
+    engine: &Engine,
+    access: &watch::Sender<Access>,
+) -> Result<Reloaded, String> {
+    systemd::reloading();
+    let outcome = apply(config, file, engine, access).map_err(|cause| format!("{cause:#}"));
+    match &outcome {
+        Ok(reloaded) => {
+            reloaded.warnings.iter().for_each(|text| warn!("{text}"));
+            info!("reloaded the configuration");
+        }
+        Err(cause) => error!("the reload failed, and the old settings stay: {cause}"),
+    }
+    systemd::ready();
+    outcome
+}
+
+fn apply(
+    config: &mut Config,
+    file: &Path,
+    engine: &Engine,
+    access: &watch::Sender<Access>,
+) -> anyhow::Result<Reloaded> {
+    let mut new = config::load(file)?;
+    let mut reloaded = postpone_what_needs_a_restart(config, &mut new);
+    let new_access = Access::new(&new)?;
+    engine.configure(host::settings(&new))?;
+    access.send_replace(new_access);
+    reloaded.warnings.extend(new.notices.iter().cloned());
+    logging::set_json(new.logs_json);
+    *config = new;
+    Ok(reloaded)
+}
+
+/// A listener that is to move or close keeps all its settings until the restart that does it:
+/// the new ones may be safe only at the new address.
+fn postpone_what_needs_a_restart(running: &Config, new: &mut Config) -> Reloaded {
+    let (mut settings, mut listeners) = (Vec::new(), Vec::new());
+    if new.queue_dir != running.queue_dir {
+        settings.push("forwarder.queue.dir");
+        new.queue_dir.clone_from(&running.queue_dir);
+    }
+    if new.max_memory_bytes != running.max_memory_bytes {
+        settings.push("forwarder.max-memory");
+        new.max_memory_bytes = running.max_memory_bytes;
+    }
+    let http = |config: &Config| config.http.as_ref().map(|http| http.listen);
+    if http(running) != http(new) {
+        listeners.push("forwarder.http");
+        new.http.clone_from(&running.http);
+    }
+    let kafka = |config: &Config| {
+        let kafka = config.kafka.as_ref();
+        kafka.map(|kafka| (kafka.listen, kafka.advertise.clone()))
+    };
+    if kafka(running) != kafka(new) {
+        listeners.push("forwarder.kafka");
+        new.kafka.clone_from(&running.kafka);
+    }
+    let of_setting = |name| format!("the change to {name} waits for a restart");
+    let of_listener =
+        |name| format!("{name} has another address, so its changes wait for a restart");
+    Reloaded {
+        warnings: (settings.iter().map(of_setting))
+            .chain(listeners.iter().map(of_listener))
+            .collect(),
+        postponed: [settings, listeners].concat(),
+    }
+}
