@@ -42,7 +42,7 @@ impl Walk {
     }
 
     pub fn step(&mut self) -> sdp_storage::Result<Option<Found<'_>>> {
-        if self.blocks.position() >= self.end {
+        if !is_before(self.blocks.position(), self.end) {
             return Ok(None);
         }
         Ok(match self.blocks.step()? {
@@ -55,8 +55,9 @@ impl Walk {
                     number: entry.number,
                     is_single: entry.single,
                 });
-                let queued = points
-                    .filter(|it| it.position < self.end && !self.done.covers(it, &mut scratch));
+                let queued = points.filter(|it| {
+                    is_before(it.position, self.end) && !self.done.covers(it, &mut scratch)
+                });
                 let records: Vec<Record<'_>> = queued.map(|point| point.record).collect();
                 self.points_found += records.len() as u64;
                 Some(Found::Records(records))
@@ -73,6 +74,16 @@ impl Walk {
 
     /// All that it has found stands before this.
     pub(crate) fn position(&self) -> Position {
-        self.blocks.position().min(self.end)
+        let position = self.blocks.position();
+        if is_before(self.end, position) {
+            self.end
+        } else {
+            position
+        }
     }
+}
+
+/// By blocks alone, as the end of a file that could not be counted at start has too few records.
+fn is_before(one: Position, other: Position) -> bool {
+    (one.file, one.offset) < (other.file, other.offset)
 }

@@ -180,6 +180,10 @@ impl Files {
         self.by_number.range(number..).next().map(|(_, file)| *file)
     }
 
+    pub fn are_counted(&self) -> bool {
+        (self.by_number.values()).all(|file| file.size.records > 0 || file.size.bytes == 0)
+    }
+
     fn total(&self) -> Extent {
         self.newest
             .map_or_else(Extent::default, |file| file.before.plus(file.size))

@@ -122,6 +122,11 @@ impl Log {
         (end.unwrap_or_default(), shared.usage().queued_points)
     }
 
+    /// False while it has a file whose records could not be counted at a start.
+    pub fn is_counted(&self) -> bool {
+        self.shared.lock().files.are_counted()
+    }
+
     /// How many records stand between two places, done with or not.
     pub fn records_between(&self, from: Position, to: Position) -> u64 {
         let files = &self.shared.lock().files;

@@ -214,9 +214,12 @@ impl Saver {
                 self.db.insert(db)
             }
         };
+        // All or none, so that a crash cannot keep a cursor and lose the count of what it dropped.
+        let mut batch = sled::Batch::default();
         for (key, value) in values {
-            db.insert(key, value.as_slice())?;
+            batch.insert(key.as_str(), value.as_slice());
         }
+        db.apply_batch(batch)?;
         db.flush().map(drop)
     }
 }

@@ -9,6 +9,8 @@ const MEMORY: Duration = Duration::from_secs(600);
 pub(super) struct Caution {
     flying_bytes: Option<usize>,
     message_bytes: Option<usize>,
+    /// The largest message acked since then.
+    proven_bytes: usize,
     learnt_at: Option<Instant>,
 }
 
@@ -30,8 +32,17 @@ impl Caution {
     }
 
     pub fn batch_too_large(&mut self, bytes: usize, now: Instant) {
-        self.message_bytes = Some(bytes - bytes / 4);
+        (self.message_bytes, self.proven_bytes) = (Some(bytes - bytes / 4), 0);
         self.learnt_at = Some(now);
+    }
+
+    pub fn acked(&mut self, bytes: usize) {
+        self.proven_bytes = self.proven_bytes.max(bytes);
+    }
+
+    /// Whether it may well be refused, so that nothing should follow it and overtake it.
+    pub fn doubts(&self, bytes: usize) -> bool {
+        self.message_bytes.is_some() && bytes > self.proven_bytes
     }
 
     /// One point was to blame, so the others need no caution.

@@ -14,6 +14,9 @@ use crate::walk::{Found, Walk};
 /// A cursor store that hangs may slow a drain by this much for each log file, but not stop it.
 const CURSOR_PATIENCE: Duration = Duration::from_millis(500);
 
+/// A count is then left at its estimate, as a drop must not wait for a file that cannot be read.
+const MAX_READ_FAILURES: u32 = 5;
+
 pub(super) struct Releaser {
     pub store: Arc<Store>,
     /// The latest, for others to read.
@@ -52,21 +55,22 @@ impl Releaser {
         let (log, progress) = (&self.store.log, self.progress.lock().clone());
         let (log_end, queued) = log.count();
         let most = queued.min(log.records_between(progress.cursor.floor(), end));
-        if end >= log_end {
+        if log.is_counted() && end >= log_end {
             return queued;
         }
-        if progress.is_plain() {
+        if log.is_counted() && progress.is_plain() {
             return most;
         }
-        let (mut walk, mut points) = (Walk::until(log, progress, end), 0);
-        loop {
+        let (mut walk, mut points, mut failures) = (Walk::until(log, progress, end), 0, 0);
+        while failures < MAX_READ_FAILURES {
             match walk.step() {
                 Ok(Some(Found::Records(records))) => points += records.len() as u64,
                 Ok(Some(Found::Damage(damage))) => points += damage.points,
                 Ok(None) => return points,
-                Err(_) => return most,
+                Err(_) => failures += 1,
             }
         }
+        most.max(points)
     }
 
     /// `end` as a cursor's floor, or `None` if the cursor has passed it.

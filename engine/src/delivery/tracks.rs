@@ -252,5 +252,5 @@ impl Tracks {
 }
 
 pub(super) fn is_stalled(track: &Track, now: Instant) -> bool {
-    track.fault.is_some() || track.flights() > 0 && now >= track.heard_at + STALL
+    track.flights() > 0 && (track.fault.is_some() || now >= track.heard_at + STALL)
 }

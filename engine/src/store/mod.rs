@@ -125,7 +125,7 @@ impl Store {
 
     /// Hands it to the cursor store, which saves it soon after.
     pub fn save_progress(&self, progress: &Progress) {
-        // First, so that no crash keeps a drop and loses its count.
+        // First, so that no save has a drop without its count.
         self.save_totals();
         self.save("progress", progress.encode(&self.log));
         self.save_cursor("cursor", &self.log, &progress.cursor);

@@ -8,7 +8,7 @@ use sdp_harness::{Finished, Process, java_producer_classpath, sarama_producer};
 use tempfile::TempDir;
 
 pub const FIRST_TIMESTAMP_MS: i64 = 1_790_000_000_000;
-pub const SDP_SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/avro/sdp.avsc");
+pub const SDP_SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/formats/src/avro/sdp.avsc");
 
 #[derive(Clone, Copy, Debug)]
 pub enum Client {

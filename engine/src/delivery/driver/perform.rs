@@ -23,6 +23,7 @@ impl Driver {
             Action::Disconnect => {
                 (self.connecting, self.connection) = (None, None);
                 self.receipts.clear();
+                self.store.report.set_failing_partitions(Vec::new());
             }
             Action::Read { scan, from } => self.read(scan, from, now),
             Action::CloseScan(scan) => drop(self.readers.remove(&scan)),

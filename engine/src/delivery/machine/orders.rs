@@ -104,12 +104,13 @@ impl Machine {
             let patience = match publisher.settings.gathering {
                 Some(_) if self.gathered.is_flushing => Duration::MAX,
                 Some(_) => Duration::ZERO,
+                None if track.fault.is_some() => SETTLE_TIME,
                 None => {
                     let crossing = self.speed.crossing_time(track.bytes_ahead());
                     SETTLE_TIME.max(3 * track.window.latency) + crossing
                 }
             };
-            track.flights() > 0 && track.fault.is_none() && now - track.heard_at < patience
+            track.flights() > 0 && now - track.heard_at < patience
         };
         let is_settled = !self.tracks.iter().flat_map(|it| &it.all).any(is_awaited);
         self.orders.look_at = (!is_settled).then(|| now + LOOK_PERIOD);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Machine, Terms, orders};
 use crate::delivery::action::{Action, News};
 use crate::delivery::track::{Rules, Track};
-use crate::delivery::tracks::Tracks;
+use crate::delivery::tracks::{Tracks, is_stalled};
 use crate::progress::Routing;
 use crate::settings::{Gathering, Publisher};
 
@@ -152,10 +152,12 @@ impl Machine {
                 let rests = |track: &Track| track.retry_at.is_some() || tracks.has_read_all(track);
                 let is_idle = tracks.is_empty() && tracks.all.iter().all(rests);
                 let retry_at = tracks.all.iter().filter_map(|track| track.retry_at).min();
-                if is_idle || end <= now {
+                let is_busy = |track: &Track| track.seeks_culprit() && !is_stalled(track, now);
+                let is_over = is_idle || end <= now && !tracks.all.iter().any(is_busy);
+                if is_over {
                     self.stop_holding(if is_idle { retry_at } else { Some(now) }, now);
                 }
-                !is_idle && now < end
+                !is_over
             }
         }
     }
@@ -222,14 +224,14 @@ impl Machine {
         }
         let gathers = publisher.settings.gathering.is_some();
         let max_flights = publisher.settings.max_in_flight.filter(|_| !gathers);
-        // A failing partition's sends count only against itself, or it would hold up the others.
-        let healthy = tracks.iter().filter(|track| track.fault.is_none());
+        // A stalled partition's sends count only against itself, or it would hold up the others.
+        let healthy = tracks.iter().filter(|track| !is_stalled(track, now));
         let healthy_flights: usize = healthy.map(Track::flights).sum();
         let link_bytes = tracks.iter().map(Track::flying_bytes).sum();
         let (count, max_bytes) = (tracks.len(), publisher.memory.held_bytes());
         for at in (self.next_to_send..self.next_to_send + count).map(|at| at % count) {
             let track = &mut tracks[at];
-            let flights = if track.fault.is_some() {
+            let flights = if is_stalled(track, now) {
                 track.flights()
             } else {
                 healthy_flights

@@ -35,7 +35,7 @@ impl Track {
         let Some(flight) = at.and_then(|at| self.flights.remove(at)) else {
             return outcome;
         };
-        let (crowd_bytes, was_draining) = (self.flying_bytes, self.is_draining);
+        let crowd_bytes = self.flying_bytes;
         self.flying_bytes -= flight.bytes;
         (self.heard_at, self.gave_up_at) = (now, None);
 
@@ -54,6 +54,7 @@ impl Track {
             let state = match answer {
                 Ok(()) => {
                     acked_bytes += bytes;
+                    self.caution.acked(bytes);
                     State::Done
                 }
                 Err(Refusal::TryAgain(cause)) => {
@@ -86,7 +87,7 @@ impl Track {
                 self.failure.get_or_insert_with(cause);
             }
         }
-        if is_crowd_too_large && !was_draining {
+        if is_crowd_too_large && !std::mem::replace(&mut self.has_grown_cautious, true) {
             self.caution.crowd_too_large(crowd_bytes, now);
         }
         if flight.sizes.len() > 1 && suspects > 0 {
@@ -106,6 +107,7 @@ impl Track {
             }
         }
         if self.flights.is_empty() && std::mem::take(&mut self.is_draining) {
+            self.has_grown_cautious = false;
             self.fruitless_rounds += u32::from(!any_acked);
             if self.fruitless_rounds > MAX_FRUITLESS_ROUNDS {
                 let cause = || "the broker keeps refusing messages, and blames none".into();

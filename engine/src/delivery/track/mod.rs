@@ -63,6 +63,8 @@ pub(super) struct Track {
     caution: Caution,
     /// Nothing more is sent until every answer is in.
     is_draining: bool,
+    /// In this round, so that one crowd counts once.
+    has_grown_cautious: bool,
     /// It backs off, for this reason, once every answer is in.
     failure: Option<String>,
     /// How many suspects go together.
@@ -90,6 +92,7 @@ impl Track {
             flying_bytes: 0,
             caution: Caution::default(),
             is_draining: false,
+            has_grown_cautious: false,
             failure: None,
             suspects_per_send: usize::MAX,
             fruitless_rounds: 0,
@@ -120,6 +123,11 @@ impl Track {
 
     pub fn unfinished_points(&self) -> usize {
         self.slots.iter().map(Slot::unfinished).sum()
+    }
+
+    /// It is narrowing down a refusal, which a rewind would have it begin again.
+    pub fn seeks_culprit(&self) -> bool {
+        self.fruitless_rounds > 0
     }
 
     pub fn is_draining(&self) -> bool {
@@ -183,7 +191,7 @@ impl Track {
         (self.slots, self.flights) = Default::default();
         (self.held_bytes, self.flying_bytes, self.fruitless_rounds) = (0, 0, 0);
         (self.is_draining, self.failure, self.culprit) = (false, None, None);
-        self.gave_up_at = None;
+        (self.gave_up_at, self.has_grown_cautious) = (None, false);
     }
 
     pub fn set_fault(&mut self, cause: String, now: Instant) {

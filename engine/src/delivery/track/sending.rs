@@ -108,7 +108,7 @@ impl Track {
             link_bytes: rules.link_bytes + bytes,
         });
         self.flying_bytes += bytes;
-        self.is_draining = is_suspect;
+        self.is_draining = is_suspect || self.caution.doubts(bytes);
         self.tidy();
         Some(Outgoing { messages, is_split })
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use sdp_storage::{Disk, DiskFile, Space};
 
 use super::file::File;
-use super::{Entry, Fault, Lie, SimulatedDisk, State};
+use super::{Entry, Fault, Lie, SimulatedDisk, State, is_in};
 
 impl State {
     /// Takes one step. If a fault strikes at it, `partly` does what the call still did.
@@ -86,7 +86,7 @@ impl Disk for SimulatedDisk {
         state.step()?;
         state.folder(dir)?;
         let mut files = Vec::new();
-        for path in state.live.keys().filter(|path| path.parent() == Some(dir)) {
+        for path in state.live.keys().filter(|path| is_in(path, dir)) {
             if let Ok(file) = state.file(path) {
                 let name = path.file_name().unwrap().to_string_lossy().into_owned();
                 files.push((name, state.files[file].live.len() as u64));
@@ -152,11 +152,8 @@ impl Disk for SimulatedDisk {
         state.step()?;
         state.folder(dir)?;
         if state.lie != Some(Lie::FolderSync) {
-            state.durable.retain(|path, _| path.parent() != Some(dir));
-            let entries = state
-                .live
-                .iter()
-                .filter(|(path, _)| path.parent() == Some(dir));
+            state.durable.retain(|path, _| !is_in(path, dir));
+            let entries = state.live.iter().filter(|(path, _)| is_in(path, dir));
             state
                 .durable
                 .extend(entries.map(|(path, entry)| (path.clone(), *entry)));
@@ -169,7 +166,7 @@ impl Disk for SimulatedDisk {
         state.step()?;
         Ok(Space {
             total_bytes: 1 << 40,
-            free_bytes: if state.full { 0 } else { 1 << 39 },
+            free_bytes: state.free_bytes() as u64,
         })
     }
 }
@@ -204,7 +201,16 @@ impl DiskFile for Handle {
             let written = state.rng.usize(..=bytes.len());
             state.files[self.file].write(offset as usize, &bytes[..written]);
         })?;
-        state.needs_space()?;
+        if state.free_bytes() < bytes.len() {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        if state
+            .failing_folder
+            .as_ref()
+            .is_some_and(|folder| is_in(&self.path, folder))
+        {
+            return Err(io::Error::from_raw_os_error(5));
+        }
         state.files[self.file].write(offset as usize, bytes);
         Ok(())
     }

@@ -45,6 +45,10 @@ pub struct State {
     pub steps: u64,
     /// Nothing that needs a data block succeeds.
     pub full: bool,
+    /// What all files together may hold.
+    capacity: Option<usize>,
+    /// Writes to the files in it give EIO.
+    pub failing_folder: Option<PathBuf>,
     pub lie: Option<Lie>,
     /// Set from a power cut or a kill until the restart.
     pub down: Option<Fault>,
@@ -56,6 +60,28 @@ pub struct State {
     durable: BTreeMap<PathBuf, Entry>,
     files: Vec<File>,
     last_deleted: Vec<u8>,
+}
+
+impl State {
+    fn used_bytes(&self) -> usize {
+        let files = self.live.values().filter_map(|entry| match entry {
+            Entry::File(file) => Some(*file),
+            Entry::Folder => None,
+        });
+        let files: BTreeSet<usize> = files.collect();
+        files
+            .into_iter()
+            .map(|file| self.files[file].live.len())
+            .sum()
+    }
+
+    fn free_bytes(&self) -> usize {
+        match self.capacity {
+            _ if self.full => 0,
+            Some(capacity) => capacity.saturating_sub(self.used_bytes()),
+            None => 1 << 39,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -120,6 +146,30 @@ impl SimulatedDisk {
         (state.live, state.durable) = (survivors.clone(), survivors);
     }
 
+    /// Deleting files then makes more room. `None` is room without end.
+    #[allow(dead_code, reason = "the engine's simulation uses it")]
+    pub fn leave_room(&self, bytes: Option<usize>) {
+        let mut state = self.state();
+        state.capacity = bytes.map(|bytes| state.used_bytes() + bytes);
+    }
+
+    #[allow(dead_code, reason = "the engine's simulation uses it")]
+    pub fn free_bytes(&self) -> usize {
+        self.state().free_bytes()
+    }
+
+    #[allow(dead_code, reason = "the engine's simulation uses it")]
+    pub fn folders(&self, dir: &Path) -> Vec<String> {
+        let state = self.state();
+        let folders = state
+            .live
+            .iter()
+            .filter(|(path, entry)| **entry == Entry::Folder && is_in(path, dir));
+        folders
+            .map(|(path, _)| path.file_name().unwrap().to_string_lossy().into_owned())
+            .collect()
+    }
+
     /// Every file, as programs see it.
     pub fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let state = self.state();
@@ -166,4 +216,14 @@ impl SimulatedDisk {
             }
         }
     }
+}
+
+/// By their bytes, which is many times faster than by their parts.
+fn is_in(path: &Path, dir: &Path) -> bool {
+    let (path, dir) = (
+        path.as_os_str().as_encoded_bytes(),
+        dir.as_os_str().as_encoded_bytes(),
+    );
+    let rest = path.strip_prefix(dir.strip_suffix(b"/").unwrap_or(dir));
+    matches!(rest, Some([b'/', name @ ..]) if !name.is_empty() && !name.contains(&b'/'))
 }

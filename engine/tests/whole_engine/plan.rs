@@ -1,0 +1,138 @@
+//! The settings of a history, scaled down so that a few hundred small points meet every limit.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use sdp_engine::Memory;
+use sdp_engine::settings::{Gathering, MinFree, PublisherSettings, QueueLimits, WhenFull};
+use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
+use sdp_formats::json::KeyFields;
+
+pub const NAMES: [&str; 2] = ["a", "b"];
+pub const ROOMY_BYTES: u64 = 1 << 30;
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+pub fn pick<T: Copy>(rng: &mut Rng, options: &[T]) -> T {
+    options[rng.usize(..options.len())]
+}
+
+pub fn one_in(rng: &mut Rng, count: u32) -> bool {
+    rng.u32(..count) == 0
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// By [`NAMES`]. The second may be missing.
+    pub publishers: Vec<PublisherSettings>,
+    pub memory: Memory,
+    pub is_avro: bool,
+    /// The Avro schema has its two fields the other way round.
+    pub is_swapped: bool,
+}
+
+impl Plan {
+    /// One publisher with batching off, and no limit in reach.
+    pub fn plain() -> Self {
+        Self {
+            publishers: vec![plain_publisher(0)],
+            memory: Memory::within(256 << 20),
+            is_avro: false,
+            is_swapped: false,
+        }
+    }
+
+    pub fn random(rng: &mut Rng) -> Self {
+        let share_bytes = pick(rng, &[12 << 10, 48 << 10, 4 << 20]);
+        Self {
+            publishers: (0..pick(rng, &[1, 1, 2]))
+                .map(|at| publisher(at, rng))
+                .collect(),
+            memory: Memory {
+                input_bytes: 0,
+                writers: 1,
+                publisher_bytes: share_bytes * pick(rng, &[1, 2, 2]),
+                idle_publisher_bytes: 0,
+                least_share_bytes: share_bytes,
+            },
+            is_avro: one_in(rng, 6),
+            is_swapped: false,
+        }
+    }
+
+    pub fn avro_schema(&self) -> String {
+        let [first, second] = if self.is_swapped {
+            ["n", "k"]
+        } else {
+            ["k", "n"]
+        };
+        format!(
+            r#"{{"type":"record","name":"P","fields":[{{"name":"{first}","type":"long"}},{{"name":"{second}","type":"long"}}]}}"#
+        )
+    }
+}
+
+pub fn plain_publisher(at: usize) -> PublisherSettings {
+    PublisherSettings {
+        name: NAMES[at].into(),
+        topic: None,
+        batching: Batching {
+            enabled: false,
+            size: 100,
+            max_wait: ms(1000),
+            max_bytes: 1_000_000,
+            format: BatchFormat::Array,
+            compression: BatchCompression::None,
+            lanes: 1,
+        },
+        queue: QueueLimits {
+            max_bytes: ROOMY_BYTES,
+            dead_max_bytes: ROOMY_BYTES,
+            min_free: MinFree::Bytes(0),
+            when_full: WhenFull::Block,
+        },
+        key: KeyFields {
+            fields: vec!["k".into()],
+            delimiter: ":".into(),
+        },
+        send_timeout: ms(30_000),
+        max_in_flight: None,
+        max_bytes_per_second: None,
+        max_messages_per_second: None,
+        dead_letter_topic: None,
+        gathering: None,
+    }
+}
+
+pub fn publisher(at: usize, rng: &mut Rng) -> PublisherSettings {
+    let mut publisher = plain_publisher(at);
+    let PublisherSettings {
+        batching, queue, ..
+    } = &mut publisher;
+    batching.enabled = !one_in(rng, 3);
+    batching.size = pick(rng, &[1, 3, 8, 40]);
+    batching.max_wait = pick(rng, &[ms(0), ms(50), ms(1000), HOUR]);
+    batching.max_bytes = pick(rng, &[300, 1_000_000, 1_000_000]);
+    batching.lanes = pick(rng, &[1, 2, 4, 7]);
+    queue.max_bytes = pick(rng, &[3000, 12_000, ROOMY_BYTES]);
+    queue.dead_max_bytes = pick(rng, &[200, ROOMY_BYTES, ROOMY_BYTES, ROOMY_BYTES]);
+    queue.min_free = MinFree::Bytes(pick(rng, &[0, 1000]));
+    queue.when_full = pick(
+        rng,
+        &[WhenFull::Block, WhenFull::Block, WhenFull::DropOldest],
+    );
+    if one_in(rng, 8) {
+        (batching.enabled, batching.lanes, batching.max_wait) = (true, 1, ms(50));
+        publisher.gathering = Some(Gathering {
+            points: pick(rng, &[5, 50]),
+            max_wait: pick(rng, &[ms(500), HOUR]),
+        });
+    }
+    publisher.send_timeout = pick(rng, &[ms(3000), ms(30_000)]);
+    publisher.max_in_flight = pick(rng, &[None, None, Some(1), Some(3)]);
+    publisher.max_messages_per_second = one_in(rng, 6).then_some(20);
+    publisher
+}

@@ -1,0 +1,293 @@
+//! Those who send points: plainly, as over HTTP, and as an idempotent Kafka producer does.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::ready;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use sdp_engine::producers::{Producers, Session, Taken};
+use sdp_engine::{Engine, Refused, Route, Submit};
+use sdp_formats::point::{Points, Sequence};
+use sdp_storage::wire;
+
+use crate::host::SimulatedHost;
+use crate::ledger::{Ledger, Point, SERIAL_HEADER};
+use crate::plan::{NAMES, Plan, ms, one_in};
+
+pub const IDEMPOTENT: usize = 9;
+
+/// What one sender does. It outlives the engine's restarts.
+#[derive(Clone, Default)]
+pub struct Habits {
+    pub id: usize,
+    pub requests: u32,
+    pub points_per_request: Range<usize>,
+    pub keys: Range<u64>,
+    pub pause_ms: Range<u64>,
+    pub padding: usize,
+    pub patience: Duration,
+    pub sends_records: bool,
+    /// One point in so many is unreadable, and one is rejected by the broker.
+    pub bad_share: Option<u32>,
+    pub awaits_broker: bool,
+    /// It names one publisher, or else sends to all.
+    pub queue: Option<usize>,
+    /// An idempotent producer's batches without an answer: their sequences and serial numbers.
+    pub unanswered: VecDeque<(i32, Range<usize>)>,
+    pub next_sequence: i32,
+}
+
+/// A sender during one run of the engine.
+pub struct Sender {
+    pub habits: Rc<RefCell<Habits>>,
+    pub plan: Rc<RefCell<Plan>>,
+    pub engine: Arc<Engine>,
+    pub producers: Arc<Producers>,
+    pub host: Arc<SimulatedHost>,
+    pub ledger: Arc<Mutex<Ledger>>,
+    pub rng: Rng,
+}
+
+impl Sender {
+    pub async fn run(mut self) {
+        let mut session = Session::default();
+        loop {
+            let habits = self.habits.borrow().clone();
+            if habits.requests == 0 && habits.unanswered.is_empty() {
+                return;
+            }
+            self.host
+                .clock
+                .sleep(ms(self.rng.u64(habits.pause_ms.clone())))
+                .await;
+            if habits.id != IDEMPOTENT {
+                self.request(&habits).await;
+                continue;
+            }
+            if one_in(&mut self.rng, 8) {
+                session = Session::default();
+            }
+            self.produce(&habits, &mut session).await;
+        }
+    }
+
+    /// Enters a new request's points in the ledger, if it has any left to send.
+    fn make(&mut self, habits: &Habits) -> Option<Range<usize>> {
+        let left = self.habits.borrow().requests.checked_sub(1)?;
+        self.habits.borrow_mut().requests = left;
+        let (plan, rng, mut ledger) = (self.plan.borrow(), &mut self.rng, self.ledger.lock());
+        let first = ledger.points.len();
+        for serial in first..first + rng.usize(habits.points_per_request.clone()) {
+            let (key, is_avro) = (
+                rng.u64(habits.keys.clone()),
+                plan.is_avro && habits.sends_records,
+            );
+            let mut is_bad = || habits.bad_share.is_some_and(|share| one_in(rng, share));
+            let (is_poison, is_unreadable) = (is_bad(), is_bad() && habits.sends_records);
+            let padding: String = (0..rng.usize(..=habits.padding))
+                .map(|_| rng.alphanumeric())
+                .collect();
+            let json = match (is_avro, plan.is_swapped) {
+                (true, true) => format!(r#"{{"n":{serial},"k":{key}}}"#),
+                (true, false) => format!(r#"{{"k":{key},"n":{serial}}}"#),
+                (false, _) => format!(r#"{{"k":{key},"n":{serial},"p":"{padding}"}}"#),
+            };
+            let mut raw = Vec::new();
+            match is_avro {
+                _ if is_unreadable => raw.extend(b"\xff\xff\xff"),
+                true if plan.is_swapped => [serial as u64, key]
+                    .iter()
+                    .for_each(|it| wire::put_varint(&mut raw, it * 2)),
+                true => [key, serial as u64]
+                    .iter()
+                    .for_each(|it| wire::put_varint(&mut raw, it * 2)),
+                false => raw.extend(json.as_bytes()),
+            }
+            ledger.points.push(Point {
+                sender: habits.id,
+                key,
+                json: json.into_bytes(),
+                raw,
+                may_be_unreadable: is_unreadable || is_avro,
+                is_poison,
+                ..Point::default()
+            });
+        }
+        Some(first..ledger.points.len())
+    }
+
+    fn points(&self, habits: &Habits, serials: Range<usize>) -> Points {
+        let (mut points, ledger) = (Points::default(), self.ledger.lock());
+        for (serial, point) in serials.clone().zip(&ledger.points[serials]) {
+            if habits.sends_records {
+                let (key, serial) = (point.key.to_string(), format!("\"n\":{serial}"));
+                let header = (SERIAL_HEADER, Some(serial.as_bytes()));
+                points.push_record(
+                    Some(key.as_bytes()),
+                    Some(&point.raw),
+                    None,
+                    [header].into_iter(),
+                );
+            } else {
+                points.push_json(&point.raw);
+            }
+        }
+        points
+    }
+
+    fn route(&self, habits: &Habits) -> Route {
+        let named = self.engine.route(habits.queue.map(|queue| NAMES[queue]));
+        named.unwrap_or_else(|_| self.engine.route(None).unwrap())
+    }
+
+    fn acknowledge(&self, route: &Route, serials: Range<usize>) {
+        if self.host.is_down() {
+            return;
+        }
+        let mut ledger = self.ledger.lock();
+        ledger.tell(|| {
+            format!(
+                "points {serials:?} are acknowledged for {:?}",
+                Vec::from_iter(route.names())
+            )
+        });
+        for queue in queues_of(route) {
+            ledger.points[serials.clone()]
+                .iter_mut()
+                .for_each(|it| it.is_acknowledged[queue] = true);
+        }
+    }
+
+    fn refused(&self, refused: &Refused) {
+        let mut ledger = self.ledger.lock();
+        ledger.tell(|| format!("refused: {refused}"));
+        if matches!(refused, Refused::Full(_)) {
+            ledger.count("requests refused for want of room");
+            assert!(
+                ledger.excuses.disturbed,
+                "refused with nothing wrong: {refused}"
+            );
+        }
+    }
+
+    async fn request(&mut self, habits: &Habits) {
+        let (Some(serials), route) = (self.make(habits), self.route(habits)) else {
+            return;
+        };
+        let (points, options) = (self.points(habits, serials.clone()), options(habits));
+        let synced = async {
+            self.engine
+                .submit(&route, points, options)
+                .await?
+                .synced()
+                .await
+        };
+        let synced = match synced.await {
+            Ok(synced) => synced,
+            Err(refused) => return self.refused(&refused),
+        };
+        self.acknowledge(&route, serials.clone());
+        let host: &dyn sdp_engine::Host = &*self.host;
+        if habits.awaits_broker && host.timeout(ms(3000), synced.acked()).await == Some(Ok(())) {
+            let ledger = self.ledger.lock();
+            let has_arrived =
+                |it: &Point| queues_of(&route).all(|queue| it.first_arrival[queue].is_some());
+            assert!(
+                ledger.points[serials].iter().all(has_arrived),
+                "a false ack from the broker"
+            );
+        }
+    }
+
+    /// Sends all its unanswered batches in a row, and takes any ack for one of all before it.
+    async fn produce(&mut self, habits: &Habits, session: &mut Session) {
+        while self.habits.borrow().unanswered.len() < 3
+            && let Some(serials) = self.make(habits)
+        {
+            let Habits {
+                unanswered,
+                next_sequence,
+                ..
+            } = &mut *self.habits.borrow_mut();
+            unanswered.push_back((*next_sequence, serials.clone()));
+            *next_sequence += serials.len() as i32;
+        }
+        let route = self.engine.route(Some(NAMES[0])).unwrap();
+        let (batches, mut outcomes) = (self.habits.borrow().unanswered.clone(), Vec::new());
+        for (first, serials) in &batches {
+            let store = async {
+                let points = self.points(habits, serials.clone());
+                let pending = self.engine.submit(&route, points, options(habits)).await?;
+                Ok(async {
+                    pending
+                        .synced()
+                        .await
+                        .map(|_| 0)
+                        .map_err(|it| it.to_string())
+                })
+            };
+            let sequence = sequence(-1, *first, serials.len());
+            outcomes.push(
+                match session.take(&self.producers, ("a", sequence), store).await {
+                    Ok(Taken::Stored(outcome) | Taken::Duplicate(outcome)) => Some(outcome),
+                    Ok(Taken::AwaitsRetry | Taken::Gap) => None,
+                    Err(refused) => (self.refused(&refused), None).1,
+                },
+            );
+            self.let_strangers_in().await;
+        }
+        let mut acked = 0;
+        for (at, outcome) in outcomes.into_iter().enumerate() {
+            if let Some(outcome) = outcome
+                && outcome.await.is_ok()
+                && !self.host.is_down()
+            {
+                acked = at + 1;
+            }
+        }
+        let answered: Vec<_> = self.habits.borrow_mut().unanswered.drain(..acked).collect();
+        answered
+            .into_iter()
+            .for_each(|(_, serials)| self.acknowledge(&route, serials));
+        if acked == 0 {
+            self.host.clock.sleep(ms(500)).await;
+        }
+    }
+
+    /// New producers, each on a connection of its own, which crowd the others out of memory.
+    async fn let_strangers_in(&mut self) {
+        for _ in 0..self.rng.usize(..4) {
+            let (id, store) = (self.producers.new_id(), ready(Ok::<_, ()>(ready(Ok(0)))));
+            let _ = Session::default()
+                .take(&self.producers, ("a", sequence(id, 0, 1)), store)
+                .await;
+        }
+    }
+}
+
+fn sequence(producer_id: i64, first: i32, count: usize) -> Sequence {
+    Sequence {
+        producer_id,
+        epoch: 0,
+        first,
+        count: count as i32,
+    }
+}
+
+fn options(habits: &Habits) -> Submit<'static> {
+    Submit {
+        patience: habits.patience,
+        await_broker: habits.awaits_broker,
+        can_wait: false,
+        origin: "simulation",
+    }
+}
+
+fn queues_of(route: &Route) -> impl Iterator<Item = usize> {
+    route.names().map(|name| usize::from(name == NAMES[1]))
+}
