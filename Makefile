@@ -28,9 +28,10 @@ chaos:
 		$(if $(KILLS),--kills=$(KILLS),--duration=$(or $(DURATION),300)) \
 		--brokers=$(or $(BROKERS),$(ALL_BROKERS))
 
-# More than 100,000 simulated power cuts.
+# A million histories of the whole engine, then more than 100,000 power cuts under the log alone.
 simulate:
 	@scripts/install-packages build
+	HISTORIES=$(or $(HISTORIES),1000000) cargo test $(CARGO_FLAGS) --test whole_engine -- --nocapture histories
 	SIMULATION_SCALE=$(or $(SCALE),30) cargo test $(CARGO_FLAGS) --test simulation -- --nocapture histories
 
 # make fuzz [DURATION=600], in seconds for each target
@@ -38,7 +39,7 @@ fuzz:
 	@scripts/install-packages build
 	fuzz/run $(or $(DURATION),600)
 
-# make bench [ONLY=peers,lake] [RUNS=3] [POINTS=points.ndjson] [FLUENT_BIT=path] [VECTOR=path]
+# make bench [ONLY=peers,lake] [RUNS=3] [POINTS=points.ndjson] [FLUENT_BIT=path] [VECTOR=path] [RELEASE=path]
 bench:
 	@scripts/install-packages build test bench
 	cargo bench --locked --bench bench -- \

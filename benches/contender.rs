@@ -14,6 +14,8 @@ pub type Send = fn(SocketAddr, &Workload);
 
 pub enum Contender {
     Ours(Setup),
+    /// Another build of ours.
+    Release(Setup, PathBuf),
     /// The settings of its main queue.
     Rsyslog(&'static str),
     FluentBit(PathBuf),
@@ -62,6 +64,9 @@ impl Contender {
         let (dir, port) = (folder.path().display(), free_port());
         let (program, flags, settings, send): (_, &[&str], _, Send) = match self {
             Self::Ours(setup) => return start_ours(setup, our_config(broker, topic)),
+            Self::Release(setup, program) => {
+                return start_ours(setup, our_config(broker, topic).run_by(program));
+            }
             Self::Rsyslog(queue) => (
                 PathBuf::from("/usr/sbin/rsyslogd"),
                 &["-n", "-iNONE", "-f"],

@@ -26,6 +26,7 @@ const SECTIONS: &[Section] = &[
     ("peers", rates::peers),
     ("kafka", rates::peers_on_kafka),
     ("variants", rates::variants),
+    ("release", rates::beside_a_release),
     ("sizes", sizes::run),
     ("backlog", backlog::run),
     ("brokers", brokers::run),

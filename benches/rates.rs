@@ -84,7 +84,7 @@ fn compare(
             cost.cpu_per_million / ours.cpu_per_million,
         );
         println!(
-            "| {name} | {} | {faster:.1} times | 1/{leaner:.1} |",
+            "| {name} | {} | {faster:.2} times | 1/{leaner:.2} |",
             cost.cells()
         );
     }
@@ -112,6 +112,38 @@ pub fn peers(bench: &Bench) {
         bench.workload.points() as f64 / seconds
     }));
     println!("| kcat from a file, no queue | {} | | | | |", rounded(rate));
+}
+
+pub fn beside_a_release(bench: &Bench) {
+    let Some(release) = env::var_os("RELEASE") else {
+        return println!("\nSet RELEASE to an earlier binary to compare with it.");
+    };
+    for (input, via_listener, settings) in [
+        ("HTTP", false, ""),
+        ("Kafka listener", true, ""),
+        (
+            "Kafka listener, batching off",
+            true,
+            "enable-batching: false",
+        ),
+    ] {
+        let setup = Setup {
+            settings,
+            via_listener,
+            ..Setup::USUAL
+        };
+        let both = [
+            ("This build", Contender::Ours(setup)),
+            (
+                "The release",
+                Contender::Release(setup, release.clone().into()),
+            ),
+        ];
+        let title = format!("Beside a release: {input}");
+        compare(bench, &title, &both, |contender, workload| {
+            into_sink(workload, |sink| contender.start(sink.address, TOPIC))
+        });
+    }
 }
 
 pub fn peers_on_kafka(bench: &Bench) {

@@ -331,7 +331,7 @@ impl Appender {
             report.metrics.count_stored(points, now);
             report.faults.clear(Fault::Disk);
             report.faults.clear(Fault::Full);
-            store.log.mark_oldest();
+            store.log.mark_ends();
             let drops = limits.filter(|limits| limits.when_full == WhenFull::DropOldest);
             if let Some(max_bytes) = drops.map(|limits| limits.max_bytes)
                 && store.log.usage().disk_bytes > max_bytes

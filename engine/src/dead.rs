@@ -83,7 +83,7 @@ impl DeadLetters {
         });
         let committed = writer.commit();
         writer.shrink();
-        self.log.mark_oldest();
+        self.log.mark_ends();
         self.added.notify_one();
         appended.and(committed)
     }

@@ -184,7 +184,7 @@ impl Engine {
         )?;
         let (is_paused, store) = (store.log.is_paused(), Arc::new(store));
         if self.delivers() {
-            store.log.mark_oldest();
+            store.log.mark_ends();
         }
         let (delivery, delivering) = Delivery::new(store.clone(), progress);
         delivery.tell(Command::Hold(Hold::Stopped, !self.delivers()));

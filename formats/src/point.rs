@@ -4,13 +4,11 @@ use std::borrow::Cow;
 
 use sdp_storage::{Record, Records, wire};
 
-use crate::avro::SchemaId;
 use crate::json;
+pub use crate::json::{MAX_DEPTH, MAX_POINT_BYTES};
 
-pub const MAX_POINT_BYTES: usize = 1_000_000;
 /// After decompression.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
-pub const MAX_DEPTH: usize = 64;
 
 const HAS_KEY: u8 = 1;
 const HAS_VALUE: u8 = 2;
@@ -19,6 +17,15 @@ const HAS_SCHEMA_ID: u8 = 8;
 /// A schema's id is written as a last header, so that a version without them can still read on.
 const SCHEMA_ID_PREFIX: &[u8] = b"\x08sdp-avro\x09";
 const SCHEMA_ID_BYTES: usize = SCHEMA_ID_PREFIX.len() + size_of::<u64>();
+
+/// A hash of an Avro schema's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SchemaId(pub u64);
+
+impl SchemaId {
+    /// For a record that was stored without one.
+    pub const UNRECORDED: Self = Self(0);
+}
 
 /// How an idempotent producer numbered a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,29 +19,26 @@ pub fn run(reader: &Reader, config: &Config, publishers: &[Located]) -> Result<(
     Ok(())
 }
 
-/// Only a `max-memory` that the operator wrote can be too little.
-pub fn refuse_too_little_memory(own: &Section, config: &Config) -> Result<()> {
+/// Only a `max-memory` that the operator wrote is refused: a file without one must still load.
+pub fn check_memory(reader: &Reader, own: &Section, config: &Config) -> Result<()> {
     let publishers = config.publishers.len();
-    let gathering = config
-        .publishers
-        .iter()
-        .filter(|it| it.gathering.is_some())
-        .count();
-    let fits = |bytes: &usize| Memory::within(*bytes).fits(publishers, gathering);
-    let Some(value) = own
-        .filled("max-memory")?
-        .filter(|_| !fits(&config.max_memory_bytes))
-    else {
+    let gathering = config.publishers.iter().filter(|it| it.gathering.is_some());
+    let fits = |bytes: &usize| Memory::within(*bytes).fits(publishers, gathering.clone().count());
+    if fits(&config.max_memory_bytes) {
         return Ok(());
-    };
-    let enough = (1..)
-        .map(|step| step * (16 << 20))
-        .find(fits)
-        .unwrap_or_default();
-    Err(value.error(format!(
-        "{publishers} publishers do not fit; raise it to {}, or have fewer",
-        ByteSize(enough as u64)
-    )))
+    }
+    let enough = (1..).map(|step| step * (16 << 20)).find(fits);
+    let enough = ByteSize(enough.unwrap_or_default() as u64);
+    if let Some(value) = own.filled("max-memory")? {
+        return Err(value.error(format!(
+            "{publishers} publishers do not fit; raise it to {enough}, or have fewer"
+        )));
+    }
+    let advice = format!(
+        "{publishers} publishers may take more than the default forwarder.max-memory; set it to {enough}"
+    );
+    reader.notice(1, advice);
+    Ok(())
 }
 
 fn refuse_loop(reader: &Reader, config: &Config, publisher: &Located) -> Result<()> {

@@ -61,7 +61,7 @@ fn resolve(text: &str, reader: &Reader) -> Result<Config> {
     }
     config.publishers = publishers.into_iter().map(|entry| entry.config).collect();
     if reader.purpose == Purpose::Run {
-        cross_checks::refuse_too_little_memory(&own, &config)?;
+        cross_checks::check_memory(reader, &own, &config)?;
         config.sources = sources::read_all(&own, &config)?;
     }
     config.notices = reader.notices();

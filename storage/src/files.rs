@@ -3,7 +3,7 @@
 //! All that is known of a file as a whole stands in its name, where no damage to its bytes
 //! reaches, and where start-up can count the backlog without opening it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::Path;
@@ -18,11 +18,11 @@ use crate::scan::Scanner;
 /// The newest format that this version reads, and the one it writes.
 pub const FORMAT_VERSION: u32 = 1;
 
-/// Ends the name of an empty file that says which log file must be there. Without it, the loss of
-/// the oldest would look like its delivery.
-pub(crate) const MARKER_SUFFIX: &str = ".oldest";
+/// Ends the name of an empty file that says that a log file must be there. Without it, the loss of
+/// the oldest would look like its delivery, and that of the newest like nothing at all.
+pub(crate) const MARKER_SUFFIX: &str = ".expected";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileName {
     pub number: u64,
     /// Records in earlier files. For counting only: no record is skipped on its word.
@@ -102,12 +102,12 @@ pub(crate) struct Files {
 
 impl Files {
     /// Lists the folder and reads only its newest file. Also returns the files that markers name.
-    pub fn recover(disk: &dyn Disk, dir: &Path) -> Result<(Self, Vec<FileName>)> {
+    pub fn recover(disk: &dyn Disk, dir: &Path) -> Result<(Self, BTreeSet<FileName>)> {
         let listing = match disk.list(dir) {
             Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Vec::new(),
             listing => listing.doing("list", dir)?,
         };
-        let (mut found, mut marked) = (Vec::new(), Vec::new());
+        let (mut found, mut marked) = (Vec::new(), BTreeSet::new());
         for (name, bytes) in listing {
             if let Some(format) = format_of(&name).filter(|&format| format > FORMAT_VERSION) {
                 return Err(Error::NewerFormat {
@@ -135,22 +135,23 @@ impl Files {
             // back with no cursor to cover it. A failure here risks only those duplicates.
             let _ = disk.sync_dir(dir);
         }
-        let mut files = Self::default();
-        if let Some(&name) = marked.iter().max_by_key(|name| name.number)
-            && (found.first()).is_none_or(|(first, _)| name.number < first.number)
-        {
-            let path = dir.join(name.to_string());
-            warn!("{} was deleted by another program", path.display());
-            let next = found.first().map_or(0, |(next, _)| next.records_before);
-            let records = next.saturating_sub(name.records_before);
-            // With a length, readers come upon it, and report it as they do any damage.
-            files.set(name, Extent { records, bytes: 1 });
-        }
-        for (at, &(name, bytes)) in found.iter().enumerate() {
-            let records = match found.get(at + 1) {
-                Some((next, _)) => next.records_before.saturating_sub(name.records_before),
-                None => settle_newest(disk, dir, name, bytes),
+        let by_number = |(name, bytes): (FileName, _)| (name.number, (name, bytes));
+        let expected = marked.iter().map(|&name| (name, None));
+        let present = found.into_iter().map(|(name, bytes)| (name, Some(bytes)));
+        let all: BTreeMap<_, _> = expected.chain(present).map(by_number).collect();
+        let (mut files, mut all) = (Self::default(), all.into_values().peekable());
+        while let Some((name, bytes)) = all.next() {
+            let records = match (all.peek(), bytes) {
+                (Some((next, _)), _) => next.records_before.saturating_sub(name.records_before),
+                (None, Some(bytes)) => settle_newest(disk, dir, name, bytes),
+                (None, None) => 0,
             };
+            let bytes = bytes.unwrap_or_else(|| {
+                let path = dir.join(name.to_string());
+                warn!("{} was deleted by another program", path.display());
+                // With a length, readers come upon it, and report it as they do any damage.
+                1
+            });
             files.set(name, Extent { records, bytes });
         }
         Ok((files, marked))

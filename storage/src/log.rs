@@ -1,5 +1,6 @@
 //! One queue's folder of log files, and what its writer and readers share.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ pub struct Log {
     /// Never held across I/O.
     shared: Mutex<Shared>,
     /// The files that markers name. Holding it keeps deletions in order.
-    marked: Mutex<Vec<FileName>>,
+    marked: Mutex<BTreeSet<FileName>>,
 }
 
 struct Shared {
@@ -209,9 +210,9 @@ impl Log {
             let Some(name) = self.shared.lock().oldest_if_released() else {
                 break;
             };
-            while let Some(&marked_name) = marked.last() {
-                self.delete(&self.marker_of(marked_name))?;
-                marked.pop();
+            while let Some(&first) = marked.first().filter(|it| it.number <= name.number) {
+                self.delete(&self.marker_of(first))?;
+                marked.pop_first();
             }
             self.delete(&self.path_of(name))?;
             self.shared.lock().files.remove(name.number);
@@ -232,22 +233,20 @@ impl Log {
         self.disk.sync_dir(&self.dir).doing("sync", &self.dir)
     }
 
-    /// Notes on disk which file is the oldest, so that the next [`Log::open`] can tell if another
-    /// program has deleted it. Deletions keep the note up to date. A failure costs only that.
-    pub fn mark_oldest(&self) {
+    /// Notes on disk that the oldest and the newest file must be there, so that the next
+    /// [`Log::open`] can tell if another program has deleted either. A failure costs only that.
+    pub fn mark_ends(&self) {
         if let Some(mut marked) = self.marked.try_lock() {
             self.mark(&mut marked);
         }
     }
 
-    fn mark(&self, marked: &mut Vec<FileName>) {
-        if marked.is_empty()
-            && let Some(file) = self.view(0).file
-            && self.holds(file.name)
-        {
-            // Even a call that fails may have made it.
-            let _ = self.disk.create(&self.marker_of(file.name));
-            marked.push(file.name);
+    fn mark(&self, marked: &mut BTreeSet<FileName>) {
+        for file in [self.view(0).file, self.newest()].into_iter().flatten() {
+            if self.holds(file.name) && marked.insert(file.name) {
+                // Even a call that fails may have made it.
+                let _ = self.disk.create(&self.marker_of(file.name));
+            }
         }
     }
 

@@ -254,3 +254,44 @@ fn a_cursor_store_that_cannot_be_read_is_logged_and_counted() {
     forwarder.wait_log("cannot use the cursor store");
     assert_eq!(forwarder.metric(&["cursor_store_errors_total"]), 1.0);
 }
+
+#[test]
+fn a_log_file_deleted_by_another_program_is_counted_logged_and_fails_verify() {
+    let files = [0..1100, 1100..1200, 1200..1230];
+    for (is_running, deleted) in [false, true]
+        .into_iter()
+        .flat_map(|it| [(it, 0), (it, 1), (it, 2)])
+    {
+        let mut forwarder = Forwarder::run(&Config::new().publish_to_file(OUT));
+        assert_eq!(forwarder.admin(&["pause", OUT]).code, Some(0));
+        for serials in files.clone() {
+            forwarder.restart();
+            forwarder.send(&points(serials));
+        }
+        if !is_running {
+            forwarder.stop();
+        }
+        fs::remove_file(&forwarder.log_files(OUT)[deleted]).unwrap();
+        let lost = files[deleted].clone().count();
+        // Only a running service, or the next file's name, knows how many points a file held.
+        let counted = if is_running || deleted < 2 { lost } else { 0 };
+
+        let verified = forwarder.admin(&["verify"]);
+        assert_eq!(verified.code, Some(1), "{verified:?}");
+        let said = format!("{}{}", verified.stdout, verified.stderr);
+        assert!(said.contains("data is missing"), "{said}");
+        assert!(
+            counted == 0 || said.contains(&format!("{lost} points")),
+            "{said}"
+        );
+        if !is_running {
+            forwarder.start();
+        }
+        assert_eq!(forwarder.admin(&["resume", OUT]).code, Some(0));
+        forwarder.wait_drained(OUT);
+        forwarder.wait_log("no other program deletes");
+        assert_eq!(forwarder.metric(&["damaged_points"]), counted as f64);
+        assert_eq!(forwarder.metric(&["damaged_blocks"]), 1.0);
+        assert_eq!(forwarder.written(OUT).len(), 1230 - lost);
+    }
+}

@@ -18,18 +18,10 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 
 use crate::hash::fnv1a_64;
+pub use crate::point::SchemaId;
 use plan::Plan;
 
 const SDP_SCHEMA: &str = include_str!("sdp.avsc");
-
-/// A hash of a schema's text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SchemaId(pub u64);
-
-impl SchemaId {
-    /// For a record that was stored without one.
-    pub const UNRECORDED: Self = Self(0);
-}
 
 /// The few schemas that some records need.
 #[derive(Clone, Debug, Default)]

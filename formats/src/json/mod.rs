@@ -27,6 +27,9 @@ pub use split::Splitter;
 use position::Position;
 use scan::{Scanner, Stop};
 
+pub const MAX_POINT_BYTES: usize = 1_000_000;
+pub const MAX_DEPTH: usize = 64;
+
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 
 /// Checks that `bytes` is exactly one point, and returns it without what surrounds it.

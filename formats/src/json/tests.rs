@@ -2,7 +2,6 @@ use fastrand::Rng;
 use serde_json::value::RawValue;
 
 use super::*;
-use crate::point::MAX_POINT_BYTES;
 
 type Split = (Vec<String>, Vec<Error>);
 

@@ -247,3 +247,16 @@ fn an_avro_schema_is_read_and_checked() {
     );
     site.refuses(&text("secret"), "Avro");
 }
+
+#[test]
+fn only_a_max_memory_that_is_written_refuses_publishers_that_do_not_fit() {
+    let with_more = |count| {
+        let more = (1..count).map(|at| format!("  - {{name: p{at}, type: file, path: p{at}}}\n"));
+        publisher("type: file\npath: x") + &more.collect::<String>()
+    };
+    assert_eq!(load(&with_more(94)).notices, [""; 0]);
+    assert_notice(&load(&with_more(95)), "max-memory; set it to 272");
+    let least = |count| format!("{}forwarder: {{max-memory: 64MiB}}", with_more(count));
+    assert_eq!(load(&least(4)).max_memory_bytes, 64 << 20);
+    refuses(&least(5), "5 publishers do not fit");
+}

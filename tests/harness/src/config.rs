@@ -1,9 +1,9 @@
 //! Builds a forwarder's configuration file from pieces of YAML.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::{Broker, free_port};
+use crate::{Broker, binary, free_port};
 
 /// Later settings replace earlier ones of the same name, and nested mappings merge.
 ///
@@ -14,6 +14,7 @@ pub struct Config {
     publishers: Vec<(String, Mapping)>,
     pub(crate) env: Vec<(String, OsString)>,
     pub(crate) wrapper: Vec<String>,
+    pub(crate) program: PathBuf,
 }
 
 impl Default for Config {
@@ -29,6 +30,7 @@ impl Config {
             publishers: Vec::new(),
             env: Vec::new(),
             wrapper: Vec::new(),
+            program: binary(),
         };
         empty
             // The default, a share of the disk, would make tests depend on how full the machine is.
@@ -107,6 +109,12 @@ impl Config {
     pub fn wrapped_in(mut self, command: &[&str]) -> Self {
         self.wrapper
             .extend(command.iter().map(|word| word.to_string()));
+        self
+    }
+
+    /// Runs another build, such as an earlier release.
+    pub fn run_by(mut self, program: &Path) -> Self {
+        self.program = std::path::absolute(program).unwrap();
         self
     }
 

@@ -119,7 +119,7 @@ impl Forwarder {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut words = self.disk.as_ref().map(SmallDisk::enter).unwrap_or_default();
         words.extend(self.config.wrapper.iter().cloned());
-        words.push(binary().display().to_string());
+        words.push(self.config.program.display().to_string());
         let mut command = Command::new(&words[0]);
         command
             .args(&words[1..])

@@ -1,7 +1,7 @@
 //! The Kafka listener, and what SDP's records become behind it.
 
 mod avro;
-mod clients;
+pub mod clients;
 mod crowds;
 mod durability;
 mod limits;

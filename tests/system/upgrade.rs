@@ -1,0 +1,95 @@
+//! Queue folders that released versions wrote, kept in `tests/stored`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use sdp_harness::{Checker, Forwarder, files_under, points};
+
+use crate::topic::{OUT, Topic};
+
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/format-1");
+
+fn copy(from: &Path, to: &Path) {
+    for file in files_under(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+}
+
+/// Commit 30756e9 took points 0 to 149 as JSON, in three lanes and batches of ten, and two records
+/// that are not JSON. It was paused after point 94, with a batch open in each lane, and by then had
+/// written `delivered.ndjson`. It took 150 to 159 as Avro after a restart, and was then killed.
+#[test]
+fn a_folder_of_format_1_opens_with_its_dead_letters_lanes_pause_and_cursor() {
+    let delivered = fs::read_to_string(Path::new(FORMAT_1).join("delivered.ndjson")).unwrap();
+    let mut queued = points(0..160);
+    queued.retain(|point| !delivered.contains(point));
+    assert_eq!(queued.len(), 160 - 10 * delivered.lines().count());
+
+    let topic = Topic::new();
+    let config = topic.config().batching(10, 3_600_000).sdp("batch-lanes: 3");
+    let mut forwarder = Forwarder::prepare(&config);
+    copy(&Path::new(FORMAT_1).join("queue"), &forwarder.queue_dir());
+    let verified = forwarder.admin(&["verify"]);
+    assert_eq!(verified.code, Some(0), "{verified:?}");
+
+    forwarder.start();
+    let status = forwarder.status(OUT);
+    assert_eq!((status.state.as_str(), status.dead_points), ("paused", 2));
+    assert_eq!(status.queued_points, queued.len() as u64);
+    assert_eq!(status.delivered_points, 160 - queued.len() as u64);
+    let letters = forwarder.admin(&["dead", "show", OUT]).stdout;
+    assert!(letters.contains("first letter") && letters.contains("second letter"));
+
+    assert_eq!(forwarder.admin(&["resume", OUT]).code, Some(0));
+    topic
+        .check(&forwarder, &Checker::of(&queued))
+        .assert_exactly_once();
+    let arrived = topic.read();
+    let lanes = arrived
+        .iter()
+        .map(|it| it.batch_id().unwrap().split(['-', ':']).nth(1).unwrap());
+    assert_eq!(lanes.collect::<BTreeSet<_>>(), ["0", "1", "2"].into());
+}
+
+#[test]
+#[ignore]
+fn make_it() {
+    use sdp_harness::*;
+    let config = Config::new()
+        .run_by("/work/release/sdp-forwarder-30756e9".as_ref())
+        .publish_to_file(OUT)
+        .batching(10, 3_600_000)
+        .sdp("batch-lanes: 3");
+    let mut f = Forwarder::run(&config);
+    f.send(&points(0..95));
+    std::thread::sleep(std::time::Duration::from_millis(1000));
+    f.admin(&["pause", OUT]);
+    f.send(&points(95..150));
+    crate::listener::clients::Client::Sarama.send(
+        f.kafka_address(),
+        OUT,
+        &["first letter".into(), "second letter".into()],
+        "",
+    );
+    f.stop();
+    f.configure(&config.kafka_listener("format: avro"));
+    f.start();
+    crate::listener::clients::Client::Sarama.send(
+        f.kafka_address(),
+        OUT,
+        &points(150..160),
+        "-avro sdp.avsc",
+    );
+    std::thread::sleep(std::time::Duration::from_millis(1000));
+    f.kill();
+    let _ = fs::remove_dir_all(FORMAT_1);
+    copy(&f.queue_dir(), &Path::new(FORMAT_1).join("queue"));
+    fs::copy(
+        f.folder().join("out.ndjson"),
+        Path::new(FORMAT_1).join("delivered.ndjson"),
+    )
+    .unwrap();
+}
