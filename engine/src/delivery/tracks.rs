@@ -87,6 +87,11 @@ impl Tracks {
         self.all.iter().map(has_room).collect()
     }
 
+    /// Nothing more can be read until some of what is held is answered.
+    pub fn are_full(&self, now: Instant) -> bool {
+        !self.all.iter().any(Track::has_waiting) && !self.room(now).contains(&true)
+    }
+
     /// The next step of a scan that some track is waiting for.
     pub fn next_read(&mut self, now: Instant, out: &mut VecDeque<Action>) -> Option<Action> {
         let may_want = |track: &Track| {

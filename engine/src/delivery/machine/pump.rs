@@ -199,7 +199,8 @@ impl Machine {
         }
         let has_all = (tracks.all.iter()).all(|it| !it.has_waiting() && tracks.has_read_all(it));
         let is_due = gathered.is_hurried || gathered.due_at(gathering).is_some_and(|at| at <= now);
-        let is_full = terms.is_full || tracks.all.iter().any(Track::is_draining);
+        let is_full =
+            terms.is_full || tracks.are_full(now) || tracks.all.iter().any(Track::is_draining);
         if tracks.flights() > 0
             && (is_full || gathered.points >= gathering.points || has_all && is_due)
         {
