@@ -11,6 +11,7 @@ use crate::settings::{Gathering, Publisher};
 
 /// How long a publisher may hold points while others wait for the memory.
 const TURN_TIME: Duration = Duration::from_secs(1);
+const MAX_TURN_EXTENSIONS: usize = 4;
 
 /// The right to hold points in memory. As a rule every publisher has it all the time.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -153,6 +154,9 @@ impl Machine {
                 let is_idle = tracks.is_empty() && tracks.all.iter().all(rests);
                 let retry_at = tracks.all.iter().filter_map(|track| track.retry_at).min();
                 let is_busy = |track: &Track| track.seeks_culprit() && !is_stalled(track, now);
+                // Each may have kept the others waiting until it was seen to be stalled.
+                let stalled = tracks.all.iter().filter(|it| is_stalled(it, now)).count();
+                let end = end + TURN_TIME * stalled.min(MAX_TURN_EXTENSIONS) as u32;
                 let is_over = is_idle || end <= now && !tracks.all.iter().any(is_busy);
                 if is_over {
                     self.stop_holding(if is_idle { retry_at } else { Some(now) }, now);
