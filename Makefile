@@ -39,11 +39,13 @@ fuzz:
 	@scripts/install-packages build
 	fuzz/run $(or $(DURATION),600)
 
-# make bench [ONLY=peers,lake] [RUNS=3] [POINTS=points.ndjson] [FLUENT_BIT=path] [VECTOR=path] [RELEASE=path]
+# make bench [ONLY=peers,lake] [BROKERS=kafka] [RUNS=3] [POINTS=points.ndjson]
+#            [FLUENT_BIT=path] [VECTOR=path] [RELEASE=path]
 bench:
 	@scripts/install-packages build test bench
 	cargo bench --locked --bench bench -- \
-		$(if $(ONLY),--only=$(ONLY)) $(if $(RUNS),--runs=$(RUNS)) $(if $(POINTS),--points=$(POINTS))
+		$(if $(ONLY),--only=$(ONLY)) $(if $(RUNS),--runs=$(RUNS)) $(if $(POINTS),--points=$(POINTS)) \
+		$(if $(BROKERS),--brokers=$(BROKERS))
 
 # A deb and an RPM in target/packages. The portable binary needs a build of its own.
 package:

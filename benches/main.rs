@@ -5,6 +5,7 @@ mod brokers;
 mod contender;
 #[cfg(feature = "parquet")]
 mod lake;
+mod links;
 mod measure;
 mod plot;
 mod rates;
@@ -30,17 +31,23 @@ const SECTIONS: &[Section] = &[
     ("sizes", sizes::run),
     ("backlog", backlog::run),
     ("brokers", brokers::run),
+    ("links", links::run),
     ("consumer", savings::consumer),
     ("bill", savings::bill),
     #[cfg(feature = "parquet")]
     ("lake", lake::run),
 ];
 
+const BROKERS: [&str; 3] = ["kafka", "pulsar", "eventhub"];
+
 #[derive(Parser)]
 struct Arguments {
     /// The sections to run [default: all]
     #[arg(long, value_delimiter = ',', value_parser = SECTIONS.iter().map(|it| it.0).collect::<Vec<_>>())]
     only: Vec<String>,
+    /// The brokers of the section `links`
+    #[arg(long, value_delimiter = ',', value_parser = BROKERS, default_values = BROKERS)]
+    brokers: Vec<String>,
     /// How many runs each median is of
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
@@ -55,6 +62,7 @@ struct Arguments {
 pub struct Bench {
     pub workload: Workload,
     pub runs: u8,
+    pub brokers: Vec<String>,
 }
 
 fn main() {
@@ -65,6 +73,7 @@ fn main() {
             None => Workload::full(1_000_000),
         },
         runs: arguments.runs,
+        brokers: arguments.brokers,
     };
     let (points, bytes) = (bench.workload.points(), bench.workload.text.len());
     let cores = std::thread::available_parallelism().unwrap();

@@ -52,17 +52,22 @@ pub async fn run(config: &Config, connect: bool) -> anyhow::Result<()> {
         outcomes.push((
             &source.name,
             target,
-            source::connect(source, LONGEST_TRY).map(drop),
+            source::connect(source, LONGEST_TRY).map(|_| Vec::new()),
         ));
     }
     if let Some(SchemaSource::Registry(registry)) = &config.schema {
-        let outcome = schema::try_registry(registry).await;
+        let outcome = schema::try_registry(registry).await.map(|()| Vec::new());
         outcomes.push(("schema", "schema registry".into(), outcome));
     }
     let mut failed = Vec::new();
     for (name, target, outcome) in outcomes {
         match outcome {
-            Ok(()) => print(&format!("  ok      {target}\n"))?,
+            Ok(warnings) => {
+                print(&format!("  ok      {target}\n"))?;
+                for warning in warnings {
+                    print(&format!("  warning {target}: {}\n", printable(&warning)))?;
+                }
+            }
             Err(cause) => {
                 print(&format!("  FAILED  {target}: {}\n", printable(&cause)))?;
                 failed.push(name);
@@ -76,7 +81,8 @@ pub async fn run(config: &Config, connect: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn try_connecting(publisher: &PublisherConfig, topic: Topic) -> Result<(), String> {
+/// Returns its warnings.
+async fn try_connecting(publisher: &PublisherConfig, topic: Topic) -> Result<Vec<String>, String> {
     let mut settings = publisher.settings.clone();
     settings.send_timeout = settings.send_timeout.min(LONGEST_TRY);
     let limit = settings.send_timeout + GRACE;
@@ -86,7 +92,11 @@ async fn try_connecting(publisher: &PublisherConfig, topic: Topic) -> Result<(),
     )
     .await
     {
-        Ok(outcome) => outcome,
+        Ok(outcome) => {
+            outcome?;
+            let request = Request::new(&settings, topic);
+            Ok(publisher.destination.warnings(request).await)
+        }
         Err(_) => Err(format!(
             "no answer in {}; check the address, the firewall and the TLS settings",
             humantime::format_duration(limit)

@@ -157,6 +157,11 @@ pub trait Settings: Send + Sync {
         self.connect(request).await.map(drop)
     }
 
+    /// What `check --connect` should add, once [`Settings::check`] has passed.
+    async fn warnings(&self, _request: Request<'_>) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Replaces those of a publisher's settings that the destination decides itself.
     fn adjust(&self, _publisher: &mut PublisherSettings) {}
 

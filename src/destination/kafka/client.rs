@@ -1,167 +1,223 @@
-//! A librdkafka producer, with its blocking calls kept on threads of their own.
+//! A librdkafka producer, with all calls to it kept on two threads of their own.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Weak};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext, PurgeConfig};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Message as _};
 use tokio::sync::oneshot;
 
-use super::reports::Ticket;
+use super::health::Health;
+use super::limits::{self, Limits};
+use super::partition::Report;
+use super::pump::{Command, Pump};
+use super::watch;
 use crate::kafka_client::KafkaSettings;
-use crate::kafka_client::errors::{advice, creation_failure, trouble_from};
+use crate::kafka_client::errors::{advice, creation_failure};
 use crate::kafka_client::login::LoggedIn;
+use crate::oauth::Grant;
 
-const POLL_PERIOD: Duration = Duration::from_millis(500);
-/// Time for a name's other addresses to be tried, or for a topic to be created on first use.
-const SECOND_CHANCE: Duration = Duration::from_secs(1);
 const LOOK_PERIOD: Duration = Duration::from_millis(50);
+/// A dropped client keeps its threads while a call or a name lookup hangs. With this many such
+/// clients of one cluster, the next waits.
+const MAX_CLOSING: usize = 3;
 
-#[derive(Default)]
+static CLIENTS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+pub(super) type Producer = LoggedIn<BaseProducer<Context>>;
+
+/// Lives until the producer is destroyed.
+pub(super) struct Shared {
+    pub health: Mutex<Health>,
+    servers: String,
+    closed: (Mutex<bool>, Condvar),
+}
+
+impl Shared {
+    pub fn is_closed(&self) -> bool {
+        *self.closed.0.lock()
+    }
+
+    pub fn wait_closed(&self, patience: Duration) -> bool {
+        let (mut is_closed, change) = (self.closed.0.lock(), &self.closed.1);
+        change.wait_while_for(&mut is_closed, |is_closed| !*is_closed, patience);
+        *is_closed
+    }
+}
+
 pub(super) struct Context {
-    /// The latest error since the last ack.
-    trouble: Mutex<Option<String>>,
-    /// When connecting is to be given up.
-    hopeless_at: Mutex<Option<Instant>>,
-    closed: AtomicBool,
+    pub shared: Arc<Shared>,
+    /// Each with its partition, and its record's index in the flight.
+    pub reports: Mutex<Vec<(u32, usize, Report)>>,
+    grant: Option<Grant>,
 }
 
 impl ClientContext for Context {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
+        if facility == "MSGSET" {
+            self.shared.health.lock().note_log_line(line);
+        }
+    }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
-        let mut trouble = self.trouble.lock();
-        // "All brokers are down" follows the error that says why.
-        if code != Code::AllBrokersDown || trouble.is_none() {
-            *trouble = Some(trouble_from(code, reason));
+        if let (Code::Authentication, Some(grant)) = (code, &self.grant) {
+            grant.report_refusal();
         }
-        if matches!(
-            code,
-            Code::AllBrokersDown | Code::Authentication | Code::Fatal
-        ) {
-            self.hopeless_at
-                .lock()
-                .get_or_insert(Instant::now() + SECOND_CHANCE);
-        }
+        self.shared.health.lock().note_error(code, reason);
     }
 }
 
 impl ProducerContext for Context {
-    type DeliveryOpaque = Box<Ticket>;
+    type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, ticket: Box<Ticket>) {
-        match result {
-            Ok(_) => {
-                *self.trouble.lock() = None;
-                ticket.ack();
+    fn delivery(&self, result: &DeliveryResult<'_>, index: usize) {
+        let (Ok(message) | Err((_, message))) = result;
+        let partition = message.partition().cast_unsigned();
+        let report = match result.as_ref().map_err(|(it, _)| it.rdkafka_error_code()) {
+            Ok(_) => Report::Acked,
+            // librdkafka hides the request's error when Kafka names several records.
+            Err(Some(Code::InvalidRecord))
+                if self.shared.health.lock().is_time_refused(partition) =>
+            {
+                Report::Mistimed
             }
-            Err((error, _)) => drop(ticket.fail(error, self.trouble.lock().clone())),
-        }
+            Err(code) => Report::Failed(code.unwrap_or(Code::Unknown)),
+        };
+        self.reports.lock().push((partition, index, report));
     }
 }
 
 pub(super) struct Client {
-    pub producer: Arc<LoggedIn<BaseProducer<Context>>>,
-    /// Tells the polling thread that its handle is the one to destroy the producer with.
-    _in_use: std::sync::mpsc::Sender<()>,
+    shared: Arc<Shared>,
+    commands: Sender<Command>,
+    pump: Thread,
+}
+
+pub(super) struct Plan {
+    pub settings: KafkaSettings,
+    pub config: ClientConfig,
+    pub limits: Limits,
+    pub topic: String,
 }
 
 impl Client {
-    pub fn new(config: &ClientConfig, settings: &KafkaSettings) -> Result<Self, String> {
-        let producer: BaseProducer<Context> = config
-            .create_with_context(Context::default())
-            .map_err(creation_failure)?;
-        let producer = LoggedIn::new(producer, settings)?;
-        let (producer, (in_use, unused)) = (Arc::new(producer), std::sync::mpsc::channel::<()>());
-        let polled = producer.clone();
-        spawn("kafka-poll", move || {
-            while !polled.context().closed.load(Relaxed) {
-                polled.poll(POLL_PERIOD);
-            }
-            // Destroying waits for name lookups and sockets, so delivery must not be the one.
-            let _ = unused.recv();
-        })?;
-        Ok(Self {
-            producer,
-            _in_use: in_use,
-        })
-    }
-
-    pub fn trouble(&self) -> Option<String> {
-        self.producer.context().trouble.lock().clone()
-    }
-
     /// Succeeds only once a broker has taken the credentials and knows the topic.
-    pub async fn partitions(&self, topic: &str, patience: Duration) -> Result<u32, String> {
-        let (answer, mut answered) = oneshot::channel();
-        let (producer, name) = (self.producer.clone(), topic.to_owned());
-        spawn("kafka-metadata", move || {
-            if let Some(partitions) = look_up(&producer, &name) {
-                let _ = answer.send(partitions);
-            }
-        })?;
+    pub async fn connect(plan: Plan, patience: Duration) -> Result<Self, String> {
         let deadline = Instant::now() + patience;
-        loop {
-            if let Ok(Ok(partitions)) = tokio::time::timeout(LOOK_PERIOD, &mut answered).await {
-                return partitions
-                    .map_err(|code| format!("Kafka topic {topic}: {code}{}", advice(code)));
+        let servers = plan.settings.get("bootstrap.servers").unwrap_or_default();
+        let shared = loop {
+            match admit(servers) {
+                Some(shared) => break shared,
+                None if Instant::now() >= deadline => return Err(silence()),
+                None => tokio::time::sleep(LOOK_PERIOD).await,
             }
-            let hopeless_at = *self.producer.context().hopeless_at.lock();
-            if answered.is_terminated()
-                || Instant::now() >= hopeless_at.unwrap_or(deadline).min(deadline)
-            {
-                let silent =
-                    || format!("no Kafka broker answers{}", advice(Code::OperationTimedOut));
-                return Err(self.trouble().unwrap_or_else(silent));
+        };
+        let grant = plan.settings.grant();
+        let (client, mut connected) = Self::start(plan, shared)?;
+        loop {
+            if let Ok(outcome) = tokio::time::timeout(LOOK_PERIOD, &mut connected).await {
+                let failure = || client.health().failure.clone();
+                outcome.unwrap_or_else(|_| Err(failure().unwrap_or_else(silence)))?;
+                return Ok(client);
+            }
+            let (trouble, give_up_at) = {
+                let health = client.health();
+                let hopeless_at = health.hopeless_at.filter(|_| health.view.is_none());
+                (health.trouble.clone(), hopeless_at.unwrap_or(deadline))
+            };
+            if Instant::now() >= give_up_at.min(deadline) {
+                return Err(trouble.unwrap_or_else(|| match grant {
+                    Some(_) => format!("{}, and the identity server", silence()),
+                    None => silence(),
+                }));
             }
         }
     }
+
+    fn start(plan: Plan, shared: Arc<Shared>) -> Result<(Self, Connected), String> {
+        let ((commands, incoming), (answer, connected)) = (mpsc::channel(), oneshot::channel());
+        let context = Context {
+            shared: shared.clone(),
+            reports: Mutex::default(),
+            grant: plan.settings.grant(),
+        };
+        let pump = spawn("kafka-send", move || {
+            let producer = (plan.config.create_with_context(context))
+                .map_err(creation_failure)
+                .and_then(|producer| LoggedIn::new(producer, &plan.settings));
+            let producer: Arc<Producer> = match producer {
+                Ok(producer) => Arc::new(producer),
+                Err(cause) => return drop(answer.send(Err(cause))),
+            };
+            limits::allow_whole_flights(&**producer, &plan.settings);
+            let (watched, topic) = (producer.clone(), plan.topic.clone());
+            let watch = move || watch::run(&watched, &topic, answer);
+            if spawn("kafka-watch", watch).is_ok() {
+                Pump::new(&producer, &plan.topic, plan.limits).run(&incoming);
+            }
+        })?;
+        let client = Self {
+            shared,
+            commands,
+            pump,
+        };
+        Ok((client, connected))
+    }
+
+    pub fn health(&self) -> MutexGuard<'_, Health> {
+        self.shared.health.lock()
+    }
+
+    pub fn command(&self, command: Command) {
+        // Records that nobody takes answer "try again" as they are dropped.
+        if self.commands.send(command).is_err() {
+            self.health()
+                .failure
+                .get_or_insert("the Kafka client has stopped".into());
+        }
+        self.pump.unpark();
+    }
 }
+
+type Connected = oneshot::Receiver<Result<(), String>>;
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.producer
-            .purge(PurgeConfig::default().queue().inflight().non_blocking());
-        self.producer.context().closed.store(true, Relaxed);
+        *self.shared.closed.0.lock() = true;
+        self.shared.closed.1.notify_all();
+        self.pump.unpark();
     }
 }
 
-/// The call cannot be cancelled, so its timeout starts short. `None` once the client is dropped.
-fn look_up(producer: &BaseProducer<Context>, topic: &str) -> Option<Result<u32, Code>> {
-    let (mut patience, mut first_answer) = (Duration::from_secs(1), None);
-    while !producer.context().closed.load(Relaxed) {
-        match producer.client().fetch_metadata(Some(topic), patience) {
-            Ok(metadata) => {
-                *producer.context().hopeless_at.lock() = None;
-                let found = metadata.topics().first();
-                let error = found.and_then(|topic| topic.error());
-                let partitions = found.map_or(0, |topic| topic.partitions().len() as u32);
-                if error.is_none() && partitions > 0 {
-                    // librdkafka asks for its producer id when a broker other than the bootstrap
-                    // one answers, or else after half a second in which nothing can be sent.
-                    let _ = producer.client().fetch_metadata(Some(topic), SECOND_CHANCE);
-                    return Some(Ok(partitions));
-                }
-                if first_answer.get_or_insert_with(Instant::now).elapsed() > 2 * SECOND_CHANCE {
-                    return Some(Err(error.map_or(Code::UnknownTopic, Code::from)));
-                }
-            }
-            Err(_) => patience = (patience * 2).min(Duration::from_secs(16)),
-        }
-        thread::sleep(2 * LOOK_PERIOD);
-    }
-    None
+fn admit(servers: &str) -> Option<Arc<Shared>> {
+    let mut clients = CLIENTS.lock();
+    clients.retain(|client| client.strong_count() > 0);
+    let closing = (clients.iter().filter_map(Weak::upgrade))
+        .filter(|client| client.servers == servers && client.is_closed());
+    (closing.count() < MAX_CLOSING).then(|| {
+        let shared = Arc::new(Shared {
+            health: Mutex::default(),
+            servers: servers.into(),
+            closed: Default::default(),
+        });
+        clients.push(Arc::downgrade(&shared));
+        shared
+    })
 }
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), String> {
+fn silence() -> String {
+    format!("no Kafka broker answers{}", advice(Code::OperationTimedOut))
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Thread, String> {
     let spawned = thread::Builder::new().name(name.into()).spawn(work);
     spawned
-        .map(drop)
+        .map(|handle| handle.thread().clone())
         .map_err(|error| format!("cannot start a thread: {error}"))
 }

@@ -4,57 +4,51 @@
 //! out: a later one could then overtake it. When delivery loses patience it drops the client.
 
 mod client;
-mod reports;
+mod health;
+mod limits;
+mod partition;
+mod policy;
+mod pump;
+mod record;
 mod settings;
+mod stamps;
+mod watch;
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::BaseRecord;
 use sdp_engine::connection::{Connection, Partitions, Receipt, Trouble};
+use sdp_formats::batching::BatchCompression;
 use sdp_formats::hash::KeyHash;
-use sdp_formats::message::{BATCH_ID_HEADER, Message};
+use sdp_formats::message::Message;
 
-use self::client::Client;
-use self::reports::Tally;
+use self::client::{Client, Plan};
+use self::pump::Command;
+use self::record::Record;
 pub use self::settings::TYPE;
-use super::whole::Whole;
+use super::Request;
 use crate::kafka_client::KafkaSettings;
 
-/// What a broker takes unless it is told otherwise.
-const BROKER_MAX_BYTES: usize = 1_048_588;
-/// Room for the key, the batch id and the record's framing.
-const FRAMING_BYTES: usize = 1024;
+struct Kafka {
+    client: Client,
+    hash: KeyHash,
+    max_message_bytes: usize,
+}
 
-async fn connect(
-    settings: &KafkaSettings,
-    topic: &str,
-    batch_max_bytes: usize,
-    patience: Duration,
-) -> Result<Box<dyn Connection>, String> {
-    let mut config = settings.client_config();
-    let max_bytes = BROKER_MAX_BYTES.max(batch_max_bytes + FRAMING_BYTES);
-    if config.get("message.max.bytes").is_none() {
-        config.set("message.max.bytes", max_bytes.to_string());
+impl Kafka {
+    async fn connect(settings: &KafkaSettings, request: &Request<'_>) -> Result<Self, String> {
+        let batching = &request.publisher.batching;
+        let is_compressed = batching.enabled && batching.compression != BatchCompression::None;
+        let (config, limits) = limits::configure(settings, batching.max_bytes, is_compressed);
+        let plan = Plan {
+            settings: settings.clone(),
+            config,
+            limits,
+            topic: request.topic.to_owned(),
+        };
+        Ok(Self {
+            client: Client::connect(plan, request.publisher.send_timeout).await?,
+            hash: key_hash(settings.get("partitioner")),
+            max_message_bytes: limits.message_bytes,
+        })
     }
-    config.set("message.timeout.ms", i32::MAX.to_string());
-    // Delivery bounds what is in flight.
-    config.set("queue.buffering.max.messages", i32::MAX.to_string());
-    let max_bytes = config
-        .get("message.max.bytes")
-        .and_then(|bytes| bytes.parse().ok());
-
-    let client = Client::new(&config, settings)?;
-    Ok(Whole::boxed(Kafka {
-        partitions: Partitions {
-            count: client.partitions(topic, patience).await?,
-            hash: key_hash(config.get("partitioner")),
-        },
-        client,
-        topic: topic.to_owned(),
-        max_bytes,
-    }))
 }
 
 /// Delivery picks the partitions, as the partitioner of this name would.
@@ -68,63 +62,37 @@ fn key_hash(partitioner: Option<&str>) -> KeyHash {
     }
 }
 
-struct Kafka {
-    client: Client,
-    topic: String,
-    partitions: Partitions,
-    max_bytes: Option<usize>,
-}
-
 impl Connection for Kafka {
     fn partitions(&self) -> Partitions {
-        self.partitions
+        Partitions {
+            count: self.client.health().partitions(),
+            hash: self.hash,
+        }
     }
 
     fn send(&mut self, partition: u32, messages: Vec<Message>) -> Receipt {
-        let (tally, receipt) = Tally::new(messages.len());
-        for (index, message) in messages.iter().enumerate() {
-            let record = BaseRecord {
-                topic: &self.topic,
-                partition: Some(partition.cast_signed()),
-                payload: message.body.as_deref(),
-                key: message.key.as_deref(),
-                timestamp: message.timestamp_ms,
-                headers: Some(headers(message)),
-                delivery_opaque: reports::Ticket::new(Arc::clone(&tally), index, message),
-            };
-            if let Err((error, record)) = self.client.producer.send(record) {
-                // After any other error the rest stay unanswered, so that none overtakes this one.
-                if !record.delivery_opaque.fail(&error, self.client.trouble()) {
-                    break;
-                }
-            }
-        }
+        let (records, receipt) = Record::all_of(messages);
+        self.client.command(Command::Send(partition, records));
         receipt
     }
 
     fn max_message_bytes(&self) -> Option<usize> {
-        self.max_bytes
-            .map(|bytes| bytes.saturating_sub(FRAMING_BYTES / 4))
+        Some(self.max_message_bytes)
     }
 
-    fn trouble(&mut self, _partition: u32) -> Option<Trouble> {
-        Some(Trouble {
-            cause: self.client.trouble()?,
-            is_broker_answering: false,
-        })
+    fn failure(&mut self) -> Option<String> {
+        self.client.health().failure.clone()
     }
-}
 
-fn headers(message: &Message) -> OwnedHeaders {
-    let mut headers = OwnedHeaders::new_with_capacity(message.headers.len() + 1);
-    for (name, value) in &message.headers {
-        headers = headers.insert(Header {
-            key: &String::from_utf8_lossy(name),
-            value: value.as_deref(),
-        });
+    fn trouble(&mut self, partition: u32) -> Option<Trouble> {
+        self.client.health().trouble_of(partition)
     }
-    headers.insert(Header {
-        key: BATCH_ID_HEADER,
-        value: Some(&message.id.to_string()),
-    })
+
+    fn give_up(&mut self, partition: u32) {
+        self.client.health().overdue.insert(partition);
+    }
+
+    fn resume(&mut self, partition: u32) {
+        self.client.command(Command::Resume(partition));
+    }
 }

@@ -3,6 +3,8 @@
 use async_trait::async_trait;
 use sdp_engine::connection::Connection;
 
+use super::Kafka;
+use super::policy::Policy;
 use crate::destination::table::Table;
 use crate::destination::{Destination, Entry, ReadBack, Request, Settings, Type};
 use crate::kafka_client::{KafkaSettings, settings};
@@ -38,14 +40,14 @@ impl Settings for KafkaSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        let publisher = request.publisher;
-        super::connect(
-            self,
-            request.topic,
-            publisher.batching.max_bytes,
-            publisher.send_timeout,
-        )
-        .await
+        Ok(Box::new(Kafka::connect(self, &request).await?))
+    }
+
+    async fn warnings(&self, request: Request<'_>) -> Vec<String> {
+        let kafka = Kafka::connect(self, &request).await;
+        let policy = kafka.map_or(Policy::Unanswered, |kafka| kafka.client.health().policy);
+        let is_batching = request.publisher.batching.enabled && !request.is_dead_letter_topic;
+        policy.warning(is_batching).into_iter().collect()
     }
 
     fn addresses(&self) -> Vec<Address> {

@@ -50,12 +50,12 @@ const REMOVED: &[(&str, &[&str], &str)] = &[
     (
         "queue.buffering.max.messages",
         &[],
-        "points wait on disk, and `max-in-flight` bounds those in memory",
+        "points wait on disk, and `max-memory` bounds those in memory",
     ),
     (
         "queue.buffering.max.kbytes",
         &[],
-        "points wait on disk, and `max-in-flight` bounds those in memory",
+        "points wait on disk, and `max-memory` bounds those in memory",
     ),
 ];
 

@@ -1,0 +1,110 @@
+//! The thread that keeps asking about the topic. librdkafka's calls for that block.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::Producer as _;
+use tokio::sync::oneshot;
+
+use super::client::Producer;
+use super::health::{SECOND_CHANCE, View};
+use super::policy::{self, Policy};
+use crate::kafka_client::errors::advice;
+
+const PERIOD: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(4);
+const PAUSE: Duration = Duration::from_millis(100);
+/// A broker logs each question that it denies.
+const HIDDEN_POLICY_PERIOD: Duration = Duration::from_secs(600);
+
+pub(super) fn run(
+    producer: &Producer,
+    topic: &str,
+    connected: oneshot::Sender<Result<(), String>>,
+) {
+    let shared = &producer.context().shared;
+    let mut view = match first_view(producer, topic) {
+        Some(Ok(view)) => Some(view),
+        Some(Err(code)) => {
+            let _ = connected.send(Err(format!("Kafka topic {topic}: {code}{}", advice(code))));
+            return;
+        }
+        None => return,
+    };
+    let (mut connected, mut policy_due) = (Some(connected), Instant::now());
+    loop {
+        if let Some(view) = view {
+            let broker = view.broker_id;
+            shared.health.lock().view = Some(view);
+            if Instant::now() >= policy_due && !shared.is_closed() {
+                let policy = policy::read(&**producer, topic, broker, PATIENCE);
+                if let Policy::Hidden(_) = policy {
+                    policy_due = Instant::now() + HIDDEN_POLICY_PERIOD;
+                }
+                if policy != Policy::Unanswered || connected.is_some() {
+                    shared.health.lock().policy = policy;
+                }
+            }
+        }
+        if let Some(connected) = connected.take() {
+            let _ = connected.send(Ok(()));
+        }
+        if shared.wait_closed(PERIOD) {
+            return;
+        }
+        view = look(producer, topic, PATIENCE).and_then(Result::ok);
+    }
+}
+
+/// The call cannot be cancelled, so its timeout starts short. `None` once the client is dropped.
+fn first_view(producer: &Producer, topic: &str) -> Option<Result<View, Code>> {
+    let shared = &producer.context().shared;
+    let (mut patience, mut first_answer) = (Duration::from_secs(1), None);
+    while !shared.is_closed() {
+        match look(producer, topic, patience) {
+            Some(Ok(view)) => {
+                // librdkafka asks for its producer id when a broker other than the bootstrap
+                // one answers, or else after half a second in which nothing can be sent.
+                let second = look(producer, topic, SECOND_CHANCE).and_then(Result::ok);
+                return Some(Ok(second.unwrap_or(view)));
+            }
+            Some(Err(code)) => {
+                if first_answer.get_or_insert_with(Instant::now).elapsed() > 2 * SECOND_CHANCE {
+                    return Some(Err(code));
+                }
+            }
+            None => patience = (patience * 2).min(Duration::from_secs(16)),
+        }
+        thread::sleep(PAUSE);
+    }
+    None
+}
+
+/// `None` if no broker answered.
+fn look(producer: &Producer, topic: &str, patience: Duration) -> Option<Result<View, Code>> {
+    let metadata = producer.client().fetch_metadata(Some(topic), patience);
+    let metadata = metadata.ok()?;
+    producer.context().shared.health.lock().hopeless_at = None;
+    let found = metadata.topics().first();
+    if let Some(error) = found.and_then(|topic| topic.error()) {
+        return Some(Err(error.into()));
+    }
+    let partitions = found.map_or(&[][..], |topic| topic.partitions());
+    if partitions.is_empty() {
+        return Some(Err(Code::UnknownTopic));
+    }
+    let mut leaders = vec![None; partitions.len()];
+    for partition in partitions {
+        let leader = (metadata.brokers().iter()).find(|it| it.id() == partition.leader());
+        if let Some(place) = leaders.get_mut(partition.id() as usize) {
+            *place = leader.map(|it| format!("{}:{}", it.host(), it.port()));
+        }
+    }
+    Some(Ok(View {
+        leaders,
+        brokers: metadata.brokers().len(),
+        broker_id: metadata.orig_broker_id(),
+        seen_at: Instant::now(),
+    }))
+}
