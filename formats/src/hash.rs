@@ -1,5 +1,7 @@
 //! From a key to a partition. Stored progress and consumers depend on these, so none may change.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 /// Each is some client's default, so that keys stay where that client put them.
@@ -17,6 +19,10 @@ pub enum KeyHash {
     JavaString,
     /// Jenkins', folded to 16 bits. An empty key counts as none.
     Lookup3,
+    /// What Pulsar's Go client calls Java's hash: over bytes, and with all 32 bits.
+    GoString,
+    /// As in Pulsar's Java and Go clients. Like the one before, it takes Base64 for other than text.
+    Murmur3,
 }
 
 impl KeyHash {
@@ -24,14 +30,15 @@ impl KeyHash {
     pub fn of_key(self, key: &[u8]) -> Option<u32> {
         Some(match self {
             Self::Spread => return None,
-            Self::Crc32UnlessEmpty | Self::Lookup3 if key.is_empty() => return None,
+            Self::Crc32UnlessEmpty | Self::Lookup3 | Self::GoString if key.is_empty() => {
+                return None;
+            }
             Self::Fnv1a => fnv1a_32(key).cast_signed().unsigned_abs(),
             Self::Murmur2 => murmur2(key) & 0x7fff_ffff,
             Self::Crc32 | Self::Crc32UnlessEmpty => crc32fast::hash(key),
-            Self::JavaString => match str::from_utf8(key) {
-                Ok(text) => java_string(text),
-                Err(_) => java_string(&crate::text::base64(key)),
-            },
+            Self::JavaString => java_string(&as_text(key)),
+            Self::GoString => go_string(&as_text(key)),
+            Self::Murmur3 => murmur3(as_text(key).as_bytes()) & 0x7fff_ffff,
             Self::Lookup3 => lookup3(key).unsigned_abs().into(),
         })
     }
@@ -78,6 +85,34 @@ fn murmur2(bytes: &[u8]) -> u32 {
     hash ^ hash >> 15
 }
 
+fn murmur3(bytes: &[u8]) -> u32 {
+    let scramble = |word: u32| {
+        word.wrapping_mul(0xcc9e_2d51)
+            .rotate_left(15)
+            .wrapping_mul(0x1b87_3593)
+    };
+    let (words, tail) = bytes.as_chunks::<4>();
+    let mut hash = words.iter().fold(0, |hash: u32, word| {
+        let mixed = (hash ^ scramble(u32::from_le_bytes(*word))).rotate_left(13);
+        mixed.wrapping_mul(5).wrapping_add(0xe654_6b64)
+    });
+    hash ^= scramble((tail.iter().rev()).fold(0, |word, &byte| word << 8 | u32::from(byte)));
+    hash ^= bytes.len() as u32;
+    hash = (hash ^ hash >> 16).wrapping_mul(0x85eb_ca6b);
+    hash = (hash ^ hash >> 13).wrapping_mul(0xc2b2_ae35);
+    hash ^ hash >> 16
+}
+
+/// As Pulsar carries a key.
+fn as_text(key: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(key).map_or_else(|_| crate::text::base64(key).into(), Cow::from)
+}
+
+fn go_string(text: &str) -> u32 {
+    let step = |hash: u32, byte: u8| hash.wrapping_mul(31).wrapping_add(byte.into());
+    text.bytes().fold(0, step)
+}
+
 fn java_string(text: &str) -> u32 {
     let step = |hash: u32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
     text.encode_utf16().fold(0, step) & 0x7fff_ffff
@@ -109,4 +144,40 @@ pub fn lookup3(key: &[u8]) -> i16 {
         }
     }
     (state[1] ^ state[2]) as i16
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The figures come from `generate_hash_code` in azure-eventhub 5.15.1 for Python.
+    #[test]
+    fn keys_hash_as_in_microsofts_clients() {
+        for (key, expected) in [
+            ("7", -15263),
+            ("12:3456", 12377),
+            ("abcdefghijkl", -2373),
+            ("abcdefghijklm", -31855),
+            ("xxxxxxxxxxxxxxxxxxxxxxxx", -20573),
+            ("device-0001:object-000002", 23495),
+        ] {
+            assert_eq!(lookup3(key.as_bytes()), expected, "{key}");
+        }
+    }
+
+    /// The first four figures are in that client's own tests. The others are worked out from its
+    /// source, for keys on which it differs from the Java client.
+    #[test]
+    fn keys_hash_as_in_pulsars_go_client() {
+        for (hash, key, expected) in [
+            (KeyHash::GoString, "hello", 0x05e9_18d2),
+            (KeyHash::GoString, "test", 0x0036_4492),
+            (KeyHash::Murmur3, "hello", 0x248b_fa47),
+            (KeyHash::Murmur3, "test", 0x3a6b_d213),
+            (KeyHash::GoString, "device-7:object-55433", 0xb64d_eda0),
+            (KeyHash::GoString, "Zürich", 0xf040_818f),
+        ] {
+            assert_eq!(hash.of_key(key.as_bytes()), Some(expected), "{key}");
+        }
+    }
 }

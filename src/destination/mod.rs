@@ -6,7 +6,7 @@ pub mod eventhub;
 pub mod file;
 pub mod kafka;
 pub mod lake;
-mod nagle;
+mod outbox;
 pub mod pulsar;
 pub mod table;
 mod whole;

@@ -62,10 +62,15 @@ function attach(namespace, { connection, receiver }) {
   if (!hub || partition >= hub.partitions.length) {
     return receiver.close({ condition: "amqp:not-found", description: `No entity ${path}` });
   }
+  if (hub.settings.partitionOutcomes[partition] === "link-refused") return moved(receiver);
+  hub.counts.links++;
   echoAttach(receiver);
   receiver.local.attach.max_message_size = hub.settings.advertisedBytes ?? hub.settings.maxBytes;
   receiver.route = { path, hub, partition };
 }
+
+const moved = (receiver) =>
+  receiver.close({ condition: "amqp:internal-error", description: "The partition is moving" });
 
 function takeRequest(namespace, { connection, session, receiver, delivery, message }) {
   delivery.accept();
@@ -122,6 +127,7 @@ function takeEvents(namespace, context) {
   const { path, hub, partition } = receiver.route;
   const isBatch = format === BATCH_FORMAT;
   const envelope = isBatch ? rhea.message.decode(message) : message;
+  const index = hub.place(partition, envelope);
 
   let outcome;
   if (!isAllowed(connection, path)) {
@@ -129,11 +135,13 @@ function takeEvents(namespace, context) {
     outcome = "unauthorized";
   } else if (namespace.settings.refusing) outcome = "unauthorized";
   else if (envelope.size > hub.settings.maxBytes) outcome = "too-large";
-  else outcome = hub.settings.script.shift() ?? hub.settings.outcome;
+  else outcome = hub.settings.partitionOutcomes[index] ?? hub.settings.script.shift();
+  outcome ??= hub.settings.outcome;
 
   if (outcome === "accepted") {
     const events = isBatch ? [envelope.body.content].flat().map(rhea.message.decode) : [envelope];
-    hub.store(partition, envelope, events);
+    const delayMs = hub.store(index, envelope.size, events);
+    if (delayMs > 0) return setTimeout(() => answer(context, outcome), delayMs);
   } else {
     hub.counts.refusedTransfers++;
   }
@@ -152,6 +160,7 @@ function answer({ connection, receiver, delivery }, outcome) {
     "too-large": () => reject("amqp:link:message-size-exceeded", "The message exceeds the limit"),
     "internal-error": () => reject("amqp:internal-error", "The service failed"),
     detached: () => receiver.close({ condition: "amqp:link:detach-forced" }),
+    "link-refused": () => moved(receiver),
     dropped: () => connection.socket.destroy(),
     unanswered: () => {},
   };

@@ -11,27 +11,47 @@ export class Hub {
     outcome: "accepted",
     /** Fates for the next transfers, one each, before `outcome` applies again. */
     script: [],
+    /** Fates by partition number, in place of the two above. One more is `link-refused`. */
+    partitionOutcomes: {},
+    /** What each partition takes. Outcomes come late enough to keep to it. */
+    partitionBytesPerSecond: null,
     createdAtMs: 0,
   };
-  counts = { transfers: 0, refusedTransfers: 0, events: 0, bodyBytes: 0 };
+  counts = { links: 0, transfers: 0, refusedTransfers: 0, events: 0, bodyBytes: 0 };
   #turn = 0;
+  #freeAt = [];
 
   constructor(partitions, keepsEvents) {
-    this.partitions = Array.from({ length: partitions }, () => []);
+    this.partitions = [];
     this.keepsEvents = keepsEvents;
+    this.growTo(partitions);
+  }
+
+  growTo(partitions) {
+    while (this.partitions.length < partitions) this.partitions.push([]);
+    return partitions;
   }
 
   /** As in the service, the link or the outermost partition key places a whole transfer. */
-  store(linkPartition, envelope, events) {
+  place(linkPartition, envelope) {
     const key = envelope.message_annotations?.[PARTITION_KEY];
     const choice = linkPartition ?? (key ? Math.abs(lookup3(key)) : this.#turn++);
-    const partition = this.partitions[choice % this.partitions.length];
+    return choice % this.partitions.length;
+  }
+
+  /** Returns how long the partition needs for it, in milliseconds. */
+  store(index, bytes, events) {
+    const partition = this.partitions[index];
     this.counts.transfers++;
     for (const event of events) {
       this.counts.events++;
       this.counts.bodyBytes += event.body.content.length;
       if (this.keepsEvents) partition.push(event);
     }
+    const rate = this.settings.partitionBytesPerSecond;
+    if (!rate) return 0;
+    this.#freeAt[index] = Math.max(this.#freeAt[index] ?? 0, Date.now()) + (bytes * 1000) / rate;
+    return this.#freeAt[index] - Date.now();
   }
 
   read() {

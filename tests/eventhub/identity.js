@@ -47,8 +47,12 @@ function checkSignature(token, path) {
   return Number(se) * 1000;
 }
 
-/** Answers a token request with a status and a body. */
+/** Answers a token request with a status, a body and perhaps headers. */
 export function issueToken(namespace, request, url, body) {
+  namespace.counts.tokenRequests++;
+  const { retryAfterS } = namespace.settings;
+  if (retryAfterS) return [429, { error: "throttled" }, { "retry-after": retryAfterS }];
+
   const isManaged = url.pathname === "/metadata/identity/oauth2/token";
   const error = isManaged
     ? managedIdentityError(request, url)
@@ -58,9 +62,14 @@ export function issueToken(namespace, request, url, body) {
   const lifetimeS = namespace.settings.tokenLifetimeS;
   const token = randomUUID();
   namespace.tokens.set(token, Date.now() + lifetimeS * 1000);
-  // The metadata service sends its numbers as strings.
-  const expiresIn = isManaged ? String(lifetimeS) : lifetimeS;
-  return [200, { access_token: token, token_type: "Bearer", expires_in: expiresIn }];
+  // The metadata service sends its numbers as strings, and a token that may be old already.
+  const expiry = isManaged
+    ? {
+        expires_in: String(lifetimeS + namespace.settings.tokenAgeS),
+        expires_on: String(Math.floor(Date.now() / 1000) + lifetimeS),
+      }
+    : { expires_in: lifetimeS };
+  return [200, { access_token: token, token_type: "Bearer", ...expiry }];
 }
 
 function managedIdentityError(request, url) {

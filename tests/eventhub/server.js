@@ -33,8 +33,14 @@ const namespace = {
   hubs: new Map(),
   /** Entra tokens that the mocks issued, by their text. */
   tokens: new Map(),
-  settings: { refusing: false, tokenLifetimeS: 3600 },
-  counts: { connections: 0, openConnections: 0, refusedTokens: 0, expiredSends: 0 },
+  settings: { refusing: false, tokenLifetimeS: 3600, tokenAgeS: 0, retryAfterS: 0 },
+  counts: {
+    connections: 0,
+    openConnections: 0,
+    tokenRequests: 0,
+    refusedTokens: 0,
+    expiredSends: 0,
+  },
 };
 
 const createHub = (name, partitions) =>
@@ -58,6 +64,8 @@ function control(method, [area, name, part], body) {
       return { ...namespace.counts, issuedTokens: namespace.tokens.size };
     case "POST hubs":
       return createHub(name, JSON.parse(body).partitions).size;
+    case "POST hubs partitions":
+      return hub.growTo(JSON.parse(body));
     case "POST hubs settings":
       return update(hub.settings, JSON.parse(body));
     case "GET hubs counts":
@@ -72,18 +80,22 @@ function control(method, [area, name, part], body) {
 const http = createServer(async (request, response) => {
   const url = new URL(request.url, "http://localhost");
   let status = 200;
-  let answer;
+  let answer, headers;
   try {
     const body = await text(request);
     if (url.pathname.endsWith("/token")) {
-      [status, answer] = issueToken(namespace, request, url, body);
+      [status, answer, headers] = issueToken(namespace, request, url, body);
     } else {
       answer = control(request.method, url.pathname.split("/").slice(1), body);
     }
   } catch (error) {
     [status, answer] = [500, { error: error.message }];
   }
-  response.writeHead(status, { "content-type": "application/json", connection: "close" });
+  response.writeHead(status, {
+    "content-type": "application/json",
+    connection: "close",
+    ...headers,
+  });
   response.end(JSON.stringify(answer));
 }).listen(Number(options["http-port"]), "127.0.0.1");
 

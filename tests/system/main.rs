@@ -28,6 +28,7 @@ mod outages;
 mod parity;
 mod ports;
 mod pulsar;
+mod remote;
 mod schema;
 mod service;
 mod source;

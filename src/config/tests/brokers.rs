@@ -47,10 +47,17 @@ fn pulsar_is_uncompressed_and_in_the_default_namespace_unless_told() {
 
 #[test]
 fn a_pulsar_token_takes_each_of_the_java_clients_forms() {
+    for line in ["token-file: secret", "authParams: file:secret"] {
+        let PulsarAuth::TokenFile { path, as_loaded } = pulsar(load(&pulsar_text(line))).auth
+        else {
+            panic!("{line} names no file");
+        };
+        assert_eq!(as_loaded.expose(), "from a file");
+        assert!(path.ends_with("secret"), "{path:?}");
+    }
     for line in [
-        "token-file: secret",
+        "token: from a file",
         "authParams: token:from a file",
-        "authParams: file:secret",
         r#"authParams: '{"token": "from a file"}'"#,
     ] {
         let expected = PulsarAuth::Token(Secret::new("from a file"));
@@ -61,6 +68,53 @@ fn a_pulsar_token_takes_each_of_the_java_clients_forms() {
         "client certificate",
     );
     refuses(&pulsar_text("token: a\nauthParams: b"), "only one of");
+}
+
+#[test]
+fn a_pulsar_service_url_may_list_hosts() {
+    let text = |url| pulsar_text("").replace("pulsar://broker:6650", url);
+    for url in [
+        "pulsar://a:1,b,[::1]:3",
+        "pulsar://a:1, pulsar://b, [::1]:3",
+    ] {
+        let urls: Vec<_> = pulsar(load(&text(url))).service_urls().collect();
+        assert_eq!(urls, ["pulsar://a:1", "pulsar://b", "pulsar://[::1]:3"]);
+    }
+    refuses(&text("pulsar://a,,b # here"), "pulsar://HOST");
+    refuses(&text("pulsar://a,pulsar+ssl://b # here"), "one scheme");
+}
+
+#[test]
+fn a_hashing_scheme_that_is_not_known_still_loads() {
+    use sdp_formats::hash::KeyHash;
+    let with = |name| {
+        load(&format!(
+            "{}    producer: {{hashingScheme: {name}}}",
+            pulsar_text("")
+        ))
+    };
+    assert_eq!(pulsar(load(&pulsar_text(""))).key_hash, KeyHash::JavaString);
+    assert_eq!(pulsar(with("GoStringHash")).key_hash, KeyHash::GoString);
+    assert_notice(&with("BoostHash"), "the default is used");
+    assert_eq!(pulsar(with("BoostHash")).key_hash, KeyHash::JavaString);
+}
+
+#[test]
+fn the_namespace_picks_its_clouds_authority() {
+    for (ending, expected) in [
+        ("windows.net", "https://login.microsoftonline.com"),
+        ("usgovcloudapi.net", "https://login.microsoftonline.us"),
+        ("chinacloudapi.cn", "https://login.chinacloudapi.cn"),
+    ] {
+        let auth = event_hub_auth(&format!(
+            "entra-id: {{credential: client-secret, namespace: a.servicebus.{ending}, \
+             tenant-id: t, client-id: c, client-secret: s}}"
+        ));
+        let EventHubAuth::ClientSecret { authority_url, .. } = auth else {
+            panic!("not a client secret");
+        };
+        assert_eq!(authority_url, expected);
+    }
 }
 
 #[test]
@@ -109,6 +163,10 @@ fn a_connection_string_may_name_the_hub_and_is_never_quoted() {
         "SharedAccessKeyName",
     );
     assert!(!message.contains("hunter2"));
+    refuses(
+        &text("Authentication=Managed Identity # here"),
+        "`Authentication`",
+    );
 }
 
 #[test]

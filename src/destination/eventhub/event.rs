@@ -1,27 +1,30 @@
 //! A message as an event.
 
-use azeventhubs::EventData;
-use azeventhubs::producer::EventDataBatch;
-use fe2o3_amqp_types::messaging::{
-    ApplicationProperties, Data, Message as AmqpMessage, MessageAnnotations, Properties,
-};
+use fe2o3_amqp_types::messaging::{ApplicationProperties, Data, MessageAnnotations, Properties};
 use fe2o3_amqp_types::primitives::{Binary, SimpleValue, Symbol, Timestamp};
-
 use sdp_formats::message::{BATCH_ID_HEADER, Message};
+use serde::Serialize;
+use serde_amqp::ser::Serializer;
+
+use super::lane_key;
 
 const PARTITION_KEY_ANNOTATION: &str = "x-opt-partition-key";
 const MAX_PARTITION_KEY_BYTES: usize = 128;
 /// Carries a key that cannot be a partition key, being binary or too long.
 const KEY_PROPERTY: &str = "sdp-key";
+/// Room for the sections before the body, as they usually are.
+const HEAD_BYTES: usize = 160;
 
-pub fn event_of(message: &Message, lane_key: Option<&str>) -> EventData {
+/// The sections of an AMQP message, in their order.
+pub fn encode(message: &Message) -> Result<Vec<u8>, String> {
+    let lane_key = message.slot.map(lane_key::of);
     let mut properties = ApplicationProperties::default();
     for (name, value) in &message.headers {
         let value = value.as_deref().map_or(SimpleValue::Null, text_or_binary);
         properties.insert(String::from_utf8_lossy(name).into_owned(), value);
     }
     let key = message.key.as_deref().filter(|key| !key.is_empty());
-    let partition_key = lane_key.or_else(|| {
+    let partition_key = lane_key.as_deref().or_else(|| {
         let key = key.filter(|key| key.len() <= MAX_PARTITION_KEY_BYTES)?;
         str::from_utf8(key).ok()
     });
@@ -31,21 +34,27 @@ pub fn event_of(message: &Message, lane_key: Option<&str>) -> EventData {
     let id = SimpleValue::String(message.id.to_string());
     properties.insert(BATCH_ID_HEADER.into(), id);
 
-    wrap(AmqpMessage {
-        header: None,
-        delivery_annotations: None,
-        message_annotations: partition_key.map(|key| {
-            MessageAnnotations::builder()
-                .insert(Symbol::from(PARTITION_KEY_ANNOTATION), key)
-                .build()
-        }),
-        properties: creation_time(message).map(|time| Properties {
-            creation_time: Some(time),
-            ..Default::default()
-        }),
-        application_properties: Some(properties),
-        body: Data(Binary::from(message.body())),
-        footer: None,
+    let annotations = partition_key.map(|key| {
+        MessageAnnotations::builder()
+            .insert(Symbol::from(PARTITION_KEY_ANNOTATION), key)
+            .build()
+    });
+    let times = creation_time(message).map(|time| Properties {
+        creation_time: Some(time),
+        ..Default::default()
+    });
+    let mut bytes = Vec::with_capacity(message.size() + HEAD_BYTES);
+    append(&mut bytes, annotations)
+        .and_then(|()| append(&mut bytes, times))
+        .and_then(|()| append(&mut bytes, Some(properties)))
+        .and_then(|()| append(&mut bytes, Some(Data(Binary::from(message.body())))))
+        .map_err(|error| format!("cannot encode message {}: {error}", message.id))?;
+    Ok(bytes)
+}
+
+fn append(bytes: &mut Vec<u8>, section: Option<impl Serialize>) -> Result<(), serde_amqp::Error> {
+    section.map_or(Ok(()), |section| {
+        section.serialize(&mut Serializer::from(bytes))
     })
 }
 
@@ -64,14 +73,4 @@ fn text_or_binary(bytes: &[u8]) -> SimpleValue {
         Ok(text) => SimpleValue::String(text.into()),
         Err(_) => SimpleValue::Binary(Binary::from(bytes)),
     }
-}
-
-/// The crate has no way to set an event's properties.
-fn wrap(message: AmqpMessage<Data>) -> EventData {
-    // Stops compiling if the crate's message type is ever not ours.
-    const _: fn(&EventDataBatch) -> std::slice::Iter<'_, AmqpMessage<Data>> = EventDataBatch::iter;
-    // SAFETY: in the version that Cargo.toml pins, `EventData` is a struct whose only field is
-    // this message, with no invariant of its own. `transmute` checks that the sizes are equal,
-    // so the field is at offset 0.
-    unsafe { std::mem::transmute::<AmqpMessage<Data>, EventData>(message) }
 }

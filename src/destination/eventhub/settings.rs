@@ -3,8 +3,10 @@
 use async_trait::async_trait;
 use sdp_engine::connection::Connection;
 
+use super::target::Target;
 use crate::destination::table::{HIDDEN, Table};
 use crate::destination::{Destination, Request, Settings, Type};
+use crate::oauth::azure;
 use crate::yaml::keys::Keys;
 use crate::yaml::{Result, Secret, Section, Value, address};
 
@@ -23,9 +25,10 @@ const ENTRA_CLIENT_SECRET: Keys = &[
 ];
 const ENTRA_MANAGED_IDENTITY: Keys = &["token-url"];
 
-const DEFAULT_AUTHORITY_URL: &str = "https://login.microsoftonline.com";
-/// Azure's instance metadata service.
-const DEFAULT_TOKEN_URL: &str = "http://169.254.169.254/metadata/identity/oauth2/token";
+pub const NO_WEBSOCKETS: &str = "`TransportType` asks for WebSockets, which this publisher cannot \
+    use; open port 5671 for AMQP, or use a `kafka` publisher on port 9093";
+pub const NO_EMULATOR: &str = "`UseDevelopmentEmulator` asks for AMQP without TLS, so this \
+    publisher cannot reach the emulator; use a `kafka` publisher on the emulator's port 9092";
 
 pub const TYPE: Type = Type {
     name: "eventhub",
@@ -73,7 +76,8 @@ impl Settings for EventHubSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        super::connect(self, request.topic, request.is_dead_letter_topic).await
+        let target = Target::new(self, request.topic, request.is_dead_letter_topic)?;
+        super::connection::connect(target).await
     }
 
     fn own_topic(&self) -> Option<String> {
@@ -111,11 +115,22 @@ fn entity_path(settings: &EventHubSettings) -> Option<String> {
     }
 }
 
-fn connection_string_part<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    (text.split(';').filter_map(|part| part.split_once('=')))
+pub fn connection_string_part<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    (text.trim_start_matches('\u{feff}').split(';'))
+        .filter_map(|part| part.split_once('='))
         .find(|(key, _)| key.trim().eq_ignore_ascii_case(name))
         .map(|(_, value)| value.trim())
         .filter(|value| !value.is_empty())
+}
+
+pub fn asks_for_websockets(connection_string: &str) -> bool {
+    connection_string_part(connection_string, "TransportType")
+        .is_some_and(|transport| transport.to_ascii_lowercase().contains("websocket"))
+}
+
+pub fn asks_for_emulator(connection_string: &str) -> bool {
+    connection_string_part(connection_string, "UseDevelopmentEmulator")
+        .is_some_and(|choice| choice.eq_ignore_ascii_case("true"))
 }
 
 fn connection_string(value: &Value) -> Result<EventHubAuth> {
@@ -125,8 +140,26 @@ fn connection_string(value: &Value) -> Result<EventHubAuth> {
     } else if part("SharedAccessSignature").is_none()
         && (part("SharedAccessKeyName").is_none() || part("SharedAccessKey").is_none())
     {
+        if part("Authentication").is_some() {
+            return Err(value.error(
+                "`Authentication` in a connection string is not supported; \
+                 use `entra-id` with `credential: managed-identity` instead",
+            ));
+        }
         "SharedAccessKeyName=NAME;SharedAccessKey=KEY"
     } else {
+        // These load, so that the other publishers run. Connecting names them again if it fails.
+        if asks_for_websockets(value.text()) {
+            value.notice(NO_WEBSOCKETS);
+        }
+        if asks_for_emulator(value.text()) {
+            value.notice(NO_EMULATOR);
+        }
+        for name in ["Authentication", "Publisher"] {
+            if part(name).is_some() {
+                value.notice(format!("`{name}` is not supported, and has no effect"));
+            }
+        }
         return Ok(EventHubAuth::ConnectionString(Secret::new(value.text())));
     };
     Err(value.error(format!(
@@ -153,8 +186,8 @@ fn entra_id(section: &Section) -> Result<EventHubAuth> {
     if has_secret {
         let authority_url = section.read("authority-url", Value::private_url)?;
         Ok(EventHubAuth::ClientSecret {
+            authority_url: authority_url.unwrap_or(azure::authority_url(&namespace).into()),
             namespace,
-            authority_url: authority_url.unwrap_or(DEFAULT_AUTHORITY_URL.into()),
             tenant_id: section.require("tenant-id")?.string()?,
             client_id: section.require("client-id")?.string()?,
             client_secret: section.require_secret("client-secret")?,
@@ -163,7 +196,7 @@ fn entra_id(section: &Section) -> Result<EventHubAuth> {
         let token_url = section.read("token-url", |v| v.url(&["http", "https"]))?;
         Ok(EventHubAuth::ManagedIdentity {
             namespace,
-            token_url: token_url.unwrap_or(DEFAULT_TOKEN_URL.into()),
+            token_url: token_url.unwrap_or(azure::METADATA_TOKEN_URL.into()),
             client_id: section.read("client-id", Value::string)?,
         })
     }

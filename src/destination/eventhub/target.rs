@@ -1,25 +1,35 @@
 //! Which hub to reach, and as whom.
-//!
-//! Connection strings are read here because the crate cuts each value at its first `=`.
+
+use std::fmt;
 
 use url::Url;
 
-use super::entra::Identity;
+use super::settings::{
+    NO_EMULATOR, asks_for_emulator, asks_for_websockets, connection_string_part as field,
+};
+use super::signature;
 use super::{EventHubAuth, EventHubSettings};
 use crate::logging::printable;
+use crate::oauth::{Grant, Token, TokenUrl, azure};
 use crate::yaml::Secret;
 
+/// What Entra ID issues tokens for, in every cloud.
+const RESOURCE: &str = "https://eventhubs.azure.net";
+
+#[derive(Clone)]
 pub struct Target {
     pub namespace: String,
     pub hub: String,
     pub custom_endpoint: Option<Url>,
-    pub login: Login,
+    pub credentials: Credentials,
+    pub asks_for_websockets: bool,
 }
 
-pub enum Login {
+#[derive(Clone)]
+pub enum Credentials {
     Key { name: String, key: Secret },
     Signature(Secret),
-    Entra(Identity),
+    Entra(Grant),
 }
 
 impl Target {
@@ -28,11 +38,17 @@ impl Target {
         topic: &str,
         is_dead_letter_topic: bool,
     ) -> Result<Self, String> {
-        let (address, entity_path, login) = match &settings.auth {
+        let mut wants_websockets = false;
+        let (address, entity_path, credentials) = match &settings.auth {
             EventHubAuth::ConnectionString(text) => {
                 let text = text.expose();
+                // A custom endpoint may put TLS in front of it.
+                if asks_for_emulator(text) && settings.custom_endpoint.is_none() {
+                    return Err(NO_EMULATOR.into());
+                }
+                wants_websockets = asks_for_websockets(text);
                 let address = field(text, "Endpoint").ok_or_else(|| lacks("Endpoint"))?;
-                (address, field(text, "EntityPath"), login_of(text)?)
+                (address, field(text, "EntityPath"), credentials_of(text)?)
             }
             EventHubAuth::ClientSecret {
                 namespace,
@@ -41,24 +57,26 @@ impl Target {
                 client_id,
                 client_secret,
             } => {
-                let identity = Identity::ClientSecret {
-                    authority_url: authority_url.clone(),
-                    tenant_id: tenant_id.clone(),
+                let grant = Grant::ClientCredentials {
+                    token_url: TokenUrl::Given(azure::token_url(authority_url, tenant_id)),
+                    scope: Some(format!("{RESOURCE}/.default")),
+                    audience: None,
                     client_id: client_id.clone(),
                     client_secret: client_secret.clone(),
                 };
-                (namespace.as_str(), None, Login::Entra(identity))
+                (namespace.as_str(), None, Credentials::Entra(grant))
             }
             EventHubAuth::ManagedIdentity {
                 namespace,
                 token_url,
                 client_id,
             } => {
-                let identity = Identity::Managed {
+                let grant = Grant::ManagedIdentity {
+                    resource: RESOURCE.into(),
                     token_url: token_url.clone(),
                     client_id: client_id.clone(),
                 };
-                (namespace.as_str(), None, Login::Entra(identity))
+                (namespace.as_str(), None, Credentials::Entra(grant))
             }
         };
 
@@ -84,8 +102,63 @@ impl Target {
             namespace,
             hub: hub.into(),
             custom_endpoint,
-            login,
+            credentials,
+            asks_for_websockets: wants_websockets,
         })
+    }
+
+    pub fn address(&self) -> String {
+        format!("amqps://{}/{}", self.namespace, self.hub)
+    }
+
+    pub async fn token(&self) -> Result<Token, String> {
+        match &self.credentials {
+            Credentials::Key { name, key } => signature::sign(&self.address(), name, key)
+                .map_err(|error| format!("cannot sign a token: {error}")),
+            Credentials::Signature(signature) => Ok(signature::token_of(signature)),
+            Credentials::Entra(grant) => grant.token().await,
+        }
+    }
+
+    pub fn report_refusal(&self) {
+        if let Credentials::Entra(grant) = &self.credentials {
+            grant.report_refusal();
+        }
+    }
+
+    /// The error of the service or of a client crate, with what to do about it.
+    pub fn explain(&self, what: &str, cause: &dyn fmt::Display) -> String {
+        const ADVICE: [(&[&str], &str); 4] = [
+            (
+                &["server-busy"],
+                "it is throttling; add throughput units or set max-bytes-per-second",
+            ),
+            (
+                &["StatusCode(401)", "UnauthorizedAccess"],
+                "authorisation failed; check the credentials, their right to send and this host's clock",
+            ),
+            (
+                &["StatusCode(404)", "NotFound"],
+                "there is no such hub; check the topic, or the connection string's EntityPath",
+            ),
+            (
+                &["certificate verify failed"],
+                "its certificate is not trusted; SSL_CERT_FILE can name a CA",
+            ),
+        ];
+        let detail = printable(cause.to_string().trim());
+        let advice =
+            (ADVICE.iter()).find(|(signs, _)| signs.iter().any(|sign| detail.contains(sign)));
+        match advice {
+            Some((_, advice)) => format!("{self}: {what}: {advice} ({detail})"),
+            None => format!("{self}: {what}: {detail}"),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "event hub {}/{}", self.namespace, self.hub)
     }
 }
 
@@ -103,27 +176,17 @@ fn endpoint_of(address: &str) -> Option<(String, Url)> {
     is_plain.then_some((host, url))
 }
 
-fn field<'a>(connection_string: &'a str, name: &str) -> Option<&'a str> {
-    connection_string
-        .trim_start_matches('\u{feff}')
-        .split(';')
-        .filter_map(|pair| pair.split_once('='))
-        .find(|(key, _)| key.trim().eq_ignore_ascii_case(name))
-        .map(|(_, value)| value.trim())
-        .filter(|value| !value.is_empty())
-}
-
-fn login_of(connection_string: &str) -> Result<Login, String> {
+fn credentials_of(connection_string: &str) -> Result<Credentials, String> {
     if let Some(signature) = field(connection_string, "SharedAccessSignature") {
-        // The order of a signature's fields is free, but the crate wants `sr` first.
+        // The order of a signature's fields is free, but azeventhubs wants `sr` first.
         let fields = signature.trim_start_matches("SharedAccessSignature").trim();
         let mut fields: Vec<_> = fields.split('&').collect();
         fields.sort_by_key(|field| !field.starts_with("sr="));
         let signature = format!("SharedAccessSignature {}", fields.join("&"));
-        return Ok(Login::Signature(Secret::new(signature)));
+        return Ok(Credentials::Signature(Secret::new(signature)));
     }
     let required = |name| field(connection_string, name).ok_or_else(|| lacks(name));
-    Ok(Login::Key {
+    Ok(Credentials::Key {
         name: required("SharedAccessKeyName")?.into(),
         key: Secret::new(required("SharedAccessKey")?),
     })
@@ -155,7 +218,7 @@ mod tests {
         assert_eq!(target.namespace, "ns.example");
         assert_eq!(target.hub, "topic");
         assert_eq!(target.custom_endpoint, None);
-        let Login::Key { name, key } = target.login else {
+        let Credentials::Key { name, key } = target.credentials else {
             panic!("not a key");
         };
         assert_eq!((name.as_str(), key.expose()), ("send", "c2VjcmV0=="));
@@ -180,7 +243,7 @@ mod tests {
     fn a_ready_made_signature_is_kept_whole() {
         let text = "Endpoint=sb://ns.example;\
                     SharedAccessSignature=SharedAccessSignature sig=a%3D&se=1&skn=send&sr=ns";
-        let Login::Signature(signature) = target(text, false).unwrap().login else {
+        let Credentials::Signature(signature) = target(text, false).unwrap().credentials else {
             panic!("not a signature");
         };
         assert_eq!(

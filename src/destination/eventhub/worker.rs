@@ -1,174 +1,175 @@
-//! The connection's thread: packs whatever is waiting into transfers, oldest message first.
+//! The connection's thread: one socket, on which the partitions send side by side.
 
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
 
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout_at;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::client::{Client, Outcome};
-use super::partitioning::{self, LaneKeys, Route};
-use super::target::Target;
-use sdp_engine::connection::Refusal;
-use sdp_formats::message::Message;
+use super::amqp::{Amqp, Login};
+use super::hub::Hub;
+use super::listing;
+use super::partition::Partition;
+use super::runtime::{CLOSED, PANICKED, on_own_runtime};
+use crate::destination::outbox::Outbox;
+use crate::oauth::Token;
 
-const CLOSED: &str = "the connection to Event Hubs was closed";
+/// How often the token is renewed, the partitions are listed and an idle socket is closed.
+const UPKEEP_PERIOD: Duration = Duration::from_secs(5 * 60);
+const MIN_UPKEEP_PAUSE: Duration = Duration::from_millis(250);
+const RENEWAL_RETRY_PAUSE: Duration = Duration::from_secs(10);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(120);
 
-type Answer = Result<(), Refusal>;
-
-/// One message. Dropping it unanswered means "try again".
-pub struct Job {
-    message: Message,
-    answer: oneshot::Sender<Answer>,
-}
-
-impl Job {
-    pub fn new(message: Message) -> (Self, oneshot::Receiver<Answer>) {
-        let (answer, answered) = oneshot::channel();
-        (Self { message, answer }, answered)
-    }
-
-    fn finish(self, answer: Answer) {
-        // Nobody may be waiting for it any more.
-        let _ = self.answer.send(answer);
-    }
-}
+/// A partition, and a new outbox for it.
+pub type Work = (u32, Arc<Outbox>);
 
 pub struct Worker {
-    target: Target,
-    inbox: mpsc::UnboundedReceiver<Vec<Job>>,
-    /// Takes the link's size limit once the first client is open.
-    opened: Option<oneshot::Sender<usize>>,
-    unrouted: Vec<Job>,
-    waiting: VecDeque<(Route, Job)>,
-    lane_keys: LaneKeys,
-    /// Lowered when the service refuses a transfer that its link allowed.
-    packing_limit_bytes: usize,
+    hub: Arc<Hub>,
+    inbox: mpsc::UnboundedReceiver<Work>,
+    /// Told when the first socket is open.
+    opened: Option<oneshot::Sender<()>>,
+    outboxes: RefCell<HashMap<u32, Arc<Outbox>>>,
 }
 
 impl Worker {
     pub fn new(
-        target: Target,
-        inbox: mpsc::UnboundedReceiver<Vec<Job>>,
-        opened: oneshot::Sender<usize>,
+        hub: Arc<Hub>,
+        inbox: mpsc::UnboundedReceiver<Work>,
+        opened: oneshot::Sender<()>,
     ) -> Self {
         Self {
-            target,
+            hub,
             inbox,
             opened: Some(opened),
-            unrouted: Vec::new(),
-            waiting: VecDeque::new(),
-            lane_keys: LaneKeys::default(),
-            packing_limit_bytes: usize::MAX,
+            outboxes: RefCell::default(),
         }
     }
 
-    /// Works until the first failure or until stopped, and says why it ended.
-    pub fn run(mut self, stop: &CancellationToken) -> String {
-        loop {
-            let runtime = match tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-            {
-                Ok(runtime) => runtime,
-                Err(error) => return format!("cannot start the Event Hubs client: {error}"),
-            };
-            let ended = runtime.block_on(stop.run_until_cancelled(self.use_one_client()));
-            runtime.shutdown_background();
-            match ended {
-                Some(Ok(())) => {}
-                Some(Err(cause)) => return cause,
-                None => return CLOSED.into(),
+    /// Works until the socket fails with messages unanswered, or until stopped.
+    pub fn run(mut self, stop: &CancellationToken) {
+        let cause = loop {
+            let one_socket = AssertUnwindSafe(|| on_own_runtime(stop, self.use_one_socket()));
+            match catch_unwind(one_socket) {
+                Ok(Ok(())) => {}
+                Ok(Err(cause)) => break cause,
+                Err(_) => break PANICKED.into(),
             }
+        };
+        // Set first: delivery asks for it as soon as it hears "try again".
+        let cause = self.hub.failure.get_or_init(|| cause);
+        self.inbox.close();
+        let unseen = std::iter::from_fn(|| self.inbox.try_recv().ok());
+        for (_, outbox) in self.outboxes.take().into_iter().chain(unseen) {
+            outbox.fail(cause.clone());
         }
     }
 
-    /// Returns, between two transfers, when the client's token is due for renewal.
-    async fn use_one_client(&mut self) -> Result<(), String> {
+    /// `Ok` when the socket ends with nothing under way. The next one opens when there is work.
+    async fn use_one_socket(&mut self) -> Result<(), String> {
+        let (hub, outboxes) = (&*self.hub, &self.outboxes);
+        let target = &hub.target;
+        let mut first_work = None;
         if self.opened.is_none() {
-            self.wait_for_work().await?;
+            let (index, outbox) = self.inbox.recv().await.ok_or(CLOSED)?;
+            outbox.set_waiting_for(format!("no answer from {target} to the login"));
+            outboxes.borrow_mut().insert(index, outbox.clone());
+            first_work = Some((index, outbox));
         }
-        let mut client = Client::open(&self.target).await?;
+
+        let token = target.token().await?;
+        let first_listing = (self.opened.is_some()).then(|| listing::start(target, &token));
+        let (amqp, mut login) = Amqp::open(target, &token).await?;
+        (hub.max_transfer_bytes).store(amqp.max_transfer_bytes, Ordering::Relaxed);
+        let list_again = Notify::new();
+        match first_listing {
+            Some(listing) => {
+                let ids = listing.await?;
+                *hub.partition_ids.lock() = ids;
+            }
+            None => list_again.notify_one(),
+        }
         if let Some(opened) = self.opened.take() {
-            let _ = opened.send(client.link_limit_bytes);
+            let _ = opened.send(());
         }
-        while let Ok(work) = timeout_at(client.renew_at, self.wait_for_work()).await {
-            work?;
-            self.route_new_jobs(&mut client).await?;
-            self.send_one_transfer(&mut client).await?;
-            if client.renew_at <= tokio::time::Instant::now() {
-                break;
+
+        let retire_all = || outboxes.borrow().values().all(|outbox| outbox.retire());
+        let sending = async {
+            let mut partitions = HashMap::<u32, Rc<Partition>>::new();
+            let mut tasks = FuturesUnordered::new();
+            loop {
+                let (index, outbox) = match first_work.take() {
+                    Some(work) => work,
+                    None => tokio::select! {
+                        Some(work) = self.inbox.recv() => work,
+                        Some(()) = tasks.next() => continue,
+                        else => return,
+                    },
+                };
+                outboxes.borrow_mut().insert(index, outbox.clone());
+                let new = || Rc::new(Partition::new(index, hub, &amqp));
+                let partition = partitions.entry(index).or_insert_with(new).clone();
+                tasks.push(async move { partition.serve(&outbox).await });
             }
-        }
-        Ok(())
-    }
-
-    async fn wait_for_work(&mut self) -> Result<(), String> {
-        if self.waiting.is_empty() && self.unrouted.is_empty() {
-            self.unrouted = self.inbox.recv().await.ok_or(CLOSED)?;
-        }
-        Ok(())
-    }
-
-    async fn route_new_jobs(&mut self, client: &mut Client) -> Result<(), String> {
-        while let Ok(jobs) = self.inbox.try_recv() {
-            self.unrouted.extend(jobs);
-        }
-        for job in self.unrouted.drain(..) {
-            let route = match (job.message.slot, job.message.key.as_deref()) {
-                (Some(slot), _) => Route::Key(self.lane_keys.of(slot)),
-                (None, None | Some([])) => Route::Any,
-                (None, Some(key)) => partitioning::route_of(key, client.partitions().await?)?,
-            };
-            self.waiting.push_back((route, job));
-        }
-        Ok(())
-    }
-
-    async fn send_one_transfer(&mut self, client: &mut Client) -> Result<(), String> {
-        let Some((route, first)) = self.waiting.pop_front() else {
-            return Ok(());
         };
-        let mut transfer = client.new_transfer(&route).await?;
-        if !transfer.add(&first.message)? {
-            first.finish(Err(Refusal::TooLarge(format!(
-                "the event hub takes {} bytes a message at most",
-                client.link_limit_bytes
-            ))));
-            return Ok(());
-        }
-
-        let mut packed = vec![first];
-        let mut is_full = false;
-        for (its_route, job) in std::mem::take(&mut self.waiting) {
-            if its_route == route && !is_full {
-                // Nothing on this route may overtake the first message that does not fit.
-                is_full = transfer.bytes() + job.message.size() > self.packing_limit_bytes
-                    || !transfer.add(&job.message)?;
-                if !is_full {
-                    packed.push(job);
-                    continue;
+        let (session, tokens) = (&mut login.session, &mut login.tokens);
+        let upkeep = async {
+            let mut pause = pause_for(&token);
+            let mut expires_at = token.expires_at;
+            loop {
+                let was_refused = timeout(pause, amqp.token_refused.notified()).await.is_ok();
+                if !amqp.was_used.take() && retire_all() {
+                    return Ok(());
+                }
+                match Login::renew(tokens, target).await {
+                    Ok(token) => (pause, expires_at) = (pause_for(&token), token.expires_at),
+                    Err(cause) if was_refused || expires_at <= SystemTime::now() => {
+                        return Err(cause);
+                    }
+                    Err(cause) => {
+                        tracing::warn!("the old token is kept for now: {cause}");
+                        pause = RENEWAL_RETRY_PAUSE;
+                    }
+                }
+                match was_refused {
+                    true => sleep(MIN_UPKEEP_PAUSE).await,
+                    false => list_again.notify_one(),
                 }
             }
-            self.waiting.push_back((its_route, job));
-        }
-
-        let bytes = transfer.bytes();
-        let answer = match client.send(transfer).await? {
-            Outcome::Accepted => Ok(()),
-            // That is no verdict on any one of the messages, and none was stored.
-            Outcome::TooLarge(_) if packed.len() > 1 => {
-                self.packing_limit_bytes = bytes / 2;
-                for job in packed.into_iter().rev() {
-                    self.waiting.push_front((route.clone(), job));
-                }
-                return Ok(());
-            }
-            Outcome::TooLarge(cause) => Err(Refusal::TooLarge(cause)),
         };
-        for job in packed {
-            job.finish(answer.clone());
+        let ended = tokio::select! {
+            // An outcome that came before the socket's end still counts.
+            biased;
+            () = sending => Err(CLOSED.into()),
+            _ = session.on_end() => Err(amqp.cause_of_loss(target)),
+            ended = upkeep => ended,
+            () = follow_partitions(hub, &list_again) => Ok(()),
+        };
+        ended.or_else(|cause| retire_all().then_some(()).ok_or(cause))
+    }
+}
+
+fn pause_for(token: &Token) -> Duration {
+    let left = token.renew_at.duration_since(SystemTime::now());
+    (left.unwrap_or_default()).clamp(MIN_UPKEEP_PAUSE, UPKEEP_PERIOD)
+}
+
+/// Never returns. Sending goes on with the old list if a new one cannot be had.
+async fn follow_partitions(hub: &Hub, list_again: &Notify) {
+    loop {
+        list_again.notified().await;
+        let list = async { listing::start(&hub.target, &hub.target.token().await?).await };
+        match timeout(LISTING_TIMEOUT, list).await {
+            Ok(Ok(ids)) => *hub.partition_ids.lock() = ids,
+            Ok(Err(cause)) => tracing::debug!("{cause}"),
+            Err(_) => tracing::debug!("{} did not list its partitions", hub.target),
         }
-        Ok(())
     }
 }

@@ -1,12 +1,19 @@
 //! Our topics and messages in Pulsar's terms.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::SystemTime;
 
+use flate2::write::ZlibEncoder;
 use openssl::base64::encode_block;
-use pulsar::producer;
-
-use super::PulsarSettings;
+use pulsar::message::{Message as Frame, Metadata, Payload};
+use pulsar::proto::base_command::Type;
+use pulsar::proto::{CommandSend, CompressionType, KeyValue};
+use sdp_engine::connection::Refusal;
 use sdp_formats::message::{BATCH_ID_HEADER, Message};
+
+use super::settings::{PulsarCompression, PulsarSettings};
+use super::socket::command;
 
 /// Protobuf's tags and lengths around one property, at most.
 const PROPERTY_FRAMING_BYTES: usize = 15;
@@ -24,30 +31,89 @@ pub fn topic_url(settings: &PulsarSettings, topic: &str) -> String {
     }
 }
 
-/// The message, and the size of its key, body and headers on the wire.
-pub fn outgoing(message: &Message) -> (producer::Message, usize) {
-    let mut properties: HashMap<String, String> = message
-        .headers
-        .iter()
-        .map(|(name, value)| property(name, value.as_deref().unwrap_or_default()))
-        .collect();
-    let (key, key_is_base64) = message.key.as_deref().map(text_or_base64).unzip();
-    let property_bytes: usize = properties
-        .iter()
-        .map(|(name, value)| name.len() + value.len() + PROPERTY_FRAMING_BYTES)
-        .sum();
-    let bytes = message.body().len() + key.as_ref().map_or(0, String::len) + property_bytes;
-    properties.insert(BATCH_ID_HEADER.into(), message.id.to_string());
+pub struct Encoder {
+    pub producer_name: String,
+    pub compression: PulsarCompression,
+    /// For a message's key, body and headers as they are on the wire.
+    pub max_message_bytes: usize,
+}
 
-    let outgoing = producer::Message {
-        payload: message.body().to_vec(),
-        properties,
-        partition_key: key,
-        partition_key_b64_encoded: key_is_base64,
-        event_time: message.timestamp_ms.and_then(|ms| u64::try_from(ms).ok()),
-        ..Default::default()
-    };
-    (outgoing, bytes)
+impl Encoder {
+    pub fn frame(&self, sequence_id: u64, message: &Message) -> Result<Frame, Refusal> {
+        let mut properties: BTreeMap<String, String> = message
+            .headers
+            .iter()
+            .map(|(name, value)| property(name, value.as_deref().unwrap_or_default()))
+            .collect();
+        let (key, key_is_base64) = message.key.as_deref().map(text_or_base64).unzip();
+        let property_bytes: usize = properties
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + PROPERTY_FRAMING_BYTES)
+            .sum();
+        let body = message.body();
+        let bytes = body.len() + key.as_ref().map_or(0, String::len) + property_bytes;
+        // The broker answers a message over its limit by closing the socket, without a word.
+        if bytes > self.max_message_bytes {
+            return Err(Refusal::TooLarge(format!(
+                "the message has {bytes} bytes, and Pulsar's maxMessageSize leaves room for {}",
+                self.max_message_bytes
+            )));
+        }
+        properties.insert(BATCH_ID_HEADER.into(), message.id.to_string());
+
+        let (compression, data) = compress(self.compression, body)
+            .map_err(|error| Refusal::TryAgain(format!("cannot compress a message: {error}")))?;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let properties = properties.into_iter();
+        let metadata = Metadata {
+            producer_name: self.producer_name.clone(),
+            sequence_id,
+            publish_time: now.as_millis() as u64,
+            properties: properties
+                .map(|(key, value)| KeyValue { key, value })
+                .collect(),
+            partition_key: key,
+            partition_key_b64_encoded: key_is_base64.filter(|is_base64| *is_base64),
+            event_time: message.timestamp_ms.and_then(|ms| u64::try_from(ms).ok()),
+            compression: compression.map(Into::into),
+            uncompressed_size: compression.map(|_| body.len() as u32),
+            ..Default::default()
+        };
+        Ok(Frame {
+            command: *command(Type::Send, |command| {
+                command.send = Some(CommandSend {
+                    sequence_id,
+                    ..Default::default()
+                });
+            }),
+            payload: Some(Payload { metadata, data }),
+        })
+    }
+}
+
+fn compress(
+    kind: PulsarCompression,
+    body: &[u8],
+) -> io::Result<(Option<CompressionType>, Vec<u8>)> {
+    Ok(match kind {
+        PulsarCompression::None => (None, body.to_vec()),
+        PulsarCompression::Lz4 => (
+            Some(CompressionType::Lz4),
+            lz4::block::compress(body, None, false)?,
+        ),
+        PulsarCompression::Zlib => {
+            let mut encoder = ZlibEncoder::new(Vec::new(), flate2::Compression::default());
+            encoder.write_all(body)?;
+            (Some(CompressionType::Zlib), encoder.finish()?)
+        }
+        PulsarCompression::Zstd => {
+            let level = zstd::DEFAULT_COMPRESSION_LEVEL;
+            (
+                Some(CompressionType::Zstd),
+                zstd::bulk::compress(body, level)?,
+            )
+        }
+    })
 }
 
 /// Properties are text, so other bytes are encoded, and the name says so.
@@ -64,12 +130,4 @@ fn text_or_base64(bytes: &[u8]) -> (String, bool) {
         Ok(text) => (text.into(), false),
         Err(_) => (encode_block(bytes), true),
     }
-}
-
-/// `JavaStringHash`, the Java client's default. The crate's own routing differs from it.
-pub fn java_hash(key: &str) -> u32 {
-    let hash = key.encode_utf16().fold(0u32, |hash, unit| {
-        hash.wrapping_mul(31).wrapping_add(unit.into())
-    });
-    hash & 0x7fff_ffff
 }

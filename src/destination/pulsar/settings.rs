@@ -1,15 +1,17 @@
 //! A Pulsar publisher. `client` and `producer` use the Java client's names, as SDP's file does.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use sdp_engine::connection::Connection;
+use sdp_formats::hash::KeyHash;
 
 use crate::destination::table::{HIDDEN, Table};
 use crate::destination::{Destination, Request, Settings, Type};
 use crate::yaml::address::{self, Address};
 use crate::yaml::keys::Keys;
-use crate::yaml::{Result, Secret, Section, Value};
+use crate::yaml::{ConfigError, Result, Secret, Section, Value};
 
 const KEYS: Keys = &[
     "tenant",
@@ -39,10 +41,22 @@ const PULSAR_OAUTH2: Keys = &[
     "audience",
     "scope",
 ];
-const PULSAR_PRODUCER: Keys = &["compressionType", "maxMessageSize"];
+const PULSAR_PRODUCER: Keys = &[
+    "compressionType",
+    "maxMessageSize",
+    "hashingScheme",
+    "autoUpdatePartitionsIntervalSeconds",
+];
 
 /// The broker's own default.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 5 << 20;
+/// The Java client's default.
+const DEFAULT_PARTITIONS_INTERVAL: Duration = Duration::from_secs(60);
+const HASHING_SCHEMES: [(&str, KeyHash); 3] = [
+    ("JavaStringHash", KeyHash::JavaString),
+    ("GoStringHash", KeyHash::GoString),
+    ("Murmur3_32Hash", KeyHash::Murmur3),
+];
 const NOT_STORED: &str = "a non-persistent topic acks messages that it has not stored";
 
 pub const TYPE: Type = Type {
@@ -57,6 +71,7 @@ pub const TYPE: Type = Type {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PulsarSettings {
+    /// One scheme, and then hosts with commas between them.
     pub service_url: String,
     pub tenant: String,
     pub namespace: String,
@@ -66,12 +81,39 @@ pub struct PulsarSettings {
     pub auth: PulsarAuth,
     pub compression: PulsarCompression,
     pub max_message_bytes: usize,
+    pub key_hash: KeyHash,
+    /// How often the topic's partitions are counted again.
+    pub partitions_interval: Duration,
+}
+
+impl PulsarSettings {
+    /// A URL for each host.
+    pub fn service_urls(&self) -> impl Iterator<Item = String> {
+        urls_in(&self.service_url)
+    }
+}
+
+/// The Java client's form has one scheme for all hosts. People repeat it too.
+fn urls_in(service_url: &str) -> impl Iterator<Item = String> {
+    let (scheme, hosts) = service_url.split_once("://").unwrap_or(("", service_url));
+    hosts
+        .split(',')
+        .map(str::trim)
+        .map(move |host| match host.contains("://") {
+            true => host.into(),
+            false => format!("{scheme}://{host}"),
+        })
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PulsarAuth {
     None,
     Token(Secret),
+    /// Read again for each login.
+    TokenFile {
+        path: PathBuf,
+        as_loaded: Secret,
+    },
     OAuth2 {
         issuer_url: String,
         client_id: String,
@@ -100,11 +142,13 @@ impl Settings for PulsarSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        super::connect(self, request.topic).await
+        super::connection::connect(self.clone(), request.topic.into()).await
     }
 
     fn addresses(&self) -> Vec<Address> {
-        address::of_url(&self.service_url).into_iter().collect()
+        self.service_urls()
+            .filter_map(|url| address::of_url(&url))
+            .collect()
     }
 }
 
@@ -128,6 +172,9 @@ fn read(publisher: &Section, producer: &Section) -> Result<PulsarSettings> {
     let allow_insecure_tls = client.read("tlsAllowInsecureConnection", allow_insecure)?;
     let compression = producer.read("compressionType", compression)?;
     let max_message_bytes = producer.read("maxMessageSize", |v| v.bytes(1024..=1 << 30))?;
+    let key_hash = or_default(producer, "hashingScheme", |v| v.choice(&HASHING_SCHEMES));
+    let seconds = |value: &Value| value.number(1..=86_400).map(Duration::from_secs);
+    let partitions_interval = or_default(producer, "autoUpdatePartitionsIntervalSeconds", seconds);
     Ok(PulsarSettings {
         service_url,
         tenant: (publisher.read("tenant", path_part)?).unwrap_or("public".into()),
@@ -138,7 +185,17 @@ fn read(publisher: &Section, producer: &Section) -> Result<PulsarSettings> {
         auth: auth(&client)?,
         compression: compression.unwrap_or(PulsarCompression::None),
         max_message_bytes: max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES),
+        key_hash: key_hash.unwrap_or(KeyHash::JavaString),
+        partitions_interval: partitions_interval.unwrap_or(DEFAULT_PARTITIONS_INTERVAL),
     })
+}
+
+/// For a key that SDP's own file may hold with a value that we do not know. That must load.
+fn or_default<T>(section: &Section, key: &str, read: impl Fn(&Value) -> Result<T>) -> Option<T> {
+    let value = section.filled(key).ok()??;
+    let warn =
+        |error: &ConfigError| value.notice(format!("the default is used ({})", error.message));
+    read(&value).inspect_err(warn).ok()
 }
 
 fn check_topic(topic: &Value) -> Result<()> {
@@ -176,17 +233,23 @@ fn path_part(value: &Value) -> Result<String> {
 
 fn service_url(client: &Section) -> Result<String> {
     let value = client.require("serviceUrl")?;
-    if value.text().contains(',') {
-        return Err(
-            value.error("give one address; a proxy or a DNS name can cover several brokers")
-        );
+    let urls: Vec<String> = urls_in(value.text())
+        .map(|url| value.with_text(&url).url(&["pulsar", "pulsar+ssl"]))
+        .collect::<Result<_>>()?;
+    let parts = urls.iter().filter_map(|url| url.split_once("://"));
+    let (schemes, hosts): (Vec<_>, Vec<_>) = parts.unzip();
+    let scheme = schemes.first().copied().unwrap_or_default();
+    if !schemes
+        .iter()
+        .all(|other| other.eq_ignore_ascii_case(scheme))
+    {
+        return Err(value.error("give all hosts one scheme: pulsar://HOST:6650,HOST:6650"));
     }
-    let url = value.url(&["pulsar", "pulsar+ssl"])?;
-    let (scheme, rest) = url.split_once(':').unwrap_or_default();
+    let hosts = hosts.join(",");
     let use_tls = client.read("useTls", Value::boolean)?.unwrap_or(false);
     Ok(match use_tls || scheme.eq_ignore_ascii_case("pulsar+ssl") {
-        true => format!("pulsar+ssl:{rest}"),
-        false => format!("pulsar:{rest}"),
+        true => format!("pulsar+ssl://{hosts}"),
+        false => format!("pulsar://{hosts}"),
     })
 }
 
@@ -215,7 +278,14 @@ fn compression(value: &Value) -> Result<PulsarCompression> {
 fn auth(client: &Section) -> Result<PulsarAuth> {
     let mut ways = Vec::new();
     if client.mentions("token") || client.mentions("token-file") {
-        ways.push(PulsarAuth::Token(client.require_secret("token")?));
+        let token = client.require_secret("token")?;
+        ways.push(match client.secret_file("token")? {
+            Some(path) => PulsarAuth::TokenFile {
+                path,
+                as_loaded: token,
+            },
+            None => PulsarAuth::Token(token),
+        });
     }
     if let Some(params) = client
         .secret("authParams")?
@@ -240,10 +310,14 @@ fn auth_params(params: &Value) -> Result<PulsarAuth> {
             "the Pulsar publisher cannot present a client certificate; use `token` or `oauth2`",
         ));
     }
-    let token = if let Some(path) = text.strip_prefix("file:") {
-        let path = path.strip_prefix("//").unwrap_or(path);
-        params.with_text(path).secret_in_file()?
-    } else if text.starts_with('{') {
+    if let Some(path) = text.strip_prefix("file:") {
+        let file = params.with_text(path.strip_prefix("//").unwrap_or(path));
+        return Ok(PulsarAuth::TokenFile {
+            as_loaded: file.secret_in_file()?.secret(),
+            path: file.path()?,
+        });
+    }
+    let token = if text.starts_with('{') {
         let json: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
         let token = json.get("token").and_then(|token| token.as_str());
         params.with_text(token.ok_or_else(|| {
@@ -279,6 +353,10 @@ fn describe(table: &mut Table, settings: &PulsarSettings) {
     match &settings.auth {
         PulsarAuth::None => {}
         PulsarAuth::Token(_) => table.row("token", HIDDEN),
+        PulsarAuth::TokenFile { .. } => table.row(
+            "token",
+            format!("{HIDDEN}, read again from its file for each login"),
+        ),
         PulsarAuth::OAuth2 {
             issuer_url,
             client_id,
@@ -296,4 +374,7 @@ fn describe(table: &mut Table, settings: &PulsarSettings) {
     let compression = format!("{:?}", settings.compression).to_lowercase();
     table.row("compressionType", compression);
     table.row("maxMessageSize", settings.max_message_bytes);
+    let mut schemes = HASHING_SCHEMES.iter();
+    let scheme = schemes.find(|(_, hash)| *hash == settings.key_hash);
+    table.optional("hashingScheme", scheme.map(|(name, _)| name));
 }

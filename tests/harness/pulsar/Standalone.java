@@ -18,8 +18,11 @@ import org.apache.logging.log4j.core.config.Configurator;
 import org.apache.pulsar.PulsarStandaloneStarter;
 import org.apache.pulsar.broker.ServiceConfiguration;
 import org.apache.pulsar.client.api.ClientBuilder;
+import org.apache.pulsar.client.api.HashingScheme;
 import org.apache.pulsar.client.api.Message;
 import org.apache.pulsar.client.api.MessageId;
+import org.apache.pulsar.client.api.Producer;
+import org.apache.pulsar.client.api.ProducerAccessMode;
 import org.apache.pulsar.client.api.PulsarClient;
 import org.apache.pulsar.common.util.ObjectMapperFactory;
 
@@ -57,6 +60,8 @@ public class Standalone {
         diskUsageThreshold=0.999
         diskUsageWarnThreshold=0.998
         """;
+
+    private static final Map<String, Producer<byte[]>> EXCLUSIVE = new HashMap<>();
 
     public static void main(String[] args) throws Exception {
         var answers = System.out;
@@ -123,7 +128,9 @@ public class Standalone {
         try {
             return switch (words[0]) {
                 case "read" -> read(client, words[1]);
-                case "send" -> send(client, words[1], List.of(words).subList(2, words.length));
+                case "send" -> send(client, words[1], words[2], List.of(words).subList(3, words.length));
+                case "hold" -> hold(client, words[1]);
+                case "release" -> release(words[1]);
                 default -> throw new IllegalArgumentException(words[0]);
             };
         } catch (Exception error) {
@@ -152,9 +159,25 @@ public class Standalone {
         return Map.of("messages", messages);
     }
 
-    /** An empty message for each key, on the partition that this client picks by default. */
-    private static Object send(PulsarClient client, String topic, List<String> keys) throws Exception {
-        try (var producer = client.newProducer().topic(topic).enableBatching(false).create()) {
+    /** Closes the topic's other producers, and keeps new ones out. */
+    private static Object hold(PulsarClient client, String topic) throws Exception {
+        var builder = client.newProducer().topic(topic).accessMode(ProducerAccessMode.ExclusiveWithFencing);
+        EXCLUSIVE.put(topic, builder.create());
+        return Map.of();
+    }
+
+    private static Object release(String topic) throws Exception {
+        EXCLUSIVE.remove(topic).close();
+        return Map.of();
+    }
+
+    /** An empty message for each key, on the partition that this client picks. */
+    private static Object send(PulsarClient client, String topic, String scheme, List<String> keys) throws Exception {
+        var builder = client.newProducer().topic(topic).enableBatching(false);
+        if (!scheme.equals("default")) {
+            builder.hashingScheme(HashingScheme.valueOf(scheme));
+        }
+        try (var producer = builder.create()) {
             for (String key : keys) {
                 byte[] bytes = Base64.getDecoder().decode(key);
                 String text = new String(bytes, StandardCharsets.UTF_8);

@@ -114,6 +114,11 @@ impl EventHub {
         self.control(Method::POST, &format!("hubs/{hub}/settings"), settings);
     }
 
+    pub fn grow(&self, hub: &str, partitions: u32) {
+        let path = format!("hubs/{hub}/partitions");
+        self.control(Method::POST, &path, partitions.into());
+    }
+
     /// One of the namespace's `counts` in `server.js`.
     pub fn count(&self, name: &str) -> u64 {
         let counts = self.control(Method::GET, "counts", Value::Null);

@@ -22,9 +22,8 @@ fn is_resent_after(outcome: &str) -> Forwarder {
     forwarder
 }
 
-/// With its retries on, azeventhubs reports this transfer as sent and does not send it again.
 #[test]
-fn a_transfer_refused_as_busy_is_resent_because_the_crates_retries_are_off() {
+fn a_transfer_refused_as_busy_is_resent() {
     is_resent_after("busy").wait_log("it is throttling");
 }
 
@@ -52,6 +51,11 @@ fn an_unknown_rejection_is_retried_and_makes_no_dead_letter() {
 #[test]
 fn a_socket_dropped_during_a_transfer_is_noticed_without_waiting_for_the_timeout() {
     is_resent_after("dropped");
+}
+
+#[test]
+fn a_link_detached_during_a_transfer_is_noticed_without_waiting_for_the_timeout() {
+    is_resent_after("detached");
 }
 
 #[test]

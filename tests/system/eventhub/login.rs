@@ -6,7 +6,7 @@ use openssl::base64::encode_block;
 use openssl::hash::MessageDigest;
 use openssl::pkey::PKey;
 use openssl::sign::Signer;
-use sdp_harness::{Broker, Config, EventHub, Forwarder, point, points, wait_until};
+use sdp_harness::{Broker, Config, EventHub, Forwarder, Load, Signal, point, points, wait_until};
 use serde_json::json;
 use url::form_urlencoded::byte_serialize;
 
@@ -30,7 +30,7 @@ impl Site {
         ))
     }
 
-    fn with_client_secret(&self, secret: &str) -> Config {
+    pub(super) fn with_client_secret(&self, secret: &str) -> Config {
         self.logging_in(&format!(
             "entra-id:\n  credential: client-secret\n  namespace: localhost\n  \
              authority-url: {}\n  tenant-id: {}\n  client-id: {}\n  client-secret: \"{secret}\"",
@@ -113,6 +113,27 @@ fn a_missing_hub_is_reported() {
 }
 
 #[test]
+fn what_a_connection_string_asks_for_in_vain_is_named() {
+    let mut site = Site::new();
+    let with = |site: &Site, field| {
+        let text = format!("{};{field}", site.namespace.connection_string());
+        (site.config()).publisher("out", &format!("connection-string: {text}"))
+    };
+    let emulator = with(&site, "UseDevelopmentEmulator=true");
+    assert_says(&refusal(&emulator), "cannot reach the emulator");
+    assert_eq!(site.namespace.proxy().connections(), 0);
+
+    // Where AMQP's own port is open, this has always worked.
+    let websockets = with(&site, "TransportType=AmqpWebSockets");
+    let checked = Forwarder::prepare(&websockets).execute(&["check"]);
+    assert_eq!(checked.code, Some(0), "{checked:?}");
+    assert_says(&(checked.stdout + &checked.stderr), "TransportType");
+    site.assert_delivers(&websockets);
+    site.namespace.stop();
+    assert_says(&refusal(&websockets), "(os error 111); `TransportType");
+}
+
+#[test]
 fn an_untrusted_certificate_is_refused() {
     let (site, other) = (Site::new(), Site::new());
     let other_ca = &other.namespace.certificates.ca;
@@ -160,6 +181,58 @@ fn a_user_assigned_identity_is_asked_for_by_its_client_id() {
     site.assert_delivers(&site.with_managed_identity(&known));
     let unknown = site.with_managed_identity("client-id: other");
     assert_says(&refusal(&unknown), "identity_not_found");
+}
+
+#[test]
+fn reconnections_and_reloads_reuse_a_token() {
+    let mut site = Site::new();
+    let config = site.with_client_secret(EventHub::CLIENT_SECRET);
+    let mut forwarder = Forwarder::run(&config);
+    let sent = points(0..4);
+    for (turn, point) in sent.iter().enumerate() {
+        forwarder.send(std::slice::from_ref(point));
+        forwarder.wait_drained("out");
+        site.namespace.proxy().cut();
+        if turn == 1 {
+            forwarder.configure(&config.clone().publisher("out", "send-timeout-ms: 50000"));
+            forwarder.signal(Signal::HUP);
+        }
+    }
+    site.report(&forwarder, &sent).assert_at_least_once();
+    assert!(site.namespace.count("connections") >= 4);
+    assert_eq!(site.namespace.count("tokenRequests"), 1);
+}
+
+#[test]
+fn an_identity_server_is_left_alone_for_as_long_as_it_asks() {
+    const WAIT: Duration = Duration::from_secs(7);
+    let site = Site::new();
+    let namespace = &site.namespace;
+    namespace.configure(json!({"retryAfterS": WAIT.as_secs()}));
+    let started = Instant::now();
+    let forwarder = Forwarder::run(&site.with_managed_identity(""));
+    let sent = points(0..10);
+    forwarder.send(&sent);
+    assert_says(&forwarder.wait_error("out"), "asks for a wait of 7 s");
+    namespace.configure(json!({"retryAfterS": 0}));
+
+    wait_until("a second request", || namespace.count("tokenRequests") > 1);
+    assert!(started.elapsed() >= WAIT);
+    site.report(&forwarder, &sent).assert_exactly_once();
+}
+
+#[test]
+fn a_token_that_is_old_when_it_comes_is_renewed_by_its_date() {
+    let site = Site::new();
+    let namespace = &site.namespace;
+    namespace.configure(json!({"tokenLifetimeS": 10, "tokenAgeS": 86_000}));
+    let forwarder = Forwarder::run(&site.with_managed_identity(""));
+    let load = Load::start(forwarder.http(), 1, 5, Duration::from_millis(100));
+    wait_until("a second token", || namespace.count("issuedTokens") > 1);
+    let checker = load.finish();
+    forwarder.wait_drained("out");
+    checker.check(&site.events()).assert_exactly_once();
+    assert_eq!(namespace.count("expiredSends"), 0);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod kafka_endpoint;
 mod login;
 mod official_client;
 mod partitions;
+mod throttling;
 
 use sdp_harness::{Broker, Checker, Config, EventHub, Forwarder, Report};
 

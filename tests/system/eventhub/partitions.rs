@@ -6,7 +6,8 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use sdp_harness::{Broker, Forwarder, Mode, PATIENCE, points};
+use sdp_harness::{Broker, EventHub, Forwarder, Link, Load, Mode, PATIENCE, points, wait_until};
+use serde_json::json;
 
 use super::Site;
 
@@ -83,6 +84,61 @@ fn batches_that_wait_share_a_round_trip() {
     site.report(&forwarder, &sent).assert_exactly_once();
     assert_eq!(site.count("events"), 200);
     assert!(site.count("transfers") <= 50, "{}", site.count("transfers"));
+}
+
+#[test]
+fn a_far_hub_gets_full_transfers() {
+    let mut site = Site::new();
+    site.configure(json!({"maxBytes": 256 * 1024}));
+    site.namespace.proxy().set_link(Link::long(50));
+    site.namespace.stop();
+    let forwarder = Forwarder::run(&site.config().batching(100, 50));
+    let sent = points(0..24_000);
+    sent.chunks(4000).for_each(|part| forwarder.send(part));
+    site.namespace.start();
+    site.report(&forwarder, &sent).assert_exactly_once();
+    // 40 would hold them all. A window starts small.
+    assert!(site.count("transfers") <= 60, "{}", site.count("transfers"));
+}
+
+#[test]
+fn thirty_two_lanes_share_one_thread_and_one_socket() {
+    let mut site = Site::new();
+    site.hub = site.namespace.create_topic(32);
+    let forwarder = Forwarder::run(&site.config().batching(20, 50).sdp("batch-lanes: 32"));
+    let sent = with_a_key_each(3200);
+    forwarder.send(&sent);
+    site.report(&forwarder, &sent).assert_exactly_once();
+
+    let partitions: HashSet<_> = site.events().iter().map(|event| event.partition).collect();
+    assert_eq!(partitions.len(), 32);
+    let tasks = std::fs::read_dir(format!("/proc/{}/task", forwarder.pid())).unwrap();
+    let names = (tasks.flatten()).filter_map(|task| std::fs::read(task.path().join("comm")).ok());
+    assert_eq!(
+        names.filter(|name| name.starts_with(b"eventhub")).count(),
+        1
+    );
+    assert_eq!(site.namespace.count("openConnections"), 1);
+}
+
+#[test]
+fn lanes_spread_to_partitions_that_are_added() {
+    let mut site = Site::new();
+    site.hub = site.namespace.create_topic(1);
+    // Partitions are listed whenever the token is renewed.
+    site.namespace.configure(json!({"tokenLifetimeS": 8}));
+    let config = site.with_client_secret(EventHub::CLIENT_SECRET);
+    let forwarder = Forwarder::run(&config.batching(20, 50).sdp("batch-lanes: 2"));
+    let load = Load::start(forwarder.http(), 1, 16, Duration::from_millis(100));
+    wait_until("a first delivery", || site.count("events") > 0);
+    site.namespace.grow(&site.hub, 2);
+    wait_until("the new partition to be used", || {
+        site.events().iter().any(|event| event.partition == 1)
+    });
+    let checker = load.finish();
+    forwarder.wait_drained("out");
+    let report = checker.check(&site.events());
+    assert_eq!((report.lost, report.duplicates), (0, 0));
 }
 
 #[test]

@@ -1,13 +1,15 @@
 //! TLS, tokens and OAuth 2.
 
+use std::fs;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sdp_harness::{
-    Broker, Certificates, Config, Forwarder, Load, Pulsar, PulsarIssuer, points, wait_until,
+    Broker, Certificates, Checker, Config, Forwarder, Load, Pulsar, PulsarIssuer, points,
+    wait_until,
 };
 
-use super::{OUT, assert_delivers, assert_held, config};
+use super::{OUT, assert_delivers, assert_held, config, wait_error_with};
 
 fn over_tls(pulsar: &Pulsar, topic: &str, trusted: &Path) -> Config {
     let (address, trusted) = (pulsar.tls_address(), trusted.display());
@@ -111,6 +113,58 @@ fn the_most_detailed_log_holds_no_token() {
 }
 
 #[test]
+fn a_token_file_is_read_again_after_a_refusal() {
+    let mut pulsar = Pulsar::shared();
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("token");
+    for key in ["token-file: ", "authParams: file://"] {
+        let topic = pulsar.create_topic(2);
+        fs::write(&file, format!("{}AAAA", pulsar.token())).unwrap();
+        let client = format!("client:\n  {key}{}", file.display());
+        let forwarder = Forwarder::run(&anonymous(&pulsar, &topic).publisher(OUT, &client));
+        let sent = points(0..20);
+        forwarder.send(&sent);
+        wait_error_with(&forwarder, "AuthenticationError");
+
+        fs::write(&file, pulsar.token() + "\n").unwrap();
+        forwarder.wait_drained(OUT);
+        let report = Checker::of(&sent).check(&pulsar.read(&topic));
+        report.assert_exactly_once();
+    }
+}
+
+#[test]
+fn a_rotated_token_file_replaces_an_expiring_token_on_the_open_socket() {
+    const LIFETIME: Duration = Duration::from_secs(10);
+    let mut pulsar = Pulsar::shared();
+    let topic = pulsar.create_topic(1);
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("token");
+    let client = format!("client:\n  token-file: {}", file.display());
+    let issued_at = Instant::now();
+    fs::write(&file, pulsar.token_lasting(LIFETIME)).unwrap();
+    let forwarder = Forwarder::run(&anonymous(&pulsar, &topic).publisher(OUT, &client));
+    let load = Load::start(forwarder.http(), 1, 10, Duration::from_millis(100));
+    wait_until("a first delivery, or the token's end", || {
+        forwarder.status(OUT).delivered_points > 0 || issued_at.elapsed() > LIFETIME / 2
+    });
+    fs::write(&file, pulsar.token()).unwrap();
+    wait_until("a first delivery", || {
+        forwarder.status(OUT).delivered_points > 0
+    });
+
+    let connections = pulsar.proxy().connections();
+    // The broker looks for expired tokens each second.
+    wait_until("traffic to outlast the first token", || {
+        issued_at.elapsed() > LIFETIME + Duration::from_secs(4)
+    });
+    let checker = load.finish();
+    forwarder.wait_drained(OUT);
+    checker.check(&pulsar.read(&topic)).assert_exactly_once();
+    assert_eq!(pulsar.proxy().connections(), connections);
+}
+
+#[test]
 fn an_oauth2_token_is_replaced_when_it_expires() {
     let mut pulsar = Pulsar::shared();
     let topic = pulsar.create_topic(1);
@@ -131,7 +185,7 @@ fn an_oauth2_token_is_replaced_when_it_expires() {
 
     let checker = load.finish();
     forwarder.wait_drained(OUT);
-    checker.check(&pulsar.read(&topic)).assert_at_least_once();
+    checker.check(&pulsar.read(&topic)).assert_exactly_once();
     let form = &issuer.granted()[0];
     for (name, value) in [("audience", "urn:pulsar"), ("scope", "produce more")] {
         assert!(form.contains(&(name.into(), value.into())), "{form:?}");

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
-use sdp_harness::{Broker, Forwarder, Pulsar};
+use sdp_harness::{Broker, Config, Forwarder, Pulsar};
 
 use super::{OUT, assert_delivers, config};
 
@@ -13,7 +13,11 @@ type Record<'a> = FutureRecord<'a, [u8], [u8]>;
 
 /// Passes Kafka records through with batching off.
 fn pass_through<'a>(pulsar: &Pulsar, topic: &str, records: impl IntoIterator<Item = Record<'a>>) {
-    let settings = config(pulsar, topic).sdp("enable-batching: false");
+    pass_through_with(config(pulsar, topic), records);
+}
+
+fn pass_through_with<'a>(config: Config, records: impl IntoIterator<Item = Record<'a>>) {
+    let settings = config.sdp("enable-batching: false");
     let forwarder = Forwarder::run(&settings.publisher(OUT, "producer:\n  compressionType: LZ4"));
     let producer: FutureProducer = ClientConfig::new()
         .set("bootstrap.servers", forwarder.kafka_address().to_string())
@@ -83,6 +87,15 @@ fn each_compression_is_smaller_and_readable() {
 
 #[test]
 fn a_key_goes_to_the_partition_that_the_java_client_picks() {
+    routes_as_the_java_client("default");
+}
+
+#[test]
+fn with_murmur3_a_key_goes_to_the_partition_that_the_java_client_picks() {
+    routes_as_the_java_client("Murmur3_32Hash");
+}
+
+fn routes_as_the_java_client(scheme: &str) {
     let mut pulsar = Pulsar::shared();
     let [ours, javas] = [(); 2].map(|()| pulsar.create_topic(7));
     let mut keys: Vec<Vec<u8>> = (0..20)
@@ -91,10 +104,13 @@ fn a_key_goes_to_the_partition_that_the_java_client_picks() {
     keys.extend(["Zürich", "東京", "🛰 one"].map(Vec::from));
     keys.extend((0..5).map(|n| vec![0xff, n, 0xfe, 0]));
 
-    pulsar.send_keys(&javas, &keys);
-    pass_through(
-        &pulsar,
-        &ours,
+    pulsar.send_keys(&javas, scheme, &keys);
+    let mut settings = config(&pulsar, &ours);
+    if scheme != "default" {
+        settings = settings.publisher(OUT, &format!("producer:\n  hashingScheme: {scheme}"));
+    }
+    pass_through_with(
+        settings,
         keys.iter()
             .map(|key| Record::to(OUT).key(key).payload(b"x")),
     );

@@ -2,6 +2,7 @@
 
 mod access;
 mod faults;
+mod hosts;
 mod messages;
 
 use sdp_harness::{Broker, Checker, Config, Forwarder, Pulsar, points, wait_for};

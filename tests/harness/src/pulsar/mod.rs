@@ -84,6 +84,10 @@ impl Pulsar {
         token(&self.tenant, None)
     }
 
+    pub fn token_lasting(&self, lifetime: Duration) -> String {
+        token(&self.tenant, Some(lifetime))
+    }
+
     /// An OAuth 2 server whose tokens work as [`Pulsar::token`] does, for a while.
     pub fn issuer(&self, token_lifetime: Duration) -> PulsarIssuer {
         PulsarIssuer::start(self.tenant.clone(), token_lifetime)
@@ -129,11 +133,18 @@ impl Pulsar {
         self.topic_admin(Method::GET, topic, "/stats", Value::Null)
     }
 
-    /// Has the Java client send an empty message for each key.
-    pub fn send_keys(&self, topic: &str, keys: &[Vec<u8>]) {
+    /// While held by an exclusive producer, the partition takes nothing from any other.
+    pub fn set_held(&self, topic: &str, partition: u32, is_held: bool) {
+        let verb = if is_held { "hold" } else { "release" };
+        let url = self.topic_url(topic);
+        lock(&self.node).command(&format!("{verb} {url}-partition-{partition}"));
+    }
+
+    /// Has the Java client send an empty message for each key, by a `HashingScheme` or `default`.
+    pub fn send_keys(&self, topic: &str, scheme: &str, keys: &[Vec<u8>]) {
         let keys: Vec<_> = keys.iter().map(|key| encode_block(key)).collect();
         lock(&self.node).command(&format!(
-            "send {} {}",
+            "send {} {scheme} {}",
             self.topic_url(topic),
             keys.join(" ")
         ));
