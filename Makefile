@@ -3,7 +3,7 @@ CARGO_FLAGS := --release --locked
 BINARY := $(or $(CARGO_TARGET_DIR),target)/release/sdp-forwarder
 ALL_BROKERS := kafka,pulsar,eventhub
 
-.PHONY: build demo test lint chaos simulate fuzz bench package
+.PHONY: build demo test lint chaos simulate fuzz bench package test-systemd
 
 build:
 	@scripts/install-packages build
@@ -46,6 +46,12 @@ bench:
 	cargo bench --locked --bench bench -- \
 		$(if $(ONLY),--only=$(ONLY)) $(if $(RUNS),--runs=$(RUNS)) $(if $(POINTS),--points=$(POINTS)) \
 		$(if $(BROKERS),--brokers=$(BROKERS))
+
+# The packaged service under a real systemd, in a virtual machine. It needs Debian and root.
+# make test-systemd [ROUNDS=20] [RATE=2000] [PREVIOUS=the last release's .deb]
+test-systemd:
+	@scripts/install-packages build test machine
+	cargo test $(CARGO_FLAGS) --test system under_systemd:: -- --ignored --nocapture --test-threads=1
 
 # A deb and an RPM in target/packages. The portable binary needs a build of its own.
 package:

@@ -35,4 +35,4 @@ output:
 forwarder:
   kafka:
     listen: 127.0.0.1:19092       # in SDP's file, bootstrap.servers becomes this address
-    format: avro                  # SDP's default output
+    format: auto                  # JSON, or Avro, which is SDP's default

@@ -15,6 +15,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "No point has arrived for 15 minutes."
+      # A sender that has moved to another address stays silent for good, so this ends after six hours.
+      - alert: SdpForwarderSenderSilent
+        expr: sdp_forwarder_last_point_age_seconds{input="kafka"} > 900 < 6 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.sender }} has sent no point for 15 minutes."
+      - alert: SdpForwarderSenderRefused
+        expr: increase(sdp_forwarder_refused_requests_total{reason=~"unauthorized|unknown_topic|tls|invalid|too_large"}[5m]) > 0
+        for: 6m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.input }} input keeps refusing a sender ({{ $labels.reason }}); admin status says who."
+      - alert: SdpForwarderCertificateExpiring
+        expr: sdp_forwarder_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.file }} expires within 30 days, or has expired."
       - alert: SdpForwarderDeliveryFailing
         expr: sdp_forwarder_state{state="retrying"} == 1
         for: 5m
@@ -39,18 +56,25 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The queue of {{ $labels.publisher }} refuses points: {{ $labels.state }}."
+      # increase() misses what was counted before the first scrape of a new process, hence the second halves.
       - alert: SdpForwarderDeadLettersGrowing
-        expr: increase(sdp_forwarder_dead_letters_total[15m]) > 0
+        expr: >-
+          increase(sdp_forwarder_dead_letters_total[15m]) > 0 or
+          (sdp_forwarder_dead_letters_total > 0 and ignoring (publisher) time() - sdp_forwarder_start_time_seconds < 900)
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.publisher }} has new dead letters."
       - alert: SdpForwarderPointsDropped
-        expr: increase(sdp_forwarder_dropped_points_total[15m]) > 0
+        expr: >-
+          increase(sdp_forwarder_dropped_points_total[15m]) > 0 or
+          (sdp_forwarder_dropped_points_total > 0 and ignoring (publisher) time() - sdp_forwarder_start_time_seconds < 900)
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.publisher }} dropped points, by drop-oldest or a purge."
       - alert: SdpForwarderQueueDamaged
-        expr: increase(sdp_forwarder_damaged_blocks_total[1h]) > 0
+        expr: >-
+          increase(sdp_forwarder_damaged_blocks_total[1h]) > 0 or
+          (sdp_forwarder_damaged_blocks_total > 0 and ignoring (publisher) time() - sdp_forwarder_start_time_seconds < 3600)
         labels: {severity: critical}
         annotations:
           summary: "The queue of {{ $labels.publisher }} had damaged blocks; check the disk."

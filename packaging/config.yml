@@ -24,4 +24,4 @@ forwarder:
     listen: 127.0.0.1:8470
   kafka:
     listen: 127.0.0.1:19092       # SDP's new bootstrap.servers
-    format: json                  # or avro, which is SDP's default; batching, schemas and lakes read it
+    format: auto                  # JSON or Avro, whichever SDP sends

@@ -11,7 +11,6 @@ Summary: Durable, batching forwarder for IBM SevOne Data Publisher
 License: Unspecified
 AutoReqProv: no
 Requires: glibc >= 2.28
-Requires: util-linux
 Requires(pre): shadow-utils
 Recommends: ca-certificates
 Suggests: krb5-workstation

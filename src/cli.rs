@@ -8,6 +8,7 @@ use sdp_engine::WrongUsage;
 use tracing::Level;
 
 use crate::host::block_on;
+use crate::input::file::FileInput;
 use crate::yaml::ConfigError;
 use crate::{admin, check, config, demo, logging, service};
 
@@ -43,10 +44,13 @@ enum Command {
         /// Deliver this file (- for standard input) and exit, opening no listener
         #[arg(long, value_name = "FILE")]
         input: Option<PathBuf>,
+        /// The file was written by `admin export --records`
+        #[arg(long, requires = "input")]
+        records: bool,
     },
     /// Validate the configuration and print what it resolves to
     Check {
-        /// Also try each broker
+        /// Also try, as the service's user, the queue folder, ports, certificates and brokers
         #[arg(long)]
         connect: bool,
     },
@@ -106,18 +110,21 @@ fn dispatch(cli: Cli) -> anyhow::Result<()> {
         _ => cli.log_level,
     });
     match cli.command {
-        Command::Run { input } => {
+        Command::Run { input, records } => {
             let inherited = service::Inherited::take();
             logging::detach();
             let config = config::load(&cli.config)?;
             block_on(service::run(
                 config,
                 &cli.config,
-                input.as_deref(),
+                input.as_deref().map(|path| FileInput {
+                    path,
+                    has_records: records,
+                }),
                 inherited,
             ))
         }
-        Command::Check { connect } => block_on(check::run(&config::load(&cli.config)?, connect)),
+        Command::Check { connect } => check::run(&cli.config, connect),
         Command::Demo => block_on(demo::run()),
         Command::Admin(admin::Command::Parity(arguments)) => {
             admin::parity::run(&cli.config, &arguments)

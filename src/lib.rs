@@ -4,6 +4,7 @@
 //! The product is the binary; its commands, settings and formats are what stays stable.
 
 mod admin;
+mod certificate;
 mod check;
 mod cli;
 mod config;
@@ -15,6 +16,7 @@ mod kafka_client;
 mod logging;
 mod metrics;
 mod oauth;
+mod process;
 mod schema;
 mod service;
 mod yaml;

@@ -10,6 +10,7 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use crate::certificate::Certificate;
 use sdp_engine::{
     Engine, INPUT_LABELS, InputCounters, PublisherStatus, Queue, QueueMetrics, QueueState,
     SourceStatus,
@@ -52,12 +53,14 @@ const HISTOGRAMS: Table<fn(&QueueMetrics) -> &Histogram> = &[
     ("delay_seconds", "From a batch's first point to the broker's ack.", |m| &m.delay_seconds),
 ];
 
-pub(crate) fn render(engine: &Engine) -> String {
+pub(crate) fn render(engine: &Engine, certificates: Vec<Certificate>) -> String {
     let with_status = |queue: Arc<Queue>| (queue.status(true), queue);
     let mut registry = Registry::with_prefix("sdp_forwarder");
     registry.register_collector(Box::new(Snapshot {
         queues: engine.queues().into_iter().map(with_status).collect(),
         inputs: engine.inputs().clone(),
+        certificates,
+        started_ms: engine.started_ms(),
         sources: engine.sources().status(),
         cursor_store_failures: engine.cursor_store_failures(),
     }));
@@ -70,6 +73,8 @@ pub(crate) fn render(engine: &Engine) -> String {
 struct Snapshot {
     queues: Vec<(PublisherStatus, Arc<Queue>)>,
     inputs: InputCounters,
+    certificates: Vec<Certificate>,
+    started_ms: u64,
     sources: Vec<SourceStatus>,
     cursor_store_failures: u64,
 }
@@ -83,6 +88,8 @@ impl fmt::Debug for Snapshot {
 impl Collector for Snapshot {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         self.encode_inputs(&mut out)?;
+        self.encode_senders(&mut out)?;
+        self.encode_times(&mut out)?;
         self.encode_tables(&mut out)?;
 
         let help = "1 for the state that `admin status` shows.";
@@ -167,6 +174,47 @@ impl Snapshot {
             metric.encode(out.encode_descriptor(name, help, None, counter)?)?;
         }
         Ok(())
+    }
+
+    fn encode_senders(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let (inputs, gauge) = (self.inputs.status(), MetricType::Gauge);
+        let mut open = out.encode_descriptor("connections", "Open to a listener.", None, gauge)?;
+        for input in &inputs {
+            open.encode_family(&[("input", &*input.name)])?
+                .encode_gauge(&(input.traffic.connections as i64))?;
+        }
+        let help = "Since a listener last accepted a point from this address.";
+        let mut ages = out.encode_descriptor("last_point_age_seconds", help, None, gauge)?;
+        for input in &inputs {
+            for sender in &input.senders {
+                if let Some(age_ms) = sender.traffic.last_point_age_ms {
+                    let address = sender.address.to_string();
+                    ages.encode_family(&[("input", &*input.name), ("sender", &address)])?
+                        .encode_gauge(&(age_ms as f64 / 1e3))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn encode_times(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let (name, gauge) = ("certificate_expiry_timestamp_seconds", MetricType::Gauge);
+        let help = "When a certificate in use expires.";
+        let mut expiries = out.encode_descriptor(name, help, None, gauge)?;
+        for certificate in &self.certificates {
+            let path = certificate.path.to_string_lossy();
+            let path = path.replace(|c: char| c.is_control() || matches!(c, '"' | '\\'), "?");
+            expiries
+                .encode_family(&[("file", &*path)])?
+                .encode_gauge(&certificate.expires_at)?;
+        }
+        out.encode_descriptor(
+            "start_time_seconds",
+            "When the service started.",
+            None,
+            gauge,
+        )?
+        .encode_gauge(&(self.started_ms as f64 / 1e3))
     }
 
     fn encode_tables(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {

@@ -2,16 +2,16 @@
 //! read by another schema can come out wrong without any error.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sdp_formats::avro::{Decoder, Decoders, SchemaId};
 use sdp_formats::point::{Content, schema_id};
-use sdp_storage::{Disk, Error, Record, write_durably};
+use sdp_storage::{Disk, Record, write_durably};
 
-const MAX_FILE_BYTES: usize = 4 << 20;
+use crate::small_file::read_text;
 
 pub struct AvroSchemas {
     disk: Arc<dyn Disk>,
@@ -41,7 +41,7 @@ impl AvroSchemas {
     }
 
     /// Must succeed before a record that names this schema is stored.
-    pub(crate) fn keep(&self, decoder: &Arc<Decoder>) -> sdp_storage::Result<()> {
+    pub fn keep(&self, decoder: &Arc<Decoder>) -> sdp_storage::Result<()> {
         let (id, mut known) = (decoder.id(), self.known.lock());
         if !known.durable.contains(&id) {
             write_durably(&*self.disk, &self.path_of(id), decoder.text().as_bytes())?;
@@ -69,7 +69,7 @@ impl AvroSchemas {
             return Ok(Some(decoder.clone()));
         }
         let is_it = |decoder: &Arc<Decoder>| id == SchemaId::UNRECORDED || decoder.id() == id;
-        let text = self.read(id)?;
+        let text = read_text(&*self.disk, &self.path_of(id))?;
         let stored = text.and_then(|text| Decoder::new(Some(&text)).ok().map(Arc::new));
         let Some(stored) = stored.filter(is_it) else {
             return Ok(known.current.clone().filter(is_it));
@@ -96,28 +96,6 @@ impl AvroSchemas {
             }
         }
         Ok(decoders)
-    }
-
-    fn read(&self, id: SchemaId) -> sdp_storage::Result<Option<String>> {
-        let path = self.path_of(id);
-        let read = || -> io::Result<Vec<u8>> {
-            let (file, mut text, mut chunk) = (self.disk.open(&path)?, Vec::new(), [0; 4096]);
-            while text.len() <= MAX_FILE_BYTES
-                && let length @ 1.. = file.read_at(&mut chunk, text.len() as u64)?
-            {
-                text.extend_from_slice(&chunk[..length]);
-            }
-            Ok(text)
-        };
-        match read() {
-            Ok(text) => Ok(String::from_utf8(text).ok()),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-            Err(cause) => Err(Error::Io {
-                action: "read",
-                path,
-                cause,
-            }),
-        }
     }
 
     fn path_of(&self, id: SchemaId) -> PathBuf {

@@ -29,6 +29,7 @@ use crate::report::{Fault, InputCounters, PublisherStatus, Sources};
 use crate::screen::{RecordFormat, Schema, Screen};
 use crate::settings::{Publisher, Settings};
 use crate::store::Store;
+use crate::topics::Topics;
 use crate::transfer::{Observer, Transfer};
 use crate::waiters::NoAck;
 
@@ -48,6 +49,7 @@ pub struct Engine {
     host: Arc<dyn Host>,
     dir: PathBuf,
     purpose: Purpose,
+    started_ms: u64,
     memory: Memory,
     admission: Admission,
     avro: Arc<AvroSchemas>,
@@ -55,6 +57,7 @@ pub struct Engine {
     /// In configuration order, then orphans.
     queues: RwLock<Vec<Arc<Queue>>>,
     configuring: Mutex<()>,
+    topics: Topics,
     inputs: InputCounters,
     sources: Sources,
     tasks: TaskTracker,
@@ -74,13 +77,15 @@ impl Engine {
         let engine = Arc::new(Self {
             dir: dir.to_owned(),
             purpose,
+            started_ms: host.unix_ms(),
             memory,
             admission: Admission::new(host.clone()),
             avro: Arc::new(AvroSchemas::new(host.disk(), dir)),
             writers: Arc::new(Semaphore::new(memory.writers)),
             queues: RwLock::default(),
             configuring: Mutex::default(),
-            inputs: InputCounters::default(),
+            topics: Topics::new(host.clone(), dir),
+            inputs: InputCounters::new(host.clone()),
             sources: Sources::default(),
             tasks: TaskTracker::new(),
             broken: CancellationToken::new(),
@@ -139,6 +144,8 @@ impl Engine {
             .filter(|(it, _)| it.gathering.is_some())
             .count();
         let (gathering_share, share) = self.memory.shares(publishers.len(), gathering);
+        let all: Vec<_> = publishers.iter().map(|(settings, _)| settings).collect();
+        let mut input_topics = self.topics.configure(&all, self.delivers()).into_iter();
         let mut queues = self.queues.write();
         queues.sort_by_key(|queue| {
             names
@@ -161,6 +168,7 @@ impl Engine {
                 }
                 .clone(),
                 screen: screen.clone(),
+                input_topics: input_topics.next().unwrap_or_default(),
                 settings: own,
                 connector,
             });
@@ -234,15 +242,16 @@ impl Engine {
             .collect()
     }
 
-    /// The publisher of that name, or else every publisher with that topic; all if there is none.
+    /// The publisher of that name, or else every publisher that takes that topic; all if there is none.
     pub fn route(&self, topic: Option<&str>) -> Result<Route, UnknownTopic> {
         let mut publishers = self.publishers();
         let Some(topic) = topic else {
-            return Ok(Route(publishers));
+            return Ok(Route(publishers, None));
         };
-        match publishers.iter().any(|(queue, _)| queue.name() == topic) {
+        let is_name = publishers.iter().any(|(queue, _)| queue.name() == topic);
+        match is_name {
             true => publishers.retain(|(queue, _)| queue.name() == topic),
-            false => publishers.retain(|(_, it)| it.settings.topic.as_deref() == Some(topic)),
+            false => publishers.retain(|(_, it)| it.input_topics.iter().any(|it| it == topic)),
         }
         if publishers.is_empty() {
             return Err(UnknownTopic {
@@ -250,25 +259,29 @@ impl Engine {
                 known: self.topics().join(", "),
             });
         }
-        Ok(Route(publishers))
+        Ok(Route(publishers, (!is_name).then(|| topic.to_owned())))
     }
 
     /// `None` if one of them is no longer a publisher.
     pub fn route_to_all_of(&self, names: &[String]) -> Option<Route> {
         let mut publishers = self.publishers();
         publishers.retain(|(_, publisher)| names.contains(&publisher.settings.name));
-        (publishers.len() == names.len()).then_some(Route(publishers))
+        (publishers.len() == names.len()).then_some(Route(publishers, None))
     }
 
     /// Every topic that selects a publisher.
     pub fn topics(&self) -> Vec<String> {
         let publishers = self.publishers().into_iter();
         let topics = publishers
-            .flat_map(|(_, it)| [Some(it.settings.name.clone()), it.settings.topic.clone()]);
-        topics
-            .flatten()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
+            .flat_map(|(_, it)| [vec![it.settings.name.clone()], it.input_topics.clone()]);
+        Vec::from_iter(topics.flatten().collect::<BTreeSet<_>>())
+    }
+
+    /// What the operator should know of the topics now in force.
+    pub fn topic_warnings(&self) -> Vec<String> {
+        let publishers = self.publishers().into_iter();
+        publishers
+            .flat_map(|(queue, _)| self.topics.of(queue.name()).warnings)
             .collect()
     }
 
@@ -280,6 +293,9 @@ impl Engine {
         points: Points,
         options: Submit<'_>,
     ) -> Result<Pending, Refused> {
+        if let Some(topic) = route.1.as_ref().filter(|_| !points.is_empty()) {
+            route.names().for_each(|it| self.topics.note_use(it, topic));
+        }
         self.admission
             .submit(route, points, options, Exempt::Nothing)
             .await
@@ -413,8 +429,16 @@ impl Engine {
     pub fn status(&self) -> Vec<PublisherStatus> {
         self.queues()
             .iter()
-            .map(|queue| queue.status(self.delivers()))
+            .map(|queue| PublisherStatus {
+                input_topics: self.topics.of(queue.name()).topics,
+                possible_double_feed: self.topics.possible_double_feed(queue.name()),
+                ..queue.status(self.delivers())
+            })
             .collect()
+    }
+
+    pub fn started_ms(&self) -> u64 {
+        self.started_ms
     }
 
     pub fn memory(&self) -> Memory {

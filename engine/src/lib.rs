@@ -25,8 +25,10 @@ mod queue;
 mod report;
 mod screen;
 pub mod settings;
+mod small_file;
 mod store;
 mod throttle;
+mod topics;
 mod transfer;
 mod waiters;
 mod walk;
@@ -39,11 +41,12 @@ pub use host::{CursorStore, Host};
 pub use memory::Memory;
 pub use queue::Queue;
 pub use report::{
-    INPUT_LABELS, Input, InputCounters, PartitionFault, PublisherStatus, QueueMetrics, QueueState,
-    SourceHealth, SourceStatus, Sources,
+    Connected, INPUT_LABELS, Input, InputCounters, InputStatus, PartitionFault, PublisherStatus,
+    QueueMetrics, QueueState, SourceHealth, SourceStatus, Sources, Traffic,
 };
 pub use screen::{Rules, Schema};
 pub use throttle::Throttle;
+pub use topics::InputTopics;
 pub use transfer::{Observer, WrongUsage};
 pub use waiters::NoAck;
 pub use walk::{Found, Walk};

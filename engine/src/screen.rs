@@ -14,6 +14,8 @@ use crate::avro_schemas::AvroSchemas;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordFormat {
+    /// Each record as whichever it is.
+    Auto,
     Json,
     Avro,
 }
@@ -179,11 +181,23 @@ impl Screen {
             {
                 Err("the record has a null value, which cannot go in a batch".into())
             }
-            (Content::Unscreened, RecordFormat::Json) => match json::check_point(value) {
-                Ok(point) if point.len() == value.len() => Ok(Content::Json),
-                Ok(_) => Ok(Content::PaddedJson),
-                Err(error) => Err(format!("the record is not one JSON object: {error}")),
-            },
+            (Content::Unscreened, RecordFormat::Json | RecordFormat::Auto) => {
+                match json::check_point(value) {
+                    Ok(point) if point.len() == value.len() => Ok(Content::Json),
+                    Ok(_) => Ok(Content::PaddedJson),
+                    // Avro has no marker, so broken JSON could decode, to nonsense.
+                    Err(error) if self.format == RecordFormat::Json || is_text(value) => {
+                        Err(format!("the record is not one JSON object: {error}"))
+                    }
+                    Err(_) => {
+                        scratch.clear();
+                        let decoded = self.avro.to_json(value, scratch);
+                        decoded.map(|()| Content::Avro).map_err(|cause| {
+                        format!("the record is not one JSON object, nor Avro of this schema: {cause}; check forwarder.kafka.avro-schema")
+                    })
+                    }
+                }
+            }
             (Content::Unscreened, RecordFormat::Avro) => {
                 scratch.clear();
                 let decoded = self.avro.to_json(value, scratch);
@@ -194,4 +208,11 @@ impl Screen {
             (screened, _) => Ok(screened),
         }
     }
+}
+
+/// Whether it starts as JSON does, and has none of the small bytes that are Avro's lengths.
+fn is_text(value: &[u8]) -> bool {
+    let is_plain = |byte: &u8| *byte >= b' ' || byte.is_ascii_whitespace();
+    let text = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
+    matches!(text.trim_ascii_start().first(), None | Some(b'{' | b'[')) && text.iter().all(is_plain)
 }

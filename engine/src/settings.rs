@@ -25,8 +25,10 @@ pub struct Settings {
 pub struct PublisherSettings {
     /// Safe as a folder name and as a metric label.
     pub name: String,
-    /// Inputs route by it. A destination that has no topics may lack one.
+    /// A destination that has no topics may lack one.
     pub topic: Option<String>,
+    /// Those that select it. Unset, they are `topic` and the earlier ones that senders used.
+    pub input_topics: Option<Vec<String>>,
     pub batching: Batching,
     pub queue: QueueLimits,
     pub key: KeyFields,
@@ -40,6 +42,10 @@ pub struct PublisherSettings {
 }
 
 impl PublisherSettings {
+    pub(crate) fn configured_input_topics(&self) -> &[String] {
+        (self.input_topics.as_deref()).unwrap_or(self.topic.as_slice())
+    }
+
     /// How long a point may be held back on purpose.
     pub fn longest_wait(&self) -> Duration {
         (self.gathering).map_or(self.batching.max_wait, |gathering| gathering.max_wait)
@@ -76,6 +82,7 @@ pub enum WhenFull {
 /// One publisher's settings, with all that follows from them.
 pub(crate) struct Publisher {
     pub settings: PublisherSettings,
+    pub input_topics: Vec<String>,
     pub connector: Arc<dyn Connector>,
     pub screen: Arc<Screen>,
     pub encoder: Encoder,

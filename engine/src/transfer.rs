@@ -63,7 +63,7 @@ impl Transfer<'_> {
     pub async fn retry_dead(&mut self, queue: &Arc<Queue>) -> anyhow::Result<u64> {
         let (_alone, publisher) = (queue.exclusive()?, publisher_of(queue)?);
         self.take_up_set_aside(queue, &publisher)?;
-        let route = Route(vec![(queue.clone(), publisher.clone())]);
+        let route = Route(vec![(queue.clone(), publisher.clone())], None);
         let (mut walk, mut retried) = (queue.dead_letters(), 0);
         while let Some(letters) =
             self.next_chunk(&mut walk, (queue, &queue.store.dead.log), &publisher)?
@@ -99,7 +99,7 @@ impl Transfer<'_> {
         let (_alone, publisher) = (from.exclusive()?, publisher_of(to)?);
         let (_also_alone, _held) = (to.exclusive()?, Held::new(from).await);
         let behind = self.put_newer_behind(from, to, &publisher).await?;
-        let route = Route(vec![(to.clone(), publisher.clone())]);
+        let route = Route(vec![(to.clone(), publisher.clone())], None);
         let points = self.move_backlog(from, &route, Exempt::Nothing).await?;
         to.appending.give(Job::Seal);
 
@@ -144,7 +144,7 @@ impl Transfer<'_> {
         }
         let _held = Held::new(to).await;
         to.appending.give(Job::Seal);
-        let route = Route(vec![(from.clone(), publisher.clone())]);
+        let route = Route(vec![(from.clone(), publisher.clone())], None);
         self.move_backlog(to, &route, Exempt::MaxBytes).await
     }
 

@@ -6,5 +6,6 @@ pub mod hash;
 pub mod json;
 pub mod message;
 pub mod point;
+pub mod record_line;
 pub mod text;
 pub mod time;

@@ -38,6 +38,10 @@ pub enum Command {
     Export {
         /// The publisher
         name: String,
+        /// Print whole records, which `run --input FILE --records` takes back unchanged
+        #[arg(long)]
+        #[serde(default)]
+        records: bool,
     },
     /// Check every checksum; exit 1 on damage
     Verify {

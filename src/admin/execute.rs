@@ -46,6 +46,7 @@ pub(super) fn execute(
             running: engine.delivers(),
             publishers: engine.status(),
             sources: engine.sources().status(),
+            inputs: engine.inputs().status(),
             last_reload_error: reloader.and_then(Reloader::last_error),
         })?,
         Command::Reload => reloader.context(NO_SERVICE)?.reload(out)?,
@@ -57,7 +58,14 @@ pub(super) fn execute(
             drain::drain(engine, queues, timeout_ms.map(Duration::from_millis), out)?
         }
         Command::Peek { name, count } => return inspect(View::Points(*count), &[find(name)?]),
-        Command::Export { name } => return inspect(View::Points(u64::MAX), &[find(name)?]),
+        Command::Export { name, records } => {
+            let view = if *records {
+                View::Records
+            } else {
+                View::Points(u64::MAX)
+            };
+            return inspect(view, &[find(name)?]);
+        }
         Command::Verify { name: Some(name) } => return inspect(View::Checksums, &[find(name)?]),
         Command::Verify { name: None } => return inspect(View::Checksums, &engine.queues()),
         Command::Dead(DeadCommand::List { name }) => {

@@ -7,6 +7,9 @@ use sdp_engine::{PublisherStatus, QueueState};
 use super::{Report, human};
 use crate::logging::printable;
 
+/// A refusal is only seen when a sender tries, so it counts for a while.
+const REFUSAL_LASTS_MS: u64 = 60_000;
+
 /// The line has been printed, and only the exit code is left to give.
 #[derive(Debug, thiserror::Error)]
 #[error("unhealthy")]
@@ -41,6 +44,18 @@ fn problems(report: &Report) -> Vec<String> {
         return vec!["the service is not running; start it".into()];
     }
     let mut problems: Vec<String> = report.publishers.iter().filter_map(of_publisher).collect();
+    problems.extend(report.publishers.iter().filter_map(|status| {
+        let advice = status.possible_double_feed.as_ref()?;
+        Some(format!("{}: {advice}", printable(&status.name)))
+    }));
+    problems.extend(report.inputs.iter().filter_map(|input| {
+        let (name, traffic) = (&input.name, &input.traffic);
+        let age_ms = traffic
+            .last_error_age_ms
+            .filter(|&it| it < REFUSAL_LASTS_MS)?;
+        let (ago, cause) = (human::duration(age_ms / 1000), traffic.last_error.as_ref()?);
+        Some(format!("{ago} ago the {name} input refused {cause}"))
+    }));
     problems.extend(report.sources.iter().filter_map(|source| {
         let (name, cause) = (printable(&source.name), source.error.as_ref()?);
         Some(format!("the source {name} is not reading: {cause}"))

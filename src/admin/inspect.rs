@@ -1,13 +1,16 @@
 //! The commands that only read: `peek`, `export`, `verify`, `dead list` and `dead show`.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use sdp_engine::{AvroSchemas, Engine, Found, Letter, Queue, Walk};
+use sdp_formats::avro::{Decoder, SchemaId};
 use sdp_formats::json;
 use sdp_formats::point::{Content, as_line, schema_id};
+use sdp_formats::record_line::RecordLine;
 use sdp_formats::time::rfc3339;
 use sdp_storage::Record;
 use serde_json::json;
@@ -21,6 +24,7 @@ const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
 pub(super) enum View {
     /// At most this many.
     Points(u64),
+    Records,
     Checksums,
     DeadList,
     DeadWhole,
@@ -37,7 +41,7 @@ pub(super) struct Inspection {
 impl Inspection {
     pub fn new(view: View, queues: &[Arc<Queue>], engine: &Engine) -> Self {
         let walks = |queue: &Queue| match view {
-            View::Points(_) => vec![queue.points()],
+            View::Points(_) | View::Records => vec![queue.points()],
             View::DeadList | View::DeadWhole => vec![queue.dead_letters()],
             View::Checksums => queue.all_blocks().into(),
         };
@@ -58,6 +62,12 @@ impl Inspection {
                 View::Points(most) => print(walks, most, out, |record, line| {
                     self.put_point(record, line)
                 })?,
+                View::Records => {
+                    let mut schemas_given = BTreeSet::new();
+                    print(walks, u64::MAX, out, |record, line| {
+                        self.put_record(record, &mut schemas_given, line)
+                    })?
+                }
                 View::DeadList => print(walks, u64::MAX, out, put_summary)?,
                 View::DeadWhole => print(walks, u64::MAX, out, |record, line| {
                     self.put_letter(record, line)
@@ -72,12 +82,22 @@ impl Inspection {
         Ok(())
     }
 
+    fn schema_of(&self, record: Record<'_>) -> Option<Arc<Decoder>> {
+        let is_avro = Content::of(record) == Content::Avro;
+        is_avro.then(|| self.avro.get(schema_id(record)).ok()?)?
+    }
+
+    fn put_record(&self, record: Record<'_>, given: &mut BTreeSet<SchemaId>, line: &mut Vec<u8>) {
+        let avro = self.schema_of(record);
+        let mut whole = RecordLine::of(record, avro.as_deref());
+        let new = avro.as_ref().filter(|avro| given.insert(avro.id()));
+        whole.schema = new.map(|avro| avro.text().into());
+        whole.write(line);
+    }
+
     /// Avro has no lines, so it is shown as the JSON that would be sent.
     fn put_point(&self, record: Record<'_>, line: &mut Vec<u8>) {
-        let is_avro = Content::of(record) == Content::Avro;
-        let avro = is_avro
-            .then(|| self.avro.get(schema_id(record)).ok()?)
-            .flatten();
+        let avro = self.schema_of(record);
         if avro.is_none_or(|avro| avro.to_json(record.value, line).is_err()) {
             line.extend_from_slice(&as_line(record.value));
         }
@@ -151,7 +171,7 @@ fn print(
     walks: Vec<Walk>,
     most: u64,
     out: &mut dyn Output,
-    put: impl Fn(Record<'_>, &mut Vec<u8>),
+    mut put: impl FnMut(Record<'_>, &mut Vec<u8>),
 ) -> anyhow::Result<()> {
     let (mut left, mut lines) = (most, Vec::new());
     go_through(walks, out, |found, out| {

@@ -7,6 +7,7 @@ mod drain;
 mod execute;
 mod health;
 mod human;
+mod inputs;
 mod inspect;
 mod output;
 pub mod parity;
@@ -31,7 +32,7 @@ use self::place::Place;
 pub use self::reload::{Reloaded, Reloads, Request};
 pub use self::socket::Socket;
 use crate::logging::printable;
-use sdp_engine::{PublisherStatus, SourceStatus};
+use sdp_engine::{InputStatus, PublisherStatus, SourceStatus};
 
 /// The document of `admin status --json`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,6 +40,8 @@ struct Report {
     running: bool,
     publishers: Vec<PublisherStatus>,
     sources: Vec<SourceStatus>,
+    #[serde(default)]
+    inputs: Vec<InputStatus>,
     /// Until a reload succeeds.
     last_reload_error: Option<String>,
 }
@@ -52,7 +55,7 @@ pub fn run(config_file: &Path, command: Command) -> anyhow::Result<()> {
             let report = status(place)?;
             let text = match json {
                 true => serde_json::to_string_pretty(&report)? + "\n",
-                false => table::render(&report, table::terminal_width()),
+                false => table::render(&report, &place.config, table::terminal_width()),
             };
             return Ok(io::stdout().write_all(text.as_bytes())?);
         }

@@ -18,18 +18,45 @@ pub(super) trait Output: Observer {
 pub(super) struct Terminal {
     /// Draws only if standard error is a terminal.
     bar: Option<ProgressBar>,
+    /// The last piece of output ended with a byte that may begin a control character.
+    holds_lead_byte: bool,
 }
 
 impl Terminal {
     pub fn new() -> Self {
-        Self { bar: None }
+        Self {
+            bar: None,
+            holds_lead_byte: false,
+        }
+    }
+
+    /// JSON lets a string hold DEL and the C1 controls as they are, and a terminal obeys them.
+    /// Their escapes mean the same to a program that reads the text.
+    fn escape_controls(&mut self, bytes: &[u8]) -> Vec<u8> {
+        const LEAD: u8 = 0xc2;
+        let mut out = Vec::with_capacity(bytes.len());
+        for &byte in bytes {
+            let follows_lead = std::mem::replace(&mut self.holds_lead_byte, byte == LEAD);
+            match byte {
+                0x80..=0x9f if follows_lead => out.extend(format!("\\u{byte:04x}").bytes()),
+                0x7f => out.extend(b"\\u007f"),
+                _ => {
+                    out.extend(follows_lead.then_some(LEAD));
+                    out.extend((byte != LEAD).then_some(byte));
+                }
+            }
+        }
+        out
     }
 }
 
 impl Output for Terminal {
     fn result(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.bar.take_if(|_| io::stdout().is_terminal());
-        io::stdout().write_all(bytes)
+        if !io::stdout().is_terminal() {
+            return io::stdout().write_all(bytes);
+        }
+        self.bar = None;
+        io::stdout().write_all(&self.escape_controls(bytes))
     }
 }
 

@@ -1,15 +1,14 @@
 //! Which queue folder a command is about. A fault in the configuration must not hide it, as that
 //! is when `admin` is needed most.
 
-use std::fs;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::socket;
 use crate::config::{self, Config, queue_dir};
 use crate::host;
 use crate::logging::printable;
+use crate::process::Service;
 use crate::yaml::ConfigError;
 
 pub(super) struct Place {
@@ -23,11 +22,17 @@ impl Place {
     pub fn find(file: &Path) -> Result<Self, ConfigError> {
         let (loaded, named) = (config::load_for_admin(file), queue_dir::find(file));
         let is_served = (named.as_ref()).is_some_and(|it| socket::is_served(&it.path));
-        let service = (!is_served).then(|| running_with(file)).flatten();
+        let service = (!is_served).then(|| Service::running_with(file)).flatten();
         let written = named.as_ref().and_then(|it| it.written.as_deref());
         let variable = written.filter(|it| it.contains("${")).map(printable);
         let (dir, why) = match (service, named) {
-            (Some((pid, dir)), named) if named.as_ref().is_none_or(|it| it.path != dir) => {
+            (
+                Some(Service {
+                    pid,
+                    queue_dir: dir,
+                }),
+                named,
+            ) if named.as_ref().is_none_or(|it| it.path != dir) => {
                 let other = match (named, variable) {
                     (Some(named), Some(variable)) => format!(
                         "; forwarder.queue.dir is {variable}, which in this shell is {}",
@@ -78,32 +83,4 @@ impl Place {
 
 fn warn(text: &str) {
     let _ = writeln!(io::stderr(), "warning: {text}");
-}
-
-/// The process that runs with this file, and its folder, which it holds open for the lock.
-fn running_with(file: &Path) -> Option<(u32, PathBuf)> {
-    let file = file.canonicalize().ok()?;
-    fs::read_dir("/proc").ok()?.flatten().find_map(|entry| {
-        let (pid, process) = (entry.file_name().to_str()?.parse().ok()?, entry.path());
-        let its_file = config_file_in(&fs::read(process.join("cmdline")).ok()?)?;
-        if process.join("cwd").join(its_file).canonicalize().ok()? != file {
-            return None;
-        }
-        let open = fs::read_dir(process.join("fd")).ok()?.flatten();
-        let mut open = open.filter_map(|fd| fs::read_link(fd.path()).ok());
-        Some((pid, open.find(|dir| socket::is_served(dir))?))
-    })
-}
-
-fn config_file_in(command_line: &[u8]) -> Option<PathBuf> {
-    let words: Vec<&[u8]> = command_line.split(|&byte| byte == 0).collect();
-    if !words.contains(&&b"run"[..]) {
-        return None;
-    }
-    let named = words.windows(2).find_map(|pair| match pair[0] {
-        b"--config" => Some(pair[1]),
-        word => word.strip_prefix(b"--config="),
-    });
-    let named = named.unwrap_or(config::DEFAULT_FILE.as_bytes());
-    Some(std::ffi::OsStr::from_bytes(named).into())
 }

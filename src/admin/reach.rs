@@ -1,13 +1,11 @@
 //! Getting a command to the queues: through the service, or else by opening them here.
 
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use rustix::process::{Gid, Uid};
 use sdp_engine::Purpose;
 use sdp_storage::FolderLock;
 
@@ -16,6 +14,7 @@ use super::output::Output;
 use super::place::Place;
 use super::{Command, socket};
 use crate::host;
+use crate::process::User;
 
 /// The lock is held without a socket while the service starts or stops, and by another `admin`.
 const LOCK_WAIT: Duration = Duration::from_secs(12);
@@ -66,22 +65,13 @@ pub(super) fn perform(
     rest.finish(out)
 }
 
-/// Files that root made would be closed to the service. This changes only the calling thread and
-/// those it starts, so it must come before any other thread.
+/// Files that root made would be closed to the service.
 fn become_owner_of(dir: &Path) -> anyhow::Result<()> {
-    let owner = dir.ancestors().find_map(|dir| dir.metadata().ok());
-    let Some(owner) =
-        owner.filter(|owner| owner.uid() != 0 && rustix::process::geteuid().is_root())
-    else {
-        return Ok(());
-    };
-    rustix::thread::set_thread_groups(&[])
-        .and_then(|()| rustix::thread::set_thread_gid(Gid::from_raw(owner.gid())))
-        .and_then(|()| rustix::thread::set_thread_uid(Uid::from_raw(owner.uid())))
-        .with_context(|| {
-            format!(
-                "cannot become the owner of {}; run this as that user",
-                dir.display()
-            )
-        })
+    let became = User::owner_of(dir).map(|owner| owner.assume()).transpose();
+    became.map(drop).with_context(|| {
+        format!(
+            "cannot become the owner of {}; run this as that user",
+            dir.display()
+        )
+    })
 }

@@ -24,10 +24,10 @@ use super::execute::execute;
 use super::output::Output;
 use super::reload::{Reloader, Reloads};
 use crate::logging::Throttle;
+use crate::process::SOCKET_NAME as NAME;
 use sdp_engine::Engine;
 use sdp_engine::WrongUsage;
 
-const NAME: &str = "admin.sock";
 const MAX_CLIENTS: usize = 32;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const MAX_FRAME_BYTES: usize = 1 << 20;

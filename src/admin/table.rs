@@ -4,7 +4,8 @@ use std::io;
 
 use bytesize::ByteSize;
 
-use super::{Report, human};
+use super::{Report, human, inputs};
+use crate::config::Config;
 use crate::logging::printable;
 use sdp_engine::{PublisherStatus, QueueState};
 
@@ -20,7 +21,7 @@ pub(super) fn terminal_width() -> usize {
     columns.ok().filter(|&columns| columns >= 20).unwrap_or(80)
 }
 
-pub(super) fn render(report: &Report, width: usize) -> String {
+pub(super) fn render(report: &Report, config: &Config, width: usize) -> String {
     let mut rows = vec![HEADINGS.map(String::from)];
     rows.extend(
         report
@@ -63,6 +64,15 @@ pub(super) fn render(report: &Report, width: usize) -> String {
         if !notes.is_empty() {
             text += &format!("\n{}\n", printable(&status.name));
             text.extend(notes.iter().map(|note| human::wrap(note, 2, width)));
+        }
+    }
+    for input in report.inputs.iter().filter(|_| report.running) {
+        let is_on = match &*input.name {
+            "http" => config.http.is_some(),
+            _ => config.kafka.is_some(),
+        };
+        if is_on || !input.senders.is_empty() {
+            text += &inputs::render(input, width);
         }
     }
     for source in &report.sources {
@@ -115,6 +125,16 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         QueueState::Full => notes.push("The queue is full, and senders are being refused.".into()),
         _ => {}
     }
+    if status.input_topics.iter().any(|it| *it != status.name) {
+        let topics = printable(&status.input_topics.join(", "));
+        notes.push(format!("Input topics: {topics}."));
+    }
+    notes.extend(
+        status
+            .possible_double_feed
+            .iter()
+            .map(|it| format!("Check this: {it}.")),
+    );
     if status.paused {
         notes.push(format!("Delivery is held until `admin resume {name}`."));
     }

@@ -21,7 +21,7 @@ pub(super) fn run(place: &Place, json: bool) -> anyhow::Result<()> {
     loop {
         let frame = match latest {
             Ok(report) if json => serde_json::to_string(&report)? + "\n",
-            Ok(report) => redrawn(&draw(&report, &mut history)),
+            Ok(report) => redrawn(&draw(&report, place, &mut history)),
             Err(error) if json => {
                 serde_json::json!({ "error": format!("{error:#}") }).to_string() + "\n"
             }
@@ -42,14 +42,14 @@ fn redrawn(text: &str) -> String {
     }
 }
 
-fn draw(report: &Report, history: &mut HashMap<String, VecDeque<u64>>) -> String {
+fn draw(report: &Report, place: &Place, history: &mut HashMap<String, VecDeque<u64>>) -> String {
     let (width, now) = (
         table::terminal_width(),
         sdp_formats::time::rfc3339(now_ms()),
     );
     let mut text = format!(
         "{}\nQueued points, a bar a second, up to {} UTC\n",
-        table::render(report, width),
+        table::render(report, &place.config, width),
         &now[11..19]
     );
     let names = report

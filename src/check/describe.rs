@@ -3,8 +3,10 @@
 use std::net::SocketAddr;
 
 use bytesize::ByteSize;
+use sdp_engine::InputTopics;
 use sdp_engine::settings::{MinFree, RecordFormat, WhenFull};
 use sdp_formats::batching::{BatchCompression, BatchFormat};
+use sdp_storage::OsDisk;
 
 use crate::config::{Config, PublisherConfig, ServerTls, SourceConfig};
 use crate::destination::table::{HIDDEN, Table};
@@ -12,14 +14,20 @@ use crate::logging::printable;
 use crate::schema::SchemaSource;
 
 pub fn config(config: &Config) -> String {
+    let settings: Vec<_> = config.publishers.iter().map(|it| &it.settings).collect();
+    let topics = InputTopics::read(&OsDisk, &config.queue_dir, &settings);
     let mut text = forwarder(config).under("Forwarder");
     for source in &config.sources {
         text += &self::source(source).under(&format!("Source {}", printable(&source.name)));
     }
-    for publisher in &config.publishers {
-        text += &self::publisher(publisher).under(&format!("Publisher {}", publisher.name));
+    for (publisher, topics) in config.publishers.iter().zip(&topics) {
+        text += &self::publisher(publisher, topics).under(&format!("Publisher {}", publisher.name));
     }
-    for notice in &config.notices {
+    for notice in config
+        .notices
+        .iter()
+        .chain(topics.iter().flat_map(|it| &it.warnings))
+    {
         text += &format!("warning: {notice}\n");
     }
     text + "The configuration is valid.\n"
@@ -57,6 +65,8 @@ fn forwarder(config: &Config) -> Table {
         table.row("kafka.sasl.password", HIDDEN);
     }
     let format = match (config.record_format, &config.avro_schema) {
+        (RecordFormat::Auto, None) => "auto: JSON, or Avro with SDP's 18 fields",
+        (RecordFormat::Auto, Some(_)) => "auto: JSON, or Avro with the schema in avro-schema",
         (RecordFormat::Json, _) => "json",
         (RecordFormat::Avro, None) => "avro, with SDP's 18 fields",
         (RecordFormat::Avro, Some(_)) => "avro, with the schema in avro-schema",
@@ -86,10 +96,15 @@ fn listener(table: &mut Table, name: &str, on: Option<(SocketAddr, &Option<Serve
     }
 }
 
-fn publisher(publisher: &PublisherConfig) -> Table {
+fn publisher(publisher: &PublisherConfig, input: &InputTopics) -> Table {
     let mut table = Table::default();
     table.row("type", publisher.destination.kind().name);
     table.optional("topic", publisher.topic.as_ref());
+    let mut topics = format!("[{}]", input.topics.join(", "));
+    if !input.remembered.is_empty() {
+        topics += &format!("; remembered from senders: {}", input.remembered.join(", "));
+    }
+    table.row("input-topics", printable(&topics));
     table.optional("dead-letter-topic", publisher.dead_letter_topic.as_ref());
     if publisher.gathering.is_some() {
         publisher.destination.describe(&mut table);

@@ -1,107 +1,97 @@
-//! `check`: what the configuration resolves to, and whether its brokers answer.
+//! `check`: what the configuration resolves to, and whether the service would work with it.
 
+mod account;
+mod connections;
 mod describe;
+mod environment;
+mod machine;
 
+use std::fmt::Display;
 use std::io::{self, Write};
-use std::time::Duration;
+use std::path::Path;
 
-use anyhow::{Context, bail};
-use futures::future::join_all;
-use sdp_engine::connection::Topic;
+use anyhow::{Context, ensure};
 
-use crate::config::{Config, PublisherConfig};
-use crate::destination::Request;
+use self::account::Account;
+use self::environment::Environment;
+use crate::config::{self, Config};
+use crate::host::block_on;
 use crate::input::access::Access;
-use crate::input::source;
 use crate::logging::printable;
-use crate::schema::{self, SchemaSource};
 
-/// Someone is waiting at a terminal, so a long `send-timeout-ms` is cut short.
-const LONGEST_TRY: Duration = Duration::from_secs(10);
-/// Lets a client report its own, more telling, timeout first.
-const GRACE: Duration = Duration::from_secs(2);
+/// What could not be made sure of, or else why it would fail.
+type Outcome = Result<Vec<String>, String>;
 
-pub async fn run(config: &Config, connect: bool) -> anyhow::Result<()> {
-    Access::new(config)?;
-    print(&describe::config(config))?;
+struct Finding {
+    /// What the last line calls it.
+    name: String,
+    subject: String,
+    outcome: Outcome,
+}
+
+impl Finding {
+    fn new(subject: impl Display, outcome: Outcome) -> Self {
+        Self {
+            name: subject.to_string(),
+            subject: subject.to_string(),
+            outcome,
+        }
+    }
+}
+
+pub fn run(file: &Path, connect: bool) -> anyhow::Result<()> {
+    // Only root may read it, so it comes before the change of user.
+    let environment = Environment::of_service_with(file);
     if !connect {
-        return Ok(());
+        return print(&describe::config(&load(file, &environment)?));
     }
-    print("\nConnections\n")?;
-    let tries = config.publishers.iter().flat_map(|publisher| {
-        let dead_letters = publisher
-            .dead_letter_topic
-            .as_ref()
-            .map(|_| Topic::DeadLetters);
-        let topics = [Some(Topic::Own), dead_letters];
-        (topics.into_iter().flatten()).map(move |topic| async move {
-            let name = Request::new(publisher, topic).topic;
-            (publisher, name, try_connecting(publisher, topic).await)
-        })
-    });
-    let mut outcomes = Vec::new();
-    for (publisher, topic, outcome) in join_all(tries).await {
-        let target = match topic {
-            "" => publisher.name.clone(),
-            _ => format!("{}, topic {topic}", publisher.name),
-        };
-        outcomes.push((publisher.name.as_str(), target, outcome));
-    }
-    for source in &config.sources {
-        let target = format!("source {}, topic {}", printable(&source.name), source.topic);
-        outcomes.push((
-            &source.name,
-            target,
-            source::connect(source, LONGEST_TRY).map(|_| Vec::new()),
-        ));
-    }
-    if let Some(SchemaSource::Registry(registry)) = &config.schema {
-        let outcome = schema::try_registry(registry).await.map(|()| Vec::new());
-        outcomes.push(("schema", "schema registry".into(), outcome));
-    }
-    let mut failed = Vec::new();
-    for (name, target, outcome) in outcomes {
-        match outcome {
+    let account = Account::assume(file)?;
+    let config = load(file, &environment).map_err(|error| match &account.assumed {
+        Some(name) => error.context(format!("as the service's user, {name}")),
+        None => error,
+    })?;
+    print(&describe::config(&config))?;
+
+    let mut findings = vec![account.finding()];
+    findings.extend(machine::check(&config, &account));
+    let here = report("This machine", &findings)?;
+    let findings = block_on(async { Ok(connections::check(&config).await) })?;
+    let there = report("Connections", &findings)?;
+    let verdicts = [("would not work here", here), ("could not connect", there)];
+    let failures = (verdicts.iter().filter(|(_, names)| !names.is_empty()))
+        .map(|(verdict, names)| format!("{verdict}: {}", names.join(", ")));
+    let failures: Vec<String> = failures.collect();
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
+}
+
+fn load(file: &Path, environment: &Environment) -> anyhow::Result<Config> {
+    let mut config = config::load_with(file, &|name| environment.get(name))?;
+    config.notices.extend(environment.warnings());
+    Access::new(&config)?;
+    Ok(config)
+}
+
+/// Returns the names of those that failed.
+fn report(heading: &str, findings: &[Finding]) -> anyhow::Result<Vec<String>> {
+    let (mut text, mut failed) = (format!("\n{heading}\n"), Vec::new());
+    for finding in findings {
+        let subject = printable(&finding.subject);
+        match &finding.outcome {
             Ok(warnings) => {
-                print(&format!("  ok      {target}\n"))?;
+                text += &format!("  ok      {subject}\n");
                 for warning in warnings {
-                    print(&format!("  warning {target}: {}\n", printable(&warning)))?;
+                    text += &format!("  warning {subject}: {}\n", printable(warning));
                 }
             }
             Err(cause) => {
-                print(&format!("  FAILED  {target}: {}\n", printable(&cause)))?;
-                failed.push(name);
+                text += &format!("  FAILED  {subject}: {}\n", printable(cause));
+                failed.push(printable(&finding.name));
             }
         }
     }
     failed.dedup();
-    if !failed.is_empty() {
-        bail!("could not connect: {}", failed.join(", "));
-    }
-    Ok(())
-}
-
-/// Returns its warnings.
-async fn try_connecting(publisher: &PublisherConfig, topic: Topic) -> Result<Vec<String>, String> {
-    let mut settings = publisher.settings.clone();
-    settings.send_timeout = settings.send_timeout.min(LONGEST_TRY);
-    let limit = settings.send_timeout + GRACE;
-    match tokio::time::timeout(
-        limit,
-        publisher.destination.check(Request::new(&settings, topic)),
-    )
-    .await
-    {
-        Ok(outcome) => {
-            outcome?;
-            let request = Request::new(&settings, topic);
-            Ok(publisher.destination.warnings(request).await)
-        }
-        Err(_) => Err(format!(
-            "no answer in {}; check the address, the firewall and the TLS settings",
-            humantime::format_duration(limit)
-        )),
-    }
+    print(&text).map(|()| failed)
 }
 
 /// A reader that left early changes nothing, not even the verdict on the connections.

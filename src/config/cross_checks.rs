@@ -91,7 +91,28 @@ fn warn_of_routing<'a>(
     all: &[Located],
 ) {
     let name = &publisher.config.name;
-    let Some(topic) = &publisher.config.topic else {
+    let selecting = |it: &Located| {
+        it.config
+            .topic
+            .clone()
+            .filter(|_| it.config.input_topics.is_none())
+    };
+    let is_a_name =
+        |topic: &&String| *topic != name && all.iter().any(|it| it.config.name == **topic);
+    for topic in publisher
+        .config
+        .input_topics
+        .iter()
+        .flatten()
+        .filter(is_a_name)
+    {
+        let message = format!(
+            "`{topic}`, in the input-topics of `{name}`, is a publisher's name, and selects that \
+             publisher alone"
+        );
+        reader.notice(publisher.line, message);
+    }
+    let Some(topic) = &selecting(publisher) else {
         return;
     };
     let message = if topic != name && all.iter().any(|other| other.config.name == *topic) {
@@ -99,7 +120,7 @@ fn warn_of_routing<'a>(
             "the topic `{topic}` is also a publisher's name, and selects that publisher alone; \
              to reach `{name}`, SDP must use `{name}` as its topic"
         )
-    } else if let Some(other) = earlier.find(|other| other.config.topic.as_ref() == Some(topic)) {
+    } else if let Some(other) = earlier.find(|other| selecting(other).as_ref() == Some(topic)) {
         format!(
             "publishers `{}` and `{name}` share the topic `{topic}`, so both get whatever is sent \
              to it. If SDP has a publisher for each, give each the forwarder publisher's name as \

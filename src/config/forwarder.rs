@@ -24,9 +24,13 @@ pub fn read(own: &Section) -> Result<Config> {
     let kafka = own.section("kafka")?;
     kafka.allow_only(&[keys::KAFKA_LISTENER])?;
 
-    let formats = [("json", RecordFormat::Json), ("avro", RecordFormat::Avro)];
+    let formats = [
+        ("auto", RecordFormat::Auto),
+        ("json", RecordFormat::Json),
+        ("avro", RecordFormat::Avro),
+    ];
     let record_format = kafka.read("format", |value| value.choice(&formats))?;
-    let record_format = record_format.unwrap_or(RecordFormat::Json);
+    let record_format = record_format.unwrap_or(RecordFormat::Auto);
     let avro_schema = kafka.read("avro-schema", |value| avro_schema(value, record_format));
     let shutdown_timeout = own.read("shutdown-timeout-ms", |v| v.milliseconds(0..=3_600_000))?;
     let max_memory = own.read("max-memory", |v| v.bytes(64 << 20..=1 << 40))?;
@@ -49,6 +53,7 @@ pub fn read(own: &Section) -> Result<Config> {
         schema: schema::read(own)?,
         sources: Vec::new(),
         publishers: Vec::new(),
+        named_files: Vec::new(),
         notices: Vec::new(),
     };
     if let (Some(first), Some(second)) = (&config.http, &config.kafka)
@@ -69,8 +74,8 @@ pub fn read(own: &Section) -> Result<Config> {
 }
 
 fn avro_schema(file: &Value, format: RecordFormat) -> Result<String> {
-    if format != RecordFormat::Avro {
-        file.notice("this has no effect without `format: avro`");
+    if format == RecordFormat::Json {
+        file.notice("this has no effect with `format: json`");
     }
     let schema = file.file_text()?;
     sdp_formats::avro::Decoder::new(Some(&schema)).map_err(|cause| file.error(cause))?;

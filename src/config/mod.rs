@@ -10,16 +10,27 @@ pub mod queue_dir;
 mod sources;
 #[cfg(test)]
 mod tests;
+pub mod written_paths;
 
 use std::path::Path;
 
+pub use self::forwarder::DEFAULT_QUEUE_DIR;
 pub use self::model::*;
 use crate::yaml::{ConfigError, Purpose, Reader, Result, Section, keys, read_text, tree};
 
 pub const DEFAULT_FILE: &str = "/etc/sdp-forwarder/config.yml";
 
 pub fn load(path: &Path) -> Result<Config> {
-    parse(&read(path)?, path)
+    load_with(path, &from_environment)
+}
+
+pub fn load_with(path: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Config> {
+    resolve(&read(path)?, &Reader::new(path, Purpose::Run, environment))
+}
+
+/// Whether it is in the folder that the packaged unit reads.
+pub fn is_packaged(path: &Path) -> bool {
+    std::path::absolute(path).is_ok_and(|it| it.parent() == Path::new(DEFAULT_FILE).parent())
 }
 
 /// As [`load`], for a command that only looks at the queues. Whoever runs it may lack the
@@ -34,7 +45,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Config> {
     resolve(text, &Reader::new(path, Purpose::Run, &from_environment))
 }
 
-fn from_environment(name: &str) -> Option<String> {
+pub fn from_environment(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
@@ -64,6 +75,7 @@ fn resolve(text: &str, reader: &Reader) -> Result<Config> {
         cross_checks::check_memory(reader, &own, &config)?;
         config.sources = sources::read_all(&own, &config)?;
     }
+    config.named_files = reader.named_files();
     config.notices = reader.notices();
     Ok(config)
 }

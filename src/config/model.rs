@@ -28,6 +28,8 @@ pub struct Config {
     pub schema: Option<SchemaSource>,
     pub sources: Vec<SourceConfig>,
     pub publishers: Vec<PublisherConfig>,
+    /// The certificates, secrets and the like that the settings name.
+    pub named_files: Vec<PathBuf>,
     /// Things the operator should know that do not stop the service.
     pub notices: Vec<String>,
 }

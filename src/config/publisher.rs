@@ -83,6 +83,7 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
     let all = own.over(&defaults.output);
     let kind = type_of(&all)?;
     check_keys(own, kind)?;
+    warn_if_not_live(&all);
     let name = own.require("name")?.folder_name()?;
 
     let send_timeout = all.read("send-timeout-ms", |v| v.milliseconds(100..=3_600_000))?;
@@ -118,6 +119,7 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
             .read("max-messages-per-second", |v| v.number(1..=1_000_000_000))?,
         dead_letter_topic: dead_letter_topic(kind, &all, topic.as_deref())?,
         topic,
+        input_topics: own.reader.needed_to_run(input_topics(&all), || None)?,
         gathering: None,
     };
     destination.adjust(&mut settings);
@@ -158,6 +160,34 @@ fn topic_name(kind: &Type, value: &Value) -> Result<String> {
         return Err(value.expected("a name without control characters"));
     }
     value.string()
+}
+
+fn input_topics(all: &Section) -> Result<Option<Vec<String>>> {
+    let Some(setting) = all.find("input-topics") else {
+        return Ok(None);
+    };
+    let mut topics = Vec::new();
+    for value in setting.list()? {
+        if value.text().is_empty() || value.text().contains(char::is_control) {
+            return Err(value.expected("a list of topics, such as [sdp]"));
+        }
+        if !topics.contains(&value.string()?) {
+            topics.push(value.string()?);
+        }
+    }
+    Ok(Some(topics))
+}
+
+/// SDP's switch for a publisher, which an operator may take for ours.
+fn warn_if_not_live(all: &Section) {
+    if let Ok(Some(value)) = all.filled("isLive")
+        && value.boolean() == Ok(false)
+    {
+        value.notice(
+            "this is SDP's switch, and the publisher is active all the same; remove the \
+             publisher, or hold it with `admin pause`",
+        );
+    }
 }
 
 fn dead_letter_topic(kind: &Type, all: &Section, topic: Option<&str>) -> Result<Option<String>> {

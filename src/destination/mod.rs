@@ -9,7 +9,6 @@ pub mod lake;
 mod outbox;
 pub mod pulsar;
 pub mod table;
-mod whole;
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -157,9 +156,10 @@ pub trait Settings: Send + Sync {
         self.connect(request).await.map(drop)
     }
 
-    /// What `check --connect` should add, once [`Settings::check`] has passed.
-    async fn warnings(&self, _request: Request<'_>) -> Vec<String> {
-        Vec::new()
+    /// Asked once [`Settings::check`] has passed: whether a message would be taken, without
+    /// sending one. It returns warnings, among them what could not be found out.
+    async fn would_accept(&self, _request: Request<'_>) -> Result<Vec<String>, String> {
+        Ok(Vec::new())
     }
 
     /// Replaces those of a publisher's settings that the destination decides itself.

@@ -4,6 +4,7 @@ use openssl::sha::sha256;
 use tokio::sync::watch;
 
 use super::tls::Acceptor;
+use crate::certificate::Certificate;
 use crate::config::{Config, ServerTls};
 use crate::yaml::{Login, Secret};
 use sdp_engine::WrongUsage;
@@ -19,12 +20,17 @@ pub struct Access {
     pub metrics_token_digest: Option<[u8; 32]>,
     pub kafka_tls: Option<Acceptor>,
     pub login: Option<Login>,
+    /// The brokers' too, as they were when the configuration was loaded.
+    pub certificates: Vec<Certificate>,
 }
 
 impl Access {
     /// Reads the certificates and keys.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let mut access = Self::default();
+        let mut access = Self {
+            certificates: Certificate::all_in(&config.named_files),
+            ..Self::default()
+        };
         if let Some(http) = &config.http {
             access.http_tls = http.tls.as_ref().map(acceptor).transpose()?;
             let digest = |token: &Secret| sha256(token.expose().as_bytes());

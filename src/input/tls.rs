@@ -47,15 +47,22 @@ pub fn memory_bytes(acceptor: Option<&Acceptor>) -> usize {
     acceptor.map_or(0, |_| 30 * 1024)
 }
 
-/// Completes the handshake, if there is an acceptor.
-pub async fn accept(acceptor: Option<&Acceptor>, tcp: TcpStream) -> io::Result<Stream> {
+/// Completes the handshake, if there is an acceptor. `None` if the peer left without a word, as a
+/// probe of the port does: nobody was refused.
+pub async fn accept(acceptor: Option<&Acceptor>, tcp: TcpStream) -> io::Result<Option<Stream>> {
     let Some(Acceptor(acceptor)) = acceptor else {
-        return Ok(Either::Left(tcp));
+        return Ok(Some(Either::Left(tcp)));
     };
-    let mut stream = SslStream::new(Ssl::new(acceptor.context())?, tcp)?;
-    tokio::time::timeout(HANDSHAKE_TIMEOUT, Pin::new(&mut stream).accept())
+    let handshake = async {
+        if matches!(tcp.peek(&mut [0]).await, Ok(0) | Err(_)) {
+            return Ok(None);
+        }
+        let mut stream = SslStream::new(Ssl::new(acceptor.context())?, tcp)?;
+        (Pin::new(&mut stream).accept().await)
+            .map_err(|error| io::Error::other(format!("the TLS handshake failed: {error}")))?;
+        Ok(Some(Either::Right(stream)))
+    };
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake)
         .await
         .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the TLS handshake timed out"))?
-        .map_err(|error| io::Error::other(format!("the TLS handshake failed: {error}")))?;
-    Ok(Either::Right(stream))
 }

@@ -1,6 +1,5 @@
 //! `run --input`: feed the file, then wait until it is delivered.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ use sdp_engine::Engine;
 const REDRAW: Duration = Duration::from_millis(200);
 
 pub(super) async fn deliver(
-    path: &Path,
+    input: file::FileInput<'_>,
     engine: &Arc<Engine>,
     budget: &Arc<Budget>,
     stop: &CancellationToken,
@@ -28,7 +27,7 @@ pub(super) async fn deliver(
             queue.name()
         );
     }
-    let fed = file::feed(path, engine, budget, stop).await?;
+    let fed = file::feed(input, engine, budget, stop).await?;
     engine.seal();
     let delivered = stop.run_until_cancelled(show_draining(engine)).await;
     ensure!(

@@ -21,8 +21,9 @@ use tracing::{info, warn};
 
 pub use self::sockets::Inherited;
 use self::sockets::Sockets;
-use crate::config::Config;
+use crate::config::{Config, written_paths};
 use crate::input::access::Access;
+use crate::input::file::FileInput;
 use crate::input::memory::Budget;
 use crate::input::source;
 use crate::{admin, host, logging};
@@ -47,7 +48,7 @@ impl Signals {
 pub async fn run(
     mut config: Config,
     config_file: &Path,
-    input: Option<&Path>,
+    input: Option<FileInput<'_>>,
     inherited: Inherited,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::catch().context("cannot catch signals")?;
@@ -56,7 +57,11 @@ pub async fn run(
     config.notices.iter().for_each(|notice| warn!("{notice}"));
     warn_if_root_would_own_the_files(&config.queue_dir);
     let access = watch::Sender::new(Access::new(&config)?);
+    (written_paths::of_queue(&config).check_mount(Path::new("/"))).map_err(anyhow::Error::msg)?;
     let engine = host::start(&config)?;
+    for warning in reload::warnings(&config, &engine) {
+        warn!("{warning}");
+    }
     let sockets = match input {
         None => Sockets::open(&config, inherited).await?,
         Some(_) => Sockets::default(),
@@ -76,7 +81,7 @@ pub async fn run(
                 source::serve(sources.subscribe(), &engine, &budget, &stop_reading).await;
                 Ok(())
             }
-            Some(path) => feed::deliver(path, &engine, &budget, &stop_reading).await,
+            Some(file) => feed::deliver(file, &engine, &budget, &stop_reading).await,
         }
     });
     let mut supervised = pin!(systemd::supervise(&engine));

@@ -9,7 +9,8 @@ use tracing::{error, info, warn};
 
 use super::systemd;
 use crate::admin::{Reloaded, Reloads, Request};
-use crate::config::{self, Config};
+use crate::certificate::Certificate;
+use crate::config::{self, Config, written_paths};
 use crate::input::access::Access;
 use crate::{host, logging};
 
@@ -46,14 +47,42 @@ fn apply(
     access: &watch::Sender<Access>,
 ) -> anyhow::Result<Reloaded> {
     let mut new = config::load(file)?;
+    let written_now = written_paths::of(config);
+    for written in written_paths::of(&new)
+        .iter()
+        .filter(|it| !written_now.contains(it))
+    {
+        written
+            .check_mount(Path::new("/"))
+            .map_err(anyhow::Error::msg)?;
+    }
     let mut reloaded = postpone_what_needs_a_restart(config, &mut new);
     let new_access = Access::new(&new)?;
     engine.configure(host::settings(&new))?;
     access.send_replace(new_access);
     reloaded.warnings.extend(new.notices.iter().cloned());
+    reloaded.warnings.extend(warnings(&new, engine));
     logging::set_json(new.logs_json);
     *config = new;
     Ok(reloaded)
+}
+
+/// What is amiss with a configuration that is in force, beyond what the file alone shows.
+pub(super) fn warnings(config: &Config, engine: &Engine) -> Vec<String> {
+    let mut warnings = engine.topic_warnings();
+    let written = written_paths::of(config);
+    warnings.extend(
+        written
+            .iter()
+            .filter_map(|it| it.check_mount(Path::new("/")).err()),
+    );
+    let certificates = Certificate::all_in(&config.named_files);
+    warnings.extend(
+        certificates
+            .iter()
+            .filter_map(|it| it.check_dates().unwrap_or_else(Some)),
+    );
+    warnings
 }
 
 /// A listener that is to move or close keeps all its settings until the restart that does it:

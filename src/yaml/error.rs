@@ -44,9 +44,10 @@ pub(super) fn escape_controls(text: &str) -> String {
     escaped
 }
 
-/// Text from the file as a message quotes it: invisible characters shown, and not too long.
+/// Text from the file as a message quotes it: secrets hidden, invisible characters shown, and not too long.
 pub(super) fn quoted(text: &str) -> String {
     const LONGEST: usize = 120;
+    let text = super::hiding::hide(text);
     let start: String = text.chars().take(LONGEST).collect();
     let more = if start.len() < text.len() { "…" } else { "" };
     format!("`{}{more}`", start.escape_debug())

@@ -54,6 +54,7 @@ pub const PUBLISHER_NAME: Keys = &["name"];
 pub const PUBLISHER: Keys = &[
     "type",
     "topic",
+    "input-topics",
     "key-fields",
     "key-delimiter",
     "send-timeout-ms",

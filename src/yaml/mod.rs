@@ -4,6 +4,7 @@
 
 pub mod address;
 mod error;
+mod hiding;
 pub mod keys;
 mod reader;
 mod secret;

@@ -24,6 +24,7 @@ pub struct Reader<'a> {
     /// Sets, because publishers that inherit a setting each come across it.
     notices: RefCell<BTreeSet<(usize, String)>>,
     unused: RefCell<BTreeSet<(usize, String)>>,
+    named_files: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl<'a> Reader<'a> {
@@ -38,6 +39,7 @@ impl<'a> Reader<'a> {
             environment,
             notices: RefCell::default(),
             unused: RefCell::default(),
+            named_files: RefCell::default(),
         }
     }
 
@@ -51,6 +53,14 @@ impl<'a> Reader<'a> {
 
     pub fn unused(&self, line: usize, setting: String) {
         self.unused.borrow_mut().insert((line, setting));
+    }
+
+    pub fn note_file(&self, path: PathBuf) {
+        self.named_files.borrow_mut().insert(path);
+    }
+
+    pub fn named_files(&self) -> Vec<PathBuf> {
+        self.named_files.borrow().iter().cloned().collect()
     }
 
     pub fn notices(&self) -> Vec<String> {

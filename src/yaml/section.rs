@@ -1,6 +1,7 @@
 //! A mapping of the file, with the mappings that it inherits from behind it.
 
 use super::error::{ConfigError, quoted};
+use super::hiding::{hide, is_secret_setting};
 use super::keys::{self, Keys};
 use super::reader::Reader;
 use super::tree::{Content, Entry, Node};
@@ -46,7 +47,7 @@ impl<'a> Section<'a> {
         };
         let settings = entries.iter().map(|entry| Setting {
             reader,
-            name: join(&name, &entry.key),
+            name: join(&name, &shown_key(entries, entry)),
             entry,
             layer: 0,
         });
@@ -278,6 +279,18 @@ impl<'a> Setting<'a> {
     fn unknown(&self, advice: &str) -> ConfigError {
         let message = format!("unknown key {}; {advice}", quoted(&self.name));
         self.reader.error(self.entry.line, message)
+    }
+}
+
+/// In `{password: a,b}`, the secret's second half becomes a key.
+fn shown_key(entries: &[Entry], entry: &Entry) -> String {
+    let mut same_line = (entries.iter())
+        .take_while(|other| other.key != entry.key)
+        .filter(|other| other.line == entry.line);
+    let has_no_value = matches!(entry.node.content, Content::Null);
+    match has_no_value && same_line.any(|other| is_secret_setting(&other.key)) {
+        true => "<hidden>".into(),
+        false => hide(&entry.key),
     }
 }
 

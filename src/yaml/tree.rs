@@ -183,7 +183,11 @@ impl<'a> Builder<'a> {
             if &*key == "<<" {
                 self.merge(&node, line, &mut merged)?;
             } else if let Some(first) = lines.insert(key.clone(), line) {
-                let key = quoted(&key);
+                // With no value it may be a piece of a secret that wants quotes.
+                let key = match node.content {
+                    Content::Null => "this key".into(),
+                    _ => quoted(&key),
+                };
                 return fault(line, format!("{key} is also on line {first}; keep one"));
             } else {
                 entries.push(Entry { key, line, node });

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use url::Url;
 
 use super::error::{ConfigError, quoted};
+use super::hiding::{hide, is_secret_setting};
 use super::reader::{self, Reader};
 use super::{Result, Secret, spelling};
 
@@ -65,8 +66,10 @@ impl<'a> Value<'a> {
         self.reader.error(self.line, message)
     }
 
-    /// Quotes the value, so it is not for secrets.
     pub fn expected(&self, what: impl AsRef<str>) -> ConfigError {
+        if is_secret_setting(&self.name) {
+            return self.error(format!("expected {}", what.as_ref()));
+        }
         let found = quoted(&self.text);
         self.error(format!("expected {}, found {found}", what.as_ref()))
     }
@@ -200,6 +203,23 @@ impl<'a> Value<'a> {
 
     fn read_file<T>(&self, read: fn(&std::path::Path) -> std::io::Result<T>) -> Result<T> {
         let path = self.path()?;
-        read(&path).map_err(|cause| self.error(format!("cannot read {}: {cause}", path.display())))
+        self.reader.note_file(path.clone());
+        read(&path).map_err(|cause| {
+            let is_closed = cause.kind() == std::io::ErrorKind::PermissionDenied;
+            // The secret itself may stand where its file's name should.
+            let is_a_path =
+                self.text().contains('/') && path.parent().is_some_and(|it| it.exists());
+            let is_missing = !is_closed && !path.exists();
+            let shown = match is_secret_setting(&self.name) && is_missing && !is_a_path {
+                true => "the file that it names".into(),
+                false => hide(&path.to_string_lossy()),
+            };
+            let advice = if is_closed {
+                "; let the service's user or group read it"
+            } else {
+                ""
+            };
+            self.error(format!("cannot read {shown}: {cause}{advice}"))
+        })
     }
 }

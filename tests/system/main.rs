@@ -33,4 +33,5 @@ mod schema;
 mod service;
 mod source;
 mod topic;
+mod under_systemd;
 mod upgrade;

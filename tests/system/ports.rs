@@ -15,7 +15,7 @@ use sdp_harness::{
 use crate::listener::raw::{ACKED, Connection, build::NO_PRODUCER};
 
 /// Starts the service as systemd does, with these sockets from descriptor 3 on.
-fn start_with(forwarder: &Forwarder, sockets: &[&TcpListener]) -> Process {
+pub fn start_with(forwarder: &Forwarder, sockets: &[&TcpListener]) -> Process {
     let mut command = forwarder.command(&["run"]);
     command.env("LISTEN_FDS", sockets.len().to_string());
     command.stderr(std::fs::File::create(forwarder.folder().join("stderr")).unwrap());
@@ -34,14 +34,14 @@ fn start_with(forwarder: &Forwarder, sockets: &[&TcpListener]) -> Process {
     Process::spawn(command)
 }
 
-fn inheriting(http: SocketAddr, kafka: SocketAddr) -> Config {
+pub fn inheriting(http: SocketAddr, kafka: SocketAddr) -> Config {
     (Config::new().publish_to_file("out"))
         .http(&format!("listen: {http}"))
         .kafka_listener(&format!("listen: {kafka}"))
         .wrapped_in(&["sh", "-c", "LISTEN_PID=$$ exec \"$@\"", "sh"])
 }
 
-fn socket() -> (TcpListener, SocketAddr) {
+pub fn socket() -> (TcpListener, SocketAddr) {
     let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
     (TcpListener::bind(address).unwrap(), address)
 }

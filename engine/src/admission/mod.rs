@@ -26,9 +26,12 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// What a request costs beyond its points, so that tiny ones are bounded in number too.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
 
-/// The queues that a topic selects.
+/// The queues that a topic selects; and that topic, unless it is a publisher's name.
 #[derive(Clone)]
-pub struct Route(pub(crate) Vec<(Arc<Queue>, Arc<Publisher>)>);
+pub struct Route(
+    pub(crate) Vec<(Arc<Queue>, Arc<Publisher>)>,
+    pub(crate) Option<String>,
+);
 
 impl Route {
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -47,7 +50,9 @@ impl Route {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("no publisher has the name or topic \"{topic}\"; these would work: {known}")]
+#[error(
+    "no publisher has the name or topic \"{topic}\"; these would work: {known}; or add it to a publisher's input-topics"
+)]
 pub struct UnknownTopic {
     pub(crate) topic: String,
     pub(crate) known: String,

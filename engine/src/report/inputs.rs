@@ -1,7 +1,15 @@
 //! What the inputs count.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use sdp_formats::text::printable;
+
+use super::senders::{InputStatus, Senders};
+use crate::host::Host;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Input {
@@ -13,17 +21,37 @@ pub enum Input {
 
 pub const INPUT_LABELS: [&str; 4] = ["http", "kafka", "file", "source"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct InputCounters {
+    host: Arc<dyn Host>,
+    senders: Arc<[Mutex<Senders>; INPUT_LABELS.len()]>,
     pub accepted: [Counter; INPUT_LABELS.len()],
     pub refused: Family<[(&'static str, &'static str); 2], Counter>,
     pub unacknowledged_requests: Counter,
     pub duplicate_points: Counter,
 }
 
-impl Default for InputCounters {
-    fn default() -> Self {
+/// Counts a connection until it is dropped.
+pub struct Connected {
+    senders: Arc<[Mutex<Senders>; INPUT_LABELS.len()]>,
+    input: Input,
+    peer: SocketAddr,
+}
+
+impl Drop for Connected {
+    fn drop(&mut self) {
+        let address = self.peer.ip().to_canonical();
+        self.senders[self.input as usize]
+            .lock()
+            .disconnected(address);
+    }
+}
+
+impl InputCounters {
+    pub(crate) fn new(host: Arc<dyn Host>) -> Self {
         let counters = Self {
+            senders: Arc::new(INPUT_LABELS.map(|_| Mutex::new(Senders::new(host.now())))),
+            host,
             accepted: Default::default(),
             refused: Family::default(),
             unacknowledged_requests: Counter::default(),
@@ -31,15 +59,52 @@ impl Default for InputCounters {
         };
         // An alert on a rise misses a series that begins at 1.
         for input in [Input::Http, Input::Kafka] {
-            for reason in ["invalid", "full", "disk"] {
+            for reason in [
+                "invalid",
+                "too_large",
+                "full",
+                "disk",
+                "unauthorized",
+                "unknown_topic",
+                "tls",
+            ] {
                 counters.refusals(input, reason);
             }
         }
         counters
     }
-}
 
-impl InputCounters {
+    pub fn connected(&self, input: Input, peer: SocketAddr) -> Connected {
+        let senders = self.senders.clone();
+        (senders[input as usize].lock()).connected(peer.ip().to_canonical(), self.host.now());
+        Connected {
+            senders,
+            input,
+            peer,
+        }
+    }
+
+    pub fn accepted_from(&self, input: Input, peer: SocketAddr, points: u64) {
+        self.accepted(input, points);
+        let mut senders = self.senders[input as usize].lock();
+        senders.accepted(peer.ip().to_canonical(), points, self.host.now());
+    }
+
+    pub fn refused_from(&self, input: Input, peer: SocketAddr, reason: &'static str, cause: &str) {
+        self.refused(input, reason);
+        let (cause, mut senders) = (printable(cause), self.senders[input as usize].lock());
+        senders.refused(peer.ip().to_canonical(), cause, self.host.now());
+    }
+
+    /// Of the two listeners.
+    pub fn status(&self) -> Vec<InputStatus> {
+        let of = |input: Input| {
+            let senders = self.senders[input as usize].lock();
+            senders.status(INPUT_LABELS[input as usize], self.host.now())
+        };
+        vec![of(Input::Kafka), of(Input::Http)]
+    }
+
     pub fn accepted(&self, input: Input, points: u64) {
         self.accepted[input as usize].inc_by(points);
     }

@@ -4,6 +4,7 @@ mod faults;
 mod inputs;
 mod meter;
 mod metrics;
+mod senders;
 mod sources;
 mod status;
 
@@ -15,8 +16,9 @@ use sdp_formats::text::printable;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::faults::{Fault, Faults, LastError};
-pub use self::inputs::{INPUT_LABELS, Input, InputCounters};
+pub use self::inputs::{Connected, INPUT_LABELS, Input, InputCounters};
 pub use self::metrics::QueueMetrics;
+pub use self::senders::{InputStatus, Traffic};
 pub use self::sources::{SourceHealth, SourceStatus, Sources};
 pub(crate) use self::status::Facts;
 pub use self::status::{PartitionFault, PublisherStatus, QueueState};

@@ -89,6 +89,12 @@ pub struct PublisherStatus {
     /// A limit that holds delivery back with nothing wrong, and how to lift it.
     #[serde(default)]
     pub bottleneck: Option<String>,
+    /// Those that select it, beside its name.
+    #[serde(default)]
+    pub input_topics: Vec<String>,
+    /// Set, with what to do, while both its topic and an earlier one receive points.
+    #[serde(default)]
+    pub possible_double_feed: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -184,6 +190,8 @@ impl Report {
                 .then(|| (usage.queued_points as f64 / (rate_out - rate_in)).ceil() as u64),
             failing_partitions: self.failing_partitions(),
             bottleneck: self.bottleneck(),
+            input_topics: Vec::new(),
+            possible_double_feed: None,
         }
     }
 }

@@ -79,6 +79,7 @@ pub fn plain_publisher(at: usize) -> PublisherSettings {
     PublisherSettings {
         name: NAMES[at].into(),
         topic: None,
+        input_topics: None,
         batching: Batching {
             enabled: false,
             size: 100,

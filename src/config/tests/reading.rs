@@ -174,6 +174,44 @@ fn a_secret_comes_from_the_text_or_a_file_and_is_never_quoted() {
 }
 
 #[test]
+fn a_slip_in_a_setting_that_holds_a_secret_does_not_print_it() {
+    let own = |lines| with(&format!("forwarder:\n{}", indented(lines, 2)));
+    let kafka = |lines| {
+        let lines = indented(&format!("bootstrap.servers: b:1\n{lines}"), 2);
+        publisher(&format!("topic: t\nproducer:\n{lines}"))
+    };
+    let pulsar = |client| publisher(&format!("type: pulsar\ntopic: t\nclient: {client}"));
+    let site = Site::new();
+    for text in [
+        own("http: {bearer-token:hunter2}"),
+        own("http: {bearer-token: a,hunter2}"),
+        own("http: {bearer-token-file: hunter2}"),
+        own("http: bearer-token=hunter2"),
+        own("kafka:\n  sasl: {username: u, password hunter2}"),
+        own("kafka:\n  listen: 19092\n    password hunter2"),
+        own("schema:\n  registry: {url: 'ftp://u:hunter2@host', subject: s}"),
+        kafka("security.protocol: SASL_SSL\n  sasl.password=hunter2"),
+        kafka("sasl.password=hunter2:"),
+        kafka("security.protocol: SASL_SSL\nsasl.jaas.config: a.PlainLoginModule password=hunter2"),
+        pulsar("{serviceUrl: 'http://u:hunter2@host'}"),
+        pulsar("{serviceUrl: 'pulsar://host', authParams: 'file:hunter2'}"),
+        publisher(
+            "type: eventhub\nconnection-string-file: Endpoint=sb://a/;SharedAccessKey=hunter2",
+        ),
+        publisher("type: eventhub\nconnection-string: Endpoint=sb://a/ SharedAccessKey=hunter2"),
+    ] {
+        let said = match site.read(&text, Purpose::Run) {
+            Ok(config) => config.notices.join("\n"),
+            Err(error) => error.to_string(),
+        };
+        assert!(
+            !said.is_empty() && !said.contains("hunter2"),
+            "{said}\n{text}"
+        );
+    }
+}
+
+#[test]
 fn admin_needs_neither_the_environment_nor_the_secrets() {
     let text = format!(
         "forwarder:\n  queue: {{dir: q}}\n  shutdown-timeout-ms: ${{UNSET}}\n  \

@@ -16,7 +16,7 @@ fn a_file_without_a_forwarder_section_gets_the_documented_defaults() {
     assert_eq!(config.queue_dir, Path::new("/var/lib/sdp-forwarder"));
     assert_eq!(config.http.unwrap().listen.to_string(), "127.0.0.1:8470");
     assert_eq!(config.kafka.unwrap().listen.to_string(), "127.0.0.1:19092");
-    assert_eq!(config.record_format, RecordFormat::Json);
+    assert_eq!(config.record_format, RecordFormat::Auto);
     assert_eq!(config.notices, [""; 0]);
     let publisher = &config.publishers[0];
     let batching = Batching {
@@ -259,4 +259,15 @@ fn only_a_max_memory_that_is_written_refuses_publishers_that_do_not_fit() {
     let least = |count| format!("{}forwarder: {{max-memory: 64MiB}}", with_more(count));
     assert_eq!(load(&least(4)).max_memory_bytes, 64 << 20);
     refuses(&least(5), "5 publishers do not fit");
+}
+
+#[test]
+fn a_publisher_that_sdp_would_not_run_is_active_with_a_warning() {
+    let with = |live| {
+        load(&publisher(&format!(
+            "type: file\npath: out\nisLive: {live}"
+        )))
+    };
+    assert_notice(&with(false), "active all the same");
+    assert!(!with(true).notices.concat().contains("active"));
 }

@@ -3,6 +3,7 @@
 //! librdkafka retries by itself, in order and without duplicates, and is never let time a message
 //! out: a later one could then overtake it. When delivery loses patience it drops the client.
 
+mod check;
 mod client;
 mod health;
 mod limits;

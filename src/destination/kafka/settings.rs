@@ -43,11 +43,13 @@ impl Settings for KafkaSettings {
         Ok(Box::new(Kafka::connect(self, &request).await?))
     }
 
-    async fn warnings(&self, request: Request<'_>) -> Vec<String> {
+    async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
+        let mut warnings = super::check::would_accept(self, request.topic).await?;
         let kafka = Kafka::connect(self, &request).await;
         let policy = kafka.map_or(Policy::Unanswered, |kafka| kafka.client.health().policy);
         let is_batching = request.publisher.batching.enabled && !request.is_dead_letter_topic;
-        policy.warning(is_batching).into_iter().collect()
+        warnings.extend(policy.warning(is_batching));
+        Ok(warnings)
     }
 
     fn addresses(&self) -> Vec<Address> {

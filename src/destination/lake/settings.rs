@@ -100,6 +100,12 @@ impl Settings for LakeSettings {
         Err(format!("{} {NEEDS_FEATURE}", request.publisher.name))
     }
 
+    async fn would_accept(&self, _: Request<'_>) -> Result<Vec<String>, String> {
+        let unknown = "the store cannot say whether these credentials may write, short of a write";
+        let is_bucket = !matches!(self.place, LakePlace::Folder(_));
+        Ok(Vec::from_iter(is_bucket.then(|| unknown.into())))
+    }
+
     /// The queue is written in one way, whatever `sdp` says. Files are cut by the flush settings.
     fn adjust(&self, publisher: &mut PublisherSettings) {
         publisher.batching = Batching {

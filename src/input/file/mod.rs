@@ -2,6 +2,7 @@
 
 mod progress;
 mod reader;
+mod records;
 
 use std::path::Path;
 use std::pin::pin;
@@ -36,9 +37,17 @@ pub struct Fed {
     pub complete: bool,
 }
 
+/// What `run --input` names.
+#[derive(Clone, Copy)]
+pub struct FileInput<'a> {
+    pub path: &'a Path,
+    /// It was written by `admin export --records`.
+    pub has_records: bool,
+}
+
 /// Reads `path`, or standard input for `-`, and returns once its points are durable.
 pub async fn feed(
-    path: &Path,
+    FileInput { path, has_records }: FileInput<'_>,
     engine: &Arc<Engine>,
     budget: &Arc<Budget>,
     stop: &CancellationToken,
@@ -57,7 +66,13 @@ pub async fn feed(
         unsynced_bytes: 0,
         stored: 0,
     };
-    let chunks = reader::spawn(path, progress.clone(), engine.clone(), budget.clone())?;
+    let chunks = reader::spawn(
+        path,
+        has_records,
+        progress.clone(),
+        engine.clone(),
+        budget.clone(),
+    )?;
     let outcome = feeder.run(chunks, stop).await;
     let settled = feeder.settle().await;
     progress.finish();

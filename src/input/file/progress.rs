@@ -8,7 +8,6 @@ use std::time::Duration;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use crate::logging::{self, Throttle};
-use sdp_formats::json;
 
 const FAULTS_LISTED: u64 = 20;
 const WITH_LENGTH: &str = "{wide_bar} {percent:>3}%  {binary_bytes_per_sec}  {msg}  {eta} left";
@@ -57,7 +56,7 @@ impl Progress {
             .set_message(format!("{} points", HumanCount(points)));
     }
 
-    pub fn fault(&self, error: json::Error) {
+    pub fn fault(&self, error: impl Display) {
         let earlier = self.faults.fetch_add(1, Relaxed);
         if earlier < FAULTS_LISTED || self.later_faults.ready().is_some() {
             self.warn(error);

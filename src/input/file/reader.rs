@@ -1,5 +1,6 @@
 //! Reads and splits the input on a thread of its own.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::progress::Progress;
+use super::records::Records;
 use crate::input::memory::{Budget, Claim};
 use sdp_engine::{Engine, Input};
 use sdp_formats::json::{self, Splitter};
@@ -23,6 +25,7 @@ type Sender = mpsc::Sender<io::Result<(Points, Claim)>>;
 /// The thread is never joined, so a read that blocks cannot delay the exit.
 pub fn spawn(
     path: Option<PathBuf>,
+    has_records: bool,
     progress: Arc<Progress>,
     engine: Arc<Engine>,
     budget: Arc<Budget>,
@@ -32,7 +35,7 @@ pub fn spawn(
     std::thread::Builder::new()
         .name("input".to_owned())
         .spawn(move || {
-            let report = |error: json::Error| {
+            let report = |error: &dyn Display| {
                 engine.inputs().refused(Input::File, "invalid");
                 progress.fault(error);
             };
@@ -41,8 +44,13 @@ pub fn spawn(
                 runtime.block_on(claim.grow_toward(bytes));
                 claim
             };
-            let read = open(path, &progress)
-                .and_then(|input| split(input, &sender, &progress, report, claim));
+            let read = open(path, &progress).and_then(|input| match has_records {
+                true => {
+                    let records = Records::new(input, engine.avro_schemas());
+                    pass_on(records, &sender, &progress, report, claim)
+                }
+                false => split(input, &sender, &progress, report, claim),
+            });
             if let Err(error) = read {
                 _ = sender.blocking_send(Err(error));
             }
@@ -62,12 +70,30 @@ fn open(path: Option<PathBuf>, progress: &Progress) -> io::Result<Box<dyn Read>>
     Ok(Box::new(file))
 }
 
+fn pass_on(
+    mut records: Records<'_, impl Read>,
+    sender: &Sender,
+    progress: &Progress,
+    report: impl Fn(&dyn Display),
+    claim: impl Fn(usize) -> Claim,
+) -> io::Result<()> {
+    loop {
+        let (points, length) = records.next(|fault| report(&fault))?;
+        progress.read(length as u64, records.skipped_bytes);
+        let claim = claim(points.bytes());
+        let abandoned = !points.is_empty() && sender.blocking_send(Ok((points, claim))).is_err();
+        if length == 0 || abandoned {
+            return Ok(());
+        }
+    }
+}
+
 /// Passes on the points of every read at once, so that those from a slow pipe do not wait.
 fn split(
     mut input: impl Read,
     sender: &Sender,
     progress: &Progress,
-    report: impl Fn(json::Error),
+    report: impl Fn(&dyn Display),
     claim: impl Fn(usize) -> Claim,
 ) -> io::Result<()> {
     let mut splitter = Splitter::default();
@@ -82,7 +108,7 @@ fn split(
         let mut points = Points::with_capacity(length + length / 32);
         let sink = |item: Result<&[u8], json::Error>| match item {
             Ok(point) => points.push_json(point),
-            Err(error) => report(error),
+            Err(error) => report(&error),
         };
         match length {
             0 => splitter.finish(sink),

@@ -14,6 +14,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use sdp_engine::{Input, InputCounters};
 use tokio::net::TcpStream;
 
 use super::body;
@@ -42,20 +43,29 @@ fn read_buffer_bytes(budget: &Budget) -> usize {
     }
 }
 
-pub async fn serve(tcp: TcpStream, tls: Option<Acceptor>, router: Router, seat: Seat) {
+pub async fn serve(
+    tcp: TcpStream,
+    tls: Option<Acceptor>,
+    router: Router,
+    seat: Seat,
+    inputs: InputCounters,
+) {
     let seat = Arc::new(seat);
     let client = &seat.client;
+    let _connected = inputs.connected(Input::Http, client.peer);
     _ = tcp.set_nodelay(true);
     let handshake = tls::accept(tls.as_ref(), tcp);
     let mut stream = match client.dismissed.run_until_cancelled(handshake).await {
-        Some(Ok(stream)) => stream,
+        Some(Ok(Some(stream))) => stream,
         Some(Err(error)) => {
+            let cause = format!("{error}; this port takes https only");
+            inputs.refused_from(Input::Http, client.peer, "tls", &cause);
             if let Some(suppressed) = FAILED_HANDSHAKES.ready() {
                 tracing::warn!(peer = %client.peer, %error, suppressed, "refused a connection; this port takes https only");
             }
             return;
         }
-        None => return,
+        None | Some(Ok(None)) => return,
     };
 
     answer_requests(&mut stream, router, &seat).await;

@@ -24,11 +24,13 @@ pub async fn serve(
     budget: Arc<Budget>,
     stop: CancellationToken,
 ) {
+    let inputs = engine.inputs().clone();
     let router = routes::router(engine, access.clone());
     let acceptor = || access.borrow().http_tls.clone();
     let plain_bytes = connection::memory_bytes(&budget);
     let buffer_bytes = || plain_bytes + tls::memory_bytes(acceptor().as_ref());
-    let converse = |tcp, seat| connection::serve(tcp, acceptor(), router.clone(), seat);
+    let converse =
+        |tcp, seat| connection::serve(tcp, acceptor(), router.clone(), seat, inputs.clone());
     let port = Port::new("http", budget, stop);
     port.serve(socket, buffer_bytes, converse).await;
 }

@@ -73,12 +73,13 @@ async fn metrics(
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
     shared.authorize_metrics(&headers)?;
+    let certificates = shared.access.borrow().certificates.clone();
     Ok((
         [(
             header::CONTENT_TYPE,
             prometheus_client::encoding::prometheus_text::CONTENT_TYPE,
         )],
-        crate::metrics::render(&shared.engine),
+        crate::metrics::render(&shared.engine, certificates),
     )
         .into_response())
 }
@@ -90,10 +91,11 @@ async fn points(
 ) -> Result<Response, Refusal> {
     shared.accept(request, &seat).await.inspect_err(|refusal| {
         let (status, reason) = refusal.kind();
-        shared.engine.inputs().refused(Input::Http, reason);
+        let (peer, cause) = (seat.client.peer, refusal.to_string());
+        shared.engine.inputs().refused_from(Input::Http, peer, reason, &cause);
         if let Some(suppressed) = REFUSALS.ready() {
-            let cause = printable(&refusal.to_string());
-            tracing::warn!(peer = %seat.client.peer, status = status.as_u16(), suppressed, "refused an HTTP request: {cause}");
+            let cause = printable(&cause);
+            tracing::warn!(%peer, status = status.as_u16(), suppressed, "refused an HTTP request: {cause}");
         }
     })
 }
@@ -160,7 +162,9 @@ impl Shared {
                 .await
                 .map_err(Refusal::Queue)?;
             drop(claim);
-            self.engine.inputs().accepted(Input::Http, accepted as u64);
+            self.engine
+                .inputs()
+                .accepted_from(Input::Http, client.peer, accepted as u64);
             if await_broker
                 && let Err((status, error)) =
                     self.await_ack(synced, route.ack_timeout(), seat).await

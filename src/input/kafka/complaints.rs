@@ -49,9 +49,10 @@ impl Complaint {
 
 impl Listener {
     pub(super) fn complain(&self, kind: Complaint, peer: SocketAddr, cause: impl Display) {
-        self.engine.inputs().refused(Input::Kafka, kind.label());
+        let cause = cause.to_string();
+        (self.engine.inputs()).refused_from(Input::Kafka, peer, kind.label(), &cause);
         if let Some(suppressed) = THROTTLES[kind as usize].ready() {
-            let cause = printable(&cause.to_string());
+            let cause = printable(&cause);
             tracing::warn!(%peer, suppressed, "refused a Kafka client: {cause}");
         }
     }

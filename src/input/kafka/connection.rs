@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sdp_engine::Input;
 use sdp_engine::producers::Session;
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -84,16 +85,25 @@ pub async fn serve(listener: Arc<Listener>, socket: TcpStream, seat: Seat) {
         peer: seat.client.peer,
         local,
     };
+    let _connected = listener
+        .engine
+        .inputs()
+        .connected(Input::Kafka, client.peer);
     seat.client.expect_points();
     let dismissed = &seat.client.dismissed;
     let acceptor = listener.access.borrow().kafka_tls.clone();
     let handshake = tls::accept(acceptor.as_ref(), socket);
     let stream = match dismissed.run_until_cancelled(handshake).await {
-        Some(Ok(stream)) => stream,
+        Some(Ok(Some(stream))) => stream,
         Some(Err(error)) => {
-            return client.complain(Complaint::Tls, format_args!("TLS handshake: {error}"));
+            return client.complain(
+                Complaint::Tls,
+                format_args!(
+                    "{error}; this port takes TLS only, and the client must trust its certificate"
+                ),
+            );
         }
-        None => return,
+        None | Some(Ok(None)) => return,
     };
     let (reader, mut writer) = tokio::io::split(stream);
     let mut reader = BufReader::with_capacity(READ_BUFFER_BYTES, reader);

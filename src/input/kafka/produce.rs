@@ -282,7 +282,7 @@ impl Taken {
         if self.duplicate {
             counters.duplicate_points(self.points);
         } else {
-            counters.accepted(Input::Kafka, self.points);
+            counters.accepted_from(Input::Kafka, client.peer, self.points);
         }
         Ok(offset)
     }

@@ -28,6 +28,10 @@ import org.apache.kafka.clients.admin.UserScramCredentialUpsertion;
 import org.apache.kafka.common.Node;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.Uuid;
+import org.apache.kafka.common.acl.AccessControlEntry;
+import org.apache.kafka.common.acl.AclBinding;
+import org.apache.kafka.common.acl.AclOperation;
+import org.apache.kafka.common.acl.AclPermissionType;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.message.BrokerRegistrationRequestData;
 import org.apache.kafka.common.protocol.ApiKeys;
@@ -38,6 +42,9 @@ import org.apache.kafka.common.requests.AbstractResponse;
 import org.apache.kafka.common.requests.BrokerRegistrationRequest;
 import org.apache.kafka.common.requests.BrokerRegistrationResponse;
 import org.apache.kafka.common.requests.RequestHeader;
+import org.apache.kafka.common.resource.PatternType;
+import org.apache.kafka.common.resource.ResourcePattern;
+import org.apache.kafka.common.resource.ResourceType;
 import org.apache.kafka.common.utils.Utils;
 
 /**
@@ -123,6 +130,10 @@ public final class Launcher {
                     .all().get();
             case "user" -> admin.alterUserScramCredentials(List.of(new UserScramCredentialUpsertion(
                     words[1], new ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096), words[2]))).all().get();
+            case "allow" -> admin.createAcls(List.of(new AclBinding(
+                    new ResourcePattern(ResourceType.TOPIC, words[2], PatternType.LITERAL),
+                    new AccessControlEntry("User:" + words[1], "*", AclOperation.valueOf(words[3]),
+                            AclPermissionType.ALLOW)))).all().get();
             case "quota" -> setQuota(words[1], Double.parseDouble(words[2]));
             default -> throw new IllegalArgumentException("unknown command " + words[0]);
         }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use openssl::asn1::Asn1Time;
 use openssl::bn::BigNum;
@@ -26,6 +27,13 @@ pub struct Certificates {
 impl Certificates {
     /// Writes a new authority's files into `folder`.
     pub fn create(folder: &Path) -> Self {
+        Self::lasting(folder, 365)
+    }
+
+    /// With fewer than 0 days they have expired.
+    pub fn lasting(folder: &Path, days: i64) -> Self {
+        let now = UNIX_EPOCH.elapsed().unwrap().as_secs().cast_signed();
+        let issue = |name, issuer| issue(name, issuer, now + days * 86_400);
         let write = |name: &str, pem: Result<Vec<u8>, ErrorStack>| {
             let path = folder.join(name);
             fs::write(&path, pem.unwrap()).unwrap();
@@ -49,7 +57,11 @@ struct Identity {
     key: PKey<Private>,
 }
 
-fn issue(common_name: &str, issuer: Option<&Identity>) -> Result<Identity, ErrorStack> {
+fn issue(
+    common_name: &str,
+    issuer: Option<&Identity>,
+    expires_at: i64,
+) -> Result<Identity, ErrorStack> {
     let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?;
     let key = PKey::from_ec_key(EcKey::generate(&curve)?)?;
     let mut name = X509Name::builder()?;
@@ -63,7 +75,7 @@ fn issue(common_name: &str, issuer: Option<&Identity>) -> Result<Identity, Error
     cert.set_issuer_name(issuer.map_or(&name, |issuer| issuer.cert.subject_name()))?;
     cert.set_pubkey(&key)?;
     cert.set_not_before(&*Asn1Time::from_unix(0)?)?;
-    cert.set_not_after(&*Asn1Time::days_from_now(30)?)?;
+    cert.set_not_after(&*Asn1Time::from_unix(expires_at)?)?;
     let extension = match issuer {
         None => BasicConstraints::new().critical().ca().build()?,
         Some(issuer) => SubjectAlternativeName::new()

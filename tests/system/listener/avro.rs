@@ -7,6 +7,7 @@ use sdp_harness::{Broker, Checker, Forwarder, points, points_in};
 use super::clients::Client;
 use super::producers::without_batch_ids;
 use super::{OUT, Topic};
+use crate::source::reading;
 
 const AS_AVRO: &str = "-avro sdp.avsc";
 
@@ -29,6 +30,36 @@ fn with_batching_on_avro_arrives_as_arrays_of_the_json_it_was_made_from() {
         .chunks(100)
         .map(|batch| format!("[{}]", batch.join(",")));
     assert_eq!(bodies.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+}
+
+#[test]
+fn by_default_avro_and_json_share_a_batch_and_what_is_neither_is_a_dead_letter() {
+    let topic = Topic::new(1);
+    let mut forwarder = Forwarder::run(&topic.config().sdp("enable-batching: true"));
+    let (address, sent) = (forwarder.kafka_address(), points(0..300));
+    Client::Sarama.send(address, OUT, &sent[..150], AS_AVRO);
+    Client::Sarama.send(address, OUT, &sent[150..], "");
+    Client::Kcat.send(address, OUT, &["\u{2}neither".into()], "");
+
+    assert_eq!(forwarder.metric(&["dead_points"]), 1.0);
+    assert!(
+        forwarder
+            .admin(&["dead", "list", OUT])
+            .stdout
+            .contains("nor Avro")
+    );
+    let arrived = topic.delivered(&mut forwarder, sent.len());
+    Checker::of(&sent).check(&arrived).assert_exactly_once();
+}
+
+#[test]
+fn by_default_a_sources_avro_is_batched_too() {
+    let (input, topic, sent) = (Topic::new(1), Topic::new(1), points(0..50));
+    Client::Sarama.send(input.kafka.address(), &input.name, &sent, AS_AVRO);
+    let config = topic.config().sdp("enable-batching: true");
+    let mut forwarder = Forwarder::run(&reading(config, &input.kafka, &input.name));
+    let arrived = topic.delivered(&mut forwarder, sent.len());
+    Checker::of(&sent).check(&arrived).assert_exactly_once();
 }
 
 #[test]

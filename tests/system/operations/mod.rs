@@ -1,10 +1,14 @@
 //! What the operator is told, and whether it is true.
 
+mod check;
 mod drain;
+mod export;
 mod finding;
+mod inputs;
 mod reload;
+mod topics;
 
-use sdp_harness::{Finished, Forwarder};
+use sdp_harness::{Certificates, Finished, Forwarder};
 use serde_json::Value;
 
 /// The command ended with `code`, and said each of `parts`, on either stream.
@@ -28,4 +32,10 @@ fn report(forwarder: &Forwarder) -> Value {
 fn expect_health(forwarder: &Forwarder, code: i32, parts: &[&str]) {
     let finished = expect(forwarder.admin(&["health"]), code, parts);
     assert_eq!(finished.stdout.lines().count(), 1, "{finished:?}");
+}
+
+/// A listener's settings.
+fn tls_of(files: &Certificates) -> String {
+    let (cert, key) = (files.server_cert.display(), files.server_key.display());
+    format!("tls:\n  cert-file: {cert}\n  key-file: {key}")
 }

@@ -66,22 +66,57 @@ impl pulsar::Executor for Ex {
         println!("TASK {}", size_of_val(&*task));
         pulsar::TokioExecutor.spawn(task)
     }
-    fn spawn_blocking<F, Res>(&self, work: F) -> pulsar::executor::JoinHandle<Res> where F: FnOnce() -> Res + Send + 'static, Res: Send + 'static { pulsar::TokioExecutor.spawn_blocking(work) }
-    fn interval(&self, period: Duration) -> pulsar::executor::Interval { pulsar::TokioExecutor.interval(period) }
-    fn delay(&self, d: Duration) -> pulsar::executor::Delay { pulsar::TokioExecutor.delay(d) }
-    fn kind(&self) -> pulsar::executor::ExecutorKind { pulsar::executor::ExecutorKind::Tokio }
+    fn spawn_blocking<F, Res>(&self, work: F) -> pulsar::executor::JoinHandle<Res>
+    where
+        F: FnOnce() -> Res + Send + 'static,
+        Res: Send + 'static,
+    {
+        pulsar::TokioExecutor.spawn_blocking(work)
+    }
+    fn interval(&self, period: Duration) -> pulsar::executor::Interval {
+        pulsar::TokioExecutor.interval(period)
+    }
+    fn delay(&self, d: Duration) -> pulsar::executor::Delay {
+        pulsar::TokioExecutor.delay(d)
+    }
+    fn kind(&self) -> pulsar::executor::ExecutorKind {
+        pulsar::executor::ExecutorKind::Tokio
+    }
 }
 #[test]
 fn tmp_size() {
     let mut p = Pulsar::shared();
     let topic = p.create_topic(1);
-    let (url, topic, token) = (format!("pulsar://{}", p.proxy().address()), p.topic_url(&topic), p.token());
-    std::thread::Builder::new().stack_size(64<<20).spawn(move || {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let c = pulsar::Pulsar::builder(url, Ex).with_auth(pulsar::Authentication{name:"token".into(), data: token.into()}).build().await.unwrap();
-        let mut pr = c.producer().with_topic(topic).build().await.unwrap();
-        println!("FRAME {} SENDING", size_of::<pulsar::message::Message>());
-        for _ in 0..3 { pr.send_non_blocking("x").await.unwrap().await.unwrap(); }
-        println!("DONE");
-    })}).unwrap().join().unwrap();
+    let (url, topic, token) = (
+        format!("pulsar://{}", p.proxy().address()),
+        p.topic_url(&topic),
+        p.token(),
+    );
+    std::thread::Builder::new()
+        .stack_size(64 << 20)
+        .spawn(move || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap()
+                .block_on(async {
+                    let c = pulsar::Pulsar::builder(url, Ex)
+                        .with_auth(pulsar::Authentication {
+                            name: "token".into(),
+                            data: token.into(),
+                        })
+                        .build()
+                        .await
+                        .unwrap();
+                    let mut pr = c.producer().with_topic(topic).build().await.unwrap();
+                    println!("FRAME {} SENDING", size_of::<pulsar::message::Message>());
+                    for _ in 0..3 {
+                        pr.send_non_blocking("x").await.unwrap().await.unwrap();
+                    }
+                    println!("DONE");
+                })
+        })
+        .unwrap()
+        .join()
+        .unwrap();
 }

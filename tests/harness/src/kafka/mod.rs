@@ -46,6 +46,17 @@ impl Kafka {
         Self::on(Mutex::new(Node::new(Plan::alone())).into(), true)
     }
 
+    /// A private broker on which the SCRAM user may do only what [`Kafka::allow`] grants.
+    pub fn with_acls() -> Self {
+        let settings = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\n\
+                        super.users=User:ANONYMOUS\n";
+        let plan = Plan {
+            settings: settings.into(),
+            ..Plan::alone()
+        };
+        Self::on(Mutex::new(Node::new(plan)).into(), true)
+    }
+
     /// A private broker whose proxy leads to a listener that takes only the KDC's tickets.
     pub fn with_kerberos(kdc: &Kdc) -> Self {
         Self::with_login(kdc.broker_plan())
@@ -135,6 +146,11 @@ impl Kafka {
 
     pub fn configure_topic(&self, topic: &str, setting: &str, value: &str) {
         self.command(&format!("configure {topic} {setting} {value}"));
+    }
+
+    /// `operation` is such as `WRITE`.
+    pub fn allow(&self, topic: &str, operation: &str) {
+        self.command(&format!("allow {} {topic} {operation}", self.user));
     }
 
     pub fn add_partitions(&self, topic: &str, total: u32) {

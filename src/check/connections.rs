@@ -1,0 +1,65 @@
+//! Whether each destination, source and registry would serve us. No message is sent.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use sdp_engine::connection::Topic;
+
+use super::{Finding, Outcome};
+use crate::config::{Config, PublisherConfig};
+use crate::destination::Request;
+use crate::input::source;
+use crate::schema::{self, SchemaSource};
+
+/// Someone is waiting at a terminal, so a long `send-timeout-ms` is cut short.
+const LONGEST_TRY: Duration = Duration::from_secs(10);
+/// Lets a client report its own, more telling, timeout first.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub(super) async fn check(config: &Config) -> Vec<Finding> {
+    let tries = config.publishers.iter().flat_map(|publisher| {
+        let dead_letters = (publisher.dead_letter_topic.as_ref()).map(|_| Topic::DeadLetters);
+        let topics = [Some(Topic::Own), dead_letters].into_iter().flatten();
+        topics.map(move |topic| of_publisher(publisher, topic))
+    });
+    let mut findings = join_all(tries).await;
+    findings.extend(config.sources.iter().map(|source| Finding {
+        name: source.name.clone(),
+        subject: format!("source {}, topic {}", source.name, source.topic),
+        outcome: source::connect(source, LONGEST_TRY).map(|_| Vec::new()),
+    }));
+    if let Some(SchemaSource::Registry(registry)) = &config.schema {
+        findings.push(Finding {
+            name: "schema".into(),
+            subject: "schema registry".into(),
+            outcome: schema::try_registry(registry).await.map(|()| Vec::new()),
+        });
+    }
+    findings
+}
+
+async fn of_publisher(publisher: &PublisherConfig, topic: Topic) -> Finding {
+    Finding {
+        name: publisher.name.clone(),
+        subject: match Request::new(publisher, topic).topic {
+            "" => publisher.name.clone(),
+            topic => format!("{}, topic {topic}", publisher.name),
+        },
+        outcome: try_connecting(publisher, topic).await,
+    }
+}
+
+async fn try_connecting(publisher: &PublisherConfig, topic: Topic) -> Outcome {
+    let mut settings = publisher.settings.clone();
+    settings.send_timeout = settings.send_timeout.min(LONGEST_TRY);
+    let limit = settings.send_timeout + GRACE;
+    let request = || Request::new(&settings, topic);
+    let checked = tokio::time::timeout(limit, publisher.destination.check(request())).await;
+    checked.map_err(|_| {
+        format!(
+            "no answer in {}; check the address, the firewall and the TLS settings",
+            humantime::format_duration(limit)
+        )
+    })??;
+    publisher.destination.would_accept(request()).await
+}
