@@ -1,9 +1,13 @@
 use clap::ValueEnum;
 use sdp_harness::{Broker, EventHub, Kafka, Proxy, Pulsar};
+use serde_json::json;
 
 /// A broker of this run's own, behind a proxy.
 pub trait Target: Broker {
     fn network(&mut self) -> &mut Proxy;
+
+    /// While sick, the partition takes nothing and the topic's others work.
+    fn set_sick(&mut self, topic: &str, partition: u32, is_sick: bool);
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -28,16 +32,29 @@ impl Target for Kafka {
     fn network(&mut self) -> &mut Proxy {
         self.proxy()
     }
+
+    fn set_sick(&mut self, topic: &str, partition: u32, is_sick: bool) {
+        self.set_lacking_replica(topic, partition, is_sick);
+    }
 }
 
 impl Target for Pulsar {
     fn network(&mut self) -> &mut Proxy {
         self.proxy()
     }
+
+    fn set_sick(&mut self, topic: &str, partition: u32, is_sick: bool) {
+        self.set_held(topic, partition, is_sick);
+    }
 }
 
 impl Target for EventHub {
     fn network(&mut self) -> &mut Proxy {
         self.proxy()
+    }
+
+    fn set_sick(&mut self, topic: &str, partition: u32, is_sick: bool) {
+        let outcomes = json!({partition.to_string(): is_sick.then_some("internal-error")});
+        self.configure_hub(topic, json!({"partitionOutcomes": outcomes}));
     }
 }

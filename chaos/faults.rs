@@ -4,10 +4,12 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use fastrand::Rng;
-use sdp_harness::{Forwarder, Mode, Signal};
+use sdp_harness::{Forwarder, Link, Mode, Signal};
 
 use crate::brokers::Target;
 use crate::damage;
+
+const SICK_PARTITION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
@@ -17,31 +19,43 @@ pub enum Trouble {
     ClosedPort,
     CutConnections,
     Delay,
+    LongLink,
+    NarrowLink,
+    SickPartition,
     BlackHole,
     LostAnswers,
     FullDisk,
 }
 
 impl Trouble {
-    pub const ALL: [(Self, &str); 9] = [
+    pub const ALL: [(Self, &str); 12] = [
         (Self::None, "rounds with a healthy broker"),
         (Self::BrokerRestart, "broker restarts"),
         (Self::RefusedLogin, "refused logins"),
         (Self::ClosedPort, "closed ports"),
         (Self::CutConnections, "rounds of cut connections"),
         (Self::Delay, "delays"),
+        (Self::LongLink, "long links"),
+        (Self::NarrowLink, "narrow links"),
+        (Self::SickPartition, "sick partitions"),
         (Self::BlackHole, "black holes"),
         (Self::LostAnswers, "rounds of lost answers"),
         (Self::FullDisk, "full disks"),
     ];
 
-    pub fn begin(self, broker: &mut dyn Target, rng: &mut Rng) {
+    pub fn begin(self, broker: &mut dyn Target, topics: &[String], rng: &mut Rng) {
         match self {
             Self::None | Self::CutConnections | Self::FullDisk => {}
             Self::BrokerRestart => broker.stop(),
             Self::RefusedLogin => broker.set_refusing_credentials(true),
             Self::ClosedPort => broker.network().set(Mode::Refuse),
             Self::Delay => broker.network().set(Mode::Delay(milliseconds(rng, 100))),
+            Self::LongLink => broker.network().set_link(Link::long(rng.u64(20..=200))),
+            Self::NarrowLink => {
+                let bits_per_second = rng.u64(100_000..=2_000_000);
+                broker.network().set_link(Link::narrow(bits_per_second));
+            }
+            Self::SickPartition => set_sick(broker, topics, true),
             Self::BlackHole => broker.network().set(Mode::BlackHole),
             Self::LostAnswers => broker.network().set(Mode::SwallowAnswers),
         }
@@ -56,13 +70,21 @@ impl Trouble {
         }
     }
 
-    pub fn end(self, broker: &mut dyn Target, forwarder: &Forwarder) {
+    pub fn end(self, broker: &mut dyn Target, topics: &[String], forwarder: &Forwarder) {
         match self {
             Self::BrokerRestart => broker.start(),
             Self::RefusedLogin => broker.set_refusing_credentials(false),
             Self::FullDisk => forwarder.disk().free(),
+            Self::LongLink | Self::NarrowLink => broker.network().set_link(Link::default()),
+            Self::SickPartition => set_sick(broker, topics, false),
             _ => broker.network().set(Mode::Forward),
         }
+    }
+}
+
+fn set_sick(broker: &mut dyn Target, topics: &[String], is_sick: bool) {
+    for topic in topics {
+        broker.set_sick(topic, SICK_PARTITION, is_sick);
     }
 }
 

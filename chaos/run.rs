@@ -91,7 +91,7 @@ pub fn run(mut broker: Box<dyn Target>, seed: u64, length: Length) -> Outcome {
             "{:>6.0?}  {trouble:?}, with {count} strikes",
             outcome.elapsed
         );
-        trouble.begin(broker, &mut rng);
+        trouble.begin(broker, &topics, &mut rng);
         for _ in 0..count {
             trouble.renew(broker, &forwarder);
             sleep(milliseconds(&mut rng, 600));
@@ -101,7 +101,7 @@ pub fn run(mut broker: Box<dyn Target>, seed: u64, length: Length) -> Outcome {
             outcome.strikes.push(strike);
         }
         sleep(milliseconds(&mut rng, 600));
-        trouble.end(broker, &forwarder);
+        trouble.end(broker, &topics, &forwarder);
         wait_for_recovery(&forwarder, &load);
         outcome.troubles.push(trouble);
         outcome.elapsed = started.elapsed();
