@@ -1,7 +1,6 @@
 //! Validates JSON (RFC 8259) and finds the points in it, without building a tree.
 //!
 //! Nothing here rewrites a point, except that line breaks between its tokens are dropped.
-//! The fuzz crate includes this folder by path, so it imports only limits and plain types.
 
 mod error;
 mod key;
