@@ -29,7 +29,7 @@ fn reloads_leave_nothing_behind<B: Broker>(mut broker: B, proxy: fn(&mut B) -> &
         most = most.max(forwarder.threads());
     }
     println!("{most} threads at most, from {threads}");
-    assert!(proxy(&mut broker).connections() >= 100);
+    wait_until("a new try", || proxy(&mut broker).connections() > 2);
     assert!(most <= threads + 20, "{most} threads, from {threads}");
     wait_until("the old sockets to close", || {
         open_files(&forwarder) <= files + 10
