@@ -18,8 +18,8 @@ struct Rows<B> {
     proxy: fn(&mut B) -> &mut Proxy,
     /// Batches have as many lanes.
     partitions: &'static [u32],
-    /// With batching off, a third of them.
-    points: usize,
+    /// With batching on, and off.
+    points: [usize; 2],
 }
 
 pub fn run(bench: &Bench) {
@@ -35,7 +35,7 @@ pub fn run(bench: &Bench) {
             start: Kafka::private,
             proxy: Kafka::proxy,
             partitions: &[1, 32],
-            points: 600_000,
+            points: [600_000, 200_000],
         };
         kafka.print(bench);
     }
@@ -45,7 +45,7 @@ pub fn run(bench: &Bench) {
             start: Pulsar::private,
             proxy: Pulsar::proxy,
             partitions: &[1],
-            points: 600_000,
+            points: [600_000, 100_000],
         };
         pulsar.print(bench);
     }
@@ -55,7 +55,7 @@ pub fn run(bench: &Bench) {
             start: EventHub::new,
             proxy: EventHub::proxy,
             partitions: &[1, 32],
-            points: 120_000,
+            points: [200_000, 120_000],
         };
         event_hubs.print(bench);
     }
@@ -66,8 +66,8 @@ impl<B: Broker> Rows<B> {
         for &partitions in self.partitions {
             let batched = format!("enable-batching: true\nbatch-lanes: {partitions}");
             for (batching, config, points) in [
-                ("on", Config::new().sdp(&batched), self.points),
-                ("off", Config::new(), self.points / 3),
+                ("on", Config::new().sdp(&batched), self.points[0]),
+                ("off", Config::new(), self.points[1]),
             ] {
                 let cells = self.row(bench, (&config, partitions), &bench.workload.first(points));
                 println!("| {} | {partitions} | {batching} | {cells} |", self.name);
@@ -78,17 +78,19 @@ impl<B: Broker> Rows<B> {
     /// A broker keeps all that it gets, so each row has a new one, warmed by one drain.
     fn row(&self, bench: &Bench, setup: (&Config, u32), workload: &Workload) -> String {
         let mut broker = (self.start)();
-        drain(&mut broker, setup, workload);
+        let (_, mut last_topic) = drain(&mut broker, setup, workload);
         let cells = ROUND_TRIPS_MS.map(|round_trip_ms| {
             (self.proxy)(&mut broker).set_link(Link::long(round_trip_ms));
-            let runs = (0..bench.runs).map(|_| drain(&mut broker, setup, workload));
-            let (rates, topics): (Vec<_>, Vec<_>) = runs.unzip();
-
-            let mut arrived = Tally::default();
-            (broker.read(&topics[0]).iter()).for_each(|message| arrived.add(message.body()));
-            assert_eq!(arrived, workload.tally());
-            rounded(median(rates.into_iter()))
+            rounded(median((0..bench.runs).map(|_| {
+                let rate;
+                (rate, last_topic) = drain(&mut broker, setup, workload);
+                rate
+            })))
         });
+        // Reading back takes longer than draining, so the other runs count acks only.
+        let mut arrived = Tally::default();
+        (broker.read(&last_topic).iter()).for_each(|message| arrived.add(message.body()));
+        assert_eq!(arrived, workload.tally());
         cells.join(" | ")
     }
 }

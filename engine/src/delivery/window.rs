@@ -9,7 +9,9 @@ const LEAST_BYTES: usize = 16 << 10;
 /// Shared among the partitions. It crosses 1 Mbit/s in two seconds.
 const FIRST_BYTES: usize = 256 << 10;
 /// On a busy host, answers are late for want of CPU. So a fast link always gets this much.
-const FAST_LINK_BYTES: usize = 1 << 20;
+const FAST_LINK_BYTES: usize = 768 << 10;
+/// A broker that has answered this quickly needs no more than that, which would only take memory.
+const NEAR: Duration = Duration::from_millis(3);
 const JITTER: Duration = Duration::from_millis(3);
 /// How long the quickest answer is remembered, as routes change.
 const QUICKEST_LASTS: Duration = Duration::from_secs(10);
@@ -73,6 +75,9 @@ impl Window {
             self.bytes = LEAST_BYTES.max(self.bytes.saturating_sub(bytes / 2));
         } else if flying_bytes >= self.bytes / 4 {
             self.bytes += bytes;
+        }
+        if quickest < NEAR {
+            self.bytes = self.bytes.min(FAST_LINK_BYTES);
         }
     }
 }
