@@ -98,9 +98,11 @@ impl Transfer<'_> {
         }
         let (_alone, publisher) = (from.exclusive()?, publisher_of(to)?);
         let (_also_alone, _held) = (to.exclusive()?, Held::new(from).await);
-        let behind = self.put_newer_behind(from, to, &publisher).await?;
         let route = Route(vec![(to.clone(), publisher.clone())], None);
-        let points = self.move_backlog(from, &route, Exempt::Nothing).await?;
+        let points = match self.can_go_first(from, to, &publisher)? {
+            true => self.move_to_front(from, to, &route).await?,
+            false => (self.move_backlog((from, from.points()), &route, Exempt::Nothing)).await?,
+        };
         to.appending.give(Job::Seal);
 
         self.take_up_set_aside(from, &publisher)?;
@@ -113,23 +115,22 @@ impl Transfer<'_> {
             letters += chunk.len() as u64;
         }
         from.release_dead(Cursor::at(walk.position()))?;
-        Ok((points.saturating_sub(behind), letters))
+        Ok((points, letters))
     }
 
-    /// A queue has no front to add to. So if `to` is stuck with points that came after `from`'s,
-    /// those first join the end of `from`, and come back with it. Returns how many.
-    async fn put_newer_behind(
+    /// Whether `to` is stuck with points that came after `from`'s, and has room to reorder them.
+    fn can_go_first(
         &mut self,
-        from: &Arc<Queue>,
-        to: &Arc<Queue>,
-        publisher: &Arc<Publisher>,
-    ) -> anyhow::Result<u64> {
+        from: &Queue,
+        to: &Queue,
+        publisher: &Publisher,
+    ) -> anyhow::Result<bool> {
         let (older, newer) = (&from.store, &to.store);
         if from.queued_points() == 0
             || to.queued_points() == 0
             || older.log.oldest_arrival_ms()? > newer.log.oldest_arrival_ms()?
         {
-            return Ok(0);
+            return Ok(false);
         }
         let is_stuck = !self.delivers
             || to.is_paused()
@@ -140,21 +141,34 @@ impl Transfer<'_> {
             self.observer.warning(&format!(
                 "{name} has newer points, and the moved ones will arrive after them"
             ))?;
-            return Ok(0);
+            return Ok(false);
         }
+        Ok(true)
+    }
+
+    /// A queue has no front to add to. So `from`'s points join the end of `to`, and `to`'s own
+    /// then move behind them. They never leave their queue, as the command may be cut short.
+    async fn move_to_front(
+        &mut self,
+        from: &Queue,
+        to: &Queue,
+        route: &Route,
+    ) -> anyhow::Result<u64> {
         let _held = Held::new(to).await;
         to.appending.give(Job::Seal);
-        let route = Route(vec![(from.clone(), publisher.clone())], None);
-        self.move_backlog(to, &route, Exempt::MaxBytes).await
+        let (older, newer) = ((from, from.points()), (to, to.points()));
+        let moved = self.move_backlog(older, route, Exempt::MaxBytes).await?;
+        self.move_backlog(newer, route, Exempt::MaxBytes).await?;
+        Ok(moved)
     }
 
     async fn move_backlog(
         &mut self,
-        from: &Queue,
+        (from, mut walk): (&Queue, Walk),
         route: &Route,
         exempt: Exempt,
     ) -> anyhow::Result<u64> {
-        let (mut walk, mut moved) = (from.points(), 0);
+        let mut moved = 0;
         while let Some(points) =
             self.next_chunk(&mut walk, (from, &from.store.log), &route.0[0].1)?
         {

@@ -73,14 +73,14 @@ impl Tracks {
     /// For each track, whether it may hold more. One that is stalled keeps what it has, so none
     /// may take more than half of what the others leave.
     fn room(&self, now: Instant) -> Vec<bool> {
-        let held: usize = self.all.iter().map(Track::held_bytes).sum();
+        // One batch can be over the limit by itself, and must not shut the others out for that.
+        let counted = |track: &Track| track.held_bytes().min(self.max_held_bytes);
+        let held: usize = self.all.iter().map(counted).sum();
         let only_stalled_hold = (self.all.iter()).all(|it| it.is_empty() || is_stalled(it, now));
         let limit = self.max_held_bytes * if only_stalled_hold { 2 } else { 1 };
         let sharers = self.all.len().min(2);
         let has_room = |track: &Track| {
-            let left = self
-                .max_held_bytes
-                .saturating_sub(held - track.held_bytes());
+            let left = self.max_held_bytes.saturating_sub(held - counted(track));
             let wanted = SLACK_BYTES + 2 * track.window.bytes();
             held < limit && (track.is_empty() || track.held_bytes() < wanted.min(left / sharers))
         };

@@ -92,3 +92,11 @@ fn a_seed_replays_exactly() {
     }
     assert!(digests.windows(2).all(|pair| pair[0] != pair[1]));
 }
+
+#[test]
+fn the_later_seeds_that_found_faults_hold() {
+    // One oversized batch of a sick partition; a move that is cut short.
+    for seed in [71_451, 91_134, 116_427] {
+        history::run(seed, false);
+    }
+}

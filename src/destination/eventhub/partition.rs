@@ -24,7 +24,6 @@ use crate::destination::outbox::Outbox;
 const BATCH_FORMAT: u32 = 0x8001_3700;
 /// A data section's descriptor and length, at most.
 const SECTION_BYTES: usize = 8;
-const YIELD_BYTES: usize = 16 << 10;
 
 pub struct Partition<'a> {
     index: u32,
@@ -140,15 +139,7 @@ impl<'a> Partition<'a> {
                 "the event hub takes {link_limit} bytes a message at most"
             )))
         } else {
-            let has_batches = events.range(..count).any(|event| event.is_batch);
-            let sections = (events.range(..count)).map(|event| Data::from(event.bytes.clone()));
-            let transfer = self.transfer(link, sections.collect(), (bytes, has_batches));
-            let outcome = tokio::select! {
-                biased;
-                outcome = transfer => outcome?,
-                cause = encode_ahead(events, outbox, bytes + limit) => return Err(Failure::LinkLost(cause)),
-            };
-            match outcome {
+            match self.transfer(link, events.range(..count), bytes).await? {
                 Ok(()) => Ok(()),
                 // That is no verdict on any one of the events, and none was stored.
                 Err(_) if count > 1 => {
@@ -168,10 +159,12 @@ impl<'a> Partition<'a> {
     async fn transfer(
         &self,
         link: &mut Link,
-        sections: Vec<Data>,
-        (bytes, has_batches): (usize, bool),
+        events: impl Iterator<Item = &Event> + Clone,
+        bytes: usize,
     ) -> Result<Result<(), String>, Failure> {
-        let body = Batch::from(sections);
+        let has_batches = events.clone().any(|event| event.is_batch);
+        let sections = events.map(|event| Data::from(event.bytes.clone()));
+        let body = Batch::from(sections.collect::<Vec<_>>());
         let sendable = Sendable::builder()
             .message(AmqpMessage::builder().body(body).build())
             .message_format(BATCH_FORMAT)
@@ -238,8 +231,14 @@ fn fill(
 ) -> Result<(usize, usize), String> {
     let (mut count, mut bytes) = (0, 0);
     loop {
-        if count == events.len() {
-            events.extend(take_event(outbox)?);
+        if count == events.len()
+            && let Some((number, message)) = outbox.take()
+        {
+            events.push_back(Event {
+                number,
+                bytes: encode(&message)?,
+                is_batch: message.is_batch,
+            });
         }
         match events
             .get(count)
@@ -250,37 +249,4 @@ fn fill(
         }
         count += 1;
     }
-}
-
-/// Gets the next transfer's events ready while one is in flight. It returns only an error.
-async fn encode_ahead(events: &mut VecDeque<Event>, outbox: &Outbox, until_bytes: usize) -> String {
-    let mut bytes: usize = events.iter().map(|event| event.bytes.len()).sum();
-    let mut yielded_at = bytes;
-    while bytes < until_bytes {
-        outbox.filled().await;
-        match take_event(outbox) {
-            Ok(event) => {
-                bytes += event.as_ref().map_or(0, |event| event.bytes.len());
-                events.extend(event);
-            }
-            Err(cause) => return cause,
-        }
-        // The socket is served on this thread too.
-        if bytes >= yielded_at + YIELD_BYTES {
-            yielded_at = bytes;
-            tokio::task::yield_now().await;
-        }
-    }
-    std::future::pending().await
-}
-
-fn take_event(outbox: &Outbox) -> Result<Option<Event>, String> {
-    let Some((number, message)) = outbox.take() else {
-        return Ok(None);
-    };
-    Ok(Some(Event {
-        number,
-        bytes: encode(&message)?,
-        is_batch: message.is_batch,
-    }))
 }
