@@ -33,9 +33,9 @@ impl InputTopics {
     /// For each publisher, as a service that started in `queue_dir` now would have them.
     pub fn read(disk: &dyn Disk, queue_dir: &Path, publishers: &[&PublisherSettings]) -> Vec<Self> {
         let of = |own: &&PublisherSettings| {
-            let (used, trouble) = load(disk, &path_of(queue_dir, &own.name));
-            let mut resolved = Self::resolve(own, &used, publishers);
-            resolved.warnings.extend(trouble);
+            let used = load(disk, &path_of(queue_dir, &own.name));
+            let mut resolved = Self::resolve(own, used.as_deref().unwrap_or_default(), publishers);
+            resolved.warnings.extend(used.err());
             resolved
         };
         publishers.iter().map(of).collect()
@@ -81,6 +81,8 @@ pub(crate) struct Topics {
 struct Memory {
     /// Oldest first.
     used: Vec<String>,
+    /// Until then the file may hold more, and must not be replaced.
+    is_read: bool,
     /// Set while the file differs from `used`.
     save_at: Option<Instant>,
     /// The publisher's `topic`.
@@ -105,15 +107,8 @@ impl Topics {
             .values_mut()
             .for_each(|it| it.resolved = InputTopics::default());
         let configure = |own: &&PublisherSettings| {
-            let mut trouble = None;
-            let memory = by_queue.entry(own.name.clone()).or_insert_with(|| {
-                let used;
-                (used, trouble) = load(&*self.host.disk(), &path_of(&self.dir, &own.name));
-                Memory {
-                    used,
-                    ..Memory::default()
-                }
-            });
+            let memory = by_queue.entry(own.name.clone()).or_default();
+            let trouble = self.read(&own.name, memory).err();
             if let Some(listed) = own.input_topics.as_ref().filter(|_| may_write)
                 && memory.used.iter().any(|topic| !listed.contains(topic))
             {
@@ -153,11 +148,23 @@ impl Topics {
         }
     }
 
+    fn read(&self, queue: &str, memory: &mut Memory) -> Result<(), String> {
+        if !memory.is_read {
+            let mut stored = load(&*self.host.disk(), &path_of(&self.dir, queue))?;
+            stored.retain(|topic| !memory.used.contains(topic));
+            memory.used.splice(..0, stored);
+            memory.is_read = true;
+        }
+        Ok(())
+    }
+
     /// A failure refuses no point: the memory lasts until the restart, and the save is tried again.
     fn save(&self, queue: &str, memory: &mut Memory) {
-        let text: String = memory.used.iter().map(|it| format!("{it}\n")).collect();
-        let path = path_of(&self.dir, queue);
-        let saved = write_durably(&*self.host.disk(), &path, text.as_bytes());
+        let saved = self.read(queue, memory).and_then(|()| {
+            let text: String = memory.used.iter().map(|it| format!("{it}\n")).collect();
+            let path = path_of(&self.dir, queue);
+            write_durably(&*self.host.disk(), &path, text.as_bytes()).map_err(|it| it.to_string())
+        });
         if let (Err(error), None) = (&saved, memory.save_at) {
             warn!(
                 publisher = queue,
@@ -196,19 +203,11 @@ fn path_of(queue_dir: &Path, queue: &str) -> PathBuf {
     queue_dir.join("queues").join(queue).join("input-topics")
 }
 
-/// The topics, and a warning if they could not be read.
-fn load(disk: &dyn Disk, path: &Path) -> (Vec<String>, Option<String>) {
-    match read_text(disk, path) {
-        Ok(text) => {
-            let text = text.unwrap_or_default();
-            let lines = text.lines().filter(|line| !line.is_empty());
-            (lines.take(MAX_REMEMBERED).map(String::from).collect(), None)
-        }
-        Err(error) => (
-            Vec::new(),
-            Some(format!(
-                "the topics that senders used are not known: {error}"
-            )),
-        ),
-    }
+fn load(disk: &dyn Disk, path: &Path) -> Result<Vec<String>, String> {
+    let text = read_text(disk, path).map_err(|error| {
+        format!("the topics that senders used are not known until a reload can read them: {error}")
+    })?;
+    let lines = text.iter().flat_map(|text| text.lines());
+    let topics = lines.filter(|line| !line.is_empty()).take(MAX_REMEMBERED);
+    Ok(topics.map(String::from).collect())
 }

@@ -158,7 +158,12 @@ impl Transfer<'_> {
         to.appending.give(Job::Seal);
         let (older, newer) = ((from, from.points()), (to, to.points()));
         let moved = self.move_backlog(older, route, Exempt::MaxBytes).await?;
-        self.move_backlog(newer, route, Exempt::MaxBytes).await?;
+        let own = self.move_backlog(newer, route, Exempt::MaxBytes).await?;
+        if let meanwhile @ 1.. = to.queued_points().saturating_sub(moved + own) {
+            self.observer.warning(&format!(
+                "{meanwhile} points came during the move, and will arrive before some older ones"
+            ))?;
+        }
         Ok(moved)
     }
 

@@ -161,15 +161,16 @@ fn port(address: SocketAddr, queue_dir: &Path, account: &Account) -> Outcome {
     };
     let is_taken = cause.kind() == ErrorKind::AddrInUse;
     match &account.service {
-        Some(service) if is_taken && service.listening_ports().contains(&address.port()) => {
-            Ok(Vec::new())
-        }
+        Some(service) if service.listening_ports().contains(&address.port()) => Ok(Vec::new()),
         // A service of another user's is hidden from us.
         None if is_taken && UnixStream::connect(queue_dir.join(SOCKET_NAME)).is_ok() => {
             Ok(vec![format!(
                 "{address} is in use, probably by the running service"
             )])
         }
+        _ if cause.kind() == ErrorKind::PermissionDenied => Ok(vec![format!(
+            "the service can listen on {address} only with CAP_NET_BIND_SERVICE or an inherited socket"
+        )]),
         _ => Err(format!(
             "cannot listen on {address}: {cause}; set `listen` to a free port of this host"
         )),

@@ -57,7 +57,11 @@ pub async fn run(
     config.notices.iter().for_each(|notice| warn!("{notice}"));
     warn_if_root_would_own_the_files(&config.queue_dir);
     let access = watch::Sender::new(Access::new(&config)?);
-    (written_paths::of_queue(&config).check_mount(Path::new("/"))).map_err(anyhow::Error::msg)?;
+    // A folder that exists may hold a backlog, which can be delivered from a read-only disk.
+    if !config.queue_dir.exists() {
+        let writable = written_paths::of_queue(&config).check_mount(Path::new("/"));
+        writable.map_err(anyhow::Error::msg)?;
+    }
     let engine = host::start(&config)?;
     for warning in reload::warnings(&config, &engine) {
         warn!("{warning}");

@@ -2,11 +2,13 @@
 //! value, where nothing else knows it for a secret.
 
 const HIDDEN: &str = "<hidden>";
-const SECRET_WORDS: [&str; 8] = [
+const SECRET_WORDS: [&str; 10] = [
     "password",
     "secret",
     "token",
     "accesskey",
+    "access-key",
+    "accountkey",
     "signature",
     "sig",
     "api-key",

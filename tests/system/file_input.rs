@@ -5,7 +5,9 @@ use std::io::Write;
 use std::process::Stdio;
 
 use rustix::process::{Pid, kill_process};
-use sdp_harness::{Config, Finished, Forwarder, Signal, point, points, run_ok, wait_until};
+use sdp_harness::{
+    Config, Finished, Forwarder, Signal, bulky_point, point, points, run_ok, wait_until,
+};
 
 fn feed(contents: impl AsRef<[u8]>) -> (Finished, Vec<String>) {
     let forwarder = Forwarder::prepare(&Config::new().publish_to_file("out"));
@@ -62,4 +64,17 @@ fn a_stop_before_the_end_of_the_input_makes_the_exit_code_1() {
     wait_until("the point", || forwarder.written("out") == points(0..1));
     kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn a_file_larger_than_a_drop_oldest_queue_waits_for_room() {
+    let config = (Config::new().publish_to_file("out"))
+        .queue("max-bytes: 16MiB\nwhen-full: drop-oldest")
+        .publisher("out", "max-bytes-per-second: 15MB");
+    let forwarder = Forwarder::prepare(&config);
+    let sent: Vec<_> = (0..1000).map(|it| bulky_point(it, 60_000)).collect();
+    fs::write(forwarder.folder().join("in.json"), sent.join("\n")).unwrap();
+    let finished = forwarder.execute(&["run", "--input", "in.json"]);
+    assert_eq!(finished.code, Some(0), "{finished:?}");
+    assert!(forwarder.written("out") == sent);
 }

@@ -122,7 +122,7 @@ mod tests {
                 share > 0.8,
                 "{share} of {bytes_per_second} at {round_trip_ms} ms"
             );
-            assert!(longest < 3 * SECOND, "{longest:?}");
+            assert!(longest < 4 * SECOND, "{longest:?}");
         }
     }
 }

@@ -181,6 +181,10 @@ fn a_slip_in_a_setting_that_holds_a_secret_does_not_print_it() {
         publisher(&format!("topic: t\nproducer:\n{lines}"))
     };
     let pulsar = |client| publisher(&format!("type: pulsar\ntopic: t\nclient: {client}"));
+    let lake = |key| {
+        let azure = format!("azure: {{account: a, {key}}}");
+        publisher(&format!("type: parquet\ntopic: t\npath: az://c/p\n{azure}"))
+    };
     let site = Site::new();
     for text in [
         own("http: {bearer-token:hunter2}"),
@@ -191,7 +195,9 @@ fn a_slip_in_a_setting_that_holds_a_secret_does_not_print_it() {
         own("kafka:\n  listen: 19092\n    password hunter2"),
         own("schema:\n  registry: {url: 'ftp://u:hunter2@host', subject: s}"),
         kafka("security.protocol: SASL_SSL\n  sasl.password=hunter2"),
-        kafka("sasl.password=hunter2:"),
+        kafka("sasl.password=hunter2: x"),
+        lake("access-key:hunter2"),
+        lake("access-key-file: hunter2"),
         kafka("security.protocol: SASL_SSL\nsasl.jaas.config: a.PlainLoginModule password=hunter2"),
         pulsar("{serviceUrl: 'http://u:hunter2@host'}"),
         pulsar("{serviceUrl: 'pulsar://host', authParams: 'file:hunter2'}"),

@@ -11,15 +11,23 @@ use crate::kafka_client::login::Native;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Policy {
-    #[default]
     Delete,
     Compact,
     /// The broker will not say.
     Hidden(Code),
+    #[default]
     Unanswered,
 }
 
 impl Policy {
+    /// A read that fails takes nothing from what is known, or batches would share a key again.
+    pub fn updated(self, read: Self) -> Self {
+        match (self, read) {
+            (_, Self::Unanswered) | (Self::Compact, Self::Hidden(_)) => self,
+            _ => read,
+        }
+    }
+
     /// A unique key does no harm, so a passing doubt is settled in its favour.
     pub fn needs_unique_keys(self) -> bool {
         matches!(self, Self::Compact | Self::Unanswered)
@@ -96,6 +104,8 @@ unsafe fn policy_in(event: *mut c::rd_kafka_event_t) -> Policy {
         }
         match c::rd_kafka_ConfigResource_error(*resources).into() {
             Code::NoError => {}
+            // This broker has yet to hear of a new topic.
+            Code::UnknownTopicOrPartition => return Policy::Unanswered,
             code => return Policy::Hidden(code),
         }
         let entries = c::rd_kafka_ConfigResource_configs(*resources, &mut count);
@@ -110,5 +120,19 @@ unsafe fn policy_in(event: *mut c::rd_kafka_event_t) -> Policy {
             }
         }
         Policy::Hidden(Code::NoEnt)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_ends_the_unique_keys_of_a_compacted_topic() {
+        let denied = Policy::Hidden(Code::TopicAuthorizationFailed);
+        let after = [denied, Policy::Unanswered, Policy::Delete];
+        let after = after.map(|read| Policy::Compact.updated(read).needs_unique_keys());
+        assert_eq!(after, [true, true, false]);
+        assert_eq!(Policy::default().updated(denied), denied);
     }
 }

@@ -39,11 +39,10 @@ pub(super) fn run(
             shared.health.lock().view = Some(view);
             if Instant::now() >= policy_due && !shared.is_closed() {
                 let policy = policy::read(&**producer, topic, broker, PATIENCE);
-                if let Policy::Hidden(_) = policy {
+                let known = &mut shared.health.lock().policy;
+                *known = known.updated(policy);
+                if let (Policy::Hidden(_), Policy::Hidden(_)) = (policy, *known) {
                     policy_due = Instant::now() + HIDDEN_POLICY_PERIOD;
-                }
-                if policy != Policy::Unanswered || connected.is_some() {
-                    shared.health.lock().policy = policy;
                 }
             }
         }

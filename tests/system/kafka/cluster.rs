@@ -85,6 +85,10 @@ fn with_one_replica(cluster: &mut KafkaCluster) {
             error.contains("partition 2") && error.contains("no leader")
         });
     }
+    let checked = forwarder.execute(&["check", "--connect"]);
+    assert_eq!(checked.code, Some(1), "{checked:?}");
+    let said = "no leader for partition 2";
+    assert!(checked.stdout.contains(said), "{checked:?}");
     let sent = load.finish();
     // All that the healthy partitions will ever hold must come now. The end checks that it did.
     let mut held = [0; 2];

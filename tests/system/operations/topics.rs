@@ -117,3 +117,24 @@ fn health_fails_while_both_the_old_and_the_new_topic_receive_points() {
     assert_eq!(["old", "new"].map(|it| post(&forwarder, it)), [200, 200]);
     expect_health(&forwarder, 0, &[]);
 }
+
+#[test]
+fn topics_that_cannot_be_read_at_a_start_are_kept_and_a_reload_reads_them() {
+    let mut forwarder = Forwarder::run(&with_topic("old"));
+    assert_eq!(post(&forwarder, "old"), 200);
+    forwarder.stop();
+    let file = forwarder.queue_dir().join("queues/out/input-topics");
+    let aside = forwarder.folder().join("aside");
+    fs::rename(&file, &aside).unwrap();
+    // A link to itself cannot be opened, even by root, and can be replaced.
+    std::os::unix::fs::symlink(&file, &file).unwrap();
+    forwarder.configure(&with_topic("new"));
+    forwarder.start();
+    assert_eq!(["new", "old"].map(|it| post(&forwarder, it)), [200, 404]);
+    assert!(file.is_symlink());
+    assert!(forwarder.log().contains("until a reload can read them"));
+
+    fs::rename(&aside, &file).unwrap();
+    expect(forwarder.admin(&["reload"]), 0, &[]);
+    assert_eq!(post(&forwarder, "old"), 200);
+}
