@@ -6,14 +6,18 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE_FOLDERS = ["src", "engine/src", "formats/src"]
 PURE_CRATES = ["sdp-engine", "sdp-formats"]
-IMPURE = re.compile("kafka|pulsar|eventhub|amqp|object_store|http|hyper|reqwest|axum|yaml|saphyr")
+IMPURE = re.compile(
+    "kafka|pulsar|eventhub|amqp|object_store|http|hyper|reqwest|axum|yaml|saphyr"
+)
 NOT_CODE = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|\bb?r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""", re.DOTALL
+    r"""//[^\n]*|/\*.*?\*/|\bb?r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""",
+    re.DOTALL,
 )
 TOKEN = re.compile(r"\w+|::|\S")
 
@@ -54,10 +58,16 @@ def names_from_root(tokens: list[str], file_depth: int) -> Iterator[str]:
 
 def imports_in(folder: Path) -> dict[str, dict[str, Path]]:
     """For each top-level module, those that it imports, each with a file that does."""
-    files = [it for it in sorted(folder.rglob("*.rs")) if it.parent != folder or it.stem != "lib"]
+    files = [
+        it
+        for it in sorted(folder.rglob("*.rs"))
+        if it.parent != folder or it.stem != "lib"
+    ]
     places = {file: file.relative_to(folder).with_suffix("").parts for file in files}
     owners = {place[0]: place[0] for place in places.values()}
-    for module, names in re.findall(r"use (\w+)::([^;]*);", (folder / "lib.rs").read_text()):
+    for module, names in re.findall(
+        r"use (\w+)::([^;]*);", (folder / "lib.rs").read_text()
+    ):
         owners = dict.fromkeys(re.findall(r"\w+", names), module) | owners
     imports: dict[str, dict[str, Path]] = {}
     for file, place in places.items():
@@ -76,14 +86,24 @@ def cycles() -> Iterator[str]:
             cycle = error.args[1][::-1]
             steps = [
                 f"  {imports[user][used].relative_to(ROOT)} imports {used}"
-                for user, used in zip(cycle, cycle[1:], strict=False)
+                for user, used in pairwise(cycle)
             ]
-            yield "\n".join([f"{folder} has an import cycle; move what is shared down:", *steps])
+            yield "\n".join(
+                [f"{folder} has an import cycle; move what is shared down:", *steps]
+            )
 
 
 def impure_dependencies() -> Iterator[str]:
     for crate in PURE_CRATES:
-        command = ["cargo", "tree", "--locked", "--edges=normal", "--prefix=none", "-p", crate]
+        command = [
+            "cargo",
+            "tree",
+            "--locked",
+            "--edges=normal",
+            "--prefix=none",
+            "-p",
+            crate,
+        ]
         tree = subprocess.check_output(command, cwd=ROOT, text=True)
         for name in sorted({line.split()[0] for line in tree.splitlines()}):
             if IMPURE.search(name):

@@ -19,7 +19,7 @@ pub(super) fn render(input: &InputStatus, width: usize) -> String {
     }
     match senders.len() {
         0 => notes.push("Nobody is connected, and no point has come since the start.".into()),
-        ..=MAX_SENDERS_LISTED => {}
+        1..=MAX_SENDERS_LISTED => {}
         _ => notes.push(format!(
             "In all: {} `--json` lists more.",
             flow(&input.traffic)

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::process::Command;
 
-use sdp_harness::{Config, Forwarder, free_port, points, run_ok, wait_for};
+use sdp_harness::{Certificates, Config, Forwarder, free_port, points, run_ok, wait_for};
 use serde_json::{Value, json};
+
+use crate::operations::tls_of;
 
 const ALERTS: &str = include_str!("../../monitoring/alerts.yml");
 const DASHBOARD: &str = include_str!("../../monitoring/dashboard.json");
@@ -22,7 +24,9 @@ fn real_metrics() -> String {
         "{{topic: t, consumer: {{bootstrap.servers: '127.0.0.1:{}'}}}}",
         free_port()
     );
-    let config = Config::new().publish_to_file("out");
+    let folder = tempfile::tempdir().unwrap();
+    let tls = tls_of(&Certificates::create(folder.path()));
+    let config = Config::new().publish_to_file("out").kafka_listener(&tls);
     let forwarder = Forwarder::run(&config.forwarder(&format!("sources: [{source}]")));
     forwarder.send(&points(0..10));
     forwarder.wait_drained("out");

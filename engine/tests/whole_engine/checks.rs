@@ -153,6 +153,14 @@ impl World {
         if overtaking || moved || retried || unclean && ledger.dropped[queue] > 0 {
             return;
         }
+        // After a second change, a key's old and new lane can meet on one partition.
+        let (relanings, has_grown) = (
+            ledger.excuses.relanings,
+            ledger.counts.contains_key("topics that grow"),
+        );
+        if relanings[queue] > 1 || has_grown && relanings != [0; 2] {
+            return;
+        }
         let mut latest = BTreeMap::new();
         for (serial, point) in ledger.points.iter().enumerate() {
             // A batch that was stored behind a failed one is stored again after it.

@@ -46,6 +46,8 @@ pub struct Excuses {
     pub unclean: bool,
     /// A refused message may be overtaken.
     pub overtaking: bool,
+    /// How often each queue's lanes have changed.
+    pub relanings: [u32; 2],
     pub moved: bool,
     pub retried: bool,
     /// A purge or the end of the process is under way, and may abandon any send.

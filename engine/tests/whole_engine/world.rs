@@ -166,6 +166,15 @@ impl World {
         change(&mut self.plan.borrow_mut());
         if self.engine().configure(self.settings()).is_err() {
             *self.plan.borrow_mut() = old;
+            return;
+        }
+        for at in 0..NAMES.len() {
+            let lanes = |plan: &Plan| {
+                let publisher = plan.publishers.get(at);
+                publisher.map(|it| (it.batching.enabled, it.batching.lanes))
+            };
+            let has_changed = lanes(&old) != lanes(&self.plan.borrow());
+            self.ledger.lock().excuses.relanings[at] += u32::from(has_changed);
         }
     }
 

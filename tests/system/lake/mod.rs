@@ -115,7 +115,10 @@ fn points_stay_queued_while_the_lake_cannot_be_written() {
     let blocker = forwarder.folder().join("lake");
     fs::write(&blocker, "a file where the folder should be").unwrap();
     forwarder.send(&dated(0..30));
-    assert!(forwarder.wait_error("lake").contains("lake/sdp/year="));
+    // It is the write's or, from the next try on, that of the look before it.
+    let error = forwarder.wait_error("lake");
+    assert!(error.contains(blocker.to_str().unwrap()), "{error}");
+    assert!(error.contains("Not a directory"), "{error}");
     assert_eq!(forwarder.status("lake").queued_points, 30);
     assert_eq!(forwarder.execute(&["check", "--connect"]).code, Some(1));
     fs::remove_file(&blocker).unwrap();

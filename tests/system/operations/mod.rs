@@ -35,7 +35,7 @@ fn expect_health(forwarder: &Forwarder, code: i32, parts: &[&str]) {
 }
 
 /// A listener's settings.
-fn tls_of(files: &Certificates) -> String {
+pub fn tls_of(files: &Certificates) -> String {
     let (cert, key) = (files.server_cert.display(), files.server_key.display());
     format!("tls:\n  cert-file: {cert}\n  key-file: {key}")
 }
