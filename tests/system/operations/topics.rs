@@ -126,8 +126,8 @@ fn topics_that_cannot_be_read_at_a_start_are_kept_and_a_reload_reads_them() {
     let file = forwarder.queue_dir().join("queues/out/input-topics");
     let aside = forwarder.folder().join("aside");
     fs::rename(&file, &aside).unwrap();
-    // A link to itself cannot be opened, even by root, and can be replaced.
-    std::os::unix::fs::symlink(&file, &file).unwrap();
+    // A link to a folder cannot be read, even by root, and can be replaced.
+    std::os::unix::fs::symlink(forwarder.folder(), &file).unwrap();
     forwarder.configure(&with_topic("new"));
     forwarder.start();
     assert_eq!(["new", "old"].map(|it| post(&forwarder, it)), [200, 404]);
