@@ -53,7 +53,7 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let mut signals = Signals::catch().context("cannot catch signals")?;
     logging::set_json(config.logs_json);
-    give_back_freed_memory();
+    give_back_freed_memory(&config);
     config.notices.iter().for_each(|notice| warn!("{notice}"));
     warn_if_root_would_own_the_files(&config.queue_dir);
     let access = watch::Sender::new(Access::new(&config)?);
@@ -132,12 +132,18 @@ pub async fn run(
 
 /// Left to itself, glibc learns to keep freed blocks of up to 32 MiB, for each thread apart, and
 /// the process outgrows `max-memory` with memory that nothing uses.
-fn give_back_freed_memory() {
+/// Keeping some saves page faults, where each publisher has the room.
+fn give_back_freed_memory(config: &Config) {
+    let is_roomy = config.max_memory_bytes >= config.publishers.len() * (128 << 20);
+    let (mapped_from, kept) = match is_roomy {
+        true => (2 << 20, 1100 << 10),
+        false => (256 << 10, 256 << 10),
+    };
     // SAFETY: these only set two of the allocator's limits.
     #[cfg(target_env = "gnu")]
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 1100 << 10);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, mapped_from);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, kept);
     }
 }
 

@@ -63,6 +63,7 @@ fn apply(
     reloaded.warnings.extend(new.notices.iter().cloned());
     reloaded.warnings.extend(warnings(&new, engine));
     logging::set_json(new.logs_json);
+    super::give_back_freed_memory(&new);
     *config = new;
     Ok(reloaded)
 }
