@@ -3,7 +3,7 @@ CARGO_FLAGS := --release --locked
 BINARY := $(or $(CARGO_TARGET_DIR),target)/release/sdp-forwarder
 ALL_BROKERS := kafka,pulsar,eventhub
 
-.PHONY: build demo test lint chaos simulate fuzz bench package test-systemd
+.PHONY: build demo test lint chaos simulate fuzz bench package test-systemd test-spark
 
 build:
 	@scripts/install-packages build
@@ -20,11 +20,12 @@ lint:
 	@scripts/install-packages build lint
 	scripts/lint
 
-# make chaos [SEED=7] [DURATION=600] [KILLS=1000] [BROKERS=kafka,pulsar]
+# make chaos [SEED=7] [DURATION=600] [KILLS=1000] [BROKERS=kafka,cluster,pulsar]
+#            [SETTING=exactly-once|replay|fallback]
 chaos:
 	@scripts/install-packages build test
 	cargo test $(CARGO_FLAGS) --test chaos -- \
-		--seed=$(or $(SEED),random) \
+		--seed=$(or $(SEED),random) --setting=$(or $(SETTING),none) \
 		$(if $(KILLS),--kills=$(KILLS),--duration=$(or $(DURATION),300)) \
 		--brokers=$(or $(BROKERS),$(ALL_BROKERS))
 
@@ -52,6 +53,11 @@ bench:
 test-systemd:
 	@scripts/install-packages build test machine
 	cargo test $(CARGO_FLAGS) --test system under_systemd:: -- --ignored --nocapture --test-threads=1
+
+# The lake's property test with Spark as the reader, which is too large to fetch for every run.
+test-spark:
+	@scripts/install-packages build test
+	cargo test $(CARGO_FLAGS) --test system lake::drift::spark -- --ignored --nocapture
 
 # A deb and an RPM in target/packages. The portable binary needs a build of its own.
 package:

@@ -14,10 +14,12 @@ use crate::{Bench, senders};
 const POINTS: usize = 300_000;
 
 pub fn deliver(forwarder: &Forwarder, workload: &Workload) -> Cost {
+    let delivered = || forwarder.metric(&["delivered_points_total"]);
+    let goal = delivered() + workload.points() as f64;
     Cost::of(forwarder.pid(), workload.points(), || {
         senders::http(forwarder.http().0, workload);
         let began = Instant::now();
-        while forwarder.metric(&["delivered_points_total"]) < workload.points() as f64 {
+        while delivered() < goal {
             assert!(began.elapsed() < PATIENCE, "{}", forwarder.log());
             thread::sleep(Duration::from_millis(10));
         }

@@ -19,21 +19,30 @@ pub enum Contender {
     /// The settings of its main queue.
     Rsyslog(&'static str),
     FluentBit(PathBuf),
-    Vector(PathBuf),
+    /// With whether it builds arrays.
+    Vector(PathBuf, bool),
 }
 
 #[derive(Clone, Copy)]
 pub struct Setup {
     /// Later lines replace earlier ones.
     pub settings: &'static str,
-    pub via_listener: bool,
+    pub sender: Sender,
     pub slow_sync: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sender {
+    Http,
+    HttpPointByPoint,
+    Kafka,
+    KafkaWithAvro,
 }
 
 impl Setup {
     pub const USUAL: Self = Self {
         settings: "",
-        via_listener: false,
+        sender: Sender::Http,
         slow_sync: false,
     };
 }
@@ -95,7 +104,7 @@ impl Contender {
                 .to_string(),
                 senders::http,
             ),
-            Self::Vector(program) => (
+            Self::Vector(program, builds_arrays) => (
                 program.clone(),
                 &["-c"],
                 serde_json::json!({
@@ -104,8 +113,10 @@ impl Contender {
                         "type": "http_server", "address": format!("127.0.0.1:{port}"), "path": "/v1/points",
                         "framing": {"method": "newline_delimited"},
                     }},
+                    "transforms": if *builds_arrays { vector_arrays() } else { serde_json::json!({}) },
                     "sinks": {"out": {
-                        "type": "kafka", "inputs": ["in"], "bootstrap_servers": broker, "topic": topic,
+                        "type": "kafka", "inputs": [if *builds_arrays { "array" } else { "in" }],
+                        "bootstrap_servers": broker, "topic": topic,
                         "encoding": {"codec": "text"}, "acknowledgements": {"enabled": true},
                         "buffer": {"type": "disk", "max_size": 4_u64 << 30},
                     }},
@@ -139,8 +150,26 @@ impl Contender {
     }
 }
 
+/// Its cheapest way is to join lines that it never parses.
+fn vector_arrays() -> serde_json::Value {
+    serde_json::json!({
+        "group": {
+            "type": "reduce", "inputs": ["in"], "max_events": 100, "expire_after_ms": 1000,
+            "flush_period_ms": 100, "merge_strategies": {"message": "array"},
+        },
+        "array": {
+            "type": "remap", "inputs": ["group"],
+            "source": r#". = {"message": "[" + join!(.message, ",") + "]"}"#,
+        },
+    })
+}
+
 pub fn start_ours(setup: &Setup, config: Config) -> Running {
-    let config = config.publisher(crate::sink::TOPIC, setup.settings);
+    let mut config = config.publisher(crate::sink::TOPIC, setup.settings);
+    if setup.sender == Sender::KafkaWithAvro {
+        // An earlier release must be told.
+        config = config.kafka_listener("format: avro");
+    }
     let (forwarder, faults) = match setup.slow_sync {
         true => {
             let (forwarder, faults) = Faults::run(&config);
@@ -149,9 +178,11 @@ pub fn start_ours(setup: &Setup, config: Config) -> Running {
         }
         false => (Forwarder::run(&config), None),
     };
-    let (input, send): (_, Send) = match setup.via_listener {
-        true => (forwarder.kafka_address(), senders::kafka),
-        false => (forwarder.http().0, senders::http),
+    let (input, send): (_, Send) = match setup.sender {
+        Sender::Http => (forwarder.http().0, senders::http),
+        Sender::HttpPointByPoint => (forwarder.http().0, senders::http_point_by_point),
+        Sender::Kafka => (forwarder.kafka_address(), senders::kafka),
+        Sender::KafkaWithAvro => (forwarder.kafka_address(), senders::kafka_with_avro),
     };
     Running {
         pid: forwarder.pid(),

@@ -17,14 +17,25 @@ pub fn run(bench: &Bench) {
         workload.points()
     );
     let mut last = None;
-    let cost = Cost::median_of(bench.runs, || {
-        brokers::deliver(
-            last.insert(Forwarder::run(&Config::new().publisher("lake", &settings))),
-            workload,
-        )
-    });
-    table("Writing the lake", Cost::HEADINGS);
-    println!("| {} |", cost.cells());
+    let config = || Config::new().publisher("lake", &settings);
+    let release = std::env::var_os("RELEASE");
+    let (mut ours, mut earlier) = (Vec::new(), Vec::new());
+    for _ in 0..bench.runs {
+        if let Some(binary) = &release {
+            let forwarder = Forwarder::run(&config().run_by(binary.as_ref()));
+            earlier.push(brokers::deliver(&forwarder, workload));
+        }
+        let forwarder = last.insert(Forwarder::run(&config()));
+        ours.push(brokers::deliver(forwarder, workload));
+    }
+    table(
+        "Writing the lake",
+        &format!("Forwarder | {}", Cost::HEADINGS),
+    );
+    println!("| This build | {} |", Cost::median(&ours).cells());
+    if release.is_some() {
+        println!("| The release | {} |", Cost::median(&earlier).cells());
+    }
 
     let folder = last.as_ref().unwrap().folder();
     fs::write(folder.join("points.json"), &workload.text).unwrap();

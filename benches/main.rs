@@ -3,6 +3,8 @@
 mod backlog;
 mod brokers;
 mod contender;
+mod exactly_once;
+mod indexing;
 #[cfg(feature = "parquet")]
 mod lake;
 mod links;
@@ -31,6 +33,8 @@ const SECTIONS: &[Section] = &[
     ("sizes", sizes::run),
     ("backlog", backlog::run),
     ("brokers", brokers::run),
+    ("exactly-once", exactly_once::run),
+    ("indexing", indexing::run),
     ("links", links::run),
     ("consumer", savings::consumer),
     ("bill", savings::bill),

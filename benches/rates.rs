@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use sdp_harness::{Broker, Forwarder, Kafka, PATIENCE, run_ok, sarama_producer};
 
 use crate::Bench;
-use crate::contender::{Contender, Running, Setup, our_config};
+use crate::contender::{Contender, Running, Sender, Setup, our_config};
 use crate::measure::{Cost, median, rounded, table};
 use crate::sink::{Sink, TOPIC};
 use crate::workload::{Tally, Workload};
@@ -48,7 +48,12 @@ fn contenders() -> Vec<(&'static str, Contender)> {
             Contender::FluentBit(it),
         )
     }));
-    all.extend(named("VECTOR").map(|it| ("Vector, disk buffer", Contender::Vector(it))));
+    for (name, builds_arrays) in [
+        ("Vector, disk buffer, passing lines through", false),
+        ("Vector, disk buffer, building arrays", true),
+    ] {
+        all.extend(named("VECTOR").map(|it| (name, Contender::Vector(it, builds_arrays))));
+    }
     all
 }
 
@@ -118,18 +123,24 @@ pub fn beside_a_release(bench: &Bench) {
     let Some(release) = env::var_os("RELEASE") else {
         return println!("\nSet RELEASE to an earlier binary to compare with it.");
     };
-    for (input, via_listener, settings) in [
-        ("HTTP", false, ""),
-        ("Kafka listener", true, ""),
+    bench.workload.avro();
+    for (input, sender, settings) in [
+        ("HTTP", Sender::Http, ""),
+        ("Kafka listener", Sender::Kafka, ""),
         (
             "Kafka listener, batching off",
-            true,
+            Sender::Kafka,
             "enable-batching: false",
+        ),
+        (
+            "Kafka listener, Avro in and arrays out",
+            Sender::KafkaWithAvro,
+            "",
         ),
     ] {
         let setup = Setup {
             settings,
-            via_listener,
+            sender,
             ..Setup::USUAL
         };
         let both = [
@@ -160,7 +171,7 @@ pub fn peers_on_kafka(bench: &Bench) {
     let mut run = |contender: &Contender, workload: &Workload| {
         let topic = kafka.create_topic(1);
         let running = contender.start(kafka.address(), &topic);
-        let batch = if matches!(contender, Contender::Ours(_)) {
+        let batch = if matches!(contender, Contender::Ours(_) | Contender::Vector(_, true)) {
             100
         } else {
             1
@@ -203,10 +214,8 @@ fn last_arrival(kafka: &Kafka, topic: &str, messages: usize) -> Instant {
 
 pub fn variants(bench: &Bench) {
     let http = Setup::USUAL;
-    let listener = Setup {
-        via_listener: true,
-        ..http
-    };
+    let by = |sender| Setup { sender, ..http };
+    let listener = by(Sender::Kafka);
     let unbatched = |setup| Setup {
         settings: "enable-batching: false",
         ..setup
@@ -219,11 +228,13 @@ pub fn variants(bench: &Bench) {
         &bench.workload,
         &Workload::small(bench.workload.points() as u64),
     );
+    let few = &full.first(SYNCED_POINTS);
     table("Inputs and settings", &format!("Case | {}", Cost::HEADINGS));
     for (name, setup, workload) in [
         ("HTTP", http, full),
         ("HTTP, batching off", unbatched(http), full),
         ("HTTP, points of 70 bytes", http, small),
+        ("HTTP, a point a request", by(Sender::HttpPointByPoint), few),
         ("HTTP, syncs of 10 ms", slow(http), full),
         ("Kafka listener", listener, full),
         ("Kafka listener, batching off", unbatched(listener), full),

@@ -15,8 +15,12 @@ use crate::workload::Workload;
 const CONNECTIONS: usize = 4;
 const POINTS_PER_REQUEST: usize = 1000;
 
-fn share_out(address: SocketAddr, workload: &Workload, send: fn(&TcpStream, &[u8])) {
-    let pieces: Vec<&[u8]> = workload.pieces(POINTS_PER_REQUEST).collect();
+fn share_out<'a>(
+    address: SocketAddr,
+    pieces: impl Iterator<Item = &'a [u8]>,
+    send: fn(&TcpStream, &[u8]),
+) {
+    let pieces: Vec<&[u8]> = pieces.collect();
     let next = AtomicUsize::new(0);
     thread::scope(|scope| {
         for _ in 0..CONNECTIONS {
@@ -39,14 +43,20 @@ pub fn connect(address: SocketAddr) -> TcpStream {
 }
 
 pub fn http(address: SocketAddr, workload: &Workload) {
-    share_out(address, workload, post);
+    share_out(address, workload.pieces(POINTS_PER_REQUEST), post);
+}
+
+pub fn http_point_by_point(address: SocketAddr, workload: &Workload) {
+    share_out(address, workload.pieces(1), post);
 }
 
 /// Plain lines, which get no answer.
 pub fn tcp(address: SocketAddr, workload: &Workload) {
-    share_out(address, workload, |mut stream, lines| {
-        stream.write_all(lines).unwrap()
-    });
+    share_out(
+        address,
+        workload.pieces(POINTS_PER_REQUEST),
+        |mut stream, lines| stream.write_all(lines).unwrap(),
+    );
 }
 
 pub fn post(mut stream: &TcpStream, body: &[u8]) {
@@ -73,6 +83,14 @@ pub fn post(mut stream: &TcpStream, body: &[u8]) {
 
 /// One point a record, as SDP sends them.
 pub fn kafka(address: SocketAddr, workload: &Workload) {
+    produce(address, workload.pieces(1).map(<[u8]>::trim_ascii_end));
+}
+
+pub fn kafka_with_avro(address: SocketAddr, workload: &Workload) {
+    produce(address, workload.avro().iter().map(Vec::as_slice));
+}
+
+fn produce<'a>(address: SocketAddr, values: impl Iterator<Item = &'a [u8]>) {
     let producer: BaseProducer = rdkafka::ClientConfig::new()
         .set("bootstrap.servers", address.to_string())
         .set("acks", "all")
@@ -87,8 +105,8 @@ pub fn kafka(address: SocketAddr, workload: &Workload) {
         .client()
         .fetch_metadata(Some(TOPIC), PATIENCE)
         .unwrap();
-    for line in workload.pieces(1) {
-        let mut record = BaseRecord::<(), _>::to(TOPIC).payload(line.trim_ascii_end());
+    for value in values {
+        let mut record = BaseRecord::<(), _>::to(TOPIC).payload(value);
         while let Err((_queue_full, unsent)) = producer.send(record) {
             record = unsent;
             thread::sleep(Duration::from_millis(5));

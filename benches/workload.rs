@@ -2,8 +2,10 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use memchr::memmem;
+use sdp_storage::wire;
 
 const SITES: [&str; 8] = ["ams", "fra", "lhr", "nyc", "sfo", "sin", "syd", "zrh"];
 /// Name, units, and the bound on its random values.
@@ -27,6 +29,7 @@ pub struct Workload {
     pub text: Vec<u8>,
     /// Where each line starts, and then the end.
     starts: Vec<usize>,
+    avro: OnceLock<Vec<Vec<u8>>>,
 }
 
 /// How many points, and the sum of their object ids.
@@ -59,7 +62,11 @@ impl Workload {
     fn of(text: Vec<u8>) -> Self {
         let ends = memchr::memchr_iter(b'\n', &text).map(|at| at + 1);
         let starts = [0].into_iter().chain(ends).collect();
-        Self { text, starts }
+        Self {
+            text,
+            starts,
+            avro: OnceLock::new(),
+        }
     }
 
     pub fn read(file: &Path) -> Self {
@@ -130,6 +137,12 @@ impl Workload {
             .map(move |at| &self.text[piece(at)])
     }
 
+    /// Each point in SDP's schema, whose fields it must have in that order. The first call is slow.
+    pub fn avro(&self) -> &[Vec<u8>] {
+        self.avro
+            .get_or_init(|| self.pieces(1).map(as_avro).collect())
+    }
+
     pub fn tally(&self) -> Tally {
         let mut tally = Tally::default();
         tally.add(&self.text);
@@ -142,4 +155,20 @@ fn place(serial: u64) -> (u64, u64, u64) {
     let (poll, device) = (serial / 100 / DEVICES, serial / 100 % DEVICES + 1);
     let time = FIRST_POLL + poll * 60 + device * 60 / (DEVICES + 1);
     (device, device * 10 + serial / 10 % 10, time)
+}
+
+fn as_avro(point: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    for field in sdp_formats::json::members(point) {
+        let number = || str::from_utf8(field.value).unwrap().parse::<u64>().unwrap();
+        match field.value {
+            [b'"', text @ .., b'"'] => {
+                wire::put_varint(&mut out, 2 * text.len() as u64);
+                out.extend_from_slice(text);
+            }
+            _ if field.name == b"time" => out.extend((number() as f64).to_le_bytes()),
+            _ => wire::put_varint(&mut out, 2 * number()),
+        }
+    }
+    out
 }

@@ -1,5 +1,5 @@
 use clap::ValueEnum;
-use sdp_harness::{Broker, EventHub, Kafka, Proxy, Pulsar};
+use sdp_harness::{Broker, EventHub, Kafka, KafkaCluster, Proxy, Pulsar};
 use serde_json::json;
 
 /// A broker of this run's own, behind a proxy.
@@ -13,6 +13,8 @@ pub trait Target: Broker {
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Kind {
     Kafka,
+    /// Three nodes, of which a fault strikes one at a time.
+    Cluster,
     Pulsar,
     /// The stand-in.
     Eventhub,
@@ -22,6 +24,7 @@ impl Kind {
     pub fn start(self) -> Box<dyn Target> {
         match self {
             Self::Kafka => Box::new(Kafka::private()),
+            Self::Cluster => Box::new(KafkaCluster::start()),
             Self::Pulsar => Box::new(Pulsar::private()),
             Self::Eventhub => Box::new(EventHub::new()),
         }
@@ -35,6 +38,17 @@ impl Target for Kafka {
 
     fn set_sick(&mut self, topic: &str, partition: u32, is_sick: bool) {
         self.set_lacking_replica(topic, partition, is_sick);
+    }
+}
+
+impl Target for KafkaCluster {
+    fn network(&mut self) -> &mut Proxy {
+        self.proxy()
+    }
+
+    /// With the node that leads it out of reach.
+    fn set_sick(&mut self, _: &str, _: u32, is_sick: bool) {
+        self.set_silent(is_sick);
     }
 }
 

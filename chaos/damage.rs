@@ -11,6 +11,9 @@ use sdp_harness::{Forwarder, files_under, flip_byte};
 const BLOCK_BYTES: usize = 128 << 10;
 
 pub fn harm_cursor_store(forwarder: &Forwarder, mut rng: Rng) {
+    if rng.bool() {
+        return drop(fs::remove_dir_all(forwarder.queue_dir().join("state")));
+    }
     let Some(path) = rng.choice(files_under(&forwarder.queue_dir().join("state"))) else {
         return;
     };

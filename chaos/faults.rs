@@ -103,7 +103,10 @@ impl Strike {
     pub const ALL: [(Self, &str); 7] = [
         (Self::Kill, "plain kills"),
         (Self::KillDuringStart, "kills during start-up"),
-        (Self::KillAndDamageCursors, "damaged cursor stores"),
+        (
+            Self::KillAndDamageCursors,
+            "damaged or deleted cursor stores",
+        ),
         (Self::KillAndTearTail, "torn writes"),
         (Self::KillAndFlipByte, "flipped bytes in a log file"),
         (Self::Freeze, "SIGSTOPs"),

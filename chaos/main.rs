@@ -5,6 +5,7 @@ mod brokers;
 mod damage;
 mod faults;
 mod run;
+mod setting;
 mod table;
 
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ use clap::Parser;
 
 use brokers::Kind;
 use run::Length;
+use setting::{Scene, Setting};
 
 #[derive(Parser)]
 struct Options {
@@ -28,6 +30,8 @@ struct Options {
     kills: Option<usize>,
     #[arg(long, value_delimiter = ',', default_value = "kafka")]
     brokers: Vec<Kind>,
+    #[arg(long, default_value = "none")]
+    setting: Setting,
 }
 
 fn parse_seed(text: &str) -> Result<u64, std::num::ParseIntError> {
@@ -40,7 +44,14 @@ fn parse_seed(text: &str) -> Result<u64, std::num::ParseIntError> {
 /// `cargo test` hands every test program the filters and flags that are meant for the others.
 /// Ours are all written `--name=value`.
 fn options() -> Option<Options> {
-    let ours = ["--seed=", "--duration=", "--kills=", "--brokers=", "--help"];
+    let ours = [
+        "--seed=",
+        "--duration=",
+        "--kills=",
+        "--brokers=",
+        "--setting=",
+        "--help",
+    ];
     let (ours, others): (Vec<_>, Vec<_>) = std::env::args()
         .skip(1)
         .partition(|word| ours.iter().any(|start| word.starts_with(start)));
@@ -68,7 +79,12 @@ fn main() -> ExitCode {
     };
     let run = |kind: &Kind| {
         eprintln!("chaos: {kind:?}, seed {}, {length:?}", options.seed);
-        run::run(kind.start(), options.seed, length)
+        run::run(
+            kind.start(),
+            &Scene::new(options.setting),
+            options.seed,
+            length,
+        )
     };
     let outcomes: Vec<_> = options.brokers.iter().map(run).collect();
 

@@ -8,6 +8,7 @@ use sdp_harness::{Config, Forwarder, Load, Report, SmallDisk, wait_until};
 
 use crate::brokers::Target;
 use crate::faults::{Strike, Trouble, milliseconds};
+use crate::setting::{Scene, Setting};
 
 /// Every point goes to both, so one run covers batching on and off.
 pub const PUBLISHERS: [&str; 2] = ["batched", "single"];
@@ -22,6 +23,7 @@ pub enum Length {
 #[derive(Default)]
 pub struct Outcome {
     pub broker: &'static str,
+    pub setting: Setting,
     pub elapsed: Duration,
     pub troubles: Vec<Trouble>,
     pub strikes: Vec<Strike>,
@@ -47,7 +49,8 @@ impl Outcome {
             |Delivery {
                  report, given_up, ..
              }| {
-                report.acknowledged > 0 && report.violations() == 0 && *given_up == 0
+                let is_doubled = self.setting == Setting::ExactlyOnce && report.duplicates > 0;
+                report.acknowledged > 0 && report.violations() == 0 && *given_up == 0 && !is_doubled
             },
         )
     }
@@ -61,16 +64,23 @@ impl Outcome {
     }
 }
 
-pub fn run(mut broker: Box<dyn Target>, seed: u64, length: Length) -> Outcome {
+pub fn run(mut broker: Box<dyn Target>, scene: &Scene, seed: u64, length: Length) -> Outcome {
     let broker = &mut *broker;
     let topics = PUBLISHERS.map(|_| broker.create_topic(4));
-    let mut forwarder = Forwarder::prepare_on(&config(broker, &topics), SmallDisk::new(256));
+    let mut forwarder = Forwarder::prepare_on(
+        &scene.configure(config(broker, &topics)),
+        SmallDisk::new(256),
+    );
     forwarder.start();
     let load = Load::start(forwarder.http(), 3, 10, Duration::from_millis(30));
 
     let mut rng = Rng::with_seed(seed);
     let mut troubles = Deck::of(Trouble::ALL.map(|(trouble, _)| trouble).into());
     let mut strikes = Deck::of(Strike::ALL.map(|(strike, _)| strike).into());
+    // Exactly-once skips nothing by a log whose bytes have changed, and a replay fails for them.
+    if matches!(scene.setting, Setting::ExactlyOnce | Setting::Replay) {
+        strikes.cards.retain(|it| *it != Strike::KillAndFlipByte);
+    }
     let mut strikes_per_round = 2..=3;
     if let Length::Kills(_) = length {
         // Most kills should meet a forwarder that is busy delivering.
@@ -82,6 +92,7 @@ pub fn run(mut broker: Box<dyn Target>, seed: u64, length: Length) -> Outcome {
     let started = Instant::now();
     let mut outcome = Outcome {
         broker: broker.kind(),
+        setting: scene.setting,
         ..Outcome::default()
     };
     while !outcome.has_reached(length) {
@@ -91,9 +102,13 @@ pub fn run(mut broker: Box<dyn Target>, seed: u64, length: Length) -> Outcome {
             "{:>6.0?}  {trouble:?}, with {count} strikes",
             outcome.elapsed
         );
+        scene.stir(&forwarder);
         trouble.begin(broker, &topics, &mut rng);
         for _ in 0..count {
             trouble.renew(broker, &forwarder);
+            if scene.setting != Setting::None {
+                await_delivery(&forwarder);
+            }
             sleep(milliseconds(&mut rng, 600));
             let (strike, victim) = (strikes.draw(&mut rng), rng.usize(..PUBLISHERS.len()));
             let destroyed = strike.hit(&mut forwarder, PUBLISHERS[victim], &mut rng);
@@ -108,11 +123,15 @@ pub fn run(mut broker: Box<dyn Target>, seed: u64, length: Length) -> Outcome {
     }
 
     let sent = load.finish();
-    for ((name, topic), delivery) in PUBLISHERS.iter().zip(&topics).zip(&mut outcome.deliveries) {
+    wait_until("the replays to end", || {
+        !forwarder.admin(&["status"]).stdout.contains("Replaying")
+    });
+    for (at, delivery) in outcome.deliveries.iter_mut().enumerate() {
+        let (name, topic) = (PUBLISHERS[at], &topics[at]);
         forwarder.wait_drained(name);
         let status = forwarder.status(name);
         delivery.given_up = status.dead_points + status.dropped_points;
-        delivery.report = sent.check_excusing(&broker.read(topic), &delivery.destroyed);
+        delivery.report = scene.check(&sent, at, broker.read(topic), &delivery.destroyed);
     }
     forwarder.stop();
     outcome
@@ -127,6 +146,16 @@ fn config(broker: &dyn Target, topics: &[String; 2]) -> Config {
         .publisher(batched, "enable-batching: true\nbatch-lanes: 4")
         .publisher(batched, "batch-size: 10\nbatch-max-wait-ms: 100")
         .publish_to(single, broker, &topics[1])
+}
+
+/// A transaction's producer and a fallback take a while to start, and a strike should meet them at work.
+fn await_delivery(forwarder: &Forwarder) {
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(2)
+        && forwarder.metric(&["delivered_points_total"]) == 0.0
+    {
+        sleep(Duration::from_millis(30));
+    }
 }
 
 /// With no restart to help it, it must accept points again and deliver all the older ones.

@@ -16,9 +16,10 @@ pub fn print(seed: u64, outcomes: &[Outcome]) {
     };
 
     println!();
-    row(&format!("seed {seed}"), &|outcome| {
-        outcome.broker.to_owned()
-    });
+    row(
+        &format!("seed {seed}, setting {:?}", outcomes[0].setting),
+        &|outcome| outcome.broker.to_owned(),
+    );
     count("seconds", &|outcome| outcome.elapsed.as_secs() as usize);
     count("SIGKILLs in all", &Outcome::kills);
     for (strike, label) in Strike::ALL {

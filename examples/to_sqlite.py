@@ -38,12 +38,28 @@ def store(database: sqlite3.Connection, bulk: list[Row]) -> None:
             database.executemany(INSERT, [tuple(map(storable, row)) for row in bulk])
 
 
-def rows(message: Message) -> Iterator[Row]:
-    body = message.value() or b"[]"
+def points_in(body: bytes) -> list[dict[str, object]]:
+    """A point, an array, an envelope or a point a line, plain or gzipped."""
     if body.startswith(b"\x1f\x8b"):
         body = gzip.decompress(body)
-    value = json.loads(body.decode())
-    points = value if isinstance(value, list) else value.get("Events", [value])
+    try:
+        value = json.loads(body.decode())
+    except json.JSONDecodeError:
+        value = [json.loads(line.decode()) for line in body.splitlines() if line]
+    points = value.get("Events", [value]) if isinstance(value, dict) else value
+    if not isinstance(points, list) or not all(isinstance(p, dict) for p in points):
+        raise ValueError
+    return points
+
+
+def rows(message: Message) -> Iterator[Row]:
+    try:
+        points = points_in(message.value() or b"[]")
+    except (ValueError, OSError, EOFError):
+        place = f"partition {message.partition()}, offset {message.offset()}"
+        advice = "if it is Avro, set enable-batching, which sends it as JSON"
+        print(f"skipped {place}: it is not JSON points; {advice}", file=sys.stderr)
+        return
     batch_id = dict(message.headers() or []).get("sdp-batch-id")
     stream, first, _ = batch_id.decode().split(":") if batch_id else (None, 0, 0)
     for number, point in enumerate(points, int(first)):

@@ -89,3 +89,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Source {{ $labels.source }} is not reading; admin status says why."
+      - alert: SdpForwarderSourceSkippedOffsets
+        expr: >-
+          increase(sdp_forwarder_source_skipped_offsets_total[1h]) > 0 or
+          (sdp_forwarder_source_skipped_offsets_total > 0 and ignoring (source) time() - sdp_forwarder_start_time_seconds < 3600)
+        labels: {severity: critical}
+        annotations:
+          summary: "Retention deleted records that source {{ $labels.source }} had not read."
+      - alert: SdpForwarderFallbackInUse
+        expr: sdp_forwarder_fallback_in_use == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.publisher }} delivers to its fallback; admin status says why."
+      - alert: SdpForwarderTransactionalIdChanged
+        expr: >-
+          increase(sdp_forwarder_transactional_id_changes_total[1h]) > 0 or
+          (sdp_forwarder_transactional_id_changes_total > 0 and ignoring (publisher) time() - sdp_forwarder_start_time_seconds < 3600)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.publisher }} was fenced again and again, as by a clone of its host; some points may have arrived twice."

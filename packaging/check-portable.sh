@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: check-portable.sh BINARY GLIBC_VERSION
-# Fails if the binary needs a newer glibc, or any library that is not part of glibc.
+# Fails if the binary needs a newer glibc, or any library but those of glibc and Kerberos.
 set -euo pipefail
 export LC_ALL=C
 binary=$1
@@ -12,7 +12,7 @@ newest=${newest#GLIBC_}
 
 status=0
 for library in $libraries; do
-    if [[ ! $library =~ ^(lib(c|m|dl|pthread|rt|resolv|util)\.so|ld-linux) ]]; then
+    if [[ ! $library =~ ^(lib(c|m|dl|pthread|rt|resolv|util|gssapi_krb5)\.so|ld-linux) ]]; then
         echo "$binary needs $library, which is not part of glibc" >&2
         status=1
     fi
@@ -22,6 +22,6 @@ if [[ $(printf '%s\n' "$newest" "$allowed" | sort -V | tail -1) != "$allowed" ]]
     status=1
 fi
 if [[ $status == 0 ]]; then
-    echo "$binary needs glibc $newest and only its libraries: ${libraries//$'\n'/ }"
+    echo "$binary needs glibc $newest and only these libraries: ${libraries//$'\n'/ }"
 fi
 exit $status

@@ -12,6 +12,8 @@ version=$("$binary" --version | cut -d' ' -f2)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+packaging/notices.py >"$work/notices"
+
 put() { install -D -m "$1" "$2" "$3"; }
 
 # The two families differ only in where units and zsh's completions go.
@@ -28,6 +30,7 @@ stage() {
     "$binary" completions zsh | put 644 /dev/stdin "$share/zsh/$zsh/_sdp-forwarder"
     mkdir -p "$share/doc/sdp-forwarder"
     cp -R README.md docs config examples monitoring "$share/doc/sdp-forwarder"
+    put 644 "$work/notices" "$share/doc/sdp-forwarder/THIRD-PARTY-NOTICES"
     chmod -R u=rwX,go=rX "$share/doc/sdp-forwarder"
 }
 

@@ -11,6 +11,7 @@ Summary: Durable, batching forwarder for IBM SevOne Data Publisher
 License: Unspecified
 AutoReqProv: no
 Requires: glibc >= 2.28
+Requires: krb5-libs
 Requires(pre): shadow-utils
 Recommends: ca-certificates
 Suggests: krb5-workstation
@@ -20,7 +21,8 @@ Provides: group(sdp-forwarder)
 
 %description
 Takes points from SDP, keeps them in a crash-safe queue on disk, and delivers
-them, singly or in batches, to Kafka, Pulsar or Azure Event Hubs.
+them, singly or in batches, to Kafka, Pulsar, Azure Event Hubs, Elasticsearch,
+Splunk or Parquet files.
 
 %install
 mkdir -p "%{buildroot}"

@@ -10,7 +10,7 @@ use openssl::x509::verify::{X509VerifyFlags, X509VerifyParam};
 use openssl::x509::{X509, X509StoreContext, X509VerifyResult};
 use sdp_formats::time::rfc3339;
 
-use crate::host::now_ms;
+use crate::clock::now_ms;
 
 const DAY_SECONDS: i64 = 86_400;
 const WARNING_DAYS: i64 = 30;

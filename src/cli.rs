@@ -41,10 +41,10 @@ enum Command {
     /// SIGTERM or SIGINT stops it; what the broker did not take stays on disk. `admin reload`
     /// or SIGHUP reloads the configuration.
     Run {
-        /// Deliver this file (- for standard input) and exit, opening no listener
-        #[arg(long, value_name = "FILE")]
-        input: Option<PathBuf>,
-        /// The file was written by `admin export --records`
+        /// Deliver these files in turn (- for standard input) and exit, opening no listener
+        #[arg(long, value_name = "FILE", num_args = 1..)]
+        input: Vec<PathBuf>,
+        /// The files were written by `admin export --records`
         #[arg(long, requires = "input")]
         records: bool,
     },
@@ -117,8 +117,8 @@ fn dispatch(cli: Cli) -> anyhow::Result<()> {
             block_on(service::run(
                 config,
                 &cli.config,
-                input.as_deref().map(|path| FileInput {
-                    path,
+                (!input.is_empty()).then_some(FileInput {
+                    paths: &input,
                     has_records: records,
                 }),
                 inherited,

@@ -2,20 +2,22 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use anyhow::Context;
 use futures::future::BoxFuture;
 use sdp_engine::connection::Connector;
-use sdp_engine::settings::Settings;
+use sdp_engine::settings::{Fallback, Settings, SourceSettings};
 use sdp_engine::{CursorStore, Engine, Host, Memory, Purpose};
+use sdp_formats::provenance::SourceId;
 use sdp_storage::{Disk, FolderLock, OsDisk, State};
 use tokio::runtime::Handle;
 
-use crate::config::{Config, PublisherConfig};
+use crate::clock::now_ms;
+use crate::config::{Config, PublisherConfig, SourceConfig};
 use crate::destination;
-use crate::schema::Schema;
+use crate::schema::{Schema, SchemaSource};
 
 /// The listeners need few threads: each queue has two of its own.
 const MAX_WORKERS: usize = 4;
@@ -33,11 +35,6 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result
-}
-
-pub fn now_ms() -> u64 {
-    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
-    since_epoch.unwrap_or_default().as_millis() as u64
 }
 
 /// Opens the queues and starts delivering. It needs a multi-threaded tokio runtime.
@@ -71,20 +68,50 @@ pub fn open(
 }
 
 pub fn settings(config: &Config) -> Settings {
-    let schema = config
-        .schema
-        .as_ref()
-        .map(|source| Arc::new(Schema::new(source, &config.queue_dir)) as _);
+    let load = |source: &Option<SchemaSource>, cache: &str| {
+        let schema = Schema::new(source.as_ref()?, config.queue_dir.join(cache));
+        Some(Arc::new(schema) as Arc<dyn sdp_engine::Schema>)
+    };
+    let schema = load(&config.schema, "schema-cache.json");
+    let source = |source: &SourceConfig| {
+        let id = SourceId::of(&source.name);
+        let connector = |dead: &PublisherConfig| {
+            Some((
+                dead.dead_letter_topic.clone()?,
+                connector(config, dead, Vec::new()),
+            ))
+        };
+        SourceSettings {
+            id,
+            topic: source.topic.clone(),
+            schema: load(&source.schema, &format!("schema-cache-{id}.json")),
+            dead_letter_topic: source.dead_letters.as_ref().and_then(connector),
+        }
+    };
+    let sources: Vec<_> = config.sources.iter().map(source).collect();
     let publisher = |publisher: &PublisherConfig| {
-        let connector: Arc<dyn Connector> = Arc::new(destination::Connector {
-            publisher: publisher.settings.clone(),
-            destination: publisher.destination.clone(),
-            schema: schema.clone(),
-        });
-        (publisher.settings.clone(), connector)
+        let feeding = (config.sources.iter().zip(&sources))
+            .filter(|(it, _)| it.publishers.contains(&publisher.name));
+        let schemas = feeding
+            .filter_map(|(_, source)| source.schema.clone())
+            .chain(schema.clone());
+        (
+            publisher.settings.clone(),
+            connector(config, publisher, schemas.collect()),
+        )
+    };
+    let fallback = |publisher: &PublisherConfig| {
+        let (after, second) = publisher.fallback.as_ref()?;
+        Some(Fallback {
+            after: *after,
+            settings: second.settings.clone(),
+            connector: connector(config, second, Vec::new()),
+        })
     };
     Settings {
         publishers: config.publishers.iter().map(publisher).collect(),
+        fallbacks: config.publishers.iter().filter_map(fallback).collect(),
+        sources,
         record_format: config.record_format,
         avro_schema: config.avro_schema.clone(),
         schema,
@@ -93,6 +120,19 @@ pub fn settings(config: &Config) -> Settings {
             .to_string_lossy()
             .into_owned(),
     }
+}
+
+fn connector(
+    config: &Config,
+    publisher: &PublisherConfig,
+    schemas: Vec<Arc<dyn sdp_engine::Schema>>,
+) -> Arc<dyn Connector> {
+    Arc::new(destination::Connector {
+        publisher: publisher.settings.clone(),
+        destination: publisher.destination.clone(),
+        schemas,
+        own_dir: config.queue_dir.join("queues").join(&publisher.name),
+    })
 }
 
 pub fn folders(dir: &Path) -> Vec<String> {

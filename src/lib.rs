@@ -7,6 +7,8 @@ mod admin;
 mod certificate;
 mod check;
 mod cli;
+mod clock;
+mod compressed;
 mod config;
 mod demo;
 mod destination;

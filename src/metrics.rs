@@ -7,13 +7,12 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
-use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use crate::certificate::Certificate;
 use sdp_engine::{
-    Engine, INPUT_LABELS, InputCounters, PublisherStatus, Queue, QueueMetrics, QueueState,
-    SourceStatus,
+    Engine, Histogram, INPUT_LABELS, InputCounters, PublisherStatus, Queue, QueueMetrics,
+    QueueState, SourceStatus,
 };
 
 /// A name, its help text and where its value comes from.
@@ -25,6 +24,9 @@ const GAUGES: Table<fn(&PublisherStatus) -> Option<f64>> = &[
     ("queued_bytes", "Their size on disk.", |s| Some(s.queued_bytes as f64)),
     ("room_bytes", "How much the queue may still grow.", |s| s.room_bytes.map(|room| room as f64)),
     ("oldest_age_seconds", "Age of the oldest waiting point.", |s| Some(s.oldest_age_ms as f64 / 1e3)),
+    ("retained_bytes", "Delivered points kept on disk for a replay.", |s| Some(s.retained_bytes as f64)),
+    ("replay_reach_seconds", "How far back a replay can reach.", |s| Some(s.replay_reach_ms.unwrap_or(0) as f64 / 1e3)),
+    ("fallback_in_use", "1 while the queue drains to the fallback.", |s| Some(u8::from(s.fallback_in_use).into())),
     ("dead_points", "Dead letters held now.", |s| Some(s.dead_points as f64)),
 ];
 
@@ -42,7 +44,18 @@ const COUNTERS: Table<fn(&QueueMetrics) -> &Counter> = &[
     ("dead_letters", "Dead letters made.", |m| &m.dead_letters),
     ("damaged_blocks", "Stretches of the log that failed their checksum.", |m| &m.damaged_blocks),
     ("damaged_points", "Points lost in them, where that can be told.", |m| &m.damaged_points),
+    ("replayed_points", "Retained points that were sent again, and acked.", |m| &m.replayed_points),
+    ("transactional_id_changes", "Times that exactly-once took a new id, as another producer had its own.", |m| &m.transactional_id_changes),
+    ("misfit_values", "Values that a lake put in a sibling column.", |m| &m.misfit_values),
+    ("undated_points", "Points without a time of their own, dated by their arrival.", |m| &m.undated_points),
+    ("repeated_points", "Points left out because the destination had them.", |m| &m.repeated_points),
     ("disk_errors", "Failed reads, writes, syncs and deletions.", |m| &m.disk_errors),
+];
+
+#[rustfmt::skip]
+const SOURCE_COUNTERS: Table<fn(&SourceStatus) -> u64> = &[
+    ("source_skipped_offsets", "Offsets that the broker deleted before they were read.", |s| s.skipped_offsets),
+    ("source_resent_points", "Points dropped as another forwarder's resends.", |s| s.resent_points),
 ];
 
 #[rustfmt::skip]
@@ -68,6 +81,11 @@ pub(crate) fn render(engine: &Engine, certificates: Vec<Certificate>) -> String 
     // Writing to a string cannot fail.
     let _ = prometheus_text::encode(&mut text, &registry);
     text
+}
+
+/// The encoder escapes nothing.
+fn label(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '"' | '\\'), "?")
 }
 
 struct Snapshot {
@@ -127,8 +145,15 @@ impl Collector for Snapshot {
         let mut sources = out.encode_descriptor("source_up", help, None, MetricType::Gauge)?;
         for source in &self.sources {
             sources
-                .encode_family(&[("source", &*source.name)])?
+                .encode_family(&[("source", &*label(&source.name))])?
                 .encode_gauge(&i64::from(source.error.is_none()))?;
+        }
+        for (name, help, count) in SOURCE_COUNTERS {
+            let mut family = out.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for source in &self.sources {
+                ConstCounter::new(count(source))
+                    .encode(family.encode_family(&[("source", &*label(&source.name))])?)?;
+            }
         }
         let help = "Failed reads and writes of the cursor store.";
         let errors =
@@ -202,8 +227,7 @@ impl Snapshot {
         let help = "When a certificate in use expires.";
         let mut expiries = out.encode_descriptor(name, help, None, gauge)?;
         for certificate in &self.certificates {
-            let path = certificate.path.to_string_lossy();
-            let path = path.replace(|c: char| c.is_control() || matches!(c, '"' | '\\'), "?");
+            let path = label(&certificate.path.to_string_lossy());
             expiries
                 .encode_family(&[("file", &*path)])?
                 .encode_gauge(&certificate.expires_at)?;

@@ -9,8 +9,8 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sdp_formats::avro::Decoders;
 use sdp_formats::batching::Placer;
-use sdp_formats::point::{Content, Points, screened_meta};
-use sdp_storage::{Arrival, Placement, Record, Seals, Writer};
+use sdp_formats::point::{Content, Points, mark_as_echo, screened_meta};
+use sdp_storage::{Arrival, Placement, Record, Records, Seals, Writer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::dead::Letter;
@@ -43,6 +43,8 @@ pub(crate) enum Job {
 pub(crate) struct Append {
     pub request: Arc<Request>,
     pub verdicts: Arc<Verdicts>,
+    /// Those of the request's other queues that come before this one, and get dead letters.
+    pub earlier_verdicts: Vec<Arc<Verdicts>>,
     pub publisher: Arc<Publisher>,
     pub room: Reservation,
     pub synced: oneshot::Sender<Result<(), String>>,
@@ -230,13 +232,16 @@ impl Appender {
         if !append.verdicts.has(Content::Avro) {
             return Ok(Decoders::default());
         }
-        let current = &append.publisher.screen.avro;
-        self.store.avro.keep(current)?;
         let mut decoders = self
             .store
             .avro
             .decoders_for(append.request.points.records())?;
-        decoders.add(current.id(), current.clone());
+        for decoder in append.verdicts.avro() {
+            if decoders.get(decoder.id()).is_none() {
+                self.store.avro.keep(decoder)?;
+                decoders.add(decoder.id(), decoder.clone());
+            }
+        }
         Ok(decoders)
     }
 
@@ -253,12 +258,33 @@ impl Appender {
         let Request { points, origin, .. } = &*append.request;
         let records = points.records().enumerate();
         let bad = records.filter(|&(at, _)| append.verdicts.of(at) == Content::Unscreened);
-        self.store.add_dead_letters(bad.map(|(at, record)| Letter {
-            record,
-            cause: screen.cause(record, settings.batching.enabled, &append.verdicts),
-            origin: points.origin_of(at, origin),
-            time_ms,
-        }))
+        let is_echo = |at| {
+            append
+                .earlier_verdicts
+                .iter()
+                .any(|it| it.of(at) == Content::Unscreened)
+        };
+        let (mut metas, mut meta) = (Records::default(), Vec::new());
+        for (at, record) in bad.clone() {
+            record.meta.clone_into(&mut meta);
+            if is_echo(at) {
+                mark_as_echo(&mut meta);
+            }
+            metas.push(Record {
+                meta: &meta,
+                value: &[],
+            });
+        }
+        self.store
+            .add_dead_letters(bad.zip(metas.iter()).map(|((at, record), marked)| Letter {
+                record: Record {
+                    meta: marked.meta,
+                    ..record
+                },
+                cause: screen.cause(record, settings.need(), &append.verdicts),
+                origin: points.origin_of((at, record), origin),
+                time_ms,
+            }))
     }
 
     fn append_good(
@@ -266,9 +292,7 @@ impl Appender {
         append: &Append,
         avro: &Decoders,
     ) -> sdp_storage::Result<(u64, Option<Run>)> {
-        let Publisher {
-            settings, screen, ..
-        } = &*append.publisher;
+        let settings = &append.publisher.settings;
         let mut placer = Placer::new(&settings.batching, &settings.key, avro);
         let arrival = Arrival {
             at: self.store.host.now(),
@@ -280,7 +304,12 @@ impl Appender {
             if content == Content::Unscreened {
                 continue;
             }
-            screened_meta(record.meta, content, screen.avro.id(), &mut meta);
+            screened_meta(
+                record.meta,
+                content,
+                append.verdicts.schema_of(at),
+                &mut meta,
+            );
             let record = Record {
                 meta: &meta,
                 value: record.value,
@@ -327,7 +356,7 @@ impl Appender {
             report
                 .metrics
                 .sync_seconds
-                .observe((now - began).as_secs_f64());
+                .observe([(now - began).as_secs_f64()]);
             report.metrics.count_stored(points, now);
             report.faults.clear(Fault::Disk);
             report.faults.clear(Fault::Full);

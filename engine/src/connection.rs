@@ -7,8 +7,11 @@
 use futures::future::BoxFuture;
 use sdp_formats::hash::KeyHash;
 use sdp_formats::message::Message;
+use sdp_storage::Stream;
 
 pub const MAX_MESSAGES_PER_SEND: usize = 1000;
+/// Points without a key go to one partition this many at a time, to share a request.
+const KEYLESS_RUN: u64 = 256;
 
 /// Why a message was not acked. The text is for the operator and holds no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +44,18 @@ impl Partitions {
         count: 1,
         hash: KeyHash::Spread,
     };
+
+    /// As delivery would pick it.
+    pub fn of(self, message: &Message) -> u32 {
+        let by_slot = message.slot.map(|slot| self.hash.of_slot(slot));
+        let by_key = || self.hash.of_key(message.key.as_deref()?);
+        let any = || keyless_slot(message.id.stream, message.id.first);
+        by_slot.or_else(by_key).unwrap_or_else(any) % self.count.max(1)
+    }
+}
+
+pub(crate) fn keyless_slot(stream: Stream, number: u64) -> u32 {
+    stream.run.wrapping_add(number / KEYLESS_RUN) as u32
 }
 
 pub trait Connection: Send {
@@ -57,6 +72,11 @@ pub trait Connection: Send {
     /// The largest [`Message::size`] that the broker is known to take.
     fn max_message_bytes(&self) -> Option<usize> {
         None
+    }
+
+    /// Whether it reads a single point's [`Message::slot`], and not just the partition it is given.
+    fn wants_slots(&self) -> bool {
+        true
     }
 
     /// Why the connection is of no more use to any partition. Asked after each "try again".
@@ -89,6 +109,17 @@ pub trait Connection: Send {
     /// For a destination that gathers: write out, and answer, all that was sent so far.
     fn flush(&mut self) {}
 
+    /// For `exactly-once`, in place of [`Self::flush`]. Nothing is answered before it. All that was
+    /// sent since the last is then stored together with `mark`, or none of it is, and so every
+    /// message is acked or none is. Where the outcome is not known, the connection has failed.
+    fn commit(&mut self, _mark: Vec<u8>) {}
+
+    /// For `exactly-once`: the mark of the last commit that took effect, by any earlier connection.
+    /// None of theirs can take effect any more.
+    fn committed(&self) -> Option<Vec<u8>> {
+        None
+    }
+
     /// For a destination that gathers: what it has written since the last call.
     fn take_written(&mut self) -> Written {
         Written::default()
@@ -103,16 +134,29 @@ pub struct Trouble {
     pub is_broker_answering: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Written {
     pub files: u64,
     pub bytes: u64,
+    /// Values that did not fit their column's type, and a sentence on the last of them.
+    pub misfit_values: u64,
+    pub last_misfit: Option<String>,
+    /// Points without a time of their own.
+    pub undated_points: u64,
+    /// Points that were left out because the destination has them.
+    pub repeated_points: u64,
+    /// Why `exactly-once` has given up what it knew of earlier commits.
+    pub new_identity: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     Own,
     DeadLetters,
+    /// Its own, beside the connection that delivers, and never in a transaction. Likewise the next.
+    Replay,
+    /// To see whether it works again, while the fallback is in use.
+    Probe,
 }
 
 pub type Connecting = BoxFuture<'static, Result<Box<dyn Connection>, String>>;

@@ -48,7 +48,7 @@ pub(crate) struct DeadLetters {
     pub log: Arc<Log>,
     host: Arc<dyn Host>,
     writer: Mutex<Writer>,
-    /// Wakes the copy to the dead-letter topic.
+    /// Wakes the copies to the dead-letter topics.
     pub added: Notify,
 }
 
@@ -84,7 +84,7 @@ impl DeadLetters {
         let committed = writer.commit();
         writer.shrink();
         self.log.mark_ends();
-        self.added.notify_one();
+        self.added.notify_waiters();
         appended.and(committed)
     }
 

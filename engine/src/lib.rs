@@ -22,6 +22,8 @@ mod host;
 mod memory;
 mod progress;
 mod queue;
+mod replay;
+mod replay_state;
 mod report;
 mod screen;
 pub mod settings;
@@ -40,9 +42,11 @@ pub use engine::{Engine, Purpose};
 pub use host::{CursorStore, Host};
 pub use memory::Memory;
 pub use queue::Queue;
+pub use replay_state::{Replay, ReplayEnd};
 pub use report::{
-    Connected, INPUT_LABELS, Input, InputCounters, InputStatus, PartitionFault, PublisherStatus,
-    QueueMetrics, QueueState, SourceHealth, SourceStatus, Sources, Traffic,
+    Connected, Histogram, INPUT_LABELS, Input, InputCounters, InputStatus, PartitionFault,
+    PublisherStatus, QueueMetrics, QueueState, ReplayStatus, SourceHealth, SourceStatus, Sources,
+    Traffic,
 };
 pub use screen::{Rules, Schema};
 pub use throttle::Throttle;

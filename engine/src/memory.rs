@@ -87,6 +87,11 @@ impl Share {
         self.bytes / 12
     }
 
+    /// For the points of a replay, which go beside those of delivery and are held as often.
+    pub fn copy_bytes(&self) -> usize {
+        self.bytes / 40
+    }
+
     /// For a destination that gathers, which has no client's copies.
     pub fn gathering_bytes(&self) -> usize {
         self.bytes * 3 / 4

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use sdp_formats::batching::key_or_slot;
 use sdp_formats::hash::KeyHash;
 use sdp_formats::json::KeyFields;
-use sdp_storage::{Cursor, Log, Position, Record, Stream, wire};
+use sdp_storage::{Cursor, Entry, Log, Position, Record, Stream, wire};
 use serde::{Deserialize, Serialize};
+
+use crate::connection::keyless_slot;
 
 /// Past these bounds the oldest knowledge is forgotten, which can only cause a resend.
 const MAX_ROUTINGS: usize = 8;
 const MAX_STRETCHES: usize = 50_000;
-/// Points without a key go to one partition this many at a time, to share a request.
-const KEYLESS_RUN: u64 = 256;
 
 pub(crate) struct Point<'a> {
     pub record: Record<'a>,
@@ -22,6 +22,18 @@ pub(crate) struct Point<'a> {
     pub number: u64,
     /// It was accepted with batching off.
     pub is_single: bool,
+}
+
+impl<'a> From<Entry<'a>> for Point<'a> {
+    fn from(entry: Entry<'a>) -> Self {
+        Self {
+            record: entry.record,
+            position: entry.position,
+            stream: entry.stream,
+            number: entry.number,
+            is_single: entry.single,
+        }
+    }
 }
 
 /// All that decides a point's partition. It is saved with the partitions' cursors, which so keep
@@ -47,7 +59,7 @@ impl Routing {
     pub fn of_point(&self, point: &Point<'_>, scratch: &mut Vec<u8>) -> u32 {
         self.of_batch(point.stream.lane, point.is_single)
             .unwrap_or_else(|| {
-                let any = point.stream.run.wrapping_add(point.number / KEYLESS_RUN) as u32;
+                let any = keyless_slot(point.stream, point.number);
                 self.of_key(key_or_slot(point.record, &self.key_fields, scratch))
                     .unwrap_or(any % self.count)
             })
@@ -86,6 +98,12 @@ impl Progress {
     /// Whether anything beyond `cursor` might cover a point from `position` on.
     pub fn may_cover_from(&self, position: Position) -> bool {
         !self.stretches.is_empty() || self.cursors().any(|cursor| cursor.reach() >= position)
+    }
+
+    /// No point after this is done with.
+    pub fn reach(&self) -> Position {
+        let lasts = self.stretches.values().map(|&(_, last)| last);
+        (self.cursors().map(Cursor::reach).chain(lasts)).fold(self.cursor.reach(), Ord::max)
     }
 
     fn cursors(&self) -> impl Iterator<Item = &Cursor> {

@@ -11,6 +11,7 @@ use sdp_storage::{Cursor, Position};
 
 use crate::append::{Appending, Job};
 use crate::delivery::{Command, Delivery, Discard, Hold};
+use crate::replay_state::Replay;
 use crate::report::{Facts, PublisherStatus, QueueMetrics};
 use crate::settings::Publisher;
 use crate::store::Store;
@@ -28,6 +29,8 @@ pub struct Queue {
     is_paused: AtomicBool,
     /// Held by a command that takes points out.
     command: tokio::sync::Mutex<()>,
+    /// Of its points, while one is under way.
+    pub(crate) replay: Mutex<Option<Arc<Replay>>>,
 }
 
 impl Queue {
@@ -45,6 +48,7 @@ impl Queue {
             publisher: Mutex::default(),
             is_paused: AtomicBool::new(is_paused),
             command: tokio::sync::Mutex::default(),
+            replay: Mutex::default(),
         }
     }
 
@@ -113,7 +117,7 @@ impl Queue {
     pub fn status(&self, is_running: bool) -> PublisherStatus {
         let (store, publisher) = (&self.store, self.publisher());
         let settings = publisher.as_ref().map(|publisher| &publisher.settings);
-        store.report.status(Facts {
+        let status = store.report.status(Facts {
             name: store.name.clone(),
             is_running,
             is_paused: self.is_paused(),
@@ -122,7 +126,15 @@ impl Queue {
             dead_points: store.dead_points(),
             room_bytes: settings.map(|settings| store.room_bytes(&settings.queue)),
             longest_wait: settings.map_or(Duration::ZERO, |it| it.longest_wait()),
-        })
+        });
+        PublisherStatus {
+            retained_bytes: store.retained.bytes(),
+            replay_reach_ms: store
+                .oldest_retained_ms()
+                .map(|it| store.host.unix_ms().saturating_sub(it)),
+            replay: self.replay.lock().as_ref().map(|it| it.status()),
+            ..status
+        }
     }
 
     /// The undelivered points, oldest first.

@@ -8,17 +8,33 @@ use sdp_formats::json::KeyFields;
 
 use crate::connection::Connector;
 use crate::memory::Share;
-pub use crate::screen::RecordFormat;
-use crate::screen::{Schema, Screen};
+use crate::screen::{Need, Schema, Screen};
+pub use crate::screen::{RecordFormat, SourceSettings};
+
+/// Under a light load, a transaction stays open this long, so that there are not hundreds a second.
+const TRANSACTION: Gathering = Gathering {
+    points: u64::MAX,
+    max_wait: Duration::from_millis(25),
+};
 
 pub struct Settings {
     pub publishers: Vec<(PublisherSettings, Arc<dyn Connector>)>,
+    pub fallbacks: Vec<Fallback>,
     pub record_format: RecordFormat,
     /// Its text; `None` means SDP's 18 fields.
     pub avro_schema: Option<String>,
     pub schema: Option<Arc<dyn Schema>>,
+    pub sources: Vec<SourceSettings>,
     /// Part of each batch's key, so that hosts which share a topic take different partitions.
     pub host_name: String,
+}
+
+/// A second destination for the queue of the publisher whose name `settings` has.
+pub struct Fallback {
+    /// How long points may wait without any ack from the first.
+    pub after: Duration,
+    pub settings: PublisherSettings,
+    pub connector: Arc<dyn Connector>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,11 +55,29 @@ pub struct PublisherSettings {
     pub max_messages_per_second: Option<u64>,
     pub dead_letter_topic: Option<String>,
     pub gathering: Option<Gathering>,
+    /// Its destination reads each point, so even what was accepted with batching off goes in batches.
+    pub takes_only_points: bool,
+    /// Its connection keeps the contract of [`Connection::commit`](crate::connection::Connection::commit).
+    pub is_exactly_once: bool,
 }
 
 impl PublisherSettings {
+    pub(crate) fn need(&self) -> Need {
+        match self.batching.enabled {
+            _ if self.takes_only_points => Need::OnlyPoints,
+            true => Need::Points,
+            false => Need::Bytes,
+        }
+    }
+
     pub(crate) fn configured_input_topics(&self) -> &[String] {
         (self.input_topics.as_deref()).unwrap_or(self.topic.as_slice())
+    }
+
+    /// When to flush a connection that answers only then.
+    pub(crate) fn flushing(&self) -> Option<Gathering> {
+        self.gathering
+            .or(self.is_exactly_once.then_some(TRANSACTION))
     }
 
     /// How long a point may be held back on purpose.
@@ -65,12 +99,23 @@ pub struct QueueLimits {
     pub dead_max_bytes: u64,
     pub min_free: MinFree,
     pub when_full: WhenFull,
+    /// How long delivered points stay, as far as there is room.
+    pub retain: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MinFree {
     Percent(f64),
     Bytes(u64),
+}
+
+impl MinFree {
+    pub fn bytes_of(self, total_bytes: u64) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Percent(percent) => (total_bytes as f64 * percent / 100.0) as u64,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,4 +132,7 @@ pub(crate) struct Publisher {
     pub screen: Arc<Screen>,
     pub encoder: Encoder,
     pub memory: Share,
+    /// With how long to wait before it is used.
+    pub fallback: Option<(Duration, Arc<Publisher>)>,
+    pub is_fallback: bool,
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use sdp_formats::point::{Origin, Points};
+use sdp_formats::point::Points;
 use sdp_formats::text::printable;
 use sdp_storage::{Cursor, Log, Position};
 
@@ -70,8 +70,7 @@ impl Transfer<'_> {
         {
             let mut points = Points::default();
             for letter in letters.records().map(Letter::parse) {
-                points.set_origin(Origin::Earlier(letter.origin));
-                points.push_stored(letter.record);
+                points.push_retried(letter.record, letter.origin);
             }
             let stored = self
                 .store(&route, points, Exempt::DeadLetterLimits, &walk)

@@ -23,8 +23,8 @@ pub enum NoAck {
 /// Points that follow each other in one log file.
 #[derive(Clone, Debug)]
 pub(crate) struct Run {
-    file: u64,
-    indices: Range<u64>,
+    pub file: u64,
+    pub indices: Range<u64>,
 }
 
 impl Run {

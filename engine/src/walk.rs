@@ -42,27 +42,29 @@ impl Walk {
     }
 
     pub fn step(&mut self) -> sdp_storage::Result<Option<Found<'_>>> {
+        Ok(self.step_points()?.map(|found| match found {
+            Ok(points) => Found::Records(points.into_iter().map(|point| point.record).collect()),
+            Err(damage) => Found::Damage(damage),
+        }))
+    }
+
+    pub(crate) fn step_points(
+        &mut self,
+    ) -> sdp_storage::Result<Option<Result<Vec<Point<'_>>, Damage>>> {
         if !is_before(self.blocks.position(), self.end) {
             return Ok(None);
         }
         Ok(match self.blocks.step()? {
             Step::Block(block) => {
                 let mut scratch = Vec::new();
-                let points = block.entries().map(|entry| Point {
-                    record: entry.record,
-                    position: entry.position,
-                    stream: entry.stream,
-                    number: entry.number,
-                    is_single: entry.single,
-                });
-                let queued = points.filter(|it| {
+                let queued = block.entries().map(Point::from).filter(|it| {
                     is_before(it.position, self.end) && !self.done.covers(it, &mut scratch)
                 });
-                let records: Vec<Record<'_>> = queued.map(|point| point.record).collect();
-                self.points_found += records.len() as u64;
-                Some(Found::Records(records))
+                let points: Vec<_> = queued.collect();
+                self.points_found += points.len() as u64;
+                Some(Ok(points))
             }
-            Step::Damage(damage) => Some(Found::Damage(damage)),
+            Step::Damage(damage) => Some(Err(damage)),
             Step::End { .. } => None,
         })
     }

@@ -1,8 +1,13 @@
 //! What a publisher is given to send.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use sdp_storage::{Stream, wire};
+
+use crate::avro::Decoders;
+use crate::provenance::Provenance;
 
 /// The header, or property, that carries a message's [`BatchId`].
 pub const BATCH_ID_HEADER: &str = "sdp-batch-id";
@@ -24,14 +29,47 @@ pub struct Message {
     pub is_batch: bool,
     /// When its first point arrived, in milliseconds since 1970.
     pub arrived_ms: u64,
+    /// Only for lines, and only if there is something to tell.
+    pub details: Option<Arc<Details>>,
+}
+
+/// What a destination that looks at each point may want to know beside its bytes.
+#[derive(Debug)]
+pub struct Details {
+    /// Each point's, after its length.
+    pub provenances: Vec<u8>,
+    /// The schemas of those that were Avro.
+    pub avro: Decoders,
+}
+
+/// One point of a message whose body has a point a line.
+pub struct Line<'a> {
+    pub number: u64,
+    pub point: &'a [u8],
+    pub provenance: Provenance<'a>,
 }
 
 impl Message {
+    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        let (body, mut start) = (self.body(), 0);
+        let mut provenances = self.details.as_ref().map_or(&[][..], |it| &it.provenances);
+        (self.id.first..)
+            .zip(memchr::memchr_iter(b'\n', body))
+            .map(move |(number, end)| Line {
+                number,
+                point: &body[std::mem::replace(&mut start, end + 1)..end],
+                provenance: wire::take_bytes(&mut provenances)
+                    .and_then(Provenance::parse)
+                    .unwrap_or_default(),
+            })
+    }
+
     pub fn body(&self) -> &[u8] {
         self.body.as_deref().unwrap_or_default()
     }
 
     /// Key, body and headers, without the broker's framing.
+    #[inline]
     pub fn size(&self) -> usize {
         let length = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
         let headers: usize = self
@@ -46,13 +84,57 @@ impl Message {
 /// Names a message's points: the one at index `i` is number `first + i` of `stream`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchId {
-    pub stream: sdp_storage::Stream,
+    pub stream: Stream,
     pub first: u64,
     pub count: usize,
 }
 
+impl BatchId {
+    pub fn parse(header: &[u8]) -> Option<Self> {
+        let (run, rest) = str::from_utf8(header).ok()?.split_once('-')?;
+        let (lane, rest) = rest.split_once(':')?;
+        let (first, count) = rest.split_once(':')?;
+        let stream = Stream {
+            run: u64::from_str_radix(run, 16).ok()?,
+            lane: lane.parse().ok()?,
+        };
+        let id = Self {
+            stream,
+            first: first.parse().ok()?,
+            count: count.parse().ok()?,
+        };
+        id.first.checked_add(id.count as u64).map(|_| id)
+    }
+}
+
+/// Writes ids as text, quickly where many are of one stream.
+#[derive(Default)]
+pub struct IdText {
+    text: String,
+    /// The stream that begins the text, and where it ends there.
+    stream: Option<(Stream, usize)>,
+}
+
+impl IdText {
+    #[inline]
+    pub fn of(&mut self, id: BatchId) -> &str {
+        match self.stream {
+            Some((stream, end)) if stream == id.stream => self.text.truncate(end),
+            _ => {
+                self.text = id.stream.to_string();
+                self.stream = Some((id.stream, self.text.len()));
+            }
+        }
+        for number in [id.first, id.count as u64] {
+            self.text.push(':');
+            self.text.push_str(itoa::Buffer::new().format(number));
+        }
+        &self.text
+    }
+}
+
 impl fmt::Display for BatchId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.stream, self.first, self.count)
+        f.write_str(IdText::default().of(*self))
     }
 }

@@ -6,6 +6,7 @@ use sdp_storage::{Record, Records, wire};
 
 use crate::json;
 pub use crate::json::{MAX_DEPTH, MAX_POINT_BYTES};
+use crate::provenance::{Provenance, Read};
 
 /// After decompression.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -14,6 +15,13 @@ const HAS_KEY: u8 = 1;
 const HAS_VALUE: u8 = 2;
 const HAS_TIMESTAMP: u8 = 4;
 const HAS_SCHEMA_ID: u8 = 8;
+const HAS_PROVENANCE: u8 = 16;
+/// It has meta only for its provenance, and is no Kafka record.
+const IS_BARE: u8 = 32;
+/// Of a dead letter: another queue has one for the same record.
+const IS_ECHO: u8 = 64;
+/// Provenance is a header too, before the schema's id. Its last two bytes give its whole length.
+const PROVENANCE_NAME: &[u8] = b"\x08sdp-from";
 /// A schema's id is written as a last header, so that a version without them can still read on.
 const SCHEMA_ID_PREFIX: &[u8] = b"\x08sdp-avro\x09";
 const SCHEMA_ID_BYTES: usize = SCHEMA_ID_PREFIX.len() + size_of::<u64>();
@@ -42,19 +50,10 @@ pub struct Points {
     records: Records,
     has_kafka_records: bool,
     meta: Vec<u8>,
-    /// Each with the index of the first point that it applies to.
-    origins: Vec<(usize, Origin)>,
-}
-
-/// Where some of a request's points came from, should they become dead letters.
-#[derive(Clone, Debug)]
-pub enum Origin {
-    Offset {
-        partition: i32,
-        offset: i64,
-    },
-    /// That of a dead letter which is being retried.
-    Earlier(String),
+    /// Of dead letters that are being retried, each with the index of its point.
+    origins: Vec<(usize, String)>,
+    /// The header for the points added from now on.
+    provenance: Vec<u8>,
 }
 
 impl Points {
@@ -72,13 +71,36 @@ impl Points {
     /// Adds a point that is already validated, and has no line break.
     #[inline]
     pub fn push_json(&mut self, point: &[u8]) {
+        self.meta.clear();
+        if !self.provenance.is_empty() {
+            let flags = HAS_VALUE | HAS_PROVENANCE | IS_BARE;
+            self.meta.extend_from_slice(&[Content::Json as u8, flags]);
+            self.meta.extend_from_slice(&self.provenance);
+            self.has_kafka_records = true;
+        }
         self.records.push(Record {
-            meta: &[],
+            meta: &self.meta,
             value: point,
         });
     }
 
+    /// Applies to the points added from now on.
+    #[inline]
+    pub fn set_provenance(&mut self, provenance: Option<&Provenance<'_>>) {
+        let (header, value) = (&mut self.provenance, &mut self.meta);
+        header.clear();
+        let Some(provenance) = provenance else { return };
+        value.clear();
+        provenance.put(value);
+        header.extend_from_slice(PROVENANCE_NAME);
+        wire::put_varint(header, value.len() as u64 + 3);
+        header.extend_from_slice(value);
+        let length = header.len() as u16 + 2;
+        header.extend_from_slice(&length.to_le_bytes());
+    }
+
     /// Adds a Kafka record as it came. The engine screens it.
+    #[inline]
     pub fn push_record<'a>(
         &mut self,
         key: Option<&[u8]>,
@@ -88,7 +110,8 @@ impl Points {
     ) {
         let flags = key.map_or(0, |_| HAS_KEY)
             | value.map_or(0, |_| HAS_VALUE)
-            | timestamp_ms.map_or(0, |_| HAS_TIMESTAMP);
+            | timestamp_ms.map_or(0, |_| HAS_TIMESTAMP)
+            | self.provenance.first().map_or(0, |_| HAS_PROVENANCE);
         let meta = &mut self.meta;
         meta.clear();
         meta.extend_from_slice(&[Content::Unscreened as u8, flags]);
@@ -103,6 +126,7 @@ impl Points {
             wire::put_varint(meta, value.map_or(0, |value| value.len() as u64 + 1));
             meta.extend_from_slice(value.unwrap_or_default());
         }
+        meta.extend_from_slice(&self.provenance);
         let value = value.unwrap_or_default();
         self.records.push(Record { meta, value });
         self.has_kafka_records = true;
@@ -114,19 +138,31 @@ impl Points {
         self.records.push(record);
     }
 
-    /// Applies to the points added from now on.
-    pub fn set_origin(&mut self, origin: Origin) {
+    /// Adds a dead letter's record, which keeps its origin should it become one again.
+    pub fn push_retried(&mut self, record: Record<'_>, origin: String) {
         self.origins.push((self.len(), origin));
+        self.push_stored(record);
     }
 
-    pub fn origin_of(&self, index: usize, request: &str) -> String {
-        let applying = self.origins.partition_point(|(first, _)| *first <= index);
-        match self.origins[..applying].last().map(|(_, origin)| origin) {
-            Some(Origin::Offset { partition, offset }) => {
-                format!("{request}, partition {partition}, offset {offset}")
+    /// For the dead letter of the `record` at `index`. `request` names what brought these points.
+    pub fn origin_of(&self, (index, record): (usize, Record<'_>), request: &str) -> String {
+        match (
+            self.origins.binary_search_by_key(&index, |it| it.0),
+            read_of(record),
+        ) {
+            (Ok(at), _) => self.origins[at].1.clone(),
+            (
+                _,
+                Some(Read {
+                    topic,
+                    partition,
+                    offset,
+                    ..
+                }),
+            ) => {
+                format!("topic {topic}, partition {partition}, offset {offset}")
             }
-            Some(Origin::Earlier(origin)) => origin.clone(),
-            None => request.to_owned(),
+            _ => request.to_owned(),
         }
     }
 
@@ -146,7 +182,7 @@ impl Points {
         self.has_kafka_records
     }
 
-    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> + Clone {
         self.records.iter()
     }
 }
@@ -185,6 +221,7 @@ pub fn screened_meta(meta: &[u8], content: Content, schema: SchemaId, out: &mut 
     if let [its_content, flags, ..] = &mut out[..] {
         let is_new_avro = content == Content::Avro && *its_content != Content::Avro as u8;
         *its_content = content as u8;
+        *flags &= !IS_ECHO;
         if is_new_avro {
             *flags |= HAS_SCHEMA_ID;
             out.extend_from_slice(SCHEMA_ID_PREFIX);
@@ -211,6 +248,41 @@ fn split_schema_id(meta: &[u8]) -> (&[u8], SchemaId) {
     }
 }
 
+/// Its [`Provenance`] as stored, or nothing.
+#[inline]
+pub fn provenance_bytes(record: Record<'_>) -> &[u8] {
+    split_provenance(split_schema_id(record.meta).0).1
+}
+
+/// Where a source read it, if one did.
+#[inline]
+pub fn read_of(record: Record<'_>) -> Option<Read<'_>> {
+    Provenance::parse(provenance_bytes(record))?.read
+}
+
+#[inline]
+fn split_provenance(meta: &[u8]) -> (&[u8], &[u8]) {
+    let split = || {
+        let (before, length) = meta.split_last_chunk()?;
+        let start = meta.len().checked_sub(u16::from_le_bytes(*length).into())?;
+        let mut value = before.get(start..)?.strip_prefix(PROVENANCE_NAME)?;
+        wire::take_varint(&mut value).map(|_| (&meta[..start], value))
+    };
+    let has_any = meta.get(1).is_some_and(|flags| flags & HAS_PROVENANCE != 0);
+    has_any.then(split).flatten().unwrap_or((meta, &[]))
+}
+
+/// Marks a dead letter's meta as not the one to copy to its source's dead-letter topic.
+pub fn mark_as_echo(meta: &mut [u8]) {
+    if let [_, flags, ..] = meta {
+        *flags |= IS_ECHO;
+    }
+}
+
+pub fn is_echo(record: Record<'_>) -> bool {
+    record.meta.get(1).is_some_and(|flags| flags & IS_ECHO != 0)
+}
+
 /// A stored record's Kafka parts.
 #[derive(Clone, Copy, Debug)]
 pub struct KafkaRecord<'a> {
@@ -221,11 +293,15 @@ pub struct KafkaRecord<'a> {
 }
 
 impl<'a> KafkaRecord<'a> {
-    /// `None` for a point that came over HTTP or from a file.
+    /// `None` for a point that came over HTTP, from a file or out of a batch.
+    #[inline]
     pub fn of(record: Record<'a>) -> Option<Self> {
-        let meta = &mut split_schema_id(record.meta).0;
+        let meta = &mut split_provenance(split_schema_id(record.meta).0).0;
         let [_content, flags] = wire::take_array(meta)?;
         let has = |flag: u8| flags & flag != 0;
+        if has(IS_BARE) {
+            return None;
+        }
         Some(Self {
             timestamp_ms: match has(HAS_TIMESTAMP) {
                 true => Some(wire::take_varint(meta)?.cast_signed()),
@@ -309,6 +385,35 @@ mod tests {
         };
         assert_eq!(schema_id(record), SchemaId(7));
         assert!(KafkaRecord::of(record).unwrap().headers().eq([header]));
+    }
+
+    #[test]
+    fn provenance_is_no_header_and_makes_no_point_a_kafka_record() {
+        let read = Read {
+            topic: &"t".repeat(249),
+            offset: 9,
+            ..Read::default()
+        };
+        let mut points = Points::default();
+        points.set_provenance(Some(&Provenance {
+            sent_ms: None,
+            read: Some(read),
+        }));
+        let header = (&b"sdp-from"[..], Some(&b"theirs"[..]));
+        points.push_record(None, Some(b""), None, [header].into_iter());
+        points.push_json(b"{}");
+        let [record, point] = points.records().collect::<Vec<_>>()[..] else {
+            panic!()
+        };
+        let mut meta = Vec::new();
+        screened_meta(record.meta, Content::Avro, SchemaId(7), &mut meta);
+        let record = Record {
+            meta: &meta,
+            ..record
+        };
+        assert_eq!([read_of(record), read_of(point)], [Some(read); 2]);
+        assert!(KafkaRecord::of(record).unwrap().headers().eq([header]));
+        assert!(KafkaRecord::of(point).is_none());
     }
 
     #[test]

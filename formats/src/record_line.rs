@@ -8,7 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::avro::{Decoder, SchemaId};
 use crate::json;
-use crate::point::{Content, KafkaRecord, MAX_POINT_BYTES, Points, screened_meta};
+use crate::point::{
+    Content, KafkaRecord, MAX_POINT_BYTES, Points, provenance_bytes, screened_meta,
+};
+use crate::provenance::Provenance;
+
+/// Any that a source made has fewer.
+const MAX_PROVENANCE_BYTES: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,6 +28,9 @@ pub struct RecordLine<'a> {
     /// `None` for a point that came over HTTP or from a file.
     headers: Option<Vec<Header<'a>>>,
     timestamp: Option<i64>,
+    /// As the queue stores it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provenance: Option<Bytes<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     schema_id: Option<String>,
     /// Only on the first line with its id.
@@ -102,6 +111,9 @@ impl<'a> RecordLine<'a> {
             key: kafka.and_then(|it| it.key).map(Bytes::new),
             headers: kafka.map(|it| it.headers().map(header).collect()),
             timestamp: kafka.and_then(|it| it.timestamp_ms),
+            provenance: Some(provenance_bytes(record))
+                .filter(|it| !it.is_empty())
+                .map(Bytes::binary),
             schema_id: avro.map(|avro| format!("{:016x}", avro.id().0)),
             schema: None,
         }
@@ -132,6 +144,13 @@ impl<'a> RecordLine<'a> {
         if bytes.len() > MAX_POINT_BYTES {
             return Err(format!("its value has over {MAX_POINT_BYTES} bytes"));
         }
+        let provenance = decode(&self.provenance)?;
+        let provenance = provenance.as_deref().map(|bytes| {
+            let parsed = Provenance::parse(bytes).filter(|_| bytes.len() <= MAX_PROVENANCE_BYTES);
+            parsed.ok_or("its provenance is not as it was exported")
+        });
+        let provenance = provenance.transpose()?;
+        points.set_provenance(provenance.as_ref());
         let (content, schema) = match (self.format, avro) {
             (Format::Opaque, _) => (Content::Unscreened, SchemaId::UNRECORDED),
             (Format::Json, _) => {
@@ -165,6 +184,7 @@ impl<'a> RecordLine<'a> {
         }
         let headers = headers.iter().map(|(name, it)| (&**name, it.as_deref()));
         let (mut alone, mut meta) = (Points::default(), Vec::new());
+        alone.set_provenance(provenance.as_ref());
         alone.push_record(key.as_deref(), value.as_deref(), self.timestamp, headers);
         for record in alone.records() {
             screened_meta(record.meta, content, schema, &mut meta);
@@ -195,6 +215,12 @@ mod tests {
             Some(i64::MAX),
             std::iter::empty(),
         );
+        sent.set_provenance(Some(&Provenance {
+            sent_ms: Some(1),
+            read: Some(Default::default()),
+        }));
+        sent.push_json(b"{}");
+        sent.push_record(None, None, None, std::iter::empty());
         for record in sent.records() {
             let mut line = Vec::new();
             RecordLine::of(record, None).write(&mut line);

@@ -2,17 +2,8 @@
 
 #![no_main]
 
+use sdp_formats::json;
 use serde_json::value::RawValue;
-
-#[allow(dead_code)]
-#[path = "../../formats/src/json/mod.rs"]
-mod json;
-
-/// Small limits, so that the fuzzer reaches them.
-mod point {
-    pub const MAX_POINT_BYTES: usize = 300;
-    pub const MAX_DEPTH: usize = 6;
-}
 
 type Split = (Vec<Vec<u8>>, Vec<json::Error>);
 
@@ -84,7 +75,7 @@ fn as_point(bytes: &[u8]) -> Option<Vec<u8>> {
     let text = serde_json::from_str::<&RawValue>(str::from_utf8(bytes).ok()?)
         .ok()?
         .get();
-    let fits = text.len() <= point::MAX_POINT_BYTES && depth(text) <= point::MAX_DEPTH;
+    let fits = text.len() <= json::MAX_POINT_BYTES && depth(text) <= json::MAX_DEPTH;
     (text.starts_with('{') && fits).then(|| text.replace(['\r', '\n'], "").into_bytes())
 }
 

@@ -38,14 +38,14 @@ pub(super) fn retry_dead(
     queue: &Arc<Queue>,
     out: &mut dyn Output,
 ) -> anyhow::Result<String> {
-    if let Some(schema) = engine.schema()
-        && let Err(cause) = Handle::current().block_on(schema.refresh())
-    {
-        anyhow::ensure!(schema.rules().is_some(), "{}", printable(&cause));
-        out.warning(&format!(
-            "{}; the last schema stays in force",
-            printable(&cause)
-        ))?;
+    for schema in engine.schemas() {
+        if let Err(cause) = Handle::current().block_on(schema.refresh()) {
+            anyhow::ensure!(schema.rules().is_some(), "{}", printable(&cause));
+            out.warning(&format!(
+                "{}; the last schema stays in force",
+                printable(&cause)
+            ))?;
+        }
     }
     let letters = Handle::current().block_on(engine.retry_dead(queue, out))?;
     Ok(format!(

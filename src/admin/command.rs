@@ -76,6 +76,8 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
+    /// Send retained points again; exit 1 if some in the period are no longer there
+    Replay(super::replay::Arguments),
     /// Compare two outputs; exit 1 if their points differ
     Parity(super::parity::Arguments),
 }
@@ -122,6 +124,7 @@ impl Command {
             Self::Pause { .. }
                 | Self::Resume { .. }
                 | Self::Move { .. }
+                | Self::Replay(_)
                 | Self::Purge { .. }
                 | Self::Dead(DeadCommand::Retry { .. } | DeadCommand::Purge { .. })
         )

@@ -9,7 +9,7 @@ use super::command::{Command, DeadCommand};
 use super::inspect::{Inspection, View};
 use super::output::Output;
 use super::reload::Reloader;
-use super::{Report, change, drain};
+use super::{Report, change, drain, replay};
 use crate::logging::printable;
 use sdp_engine::WrongUsage;
 use sdp_engine::{Engine, Queue};
@@ -81,6 +81,15 @@ pub(super) fn execute(
         Command::Pause { name } => change::set_paused(&*find(name)?, true)?,
         Command::Resume { name } => change::set_paused(&*find(name)?, false)?,
         Command::Move { from, to } => change::move_points(engine, &find(from)?, &find(to)?, out)?,
+        Command::Replay(arguments) => {
+            let to = arguments.to.as_ref().unwrap_or(&arguments.name);
+            replay::run(
+                engine,
+                (&find(&arguments.name)?, &*find(to)?),
+                arguments,
+                out,
+            )?
+        }
         Command::Parity(_) => anyhow::bail!("parity does not run inside the service"),
         Command::Purge { name, .. } => change::purge(&*find(name)?)?,
     };

@@ -48,6 +48,13 @@ fn problems(report: &Report) -> Vec<String> {
         let advice = status.possible_double_feed.as_ref()?;
         Some(format!("{}: {advice}", printable(&status.name)))
     }));
+    problems.extend(report.publishers.iter().filter_map(|status| {
+        let cause = status.fallback_cause.as_ref()?;
+        Some(format!(
+            "{} uses its fallback; of the first destination: {cause}",
+            printable(&status.name)
+        ))
+    }));
     problems.extend(report.inputs.iter().filter_map(|input| {
         let (name, traffic) = (&input.name, &input.traffic);
         let age_ms = traffic

@@ -83,6 +83,13 @@ pub(super) fn render(report: &Report, config: &Config, width: usize) -> String {
             2,
             width,
         );
+        if source.skipped_offsets > 0 {
+            let note = format!(
+                "{} offsets were deleted before they could be read.",
+                source.skipped_offsets
+            );
+            text += &human::wrap(&note, 2, width);
+        }
         text.extend(
             source
                 .error
@@ -135,6 +142,30 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
             .iter()
             .map(|it| format!("Check this: {it}.")),
     );
+    if let Some(cause) = &status.fallback_cause {
+        notes.push(format!(
+            "The fallback is in use. Of the first destination: {cause}"
+        ));
+    }
+    if let Some(reach_ms) = status.replay_reach_ms {
+        notes.push(format!(
+            "A replay reaches back {} ({} retained).",
+            human::duration(reach_ms / 1000),
+            ByteSize(status.retained_bytes)
+        ));
+    }
+    if let Some(replay) = &status.replay {
+        let waits = replay
+            .error
+            .as_ref()
+            .map_or(String::new(), |cause| format!(" It waits: {cause}"));
+        notes.push(format!(
+            "Replaying to {}: {} of {} points.{waits}",
+            printable(&replay.to),
+            replay.sent_points,
+            replay.points
+        ));
+    }
     if status.paused {
         notes.push(format!("Delivery is held until `admin resume {name}`."));
     }
@@ -178,6 +209,18 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         notes.push(format!(
             "Dead letters: {}. See `admin dead list {name}`.",
             status.dead_points
+        ));
+    }
+    if let Some(last) = &status.last_misfit {
+        notes.push(format!(
+            "Misfits: {} values. The last: {last}.",
+            status.misfit_values
+        ));
+    }
+    if status.undated_points > 0 {
+        notes.push(format!(
+            "Points with no time in time-fields, dated by their arrival: {}.",
+            status.undated_points
         ));
     }
     if status.dropped_points > 0 {

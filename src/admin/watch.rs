@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::place::Place;
 use super::{Report, human, status, table};
-use crate::host::now_ms;
+use crate::clock::now_ms;
 use crate::logging::printable;
 
 const PERIOD: Duration = Duration::from_secs(1);

@@ -22,20 +22,53 @@ pub(super) async fn check(config: &Config) -> Vec<Finding> {
         let topics = [Some(Topic::Own), dead_letters].into_iter().flatten();
         topics.map(move |topic| of_publisher(publisher, topic))
     });
-    let mut findings = join_all(tries).await;
-    findings.extend(config.sources.iter().map(|source| Finding {
-        name: source.name.clone(),
-        subject: format!("source {}, topic {}", source.name, source.topic),
-        outcome: source::connect(source, LONGEST_TRY).map(|_| Vec::new()),
-    }));
-    if let Some(SchemaSource::Registry(registry)) = &config.schema {
-        findings.push(Finding {
-            name: "schema".into(),
-            subject: "schema registry".into(),
-            outcome: schema::try_registry(registry).await.map(|()| Vec::new()),
+    let fallbacks = config
+        .publishers
+        .iter()
+        .filter_map(|it| it.fallback.as_ref())
+        .map(|(_, second)| async {
+            let finding = of_publisher(second, Topic::Own).await;
+            Finding {
+                subject: format!("the fallback of {}", finding.subject),
+                ..finding
+            }
         });
+    let (mut findings, of_fallbacks) = tokio::join!(join_all(tries), join_all(fallbacks));
+    findings.extend(of_fallbacks);
+    findings.extend(of_registry("schema registry".into(), &config.schema).await);
+    for source in &config.sources {
+        let name = &source.name;
+        findings.push(Finding {
+            name: name.clone(),
+            subject: format!("source {name}, topic {}", source.topic),
+            outcome: source::connect(source, LONGEST_TRY).map(|_| Vec::new()),
+        });
+        if let Some(dead) = &source.dead_letters {
+            findings.push(Finding {
+                name: name.clone(),
+                subject: format!(
+                    "source {name}, topic {}",
+                    Request::new(dead, Topic::DeadLetters).topic
+                ),
+                outcome: try_connecting(dead, Topic::DeadLetters).await,
+            });
+        }
+        findings
+            .extend(of_registry(format!("source {name}, schema registry"), &source.schema).await);
     }
     findings
+}
+
+async fn of_registry(subject: String, schema: &Option<SchemaSource>) -> Option<Finding> {
+    let Some(SchemaSource::Registry(registry)) = schema else {
+        return None;
+    };
+    let outcome = schema::try_registry(registry).await.map(|()| Vec::new());
+    Some(Finding {
+        name: "schema".into(),
+        subject,
+        outcome,
+    })
 }
 
 async fn of_publisher(publisher: &PublisherConfig, topic: Topic) -> Finding {

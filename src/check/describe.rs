@@ -22,6 +22,15 @@ pub fn config(config: &Config) -> String {
     }
     for (publisher, topics) in config.publishers.iter().zip(&topics) {
         text += &self::publisher(publisher, topics).under(&format!("Publisher {}", publisher.name));
+        if let Some((after, second)) = &publisher.fallback {
+            let mut table = Table::default();
+            table.row("after-ms", after.as_millis());
+            table.row("type", second.destination.kind().name);
+            table.optional("topic", second.topic.as_ref());
+            table.row("send-timeout-ms", second.send_timeout.as_millis());
+            second.destination.describe(&mut table);
+            text += &table.under(&format!("Fallback of {}", publisher.name));
+        }
     }
     for notice in config
         .notices
@@ -72,7 +81,14 @@ fn forwarder(config: &Config) -> Table {
         (RecordFormat::Avro, Some(_)) => "avro, with the schema in avro-schema",
     };
     table.row("kafka.format", format);
-    match &config.schema {
+    schema(&mut table, &config.schema);
+    table.row("max-memory", ByteSize(config.max_memory_bytes as u64));
+    table.row("shutdown-timeout-ms", config.shutdown_timeout.as_millis());
+    table
+}
+
+fn schema(table: &mut Table, schema: &Option<SchemaSource>) {
+    match schema {
         Some(SchemaSource::File(path)) => table.row("schema.file", path.display()),
         Some(SchemaSource::Registry(registry)) => {
             table.row("schema.registry.url", &registry.url);
@@ -80,9 +96,6 @@ fn forwarder(config: &Config) -> Table {
         }
         _ => {}
     }
-    table.row("max-memory", ByteSize(config.max_memory_bytes as u64));
-    table.row("shutdown-timeout-ms", config.shutdown_timeout.as_millis());
-    table
 }
 
 fn listener(table: &mut Table, name: &str, on: Option<(SocketAddr, &Option<ServerTls>)>) {
@@ -112,6 +125,10 @@ fn publisher(publisher: &PublisherConfig, input: &InputTopics) -> Table {
         queue(&mut table, publisher);
         return table;
     }
+    table.optional(
+        "delivery",
+        publisher.is_exactly_once.then_some("exactly-once"),
+    );
     batching(&mut table, publisher);
     table.row(
         "key-fields",
@@ -134,6 +151,14 @@ fn source(source: &SourceConfig) -> Table {
     let mut table = Table::default();
     table.row("topic", &source.topic);
     table.row("publishers", format!("[{}]", source.publishers.join(", ")));
+    schema(&mut table, &source.schema);
+    table.optional(
+        "dead-letter-topic",
+        source
+            .dead_letters
+            .as_ref()
+            .and_then(|it| it.dead_letter_topic.as_ref()),
+    );
     table.rows(source.consumer.shown());
     table
 }
@@ -171,4 +196,5 @@ fn queue(table: &mut Table, publisher: &PublisherConfig) {
         WhenFull::DropOldest => "drop-oldest",
     };
     table.row("when-full", when_full);
+    table.row("retain-ms", limits.retain.as_millis());
 }

@@ -8,7 +8,6 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 use rustix::fs::{Access, access};
-use sdp_engine::settings::MinFree;
 use sdp_storage::{Disk, OsDisk};
 use socket2::{Domain, Socket, Type};
 
@@ -125,10 +124,7 @@ fn space(config: &Config) -> Outcome {
     };
     let (mut kept_free, mut wanted) = (0, 0_u64);
     for publisher in &config.publishers {
-        kept_free = kept_free.max(match publisher.queue.min_free {
-            MinFree::Bytes(bytes) => bytes,
-            MinFree::Percent(percent) => (space.total_bytes as f64 * percent / 100.0) as u64,
-        });
+        kept_free = kept_free.max(publisher.queue.min_free.bytes_of(space.total_bytes));
         let files = OsDisk.list(&dir.join("queues").join(&publisher.name));
         let held: u64 = files.iter().flatten().map(|(_, bytes)| bytes).sum();
         wanted = wanted.saturating_add(publisher.queue.max_bytes.saturating_sub(held));

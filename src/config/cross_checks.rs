@@ -42,7 +42,11 @@ pub fn check_memory(reader: &Reader, own: &Section, config: &Config) -> Result<(
 }
 
 fn refuse_loop(reader: &Reader, config: &Config, publisher: &Located) -> Result<()> {
-    let brokers = publisher.config.destination.addresses();
+    let brokers: Vec<_> = publisher
+        .config
+        .destinations()
+        .flat_map(|it| it.destination.addresses())
+        .collect();
     let Some(broker) = own_listener(config, &brokers) else {
         return Ok(());
     };
@@ -71,10 +75,21 @@ fn refuse_shared_file<'a>(
     publisher: &Located,
     mut earlier: impl Iterator<Item = &'a Located>,
 ) -> Result<()> {
-    let destination = &publisher.config.destination;
-    if matches!(destination.read_back(""), Some(ReadBack::Lines(_)))
-        && let Some(other) = earlier.find(|other| other.config.destination == *destination)
-    {
+    let files = |it: &Located| {
+        let all = it
+            .config
+            .destinations()
+            .filter_map(|it| it.destination.read_back(""));
+        Vec::from_iter(all.filter_map(|it| {
+            if let ReadBack::Lines(path) = it {
+                Some(path)
+            } else {
+                None
+            }
+        }))
+    };
+    let own = files(publisher);
+    if let Some(other) = earlier.find(|other| files(other).iter().any(|it| own.contains(it))) {
         let message = format!(
             "publishers `{}` and `{}` write the same file; give each its own `path`",
             other.config.name, publisher.config.name

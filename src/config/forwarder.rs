@@ -50,7 +50,7 @@ pub fn read(own: &Section) -> Result<Config> {
         avro_schema: own.reader.needed_to_run(avro_schema, || None)?,
         shutdown_timeout: shutdown_timeout.unwrap_or(Duration::from_secs(10)),
         logs_json: logs_json.unwrap_or(false),
-        schema: schema::read(own)?,
+        schema: schema::read(own, None)?,
         sources: Vec::new(),
         publishers: Vec::new(),
         named_files: Vec::new(),

@@ -74,6 +74,8 @@ fn resolve(text: &str, reader: &Reader) -> Result<Config> {
     if reader.purpose == Purpose::Run {
         cross_checks::check_memory(reader, &own, &config)?;
         config.sources = sources::read_all(&own, &config)?;
+    } else {
+        config.sources = sources::read_for_admin(&own);
     }
     config.named_files = reader.named_files();
     config.notices = reader.notices();

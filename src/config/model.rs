@@ -60,6 +60,10 @@ pub struct SourceConfig {
     pub publishers: Vec<String>,
     /// Those of them that write to a Kafka topic of the same name, at other addresses.
     pub namesakes: Vec<(String, KafkaSettings)>,
+    /// In place of the forwarder's.
+    pub schema: Option<SchemaSource>,
+    /// The way to its `dead-letter-topic`: a publisher that has no queue.
+    pub dead_letters: Option<PublisherConfig>,
 }
 
 /// PEM files.
@@ -73,6 +77,17 @@ pub struct ServerTls {
 pub struct PublisherConfig {
     pub settings: PublisherSettings,
     pub destination: Destination,
+    /// How long the first destination may go without an ack, and the second.
+    pub fallback: Option<(Duration, Box<PublisherConfig>)>,
+}
+
+impl PublisherConfig {
+    /// Itself, and then its fallback.
+    pub fn destinations(&self) -> impl Iterator<Item = &Self> {
+        [self]
+            .into_iter()
+            .chain(self.fallback.as_ref().map(|(_, it)| &**it))
+    }
 }
 
 impl Deref for PublisherConfig {

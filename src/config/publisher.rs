@@ -13,6 +13,8 @@ use crate::yaml::{Result, Section, Setting, Value};
 
 const MAX_PUBLISHERS: usize = 256;
 const MAX_SIZE: u64 = 1 << 60;
+/// Ten years.
+const MAX_RETAIN_MS: u64 = 3650 * 86_400_000;
 
 /// A publisher and where the file describes it.
 pub struct Located {
@@ -35,9 +37,13 @@ pub fn read_all<'a>(root: &Section<'a>, queue: &Section<'a>) -> Result<Vec<Locat
     let output = root.section("output")?;
     output.allow_foreign(&[keys::OUTPUT])?;
     let default = output.section("default")?;
-    default.allow_foreign(&[COMMON_KEYS.as_slice(), &TYPES.map(|it| it.keys)].concat())?;
+    allow_keys(
+        &default,
+        &COMMON_KEYS,
+        type_of(&default).unwrap_or(TYPES[0]),
+    )?;
     // A wrong value is an error even where every publisher overrides it.
-    batching(&sdp)?;
+    batching(TYPES[0], &sdp)?;
     queue_limits(queue)?;
     let defaults = Defaults {
         batching: overrides(&default, "sdp", keys::BATCHING)?.over(&sdp),
@@ -86,22 +92,12 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
     warn_if_not_live(&all);
     let name = own.require("name")?.folder_name()?;
 
-    let send_timeout = all.read("send-timeout-ms", |v| v.milliseconds(100..=3_600_000))?;
-    let send_timeout = send_timeout.unwrap_or(Duration::from_secs(30));
-    let mut batching = batching(&overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching))?;
-    if kind.gathers {
-        // Even where `admin` cannot resolve the destination, what it stores must be screened.
-        (batching.enabled, batching.lanes) = (true, 1);
-    }
-    let destination = type_of(&defaults.output).and_then(|default_type| {
-        (kind.read)(&Entry {
-            own,
-            default: &defaults.output,
-            is_default_type: default_type.name == kind.name,
-            send_timeout,
-            is_batching: batching.enabled,
-        })
-    });
+    let batching_keys = overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching);
+    let (send_timeout, batching) = (
+        send_timeout(kind, &all)?,
+        batching_of(kind, &batching_keys)?,
+    );
+    let destination = destination(kind, own, defaults, send_timeout, &batching);
     let destination = own
         .reader
         .needed_to_run(destination, Destination::unresolved)?;
@@ -121,12 +117,111 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
         topic,
         input_topics: own.reader.needed_to_run(input_topics(&all), || None)?,
         gathering: None,
+        takes_only_points: kind.takes_only_points,
+        is_exactly_once: is_exactly_once(kind, &all)?,
     };
+    let fallback = fallback(own, defaults, &batching_keys, &settings);
+    let fallback = own.reader.needed_to_run(fallback, || None)?;
     destination.adjust(&mut settings);
     Ok(PublisherConfig {
         settings,
         destination,
+        fallback,
     })
+}
+
+fn send_timeout(kind: &Type, all: &Section) -> Result<Duration> {
+    let written = all.read("send-timeout-ms", |v| v.milliseconds(100..=3_600_000))?;
+    Ok(written.unwrap_or(kind.send_timeout))
+}
+
+fn batching_of(kind: &Type, section: &Section) -> Result<Batching> {
+    let mut batching = batching(kind, section)?;
+    if kind.takes_only_points {
+        // Even where `admin` cannot resolve the destination, what it stores must be screened.
+        (batching.enabled, batching.lanes) = (true, 1);
+    }
+    Ok(batching)
+}
+
+fn destination<'a>(
+    kind: &Type,
+    own: &Section<'a>,
+    defaults: &Defaults<'a>,
+    send_timeout: Duration,
+    batching: &Batching,
+) -> Result<Destination> {
+    (kind.read)(&Entry {
+        own,
+        default: &defaults.output,
+        is_default_type: type_of(&defaults.output)?.name == kind.name,
+        send_timeout,
+        batching,
+        is_exactly_once: is_exactly_once(kind, &own.over(&defaults.output)).unwrap_or(false),
+    })
+}
+
+fn is_exactly_once(kind: &Type, all: &Section) -> Result<bool> {
+    let Some(value) = all.filled("delivery")? else {
+        return Ok(false);
+    };
+    match value.choice(&[("at-least-once", false), ("exactly-once", true)])? {
+        true if !kind.has_transactions => Err(value.error(format!(
+            "only a kafka publisher has exactly-once; set at-least-once for this one, of type {}",
+            kind.name
+        ))),
+        true if all.mentions("fallback") => Err(value.error(
+            "exactly-once cannot hold across two destinations; keep either this or `fallback`",
+        )),
+        is_exactly_once => Ok(is_exactly_once),
+    }
+}
+
+/// It shares the queue, so it has the publisher's keys and limits, and unless it says so its topic.
+fn fallback<'a>(
+    publisher: &Section<'a>,
+    defaults: &Defaults<'a>,
+    batching_keys: &Section,
+    first: &PublisherSettings,
+) -> Result<Option<(Duration, Box<PublisherConfig>)>> {
+    if !publisher.mentions("fallback") {
+        return Ok(None);
+    }
+    let own = publisher.section("fallback")?;
+    let all = own.over(&defaults.output);
+    let kind = type_of(&all)?;
+    if !kind.can_be_fallback {
+        return Err(own.error(format!(
+            "cannot be of type {}, which acks only when it writes its files",
+            kind.name
+        )));
+    }
+    own.allow_only(&[keys::FALLBACK, kind.keys])?;
+    let (send_timeout, batching) = (send_timeout(kind, &all)?, batching_of(kind, batching_keys)?);
+    let destination = destination(kind, &own, defaults, send_timeout, &batching)?;
+    let topic = match own.mentions("topic") || destination.own_topic().is_some() {
+        true => topic(kind, &own, &destination)?,
+        false => topic(kind, &publisher.over(&defaults.output), &destination)
+            .map_err(|_| own.missing("topic"))?,
+    };
+    let mut settings = PublisherSettings {
+        topic,
+        batching,
+        send_timeout,
+        dead_letter_topic: None,
+        takes_only_points: kind.takes_only_points,
+        ..first.clone()
+    };
+    destination.adjust(&mut settings);
+    let after = own.read("after-ms", |v| v.milliseconds(100..=86_400_000))?;
+    Ok(Some((
+        after.unwrap_or(Duration::from_secs(60)),
+        Box::new(PublisherConfig {
+            settings,
+            destination,
+            fallback: None,
+        }),
+    )))
 }
 
 fn type_of(section: &Section) -> Result<&'static Type> {
@@ -134,10 +229,20 @@ fn type_of(section: &Section) -> Result<&'static Type> {
     Ok(kind.unwrap_or(TYPES[0]))
 }
 
+fn allow_keys(section: &Section, common: &[Keys], own: &Type) -> Result<()> {
+    let (plain, telling): (Vec<&Type>, Vec<&Type>) =
+        (TYPES.iter()).partition(|it| it.has_plain_keys && it.name != own.name);
+    let keys = |types: Vec<&Type>| Vec::from_iter(types.iter().map(|it| it.keys));
+    section.allow_foreign_and(&[common, &keys(telling)].concat(), &keys(plain).concat())
+}
+
 fn check_keys(own: &Section, kind: &Type) -> Result<()> {
-    let type_keys = TYPES.map(|it| it.keys);
-    own.allow_foreign(&[&[keys::PUBLISHER_NAME], COMMON_KEYS.as_slice(), &type_keys].concat())?;
-    let of_any_type = type_keys.concat();
+    allow_keys(
+        own,
+        &[&[keys::PUBLISHER_OWN], COMMON_KEYS.as_slice()].concat(),
+        kind,
+    )?;
+    let of_any_type = TYPES.map(|it| it.keys).concat();
     (own.settings().iter())
         .filter(|setting| {
             of_any_type.contains(&setting.key()) && !kind.keys.contains(&setting.key())
@@ -205,10 +310,11 @@ fn dead_letter_topic(kind: &Type, all: &Section, topic: Option<&str>) -> Result<
     topic_name(kind, &value).map(Some)
 }
 
-fn batching(section: &Section) -> Result<Batching> {
+fn batching(kind: &Type, section: &Section) -> Result<Batching> {
     let formats = [
         ("array", BatchFormat::Array),
         ("envelope", BatchFormat::Envelope),
+        ("ndjson", BatchFormat::Lines),
     ];
     let compressions = [
         ("none", BatchCompression::None),
@@ -223,7 +329,7 @@ fn batching(section: &Section) -> Result<Batching> {
     let lanes = section.read("batch-lanes", |v| v.number(1..=64))?;
     Ok(Batching {
         enabled: enabled.unwrap_or(false),
-        size: size.unwrap_or(100),
+        size: size.unwrap_or(kind.batch_size),
         max_wait: max_wait.unwrap_or(Duration::from_secs(1)),
         max_bytes: max_bytes.unwrap_or(1_000_000),
         format: format.unwrap_or(BatchFormat::Array),
@@ -241,7 +347,9 @@ fn queue_limits(section: &Section) -> Result<QueueLimits> {
     let dead_max_bytes = section.read("dead-max-bytes", |v| v.bytes(0..=MAX_SIZE))?;
     let min_free = section.read("min-free", min_free)?;
     let when_full = section.read("when-full", |v| v.choice(&policies))?;
+    let retain = section.read("retain-ms", |v| v.milliseconds(0..=MAX_RETAIN_MS))?;
     Ok(QueueLimits {
+        retain: retain.unwrap_or_default(),
         max_bytes: max_bytes.unwrap_or(10 << 30),
         dead_max_bytes: dead_max_bytes.unwrap_or(1 << 30),
         min_free: min_free.unwrap_or(MinFree::Percent(5.0)),

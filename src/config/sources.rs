@@ -1,11 +1,17 @@
 //! `forwarder.sources`: Kafka topics to read.
 
+use std::time::Duration;
+
+use sdp_engine::settings::PublisherSettings;
+
 use super::{Config, PublisherConfig, SourceConfig, cross_checks};
-use crate::destination::ReadBack;
+use crate::destination::{Destination, ReadBack};
 use crate::kafka_client::{KafkaSettings, settings as kafka};
+use crate::schema;
 use crate::yaml::{Result, Section, Setting, Value, keys};
 
 const MAX_SOURCES: usize = 64;
+const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// `config` has its publishers already.
 pub fn read_all(own: &Section, config: &Config) -> Result<Vec<SourceConfig>> {
@@ -27,7 +33,12 @@ pub fn read_all(own: &Section, config: &Config) -> Result<Vec<SourceConfig>> {
         }
         sources.push(source);
     }
+    share_groups(&sections, &mut sources)?;
     for (section, source) in sections.iter().zip(&sources) {
+        if leads_back_by_dead_letters(source, &sources) {
+            return Err(section
+                .error("would read its own dead letters; give it another `dead-letter-topic`"));
+        }
         if let Some(publisher) = feeding_back(source, &sources, &config.publishers) {
             return Err(section.error(format!(
                 "would read its own output, as publisher `{publisher}` writes to `{}` on the same \
@@ -37,6 +48,112 @@ pub fn read_all(own: &Section, config: &Config) -> Result<Vec<SourceConfig>> {
         }
     }
     Ok(sources)
+}
+
+/// As much as `admin` needs to judge the points that it stores: each source's schema.
+pub fn read_for_admin(own: &Section) -> Vec<SourceConfig> {
+    let source = |section: &Section| {
+        let topic = section.read("topic", Value::string).ok()??;
+        let name = section.read("name", Value::string).ok()?;
+        Some(SourceConfig {
+            name: name.unwrap_or_else(|| topic.clone()),
+            schema: schema::read(section, Some(&topic)).ok()?,
+            topic,
+            consumer: KafkaSettings {
+                properties: Default::default(),
+            },
+            publishers: Vec::new(),
+            namesakes: Vec::new(),
+            dead_letters: None,
+        })
+    };
+    own.sections("sources")
+        .iter()
+        .flatten()
+        .filter_map(source)
+        .collect()
+}
+
+/// Kafka divides a topic's partitions among the members of a group. So that each publisher still
+/// gets every point, such sources all feed the publishers of each.
+fn share_groups(sections: &[Section], sources: &mut [SourceConfig]) -> Result<()> {
+    let written = sources.to_vec();
+    for (section, source) in sections.iter().zip(sources) {
+        let is_fellow = |other: &&SourceConfig| {
+            let group = |it: &SourceConfig| it.consumer.get("group.id").map(String::from);
+            other.name != source.name
+                && other.topic == source.topic
+                && group(other) == group(source)
+        };
+        for fellow in written.iter().filter(is_fellow).collect::<Vec<_>>() {
+            let (name, topic) = (&fellow.name, section.require("topic")?);
+            if !have_a_broker_in_common(&source.consumer, &fellow.consumer) {
+                if fellow.publishers != source.publishers {
+                    topic.notice(format!("if source `{name}` reads the same cluster, each gets only some partitions; give each its own group.id"));
+                }
+            } else if fellow.schema != source.schema {
+                return Err(section.error(format!("shares its topic and group with source `{name}`, but not its schema; give each its own group.id")));
+            } else {
+                topic.notice(format!("source `{name}` is in the same group, so each feeds the publishers of both; give each its own group.id to part them"));
+                let others = fellow
+                    .publishers
+                    .iter()
+                    .filter(|it| !source.publishers.contains(it));
+                source
+                    .publishers
+                    .extend(others.cloned().collect::<Vec<_>>());
+            }
+        }
+    }
+    Ok(())
+}
+
+fn have_a_broker_in_common(one: &KafkaSettings, other: &KafkaSettings) -> bool {
+    let others = kafka::brokers(other);
+    (kafka::brokers(one).iter()).any(|a| {
+        others
+            .iter()
+            .any(|b| (&a.host, a.port) == (&b.host, b.port))
+    })
+}
+
+fn leads_back_by_dead_letters(start: &SourceConfig, sources: &[SourceConfig]) -> bool {
+    let next = |from: &&SourceConfig| {
+        let topic = from.dead_letters.as_ref()?.dead_letter_topic.as_ref()?;
+        sources
+            .iter()
+            .find(|it| it.topic == *topic && have_a_broker_in_common(&it.consumer, &from.consumer))
+    };
+    let chain = std::iter::successors(Some(start), next);
+    chain
+        .skip(1)
+        .take(sources.len())
+        .any(|it| it.name == start.name)
+}
+
+fn dead_letters(
+    section: &Section,
+    topic: &str,
+    consumer: &KafkaSettings,
+    like: &PublisherConfig,
+) -> Result<Option<PublisherConfig>> {
+    let Some(value) = section.filled("dead-letter-topic")? else {
+        return Ok(None);
+    };
+    let value = value.with_text(value.text().replace("{topic}", topic));
+    kafka::check_topic(&value)?;
+    let mut settings = PublisherSettings {
+        dead_letter_topic: Some(value.string()?),
+        send_timeout: DEAD_LETTER_TIMEOUT,
+        is_exactly_once: false,
+        ..like.settings.clone()
+    };
+    settings.batching.enabled = false;
+    Ok(Some(PublisherConfig {
+        settings,
+        fallback: None,
+        destination: Destination::Kafka(kafka::producer_beside(consumer)),
+    }))
 }
 
 fn read(section: &Section, config: &Config) -> Result<SourceConfig> {
@@ -54,14 +171,17 @@ fn read(section: &Section, config: &Config) -> Result<SourceConfig> {
         (named.as_ref()).is_none_or(|named| named.iter().any(|it| it.text() == publisher.name))
     };
     let publishers = config.publishers.iter().filter(is_named);
-    if publishers.clone().next().is_none() {
+    let Some(first) = publishers.clone().next() else {
         return Err(section.error("has an empty `publishers`; leave it out to mean all"));
-    }
+    };
+    let consumer = kafka::read_consumer(&section.section("consumer")?)?;
     let namesake = |it: &PublisherConfig| Some((it.name.clone(), writer_of(it, &topic)?.clone()));
     let name = section.read("name", Value::string)?;
     Ok(SourceConfig {
         name: name.unwrap_or_else(|| topic.clone()),
-        consumer: kafka::read_consumer(&section.section("consumer")?)?,
+        schema: schema::read(section, Some(&topic))?,
+        dead_letters: dead_letters(section, &topic, &consumer, first)?,
+        consumer,
         namesakes: publishers.clone().filter_map(namesake).collect(),
         publishers: publishers.map(|it| it.name.clone()).collect(),
         topic,
@@ -70,13 +190,16 @@ fn read(section: &Section, config: &Config) -> Result<SourceConfig> {
 
 /// The publisher's settings, if it writes to a Kafka topic of this name.
 fn writer_of<'a>(publisher: &'a PublisherConfig, topic: &str) -> Option<&'a KafkaSettings> {
-    let topics = [&publisher.topic, &publisher.dead_letter_topic];
-    match publisher.destination.read_back(topic)? {
-        ReadBack::Topic(settings) if topics.into_iter().flatten().any(|it| it == topic) => {
-            Some(settings)
+    publisher.destinations().find_map(|it| {
+        let is_written = [&it.topic, &it.dead_letter_topic]
+            .into_iter()
+            .flatten()
+            .any(|it| it == topic);
+        match it.destination.read_back(topic)? {
+            ReadBack::Topic(settings) if is_written => Some(settings),
+            _ => None,
         }
-        _ => None,
-    }
+    })
 }
 
 /// The publisher through which `start`'s points would come back to it, by any chain of sources.
@@ -86,13 +209,8 @@ fn feeding_back<'a>(
     publishers: &'a [PublisherConfig],
 ) -> Option<&'a str> {
     let feeds = |publisher: &PublisherConfig, source: &SourceConfig| {
-        let read_from = kafka::brokers(&source.consumer);
-        let written_to = writer_of(publisher, &source.topic).map(kafka::brokers);
-        (written_to.iter().flatten()).any(|a| {
-            read_from
-                .iter()
-                .any(|b| (&a.host, a.port) == (&b.host, b.port))
-        })
+        writer_of(publisher, &source.topic)
+            .is_some_and(|it| have_a_broker_in_common(it, &source.consumer))
     };
     let (mut reached, mut next) = (vec![start], 0);
     while let Some(&source) = reached.get(next) {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-use super::Config;
+use super::{Config, PublisherConfig};
 use crate::destination::ReadBack;
 
 #[derive(PartialEq)]
@@ -25,7 +25,11 @@ pub fn of_queue(config: &Config) -> WrittenPath {
 
 pub fn of(config: &Config) -> Vec<WrittenPath> {
     let mut paths = vec![of_queue(config)];
-    for publisher in &config.publishers {
+    for publisher in config
+        .publishers
+        .iter()
+        .flat_map(PublisherConfig::destinations)
+    {
         let (folder, path) = match publisher.destination.read_back("") {
             Some(ReadBack::Lines(path)) => (path.parent().unwrap_or(&path).to_owned(), path),
             Some(ReadBack::Folder(path)) => (path.clone(), path),

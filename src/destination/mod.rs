@@ -2,12 +2,15 @@
 //!
 //! A new one is listed here, and nowhere else.
 
+pub mod elasticsearch;
 pub mod eventhub;
 pub mod file;
+mod indexing;
 pub mod kafka;
 pub mod lake;
 mod outbox;
 pub mod pulsar;
+pub mod splunk;
 pub mod table;
 
 use std::ops::Deref;
@@ -19,6 +22,7 @@ use async_trait::async_trait;
 use sdp_engine::Schema;
 use sdp_engine::connection::{Connecting, Connection, Topic};
 use sdp_engine::settings::PublisherSettings;
+use sdp_formats::batching::Batching;
 
 use self::table::Table;
 use crate::kafka_client::KafkaSettings;
@@ -27,12 +31,14 @@ use crate::yaml::keys::Keys;
 use crate::yaml::{self, Section, Value};
 
 /// The first is the default.
-pub const TYPES: [&Type; 5] = [
+pub const TYPES: [&Type; 7] = [
     &kafka::TYPE,
     &pulsar::TYPE,
     &eventhub::TYPE,
     &file::TYPE,
     &lake::TYPE,
+    &elasticsearch::TYPE,
+    &splunk::TYPE,
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +48,8 @@ pub enum Destination {
     EventHub(eventhub::EventHubSettings),
     File(file::FileSettings),
     Parquet(lake::LakeSettings),
+    Elasticsearch(elasticsearch::ElasticsearchSettings),
+    Splunk(splunk::SplunkSettings),
 }
 
 impl Destination {
@@ -61,6 +69,8 @@ impl Deref for Destination {
             Self::EventHub(settings) => settings,
             Self::File(settings) => settings,
             Self::Parquet(settings) => settings,
+            Self::Elasticsearch(settings) => settings,
+            Self::Splunk(settings) => settings,
         }
     }
 }
@@ -74,8 +84,34 @@ pub struct Type {
     pub needs_topic: bool,
     /// Only a broker can have a dead-letter topic.
     pub is_broker: bool,
-    /// It gathers points into files, whatever the batching keys say.
-    pub gathers: bool,
+    /// It reads each point, so it gets batches whatever `enable-batching` says.
+    pub takes_only_points: bool,
+    pub has_transactions: bool,
+    pub can_be_fallback: bool,
+    /// Unless `send-timeout-ms` is set.
+    pub send_timeout: Duration,
+    /// Unless `batch-size` is set.
+    pub batch_size: usize,
+    /// Its keys are such plain words that one of SDP's, on another type, may look like a slip for one.
+    pub has_plain_keys: bool,
+}
+
+impl Type {
+    /// What a type has unless it says otherwise.
+    pub const BROKER: Self = Self {
+        name: "",
+        keys: &[],
+        read: |_| Ok(Destination::unresolved()),
+        check_topic: |_| Ok(()),
+        needs_topic: true,
+        is_broker: true,
+        takes_only_points: false,
+        has_transactions: false,
+        can_be_fallback: true,
+        send_timeout: Duration::from_secs(30),
+        batch_size: 100,
+        has_plain_keys: false,
+    };
 }
 
 /// One publisher in the configuration file.
@@ -85,7 +121,8 @@ pub struct Entry<'s, 'a> {
     pub default: &'s Section<'a>,
     pub is_default_type: bool,
     pub send_timeout: Duration,
-    pub is_batching: bool,
+    pub batching: &'s Batching,
+    pub is_exactly_once: bool,
 }
 
 impl<'a> Entry<'_, 'a> {
@@ -107,13 +144,27 @@ impl<'a> Entry<'_, 'a> {
     }
 }
 
+pub const DEFAULT_TIME_FIELDS: [&str; 2] = ["time", "timestamp"];
+
+pub fn time_fields(section: &Section) -> yaml::Result<Vec<String>> {
+    match section.find("time-fields") {
+        Some(fields) => fields.list()?.iter().map(Value::string).collect(),
+        None => Ok(DEFAULT_TIME_FIELDS.map(String::from).into()),
+    }
+}
+
 /// What to connect to, and for whom.
+#[cfg_attr(not(feature = "parquet"), allow(dead_code))]
 pub struct Request<'a> {
     pub publisher: &'a PublisherSettings,
     /// The publisher's own, or its dead-letter topic.
     pub topic: &'a str,
     pub is_dead_letter_topic: bool,
-    pub schema: Option<Arc<dyn Schema>>,
+    pub is_transactional: bool,
+    /// Those that its points may have been checked against.
+    pub schemas: Vec<Arc<dyn Schema>>,
+    /// The folder of the publisher's queue, for what must outlast the cursor store.
+    pub own_dir: PathBuf,
     /// What a destination that gathers may hold.
     pub memory_bytes: usize,
 }
@@ -121,14 +172,16 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     pub fn new(publisher: &'a PublisherSettings, topic: Topic) -> Self {
         let name = match topic {
-            Topic::Own => &publisher.topic,
             Topic::DeadLetters => &publisher.dead_letter_topic,
+            _ => &publisher.topic,
         };
         Self {
             publisher,
             topic: name.as_deref().unwrap_or_default(),
             is_dead_letter_topic: topic == Topic::DeadLetters,
-            schema: None,
+            is_transactional: topic == Topic::Own && publisher.is_exactly_once,
+            schemas: Vec::new(),
+            own_dir: PathBuf::new(),
             memory_bytes: 0,
         }
     }
@@ -175,6 +228,11 @@ pub trait Settings: Send + Sync {
         Vec::new()
     }
 
+    /// Those that it dates points by, if it does.
+    fn time_fields(&self) -> Option<&[String]> {
+        None
+    }
+
     fn read_back(&self, _topic: &str) -> Option<ReadBack<'_>> {
         None
     }
@@ -185,7 +243,8 @@ pub trait Settings: Send + Sync {
 pub struct Connector {
     pub publisher: PublisherSettings,
     pub destination: Destination,
-    pub schema: Option<Arc<dyn Schema>>,
+    pub schemas: Vec<Arc<dyn Schema>>,
+    pub own_dir: PathBuf,
 }
 
 impl sdp_engine::connection::Connector for Connector {
@@ -193,7 +252,8 @@ impl sdp_engine::connection::Connector for Connector {
         let own = self.clone();
         Box::pin(async move {
             let request = Request {
-                schema: own.schema,
+                schemas: own.schemas,
+                own_dir: own.own_dir,
                 memory_bytes,
                 ..Request::new(&own.publisher, topic)
             };

@@ -226,6 +226,7 @@ mod tests {
             slot: None,
             is_batch: false,
             arrived_ms: 0,
+            details: None,
         };
         let mut new = None;
         let receipt = outboxes.send(0, vec![message; count], |outbox| new = Some(outbox));

@@ -1,5 +1,6 @@
 //! librdkafka's consumer, for the sources and for `admin parity`.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ptr;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
 use rdkafka::{ClientContext, TopicPartitionList, bindings};
+use sdp_formats::message::{BATCH_ID_HEADER, BatchId};
 
 use super::KafkaSettings;
 use super::errors::{advice, creation_failure, trouble_from};
@@ -22,6 +24,7 @@ pub type Consumer = LoggedIn<BaseConsumer<Context>>;
 pub struct Context {
     grant: Option<Grant>,
     trouble: Mutex<Option<String>>,
+    resets: Mutex<BTreeMap<i32, i64>>,
 }
 
 impl Context {
@@ -29,10 +32,29 @@ impl Context {
     pub fn take_trouble(&self) -> Option<String> {
         self.trouble.lock().take()
     }
+
+    /// Since the last call: each partition that no longer had the offset asked for, and that offset.
+    pub fn take_resets(&self) -> BTreeMap<i32, i64> {
+        std::mem::take(&mut self.resets.lock())
+    }
 }
 
 impl ClientContext for Context {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+    /// Only the log tells of a reset.
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
+        let reset = || {
+            let (before, after) = line.split_once("]: offset reset (at offset ")?;
+            Some((
+                before.rsplit_once('[')?.1.parse().ok()?,
+                after.split(' ').next()?.parse().ok()?,
+            ))
+        };
+        if facility == "OFFSET"
+            && let Some((partition, offset)) = reset()
+        {
+            self.resets.lock().entry(partition).or_insert(offset);
+        }
+    }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
@@ -62,9 +84,11 @@ pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Co
     for (name, value) in overrides {
         config.set(*name, *value);
     }
+    config.set_log_level(RDKafkaLogLevel::Warning);
     let consumer = config.create_with_context(Context {
         grant: settings.grant(),
         trouble: Mutex::default(),
+        resets: Mutex::default(),
     });
     LoggedIn::new(consumer.map_err(creation_failure)?, settings)
 }
@@ -99,6 +123,12 @@ pub fn partitions(
             Err(format!("Kafka topic {topic}: {code}{}", advice(code)))
         }
     }
+}
+
+/// The one that the last forwarder on its way gave it.
+pub fn batch_id(message: &BorrowedMessage<'_>) -> Option<BatchId> {
+    let ids = headers(message).filter(|(name, _)| *name == BATCH_ID_HEADER.as_bytes());
+    BatchId::parse(ids.last()?.1?)
 }
 
 /// The crate's own accessor panics on a name that is not UTF-8.

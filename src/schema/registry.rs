@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use reqwest::StatusCode;
+use sdp_formats::avro::{self, Decoder};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::SchemaRegistry;
+use super::{SchemaRegistry, bundle};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_ANSWER_BYTES: usize = 4 << 20;
+const MAX_REFERENCES: usize = 100;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,6 +22,16 @@ struct Version {
     schema: String,
     /// The registry leaves it out for Avro.
     schema_type: Option<String>,
+    #[serde(default)]
+    references: Vec<Reference>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    /// What the schema calls it.
+    name: String,
+    subject: String,
+    version: i64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,15 +40,97 @@ struct Cached {
     schema: String,
 }
 
+/// The subject's latest version as one JSON Schema. Avro has its rules in itself, so for that it
+/// is the schema that any point meets.
 pub(super) async fn latest(registry: &SchemaRegistry) -> Result<String, String> {
-    ask(registry).await.map_err(|error| format!("{error:#}"))
+    let asked = async {
+        let version = ask(
+            registry,
+            &["subjects", &registry.subject, "versions", "latest"],
+        )
+        .await?;
+        let version = version.context("the registry has no such subject")?;
+        match version.schema_type.as_deref() {
+            None | Some("AVRO") => Ok("{}".to_owned()),
+            Some("JSON") => bundle::bundle(
+                &version.schema,
+                &referenced(registry, version.references).await?,
+            ),
+            _ => bail!("it is Protobuf; name a subject that holds a JSON Schema or Avro"),
+        }
+    };
+    asked
+        .await
+        .map_err(|error: anyhow::Error| format!("{error:#}"))
 }
 
-async fn ask(registry: &SchemaRegistry) -> anyhow::Result<String> {
+/// The outer error means that the registry gave no answer.
+pub(super) async fn avro(
+    registry: &SchemaRegistry,
+    id: u32,
+) -> Result<Result<Decoder, String>, String> {
+    let asked = async {
+        let version = ask(registry, &["schemas", "ids", &id.to_string()]).await?;
+        let Some(version) =
+            version.filter(|it| matches!(it.schema_type.as_deref(), None | Some("AVRO")))
+        else {
+            return Ok(Err("the registry has no Avro schema of that id".into()));
+        };
+        let others = referenced(registry, version.references).await?;
+        let whole = match others.iter().map(|(_, text)| &**text).collect::<Vec<_>>() {
+            none if none.is_empty() => Ok(version.schema),
+            others => avro::self_contained(&version.schema, &others),
+        };
+        Ok(whole.and_then(|text| Decoder::new(Some(&text))?.framed()))
+    };
+    asked
+        .await
+        .map_err(|error: anyhow::Error| format!("{error:#}"))
+}
+
+/// The names and texts of all the schemas that these lead to.
+async fn referenced(
+    registry: &SchemaRegistry,
+    mut wanted: Vec<Reference>,
+) -> anyhow::Result<Vec<(String, String)>> {
+    let mut found: Vec<(String, String)> = Vec::new();
+    while let Some(Reference {
+        name,
+        subject,
+        version,
+    }) = wanted.pop()
+    {
+        if found.iter().any(|(known, _)| *known == name) {
+            continue;
+        }
+        ensure!(
+            found.len() < MAX_REFERENCES,
+            "it has over {MAX_REFERENCES} references"
+        );
+        let answer = ask(
+            registry,
+            &["subjects", &subject, "versions", &version.to_string()],
+        )
+        .await?;
+        let answer = answer.with_context(|| {
+            format!("the registry lacks version {version} of {subject}, which it refers to")
+        })?;
+        wanted.extend(answer.references);
+        found.push((name, answer.schema));
+        let bytes: usize = found.iter().map(|(_, text)| text.len()).sum();
+        ensure!(
+            bytes <= MAX_ANSWER_BYTES,
+            "its references are larger than 4 MiB"
+        );
+    }
+    Ok(found)
+}
+
+/// `None` if the registry has no such thing.
+async fn ask(registry: &SchemaRegistry, route: &[&str]) -> anyhow::Result<Option<Version>> {
     let mut url = Url::parse(&registry.url)?;
     if let Ok(mut path) = url.path_segments_mut() {
-        path.pop_if_empty()
-            .extend(["subjects", &registry.subject, "versions", "latest"]);
+        path.pop_if_empty().extend(route);
     }
     let client = reqwest::Client::builder().use_native_tls().timeout(TIMEOUT);
     let mut request = client.build()?.get(url);
@@ -47,7 +141,7 @@ async fn ask(registry: &SchemaRegistry) -> anyhow::Result<String> {
     let mut response = sent.context("the registry does not answer; check its url")?;
     match response.status() {
         StatusCode::OK => {}
-        StatusCode::NOT_FOUND => bail!("the registry has no such subject"),
+        StatusCode::NOT_FOUND => return Ok(None),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
             bail!("the registry refuses the login; check username and password")
         }
@@ -58,13 +152,9 @@ async fn ask(registry: &SchemaRegistry) -> anyhow::Result<String> {
         body.extend_from_slice(&chunk);
         ensure!(body.len() <= MAX_ANSWER_BYTES, "it is larger than 4 MiB");
     }
-    let version: Version =
-        serde_json::from_slice(&body).context("the answer is not a Schema Registry's")?;
-    ensure!(
-        version.schema_type.as_deref() == Some("JSON"),
-        "it is Avro or Protobuf; name a subject that holds a JSON Schema"
-    );
-    Ok(version.schema)
+    serde_json::from_slice(&body)
+        .map(Some)
+        .context("the answer is not a Schema Registry's")
 }
 
 pub(super) fn cached(registry: &SchemaRegistry, file: &Path) -> Option<String> {

@@ -32,6 +32,9 @@ impl sdp_engine::Rules for Rules {
 
     /// The error names the field and the rule.
     fn check(&self, point: &[u8]) -> Result<(), String> {
+        if self.text == "{}" {
+            return Ok(());
+        }
         let point: Value = serde_json::from_slice(point)
             .map_err(|cause| format!("the point cannot be checked against the schema: {cause}"))?;
         if self.validator.is_valid(&point) {

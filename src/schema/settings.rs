@@ -1,4 +1,4 @@
-//! `forwarder.schema`.
+//! `schema`, of the forwarder or of a source.
 
 use std::path::PathBuf;
 
@@ -20,11 +20,15 @@ pub struct SchemaRegistry {
     pub login: Option<Login>,
 }
 
-pub fn read(own: &Section) -> Result<Option<SchemaSource>> {
+/// A source's `topic` gives the default subject.
+pub fn read(own: &Section, topic: Option<&str>) -> Result<Option<SchemaSource>> {
     if !own.mentions("schema") {
         return Ok(None);
     }
-    match own.section("schema").and_then(|section| source(&section)) {
+    match own
+        .section("schema")
+        .and_then(|section| source(&section, topic))
+    {
         Err(error) if own.reader.purpose == Purpose::Admin => {
             Ok(Some(SchemaSource::Unresolved(error.to_string())))
         }
@@ -32,7 +36,7 @@ pub fn read(own: &Section) -> Result<Option<SchemaSource>> {
     }
 }
 
-fn source(section: &Section) -> Result<SchemaSource> {
+fn source(section: &Section, topic: Option<&str>) -> Result<SchemaSource> {
     section.allow_only(&[keys::SCHEMA])?;
     if section.mentions("file") == section.mentions("registry") {
         return Err(section.error("needs either `file` or `registry`"));
@@ -47,7 +51,10 @@ fn source(section: &Section) -> Result<SchemaSource> {
     let has_login = keys::LOGIN.iter().any(|key| registry.mentions(key));
     Ok(SchemaSource::Registry(SchemaRegistry {
         url: registry.require("url")?.url(&["http", "https"])?,
-        subject: registry.require("subject")?.string()?,
+        subject: match topic.filter(|_| !registry.mentions("subject")) {
+            Some(topic) => format!("{topic}-value"),
+            None => registry.require("subject")?.string()?,
+        },
         login: has_login.then(|| registry.login()).transpose()?,
     }))
 }

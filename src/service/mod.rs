@@ -136,7 +136,7 @@ pub async fn run(
 fn give_back_freed_memory(config: &Config) {
     let is_roomy = config.max_memory_bytes >= config.publishers.len() * (128 << 20);
     let (mapped_from, kept) = match is_roomy {
-        true => (2 << 20, 1100 << 10),
+        true => (2 << 20, 2200 << 10),
         false => (256 << 10, 256 << 10),
     };
     // SAFETY: these only set two of the allocator's limits.

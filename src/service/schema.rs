@@ -1,8 +1,9 @@
-//! Keeping a registry's schema up to date.
+//! Keeping the registries' schemas up to date.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
+use futures::future::join_all;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -15,29 +16,32 @@ const PERIOD_WHILE_UNCHECKED: Duration = Duration::from_secs(5);
 
 /// So that the first points are checked too, if the registry is up.
 pub(super) async fn fetch_if_uncached(engine: &Engine) {
-    if let Some(schema) = engine.schema().filter(|schema| schema.rules().is_none()) {
-        // `follow` tries again at once, and reports.
-        let _ = schema.refresh().await;
-    }
+    let schemas = engine.schemas();
+    let uncached = schemas.iter().filter(|schema| schema.rules().is_none());
+    // `follow` tries again at once, and reports.
+    join_all(uncached.map(|schema| schema.refresh())).await;
 }
 
 pub(super) async fn follow(engine: &Engine, reloaded: &Notify) -> Infallible {
-    let mut reported = None;
+    let mut reported = Vec::new();
     loop {
-        let mut period = PERIOD;
-        if let Some(schema) = engine.schema().filter(|it| it.is_from_a_registry()) {
-            let trouble = schema.refresh().await.err();
+        let (mut schemas, mut period) = (engine.schemas(), PERIOD);
+        schemas.retain(|schema| schema.is_from_a_registry());
+        let outcomes = join_all(schemas.iter().map(|schema| schema.refresh())).await;
+        for (schema, outcome) in schemas.iter().zip(&outcomes) {
             let mut meanwhile = "the last schema stays in force";
             if schema.rules().is_none() {
                 (period, meanwhile) = (PERIOD_WHILE_UNCHECKED, "points pass unchecked");
             }
-            match &trouble {
-                _ if trouble == reported => {}
-                Some(cause) => warn!("{}; {meanwhile}", printable(cause)),
-                None => info!("the schema registry answers again"),
+            if let Some(cause) = outcome.as_ref().err().filter(|it| !reported.contains(*it)) {
+                warn!("{}; {meanwhile}", printable(cause));
             }
-            reported = trouble;
         }
+        let troubles: Vec<String> = outcomes.into_iter().filter_map(Result::err).collect();
+        if troubles.is_empty() && !reported.is_empty() && !schemas.is_empty() {
+            info!("the schema registry answers again");
+        }
+        reported = troubles;
         let _ = timeout(period, reloaded.notified()).await;
     }
 }

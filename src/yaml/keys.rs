@@ -26,7 +26,13 @@ pub const FORWARDER: Keys = &[
     "log-format",
 ];
 pub const QUEUE_DIR: Keys = &["dir"];
-pub const QUEUE_LIMITS: Keys = &["max-bytes", "dead-max-bytes", "min-free", "when-full"];
+pub const QUEUE_LIMITS: Keys = &[
+    "max-bytes",
+    "dead-max-bytes",
+    "min-free",
+    "when-full",
+    "retain-ms",
+];
 pub const HTTP_LISTENER: Keys = &[
     "listen",
     "tls",
@@ -45,11 +51,20 @@ pub const KAFKA_LISTENER: Keys = &[
 ];
 pub const LISTENER_TLS: Keys = &["cert-file", "key-file"];
 pub const LOGIN: Keys = &["username", "password", "password-file"];
-pub const SOURCE: Keys = &["name", "topic", "publishers", "consumer"];
+pub const SOURCE: Keys = &[
+    "name",
+    "topic",
+    "publishers",
+    "consumer",
+    "schema",
+    "dead-letter-topic",
+];
 pub const SCHEMA: Keys = &["file", "registry"];
 pub const SCHEMA_REGISTRY: Keys = &["url", "subject"];
 
-pub const PUBLISHER_NAME: Keys = &["name"];
+/// On a publisher, but not under `output.default`.
+pub const PUBLISHER_OWN: Keys = &["name", "fallback"];
+pub const FALLBACK: Keys = &["after-ms", "type", "topic", "send-timeout-ms"];
 /// On a publisher of any type, or under `output.default`.
 pub const PUBLISHER: Keys = &[
     "type",
@@ -62,6 +77,7 @@ pub const PUBLISHER: Keys = &[
     "max-bytes-per-second",
     "max-messages-per-second",
     "dead-letter-topic",
+    "delivery",
     "sdp",
     "queue",
 ];

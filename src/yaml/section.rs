@@ -206,8 +206,15 @@ impl<'a> Section<'a> {
 
     /// For a section shared with SDP: any other key is noted, unless it looks like one of ours.
     pub fn allow_foreign(&self, groups: &[Keys]) -> Result<()> {
+        self.allow_foreign_and(groups, &[])
+    }
+
+    /// `also` are ours too, but a key may look like one of them.
+    pub fn allow_foreign_and(&self, groups: &[Keys], also: &[&str]) -> Result<()> {
         let known = groups.concat();
-        (self.strangers(&known)).try_for_each(|stranger| stranger.pass_over(&known))
+        (self.strangers(&known))
+            .filter(|stranger| !also.contains(&stranger.key()))
+            .try_for_each(|stranger| stranger.pass_over(&known))
     }
 
     fn strangers(&self, known: &[&str]) -> impl Iterator<Item = &Setting<'a>> {

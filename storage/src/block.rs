@@ -121,6 +121,7 @@ pub struct Entry<'a> {
 
 impl Entry<'_> {
     /// Only a lane's first entry in a block is `numbered`; the others count on from it.
+    #[inline]
     pub(crate) fn put(&self, numbered: bool, out: &mut Vec<u8>) {
         let flag = |set: bool, bit: u8| if set { bit } else { 0 };
         let flags = flag(self.starts_batch, STARTS_BATCH)

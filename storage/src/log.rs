@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -13,16 +13,20 @@ use crate::damage::Damage;
 use crate::disk::{Disk, make_durable_dir};
 use crate::error::{Context, Result};
 use crate::files::{Extent, FileName, Files, LogFile, MARKER_SUFFIX};
+use crate::retained::Retained;
 
 const PAUSED_FILE: &str = "paused";
 
 pub struct Log {
     pub(crate) disk: Arc<dyn Disk>,
     dir: PathBuf,
+    /// Follows the name of a file that is no longer in its log.
+    suffix: String,
+    retained: OnceLock<Arc<Retained>>,
     /// Never held across I/O.
     shared: Mutex<Shared>,
     /// The files that markers name. Holding it keeps deletions in order.
-    marked: Mutex<BTreeSet<FileName>>,
+    pub(crate) marked: Mutex<BTreeSet<FileName>>,
 }
 
 struct Shared {
@@ -60,7 +64,15 @@ impl Log {
     /// ignored unless it belongs to these very files: the worst that follows is duplicates.
     pub fn open(disk: Arc<dyn Disk>, dir: &Path, saved_cursor: Option<&[u8]>) -> Result<Arc<Self>> {
         let (files, marked) = Files::recover(&*disk, dir)?;
-        let log = Self {
+        let log = Self::new(disk, dir, files, marked);
+        if let Some(cursor) = saved_cursor.and_then(|saved| log.decode(saved)) {
+            log.shared.lock().cursor = cursor;
+        }
+        Ok(Arc::new(log))
+    }
+
+    fn new(disk: Arc<dyn Disk>, dir: &Path, files: Files, marked: BTreeSet<FileName>) -> Self {
+        Self {
             shared: Mutex::new(Shared {
                 files,
                 growing: false,
@@ -69,12 +81,40 @@ impl Log {
             }),
             disk,
             dir: dir.to_owned(),
+            suffix: String::new(),
+            retained: OnceLock::new(),
             marked: Mutex::new(marked),
-        };
-        if let Some(cursor) = saved_cursor.and_then(|saved| log.decode(saved)) {
-            log.shared.lock().cursor = cursor;
         }
-        Ok(Arc::new(log))
+    }
+
+    /// Only to be read.
+    pub(crate) fn of_one_file(
+        disk: Arc<dyn Disk>,
+        (dir, suffix): (&Path, String),
+        name: FileName,
+        size: Extent,
+    ) -> Arc<Self> {
+        let mut files = Files::default();
+        files.set(name, size);
+        Arc::new(Self {
+            suffix,
+            ..Self::new(disk, dir, files, BTreeSet::new())
+        })
+    }
+
+    /// Released files go there, while it is on.
+    pub fn retain_in(&self, retained: Arc<Retained>) {
+        self.retained.get_or_init(|| retained);
+    }
+
+    pub(crate) fn retained(&self) -> Option<&Arc<Retained>> {
+        self.retained.get()
+    }
+
+    pub(crate) fn all_files(&self) -> impl Iterator<Item = LogFile> {
+        std::iter::successors(self.view(0).file, |file| {
+            self.view(file.name.number + 1).file
+        })
     }
 
     pub fn dir(&self) -> &Path {
@@ -214,8 +254,13 @@ impl Log {
                 self.delete(&self.marker_of(first))?;
                 marked.pop_first();
             }
-            self.delete(&self.path_of(name))?;
+            let (path, retained) = (self.path_of(name), self.retained().filter(|it| it.is_on()));
+            if let Some((retained, file)) = retained.zip(self.view(name.number).file) {
+                retained.keep(file, &path);
+            }
+            self.delete(&path)?;
             self.shared.lock().files.remove(name.number);
+            retained.inspect(|it| it.forget_unless_kept(name.identity));
         }
         if was_marked {
             self.mark(&mut marked);
@@ -285,7 +330,7 @@ impl Log {
     }
 
     pub(crate) fn path_of(&self, name: FileName) -> PathBuf {
-        self.dir.join(name.to_string())
+        self.dir.join(format!("{name}{}", self.suffix))
     }
 
     pub(crate) fn newest(&self) -> Option<LogFile> {

@@ -167,12 +167,16 @@ impl Batches {
             self.seal(batch);
         }
         let (records, bytes) = self.usual_size;
+        let most_bytes = match entry.single {
+            true => MAX_BYTES_OF_SINGLES + MAX_BYTES_OF_SINGLES / 8,
+            false => crate::BLOCK_BYTES,
+        };
         let mut batch = Batch {
             stream: entry.stream,
             first: entry.number,
             arrived_ms,
             singles: entry.single,
-            records: Records::with_capacity((bytes + bytes / 8).min(crate::BLOCK_BYTES)),
+            records: Records::with_capacity((bytes + bytes / 8).min(most_bytes)),
             positions: Vec::with_capacity(records.min(MAX_RUN_OF_SINGLES)),
         };
         batch.records.push(entry.record);

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 
 use crate::block::{HEADER_BYTES, Header, MAGIC};
 use crate::disk::DiskFile;
+use crate::retained::Span;
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -76,6 +77,22 @@ impl Scanner {
         Ok(bytes
             .get(..length)
             .filter(|stored| crc32fast::hash(stored) == header.stored_crc))
+    }
+
+    /// Those of its blocks.
+    pub fn arrivals(&mut self, limit: u64) -> io::Result<Span> {
+        let (mut offset, mut first_ms, mut last_ms) = (0, u64::MAX, 0);
+        while let Some((at, header)) = self.find_header(offset, limit)? {
+            offset = at + header.block_bytes();
+            (first_ms, last_ms) = (
+                first_ms.min(header.arrived_ms),
+                last_ms.max(header.arrived_ms),
+            );
+        }
+        Ok(Span {
+            first_ms: first_ms.min(last_ms),
+            last_ms,
+        })
     }
 
     /// How many records the headers speak of, damaged blocks included.

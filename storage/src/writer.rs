@@ -18,6 +18,8 @@ use crate::log::Log;
 use crate::record::Record;
 
 const ZSTD_LEVEL: i32 = 1;
+/// Points are as small without shorter matches, and quicker to read back.
+const ZSTD_MIN_MATCH: u32 = 7;
 const WRITE_AHEAD_BYTES: usize = 512 << 10;
 
 /// Draws the runs and the files' identities.
@@ -188,7 +190,7 @@ impl Writer {
         self.compressed.clear();
         self.compressed.reserve(self.raw.len());
         if self.compressor.is_none() {
-            self.compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).ok();
+            self.compressor = compressor().ok();
         }
         let compressor = self.compressor.as_mut();
         let stored =
@@ -347,4 +349,10 @@ impl Writer {
     pub fn take_seals(&mut self) -> Seals {
         std::mem::take(&mut self.lanes.seals)
     }
+}
+
+fn compressor() -> io::Result<zstd::bulk::Compressor<'static>> {
+    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+    compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(ZSTD_MIN_MATCH))?;
+    Ok(compressor)
 }

@@ -9,17 +9,19 @@ const COUNT: &str = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).ex
                      'SELECT count(*), count(DISTINCT indicator_id) FROM points').fetchone())";
 
 #[test]
-fn it_stores_single_points_arrays_and_gzipped_envelopes_and_drops_resends() {
+fn it_stores_single_points_arrays_lines_and_gzipped_envelopes_drops_resends_and_skips_avro() {
     let python = python_with("example", include_str!("../../examples/requirements.txt"));
     let mut kafka = Kafka::shared();
     let topic = kafka.create_topic(2);
+    kafka.produce(&topic, 2, &[&b"\x02\x06\xff"[..], b"\x32"]);
     let single = Config::new().publish_to("out", &kafka, &topic);
     let arrays = single.clone().batching(30, 20);
     let envelopes = arrays
         .clone()
         .sdp("batch-format: envelope\nbatch-compression: gzip");
+    let lines = arrays.clone().sdp("batch-format: ndjson");
     let folder = tempfile::tempdir().unwrap();
-    for (config, first) in [(single, 0), (arrays, 100), (envelopes, 200)] {
+    for (config, first) in [(single, 0), (arrays, 100), (envelopes, 200), (lines, 300)] {
         let forwarder = Forwarder::run(&config);
         forwarder.send(&points(first..first + 100));
         forwarder.wait_drained("out");
@@ -34,11 +36,11 @@ fn it_stores_single_points_arrays_and_gzipped_envelopes_and_drops_resends() {
             .args([SCRIPT, &kafka.address().to_string(), &topic]);
         run_ok(consumer.arg(&database).args([
             "--points",
-            "300",
+            "400",
             "--group",
             &format!("{topic}-{group}"),
         ]));
         let counts = run_ok(Command::new(&python).args(["-c", COUNT]).arg(&database));
-        assert_eq!(counts.trim(), "300 300");
+        assert_eq!(counts.trim(), "400 400");
     }
 }

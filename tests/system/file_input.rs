@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, kill_process};
 use sdp_harness::{
-    Config, Finished, Forwarder, Signal, bulky_point, point, points, run_ok, wait_until,
+    Config, Finished, Forwarder, Signal, bulky_point, gzip, point, points, run_ok, wait_until,
 };
 
 fn feed(contents: impl AsRef<[u8]>) -> (Finished, Vec<String>) {
@@ -76,5 +76,52 @@ fn a_file_larger_than_a_drop_oldest_queue_waits_for_room() {
     fs::write(forwarder.folder().join("in.json"), sent.join("\n")).unwrap();
     let finished = forwarder.execute(&["run", "--input", "in.json"]);
     assert_eq!(finished.code, Some(0), "{finished:?}");
+    assert!(forwarder.written("out") == sent);
+}
+
+#[test]
+fn several_files_are_fed_in_turn_plain_gzip_or_zstd_with_arrays_and_envelopes() {
+    let (forwarder, sent) = (
+        Forwarder::prepare(&Config::new().publish_to_file("out")),
+        points(0..5000),
+    );
+    let envelope = |range: std::ops::Range<usize>| {
+        format!(
+            "{{\"Timestamp\":\"2026-01-01T00:00:00.000Z\",\"Events\":[{}]}}\r\n",
+            sent[range].join(",")
+        )
+    };
+    let files = [
+        (
+            "a",
+            [
+                gzip(sent[0].as_bytes()),
+                gzip(format!("\n[{}]", sent[1]).as_bytes()),
+            ]
+            .concat(),
+        ),
+        // The second envelope is larger than a point may be.
+        (
+            "b",
+            zstd::encode_all((envelope(2..4) + &envelope(4..4999)).as_bytes(), 3).unwrap(),
+        ),
+        ("c", sent[4999].clone().into_bytes()),
+        ("cut", gzip(sent.join("\n").as_bytes())[..20].to_vec()),
+    ];
+    files
+        .iter()
+        .for_each(|(name, bytes)| fs::write(forwarder.folder().join(name), bytes).unwrap());
+    for (inputs, cause) in [
+        (&["a", "typo"][..], "cannot feed typo"),
+        (&["cut"], "cannot feed cut"),
+    ] {
+        let failed = forwarder.execute(&[&["run", "--input"], inputs].concat());
+        assert!(
+            failed.code == Some(1) && failed.stderr.contains(cause),
+            "{failed:?}"
+        );
+    }
+    let fed = forwarder.execute(&["run", "--input", "a", "--input", "b", "c"]);
+    assert_eq!(fed.code, Some(0), "{fed:?}");
     assert!(forwarder.written("out") == sent);
 }

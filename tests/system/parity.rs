@@ -1,7 +1,10 @@
 //! `admin parity`.
 
 use std::fs;
+use std::io::Write;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use sdp_harness::{Broker, Config, Forwarder, Kafka, points};
 
 #[test]
@@ -57,6 +60,27 @@ fn equal_outputs_pass_and_one_missing_point_or_one_changed_value_is_named() {
 }
 
 #[test]
+fn a_compressed_file_is_read_as_run_reads_it() {
+    let forwarder = Forwarder::prepare(&Config::new().publish_to_file("out"));
+    let text = points(0..100).join("\n");
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    gzip.write_all(text.as_bytes()).unwrap();
+    let (gzip, zstd) = (gzip.finish().unwrap(), zstd::encode_all(text.as_bytes(), 1));
+    fs::write(forwarder.folder().join("plain"), &text).unwrap();
+    for (bytes, code, expected) in [
+        (&gzip[..], 0, "Both hold the same points."),
+        (&zstd.unwrap(), 0, "Both hold the same points."),
+        (&gzip[..gzip.len() / 2], 1, "packed"),
+    ] {
+        fs::write(forwarder.folder().join("packed"), bytes).unwrap();
+        let finished = forwarder.admin(&["parity", "plain", "packed"]);
+        assert_eq!(finished.code, Some(code), "{finished:?}");
+        let said = [&finished.stdout, &finished.stderr][code as usize];
+        assert!(said.contains(expected), "{finished:?}");
+    }
+}
+
+#[test]
 fn what_cannot_be_read_is_an_error_and_not_an_empty_output() {
     let forwarder = Forwarder::prepare(&Config::new().publish_to_nobody("down"));
     fs::create_dir(forwarder.folder().join("empty")).unwrap();
@@ -71,4 +95,57 @@ fn what_cannot_be_read_is_an_error_and_not_an_empty_output() {
         assert_eq!(finished.code, Some(code));
         assert!(finished.stderr.contains(cause), "{finished:?}");
     }
+}
+
+#[test]
+fn the_days_that_differ_are_named_and_a_period_leaves_the_others_out() {
+    let forwarder = Forwarder::prepare(&Config::new().publish_to_file("out"));
+    let a = [
+        r#"{"time":"2026-09-20T10:00:00Z","in":{"x":1,"y":[2]}}"#,
+        r#"{"time":"2026-09-21"}"#,
+        r#"{"time":"2026-09-22","v":1}"#,
+        "{}",
+    ];
+    let b = [
+        r#"{"in":{"y": [2.0], "x":1},"time":"2026-09-20T10:00:00Z"}"#,
+        r#"{"time":"2026-09-22","v":2}"#,
+    ];
+    fs::write(forwarder.folder().join("a"), a.join("\n")).unwrap();
+    fs::write(forwarder.folder().join("b"), b.join("\n")).unwrap();
+    let days = |period: &[&str], code| {
+        let finished = forwarder.admin(&[&["parity", "a", "b"], period].concat());
+        assert_eq!(finished.code, Some(code), "{finished:?}");
+        Vec::from_iter(
+            finished
+                .stdout
+                .lines()
+                .filter(|it| it.starts_with("day "))
+                .map(String::from),
+        )
+    };
+    let differing = [
+        "day 2026-09-21: 1 rows in A, 0 in B",
+        "day 2026-09-22: 1 rows in A, 1 in B, and their values differ",
+    ];
+    assert_eq!(days(&[], 1), differing);
+    assert_eq!(
+        days(&["--since", "2026-09-22T00:00:00Z"], 1),
+        differing[1..]
+    );
+    assert!(days(&["--until", "2026-09-21"], 0).is_empty());
+    days(&["--since", "1h", "--until", "2h"], 2);
+    days(&["--since", "5"], 2);
+}
+
+#[test]
+fn a_period_that_no_row_has_a_time_for_is_no_agreement() {
+    let forwarder = Forwarder::prepare(&Config::new().publish_to_file("out"));
+    for (name, point) in [("a", r#"{"ts":1}"#), ("b", r#"{"ts":2}"#)] {
+        std::fs::write(forwarder.folder().join(name), point).unwrap();
+    }
+    let compared = forwarder.admin(&["parity", "a", "b", "--until", "15m"]);
+    assert!(
+        compared.code == Some(1) && compared.stderr.contains("--time-fields"),
+        "{compared:?}"
+    );
 }

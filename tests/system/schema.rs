@@ -3,12 +3,16 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 
-use sdp_harness::{Broker, Config, Forwarder, Kafka, free_port, points, wait_until};
+use sdp_harness::{
+    Broker, Config, Forwarder, Kafka, Reply, StandIn, free_port, points, wait_until,
+};
 use serde_json::{Value, json};
 
-use crate::source::reading;
+use crate::source::{reading, source};
 
 fn up_to(most: u64) -> String {
     json!({"properties": {"indicatorId": {"maximum": most}}}).to_string()
@@ -129,4 +133,73 @@ fn a_registrys_schema_is_cached_so_that_its_outage_stops_nothing() {
         [points(9..10), points(1..2)].concat()
     );
     assert_eq!(letters(&forwarder).len(), 1);
+}
+
+#[test]
+fn a_registrys_references_are_followed_and_avro_is_read_by_its_id_once_the_registry_answers() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let (subject, is_down) = (
+        format!("/subjects/{topic}-value/versions/latest"),
+        Arc::new(AtomicBool::new(true)),
+    );
+    let has_no_ids = is_down.clone();
+    let registry = StandIn::start(move |asked| {
+        let record = |name, field, kind| json!({"type": "record", "name": name, "fields": [{"name": field, "type": kind}]});
+        let to = |name| json!([{"name": name, "subject": name, "version": 3}]);
+        let (kind, schema, references) = match &*asked.path {
+            // Only before draft 2019-09 does `dependencies` mean anything.
+            path if path == subject => (
+                "JSON",
+                json!({"properties": {"id": {"$ref": "id.json"}}, "dependencies": {"x": ["id"]}}),
+                to("id.json"),
+            ),
+            "/subjects/id.json/versions/3" => ("JSON", json!({"maximum": 5}), json!([])),
+            _ if has_no_ids.load(SeqCst) => return Reply::new(503, ""),
+            "/schemas/ids/1" => ("AVRO", record("p", "id", "long"), json!([])),
+            "/schemas/ids/2" => ("AVRO", record("p", "at", "Site"), to("Site")),
+            "/subjects/Site/versions/3" => ("AVRO", record("Site", "name", "string"), json!([])),
+            _ => return Reply::new(404, ""),
+        };
+        Reply::new(
+            200,
+            json!({"schemaType": kind, "schema": schema.to_string(), "references": references}),
+        )
+    });
+    let source = source(
+        &kafka,
+        &topic,
+        &format!("schema: {{registry: {{url: '{}'}}}}", registry.url()),
+    );
+    let config = Config::new()
+        .batching(1, 10)
+        .publish_to_file("out")
+        .env("NO_PROXY", "127.0.0.1");
+    let forwarder = Forwarder::run(&config.forwarder(&format!("sources: [{source}]")));
+    let sent: [&[u8]; 6] = [
+        b"\0\0\0\0\x01\x08",
+        b"\0\0\0\0\x02\x06ams",
+        b"\0\0\0\0\x01\x0e",
+        b"\0\0\0\0\x03\x08",
+        br#"{"id":6}"#,
+        br#"{"x":1}"#,
+    ];
+    kafka.produce(&topic, 1, &sent);
+    forwarder.wait_log("paused: cannot load Avro schema");
+    is_down.store(false, SeqCst);
+    wait_until("the dead letters", || letters(&forwarder).len() == 4);
+    wait_until("the points", || {
+        forwarder.written("out") == [r#"[{"id":4}]"#, r#"[{"at":{"name":"ams"}}]"#]
+    });
+    for (letter, cause) in letters(&forwarder).iter().zip([
+        "/maximum",
+        "no Avro schema of that id",
+        "/maximum",
+        "/dependencies",
+    ]) {
+        assert!(
+            letter["cause"].as_str().unwrap().contains(cause),
+            "{letter}"
+        );
+    }
 }

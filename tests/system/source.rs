@@ -8,14 +8,17 @@ use sdp_harness::{
     wait_until,
 };
 
-pub fn reading(config: Config, kafka: &Kafka, topic: &str) -> Config {
+/// One item of `sources`, whose group is named as its topic. `more` are further keys, with commas.
+pub fn source(kafka: &Kafka, topic: &str, more: &str) -> String {
     let consumer = format!(
         "bootstrap.servers: '{}', group.id: {topic}, session.timeout.ms: 6000",
         kafka.address()
     );
-    config.forwarder(&format!(
-        "sources: [{{topic: {topic}, consumer: {{{consumer}}}}}]"
-    ))
+    format!("{{topic: {topic}, consumer: {{{consumer}}}, {more}}}")
+}
+
+pub fn reading(config: Config, kafka: &Kafka, topic: &str) -> Config {
+    config.forwarder(&format!("sources: [{}]", source(kafka, topic, "")))
 }
 
 fn wait_written(forwarder: &Forwarder, count: usize) -> Vec<String> {
@@ -49,6 +52,26 @@ fn single_points_arrays_envelopes_and_gzip_are_read_once_across_a_restart() {
     forwarder.restart();
     kafka.produce(&topic, 1, &sent[8..]);
     assert_eq!(wait_written(&forwarder, 9), sent);
+}
+
+#[test]
+fn batches_of_lines_are_read_by_a_source_and_by_parity_and_stay_lines_in_a_file() {
+    let mut kafka = Kafka::shared();
+    let (topic, sent) = (kafka.create_topic(1), points(0..7));
+    let lines = || Config::new().batching(3, 50).sdp("batch-format: ndjson");
+    let first = Forwarder::run(&lines().publish_to("out", &kafka, &topic));
+    first.send(&sent);
+    first.wait_drained("out");
+    assert_eq!(
+        kafka.read(&topic)[0].body(),
+        (sent[..3].join("\n") + "\n").as_bytes()
+    );
+    std::fs::write(first.folder().join("sent.json"), sent.join("\n")).unwrap();
+    let compared = first.admin(&["parity", "sent.json", "out"]);
+    assert_eq!(compared.code, Some(0), "{compared:?}");
+
+    let second = Forwarder::run(&reading(lines().publish_to_file("out"), &kafka, &topic));
+    assert_eq!(wait_written(&second, 7), sent);
 }
 
 #[test]
@@ -188,4 +211,90 @@ fn a_source_that_would_read_its_own_output_is_refused_even_at_another_address() 
     let forwarder = Forwarder::run(&reading(proxied, &kafka, &topic));
     forwarder.wait_log("its own output");
     assert_eq!(points_read(&forwarder), 0.0);
+}
+
+#[test]
+fn each_message_names_the_offsets_of_its_points() {
+    let mut kafka = Kafka::shared();
+    let [topic, singles, batches] = [(); 3].map(|()| kafka.create_topic(1));
+    let sent = points(0..4);
+    kafka.produce(
+        &topic,
+        1,
+        &[
+            sent[0].clone(),
+            sent[1].clone(),
+            format!("[{},7,{}]", sent[2], sent[3]),
+        ],
+    );
+    let config = Config::new()
+        .batching(4, 60_000)
+        .publish_to("batches", &kafka, &batches);
+    let config = config
+        .publish_to("singles", &kafka, &singles)
+        .publisher("singles", "enable-batching: false");
+    let _forwarder = Forwarder::run(&reading(config, &kafka, &topic));
+    let named = |output: &str, count| {
+        wait_until("the messages", || kafka.read(output).len() == count);
+        let headers = kafka
+            .read(output)
+            .into_iter()
+            .map(|it| it.header("sdp-source").unwrap().replace(&topic, "t"));
+        headers.collect::<Vec<_>>()
+    };
+    assert_eq!(named(&batches, 1), ["t:0:0-1,2#0,2#2"]);
+    assert_eq!(
+        named(&singles, 5),
+        ["t:0:0", "t:0:1", "t:0:2#0", "t:0:2#1", "t:0:2#2"]
+    );
+}
+
+#[test]
+fn two_sources_in_one_group_give_each_publisher_every_point() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(4);
+    let sources = ["out", "other"].map(|name| {
+        source(
+            &kafka,
+            &topic,
+            &format!("name: {name}, publishers: [{name}]"),
+        )
+    });
+    let config = Config::new()
+        .publish_to_file("out")
+        .publish_to_file("other");
+    let forwarder =
+        Forwarder::run(&config.forwarder(&format!("sources: [{}]", sources.join(", "))));
+    kafka.produce(&topic, 4, &points(0..100));
+    for name in ["out", "other"] {
+        wait_until("every point", || {
+            BTreeSet::from_iter(forwarder.written(name)).len() == 100
+        });
+    }
+    assert!(forwarder.log().contains("is in the same group"));
+}
+
+#[test]
+fn offsets_that_retention_deleted_unread_are_logged_and_counted() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let mut forwarder = Forwarder::run(&reading(
+        Config::new().publish_to_file("out"),
+        &kafka,
+        &topic,
+    ));
+    kafka.produce(&topic, 1, &points(0..10));
+    wait_written(&forwarder, 10);
+    forwarder.stop();
+    kafka.produce(&topic, 1, &points(10..50));
+    kafka.delete_before(&topic, 35);
+    forwarder.start();
+    assert_eq!(
+        wait_written(&forwarder, 25),
+        [points(0..10), points(35..50)].concat()
+    );
+    forwarder.wait_log(&format!(
+        "offsets 10 to 34 of {topic}, partition 0, are skipped"
+    ));
+    assert_eq!(forwarder.metric(&["source_skipped_offsets_total"]), 25.0);
 }

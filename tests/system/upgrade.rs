@@ -4,19 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use sdp_harness::{Checker, Forwarder, files_under, points};
+use sdp_harness::{Checker, Forwarder, copy_files, points};
 
 use crate::topic::{OUT, Topic};
 
 const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/format-1");
-
-fn copy(from: &Path, to: &Path) {
-    for file in files_under(from) {
-        let copy = to.join(file.strip_prefix(from).unwrap());
-        fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        fs::copy(file, copy).unwrap();
-    }
-}
 
 /// Commit 30756e9 took points 0 to 149 as JSON, in three lanes and batches of ten, and two records
 /// that are not JSON. It was paused after point 94, with a batch open in each lane, and by then had
@@ -31,7 +23,7 @@ fn a_folder_of_format_1_opens_with_its_dead_letters_lanes_pause_and_cursor() {
     let topic = Topic::new();
     let config = topic.config().batching(10, 3_600_000).sdp("batch-lanes: 3");
     let mut forwarder = Forwarder::prepare(&config);
-    copy(&Path::new(FORMAT_1).join("queue"), &forwarder.queue_dir());
+    copy_files(&Path::new(FORMAT_1).join("queue"), &forwarder.queue_dir());
     let verified = forwarder.admin(&["verify"]);
     assert_eq!(verified.code, Some(0), "{verified:?}");
 

@@ -170,13 +170,17 @@ impl Admission {
         options: Submit<'_>,
         exempt: Exempt,
     ) -> Result<Pending, Refused> {
-        let mut by_batching = [None, None];
+        if let Some((_, publisher)) = route.0.first() {
+            // Records whose schema cannot be had become dead letters that say so.
+            _ = publisher.screen.ask_registries(&points).await;
+        }
+        let mut by_need = [None, None, None];
         let mut targets = Vec::with_capacity(route.0.len());
         for (queue, routed) in &route.0 {
             let publisher = queue.publisher().unwrap_or_else(|| routed.clone());
-            let batching = publisher.settings.batching.enabled;
-            let judge = || Arc::new(publisher.screen.verdicts(&points, batching));
-            let verdicts = Arc::clone(by_batching[usize::from(batching)].get_or_insert_with(judge));
+            let need = publisher.settings.need();
+            let judge = || Arc::new(publisher.screen.verdicts(&points, need));
+            let verdicts = Arc::clone(by_need[need as usize].get_or_insert_with(judge));
             targets.push(Target {
                 queue,
                 publisher,
@@ -199,11 +203,15 @@ impl Admission {
             acked: Vec::new(),
         };
         let (is_shared, mut jobs) = (targets.len() > 1, Vec::with_capacity(targets.len()));
+        let mut with_letters = Vec::new();
         for (target, room) in targets.into_iter().zip(rooms) {
+            let earlier_verdicts = with_letters.clone();
+            with_letters.extend(target.verdicts.has_bad().then(|| target.verdicts.clone()));
             let (synced, mut answer) = oneshot::channel();
             let job = Job::Append(Append {
                 request: request.clone(),
                 verdicts: target.verdicts,
+                earlier_verdicts,
                 publisher: target.publisher,
                 room,
                 synced,

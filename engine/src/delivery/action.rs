@@ -30,6 +30,8 @@ pub(super) enum Action {
     GiveUp(u32),
     Resume(u32),
     Flush,
+    /// Commits a transaction, whose mark is to cover this.
+    Commit(Cursor),
     WriteDeadLetter(Refused),
     Release(Progress, Count),
     /// With more publishers than memory, each waits its turn to hold points.

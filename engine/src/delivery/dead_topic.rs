@@ -1,5 +1,5 @@
-//! Copying dead letters to `dead-letter-topic`. They stay on disk too, and a topic that fails
-//! holds up nothing else.
+//! Copying dead letters to the `dead-letter-topic` of their publisher and of their source. They
+//! stay on disk too, and a topic that fails holds up nothing else.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,23 +8,68 @@ use std::time::Duration;
 use bytes::Bytes;
 use sdp_formats::batching::pass_through;
 use sdp_formats::message::{BatchId, Message};
+use sdp_formats::point::{is_echo, read_of};
 use sdp_formats::time::rfc3339;
-use sdp_storage::{Batch, Item, Reader};
+use sdp_storage::{Batch, Item, Reader, Record};
 
 use super::link::Backoff;
-use crate::connection::{Answers, Connection, Refusal, Topic};
+use crate::connection::{Answers, Connection, Connector, Refusal, Topic};
 use crate::dead::Letter;
 use crate::report::Fault;
-use crate::settings::Publisher;
+use crate::settings::{Publisher, SourceSettings};
 use crate::store::Store;
 
-const CURSOR: &str = "copied";
 const READ_RETRY: Duration = Duration::from_secs(5);
 const CONNECT_GRACE: Duration = Duration::from_secs(1);
 
+/// One dead-letter topic.
+struct Target<'a> {
+    topic: &'a str,
+    connector: &'a dyn Connector,
+    /// What its progress is saved as.
+    cursor: String,
+    /// The index of the source whose letters it takes. Without one, it takes all.
+    source: Option<usize>,
+}
+
+/// Runs for ever.
 pub(super) async fn copy(store: Arc<Store>, publisher: Arc<Publisher>) {
-    let Some(topic) = &publisher.settings.dead_letter_topic else {
-        return std::future::pending().await;
+    let own = publisher
+        .settings
+        .dead_letter_topic
+        .iter()
+        .map(|topic| Target {
+            topic,
+            connector: &*publisher.connector,
+            cursor: "copied".into(),
+            source: None,
+        });
+    let of_sources = publisher
+        .screen
+        .sources
+        .iter()
+        .enumerate()
+        .filter_map(|(at, source)| {
+            let (topic, connector) = source.dead_letter_topic.as_ref()?;
+            Some(Target {
+                topic,
+                connector: &**connector,
+                cursor: format!("copied-{}", source.id),
+                source: Some(at),
+            })
+        });
+    let copying = own
+        .chain(of_sources)
+        .map(|target| copy_to(target, &store, &publisher));
+    futures::future::join_all(copying.collect::<Vec<_>>()).await;
+    std::future::pending().await
+}
+
+async fn copy_to(target: Target<'_>, store: &Store, publisher: &Publisher) {
+    let (topic, sources) = (target.topic, &publisher.screen.sources);
+    let is_wanted = |record: Record<'_>| {
+        let source = read_of(record).and_then(|read| SourceSettings::find(sources, &read));
+        target.source.is_none() || source == target.source && !is_echo(record)
     };
     let report = |cause: &str| {
         let report = format!("cannot copy dead letters to {topic}: {cause}");
@@ -33,27 +78,32 @@ pub(super) async fn copy(store: Arc<Store>, publisher: Arc<Publisher>) {
     let log = &store.dead.log;
     let held = log.cursor();
     let copied = store
-        .saved_cursor(CURSOR, log)
+        .saved_cursor(&target.cursor, log)
         .filter(|copied| copied.floor() > held.floor());
     let mut reader = Reader::new(log.clone(), copied.unwrap_or(held));
     let mut copier = Copier {
-        store: &store,
-        publisher: &publisher,
+        store,
+        publisher,
+        connector: target.connector,
         connection: None,
     };
     loop {
+        let added = store.dead.added.notified();
         match reader.read() {
             Ok(Some(Item::Batch(batch))) => {
-                let (mut messages, mut backoff) = (messages_of(&batch), Backoff::default());
-                while let Err(cause) = copier.send(&mut messages).await {
+                let (mut messages, mut backoff) =
+                    (messages_of(&batch, is_wanted), Backoff::default());
+                while !messages.is_empty()
+                    && let Err(cause) = copier.send(&mut messages).await
+                {
                     copier.connection = None;
                     report(&cause);
                     store.host.sleep(backoff.next()).await;
                 }
-                store.save_cursor(CURSOR, log, &reader.cursor());
+                store.save_cursor(&target.cursor, log, &reader.cursor());
             }
             Ok(Some(Item::Damage(damage))) => report(&damage.to_string()),
-            Ok(None) => store.dead.added.notified().await,
+            Ok(None) => added.await,
             Err(error) => {
                 report(&error.to_string());
                 store.host.sleep(READ_RETRY).await;
@@ -62,9 +112,8 @@ pub(super) async fn copy(store: Arc<Store>, publisher: Arc<Publisher>) {
     }
 }
 
-fn messages_of(batch: &Batch) -> Vec<Message> {
-    let message = |(number, stored)| {
-        let letter = Letter::parse(stored);
+fn messages_of(batch: &Batch, is_wanted: impl Fn(Record<'_>) -> bool) -> Vec<Message> {
+    let message = |(number, letter): (u64, Letter<'_>)| {
         let id = BatchId {
             stream: batch.stream,
             first: number,
@@ -73,6 +122,9 @@ fn messages_of(batch: &Batch) -> Vec<Message> {
         let mut message = pass_through(letter.record, (id, letter.time_ms), Bytes::copy_from_slice);
         // Its own time may be the very thing that the broker refused.
         message.timestamp_ms = None;
+        if let Some(frame) = read_of(letter.record).and_then(|read| read.frame) {
+            message.body = Some([&[0][..], &frame, message.body()].concat().into());
+        }
         message.headers.extend([
             ("sdp-dead-cause".into(), Some(letter.cause.into())),
             ("sdp-dead-origin".into(), Some(letter.origin.into())),
@@ -81,7 +133,8 @@ fn messages_of(batch: &Batch) -> Vec<Message> {
         message
     };
     (batch.first..)
-        .zip(batch.records.iter())
+        .zip(batch.records.iter().map(Letter::parse))
+        .filter(|(_, letter)| is_wanted(letter.record))
         .map(message)
         .collect()
 }
@@ -89,6 +142,7 @@ fn messages_of(batch: &Batch) -> Vec<Message> {
 struct Copier<'a> {
     store: &'a Store,
     publisher: &'a Publisher,
+    connector: &'a dyn Connector,
     connection: Option<Box<dyn Connection>>,
 }
 
@@ -124,7 +178,7 @@ impl Copier<'_> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
             none => {
-                let connecting = self.publisher.connector.connect(Topic::DeadLetters, 0);
+                let connecting = self.connector.connect(Topic::DeadLetters, 0);
                 let connected = host.timeout(send_timeout + CONNECT_GRACE, connecting).await;
                 none.insert(connected.ok_or_else(silent)??)
             }

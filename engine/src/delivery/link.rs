@@ -11,7 +11,7 @@ const TELLING_BYTES: usize = 32 << 10;
 const MAX_DOUBLINGS: u32 = 6;
 
 #[derive(Default)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     failures: u32,
 }
 

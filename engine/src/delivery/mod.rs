@@ -12,6 +12,7 @@
 
 mod action;
 mod caution;
+pub(crate) mod copies;
 mod dead_topic;
 mod driver;
 mod link;
@@ -25,4 +26,6 @@ mod tracks;
 mod window;
 
 pub(crate) use driver::{Command, Delivery, Discard};
+pub(crate) use link::Backoff;
 pub(crate) use machine::Hold;
+pub(crate) use rate::RateLimit;

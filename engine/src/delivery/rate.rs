@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// The most that goes out at once, and that a late timer may catch up on.
 const BURST: Duration = Duration::from_millis(20);
 
-pub(super) struct RateLimit {
+pub(crate) struct RateLimit {
     bytes_per_second: Option<u64>,
     messages_per_second: Option<u64>,
     /// When what was sent so far is paid for.

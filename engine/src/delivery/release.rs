@@ -6,9 +6,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sdp_storage::{Cursor, Position};
 
-use super::action::Count;
+use super::action::{Acked, Count};
 use crate::progress::Progress;
 use crate::store::Store;
+use crate::waiters::Run;
 use crate::walk::{Found, Walk};
 
 /// A cursor store that hangs may slow a drain by this much for each log file, but not stop it.
@@ -71,6 +72,31 @@ impl Releaser {
             }
         }
         most.max(points)
+    }
+
+    /// The points that `cursor` covers and that are not yet done with, as if they had been one message.
+    pub fn newly_covered(&self, cursor: &Cursor) -> sdp_storage::Result<Acked> {
+        let (log, mut acked, mut count) = (&self.store.log, Acked::default(), 0);
+        let mut walk = Walk::until(log, self.progress.lock().clone(), log.end());
+        while walk.position() <= cursor.reach()
+            && let Some(found) = walk.step_points()?
+        {
+            match found {
+                Ok(points) => {
+                    for point in points
+                        .iter()
+                        .filter(|it| cursor.covers_at(it.stream.lane, it.position))
+                    {
+                        Run::extend(&mut acked.points, point.position, 1);
+                        count += 1;
+                    }
+                }
+                // Those points arrived, but the disk's fault must still be told.
+                Err(damage) => _ = self.store.note_damage(log, &damage)?,
+            }
+        }
+        acked.messages.extend((count > 0).then_some((count, 0)));
+        Ok(acked)
     }
 
     /// `end` as a cursor's floor, or `None` if the cursor has passed it.

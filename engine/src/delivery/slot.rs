@@ -201,6 +201,24 @@ impl Slot {
             .count()
     }
 
+    /// How many of its first points are done or in flight.
+    pub fn sent_prefix(&self) -> usize {
+        self.states
+            .iter()
+            .take_while(|it| matches!(it, State::Done | State::Flying))
+            .count()
+    }
+
+    /// Covers what its track had before it, and so many of its own first points.
+    pub fn through(&self, points: usize) -> Cursor {
+        match points.checked_sub(1) {
+            Some(last) => self
+                .before
+                .union(&Cursor::through(self.stream.lane, self.place(last).1)),
+            None => self.before.clone(),
+        }
+    }
+
     /// The numbers and last positions of the points from `start` on that are done.
     pub fn done_from(&self, start: usize) -> impl Iterator<Item = (u64, Position)> {
         let any = if self.unfinished < self.len() {

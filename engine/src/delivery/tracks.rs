@@ -26,7 +26,9 @@ pub(super) struct Tracks {
     is_spare: Vec<bool>,
     max_held_bytes: usize,
     /// Then even points that were accepted with batching off go in batches.
-    gathers: bool,
+    takes_only_points: bool,
+    /// A transaction has no window, and is the cheaper the larger it is.
+    fills_memory: bool,
     next_to_read: usize,
 }
 
@@ -53,7 +55,8 @@ impl Tracks {
             scans: Scans::default(),
             is_spare,
             max_held_bytes: publisher.memory.held_bytes(),
-            gathers: publisher.settings.gathering.is_some(),
+            takes_only_points: publisher.settings.takes_only_points,
+            fills_memory: publisher.settings.is_exactly_once,
             next_to_read: 0,
         }
     }
@@ -81,7 +84,10 @@ impl Tracks {
         let sharers = self.all.len().min(2);
         let has_room = |track: &Track| {
             let left = self.max_held_bytes.saturating_sub(held - counted(track));
-            let wanted = SLACK_BYTES + 2 * track.window.bytes();
+            let wanted = match self.fills_memory {
+                true => usize::MAX,
+                false => SLACK_BYTES + 2 * track.window.bytes(),
+            };
             held < limit && (track.is_empty() || track.held_bytes() < wanted.min(left / sharers))
         };
         self.all.iter().map(has_room).collect()
@@ -164,7 +170,7 @@ impl Tracks {
         earlier: &Progress,
     ) -> Vec<(usize, Slot)> {
         let (routing, lane) = (&self.routing, batch.stream.lane);
-        let is_singles = !self.gathers && (batch.singles || routing.first_slot.is_none());
+        let is_singles = !self.takes_only_points && (batch.singles || routing.first_slot.is_none());
         let first = batch.positions.first().copied().unwrap_or_default();
         let (may_be_done, scratch) = (earlier.may_cover_from(first), &mut Vec::new());
         let records = (batch.first..)

@@ -8,14 +8,28 @@ use std::time::{Duration, Instant};
 const LEAST_BYTES: usize = 16 << 10;
 /// Shared among the partitions. It crosses 1 Mbit/s in two seconds.
 const FIRST_BYTES: usize = 256 << 10;
-/// On a busy host, answers are late for want of CPU. So a fast link always gets this much.
-const FAST_LINK_BYTES: usize = 768 << 10;
-/// A broker that has answered this quickly needs no more than that, which would only take memory.
-const NEAR: Duration = Duration::from_millis(3);
 const JITTER: Duration = Duration::from_millis(3);
 /// How long the quickest answer is remembered, as routes change.
 const QUICKEST_LASTS: Duration = Duration::from_secs(10);
 const SECOND: Duration = Duration::from_secs(1);
+
+/// On a busy host, answers are late for want of CPU. So a fast link always gets `bytes`. A broker
+/// that has answered within `answer` needs no more, which would only take memory.
+#[derive(Clone, Copy)]
+struct Near {
+    answer: Duration,
+    bytes: usize,
+}
+
+const NEAR_FOR_BATCHES: Near = Near {
+    answer: Duration::from_millis(3),
+    bytes: 768 << 10,
+};
+/// A single point takes several times its size in memory, and CPU that passes for distance.
+const NEAR_FOR_SINGLES: Near = Near {
+    answer: Duration::from_millis(8),
+    bytes: 576 << 10,
+};
 
 /// A figure for the present period and for the one before it.
 #[derive(Default)]
@@ -36,6 +50,7 @@ impl<T: Default> Recent<T> {
 
 pub(super) struct Window {
     bytes: usize,
+    near: Near,
     quickest: Recent<Option<Duration>>,
     acked_bytes: Recent<usize>,
     /// That of the latest answer.
@@ -46,6 +61,7 @@ impl Window {
     pub fn new(partitions: u32) -> Self {
         Self {
             bytes: LEAST_BYTES.max(FIRST_BYTES / partitions as usize),
+            near: NEAR_FOR_BATCHES,
             quickest: Recent::default(),
             acked_bytes: Recent::default(),
             latency: Duration::ZERO,
@@ -55,7 +71,7 @@ impl Window {
     /// One message may always be in flight, whatever this says.
     pub fn bytes(&self) -> usize {
         let in_a_second = self.acked_bytes.values[0].max(self.acked_bytes.values[1]);
-        self.bytes.max(in_a_second.min(FAST_LINK_BYTES))
+        self.bytes.max(in_a_second.min(self.near.bytes))
     }
 
     /// `flying_bytes` were in flight when the ack came, and `longest` bounds the queueing.
@@ -63,6 +79,7 @@ impl Window {
         &mut self,
         (bytes, flying_bytes): (usize, usize),
         (latency, longest): (Duration, Duration),
+        are_singles: bool,
         now: Instant,
     ) {
         self.latency = latency;
@@ -76,8 +93,12 @@ impl Window {
         } else if flying_bytes >= self.bytes / 4 {
             self.bytes += bytes;
         }
-        if quickest < NEAR {
-            self.bytes = self.bytes.min(FAST_LINK_BYTES);
+        self.near = match are_singles {
+            true => NEAR_FOR_SINGLES,
+            false => NEAR_FOR_BATCHES,
+        };
+        if quickest < self.near.answer {
+            self.bytes = self.bytes.min(self.near.bytes);
         }
     }
 }
@@ -107,11 +128,26 @@ mod tests {
             window.acked(
                 (MESSAGE_BYTES, flying_bytes),
                 (now - sent_at, 7 * SECOND),
+                false,
                 now,
             );
             (acked, longest) = (acked + MESSAGE_BYTES, longest.max(now - sent_at));
         }
         (acked as f64 / 10.0 / bytes_per_second, longest)
+    }
+
+    #[test]
+    fn single_points_get_a_small_window_from_a_broker_that_only_seems_far() {
+        let (now, times) = (Instant::now(), (Duration::from_millis(5), 7 * SECOND));
+        let grown = |are_singles| {
+            let mut window = Window::new(1);
+            for _ in 0..100 {
+                window.acked((MESSAGE_BYTES, window.bytes()), times, are_singles, now);
+            }
+            window.bytes()
+        };
+        assert_eq!(grown(true), 576 << 10);
+        assert_eq!(grown(false), FIRST_BYTES + 100 * MESSAGE_BYTES);
     }
 
     #[test]

@@ -27,6 +27,10 @@ pub(crate) enum Fault {
     DeadLetterTopic,
     Drop,
     Split,
+    Retention,
+    Replay,
+    Fallback,
+    NewIdentity,
     Damage,
 }
 

@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::histogram::Histogram;
 use sdp_storage::Seals;
 
+use super::histogram::Histogram;
 use super::meter::Meter;
 use crate::connection::Written;
 
@@ -26,6 +26,11 @@ pub struct QueueMetrics {
     pub full_refusals: Counter,
     pub retries: Counter,
     pub splits: Counter,
+    pub replayed_points: Counter,
+    pub transactional_id_changes: Counter,
+    pub misfit_values: Counter,
+    pub undated_points: Counter,
+    pub repeated_points: Counter,
     pub sync_seconds: Histogram,
     pub delay_seconds: Histogram,
     pub(super) points_in: Meter,
@@ -51,6 +56,11 @@ impl QueueMetrics {
             full_refusals: Counter::default(),
             retries: Counter::default(),
             splits: Counter::default(),
+            replayed_points: Counter::default(),
+            transactional_id_changes: Counter::default(),
+            misfit_values: Counter::default(),
+            undated_points: Counter::default(),
+            repeated_points: Counter::default(),
             sync_seconds: Histogram::new([
                 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5,
             ]),
@@ -90,16 +100,19 @@ impl QueueMetrics {
     }
 
     /// A file counts as one message.
-    pub(crate) fn count_files(&self, written: Written) {
+    pub(super) fn count_written(&self, written: &Written) {
+        self.misfit_values.inc_by(written.misfit_values);
+        self.undated_points.inc_by(written.undated_points);
+        self.repeated_points.inc_by(written.repeated_points);
         self.delivered_messages.inc_by(written.files);
         self.delivered_bytes.inc_by(written.bytes);
     }
 
     pub(super) fn count_messages(&self, messages: &[(usize, usize)]) {
+        (self.message_points).observe(messages.iter().map(|&(points, _)| points as f64));
+        (self.message_bytes).observe(messages.iter().map(|&(_, size)| size as f64));
         let (mut bytes, mut events) = (0, 0);
-        for &(points, size) in messages {
-            self.message_points.observe(points as f64);
-            self.message_bytes.observe(size as f64);
+        for &(_, size) in messages {
             bytes += size as u64;
             events += size.div_ceil(BILLED_EVENT_BYTES).max(1) as u64;
         }

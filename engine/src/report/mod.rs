@@ -1,6 +1,7 @@
 //! What the operator is told of a queue. Its tasks write here, and `admin` and `/metrics` read.
 
 mod faults;
+mod histogram;
 mod inputs;
 mod meter;
 mod metrics;
@@ -16,12 +17,14 @@ use sdp_formats::text::printable;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::faults::{Fault, Faults, LastError};
+pub use self::histogram::Histogram;
 pub use self::inputs::{Connected, INPUT_LABELS, Input, InputCounters};
 pub use self::metrics::QueueMetrics;
 pub use self::senders::{InputStatus, Traffic};
 pub use self::sources::{SourceHealth, SourceStatus, Sources};
 pub(crate) use self::status::Facts;
-pub use self::status::{PartitionFault, PublisherStatus, QueueState};
+pub use self::status::{PartitionFault, PublisherStatus, QueueState, ReplayStatus};
+use crate::connection::Written;
 use crate::host::Host;
 
 /// A bottleneck is only looked for while points are in flight.
@@ -36,6 +39,9 @@ pub(crate) struct Totals {
     pub dropped_points: u64,
     pub damaged_blocks: u64,
     pub damaged_points: u64,
+    pub misfit_values: u64,
+    pub last_misfit: Option<String>,
+    pub undated_points: u64,
     pub last_error: Option<LastError>,
 }
 
@@ -47,6 +53,8 @@ pub(crate) struct Report {
     /// Each with when it was told.
     failing_partitions: Mutex<Option<(Vec<PartitionFault>, Instant)>>,
     bottleneck: Mutex<Option<(String, Instant)>>,
+    last_misfit: Mutex<Option<String>>,
+    fallback: Mutex<Option<String>>,
 }
 
 impl Report {
@@ -55,9 +63,11 @@ impl Report {
             metrics: QueueMetrics::new(host.now()),
             faults: Faults::new(publisher, totals.last_error.clone(), host.clone()),
             host: host.clone(),
+            last_misfit: Mutex::new(totals.last_misfit.clone()),
             totals_at_start: totals,
             failing_partitions: Mutex::default(),
             bottleneck: Mutex::default(),
+            fallback: Mutex::default(),
         }
     }
 
@@ -67,6 +77,18 @@ impl Report {
         self.metrics.disk_errors.inc();
         self.faults.report(Fault::Disk, &cause);
         cause
+    }
+
+    /// No sender is refused for it.
+    pub fn retention_failed(&self, error: &sdp_storage::Error) {
+        self.metrics.disk_errors.inc();
+        self.faults
+            .report(Fault::Retention, &format!("retain-ms: {error}"));
+    }
+
+    /// With why it is in use, or `None` once it no longer is.
+    pub fn set_fallback(&self, cause: Option<String>) {
+        *self.fallback.lock() = cause.map(|cause| printable(&cause));
     }
 
     /// Each message's points and bytes. Those that are gathered into files count as the files do.
@@ -83,7 +105,18 @@ impl Report {
         }
         if let Some(arrived_ms) = arrived_ms {
             let delay_ms = self.host.unix_ms().saturating_sub(arrived_ms);
-            self.metrics.delay_seconds.observe(delay_ms as f64 / 1e3);
+            self.metrics.delay_seconds.observe([delay_ms as f64 / 1e3]);
+        }
+    }
+
+    pub fn count_written(&self, written: Written) {
+        self.metrics.count_written(&written);
+        if let Some(cause) = &written.new_identity {
+            self.metrics.transactional_id_changes.inc();
+            self.faults.report(Fault::NewIdentity, cause);
+        }
+        if let Some(misfit) = written.last_misfit {
+            *self.last_misfit.lock() = Some(printable(&misfit));
         }
     }
 
@@ -122,6 +155,9 @@ impl Report {
             dropped_points: start.dropped_points + now.dropped_points.get(),
             damaged_blocks: start.damaged_blocks + now.damaged_blocks.get(),
             damaged_points: start.damaged_points + now.damaged_points.get(),
+            misfit_values: start.misfit_values + now.misfit_values.get(),
+            last_misfit: self.last_misfit.lock().clone(),
+            undated_points: start.undated_points + now.undated_points.get(),
             last_error: self.faults.last(),
         }
     }

@@ -19,6 +19,12 @@ pub struct SourceStatus {
     pub topic: String,
     /// Since the source started.
     pub read_points: u64,
+    /// Offsets that the broker deleted before they were read.
+    #[serde(default)]
+    pub skipped_offsets: u64,
+    /// Points that another forwarder sent twice, and that were dropped.
+    #[serde(default)]
+    pub resent_points: u64,
     /// Why it is not reading now.
     pub error: Option<String>,
 }
@@ -33,6 +39,8 @@ impl Sources {
             name: name.to_owned(),
             topic: topic.to_owned(),
             read_points: 0,
+            skipped_offsets: 0,
+            resent_points: 0,
             error: None,
         };
         self.0.lock().insert(name.to_owned(), status);
@@ -60,8 +68,15 @@ impl SourceHealth {
         self.sources.0.lock().get_mut(&self.name).map(change)
     }
 
-    pub fn count(&self, points: u64) {
-        self.update(|status| status.read_points += points);
+    pub fn count(&self, points: u64, resent_points: u64) {
+        self.update(|status| {
+            status.read_points += points;
+            status.resent_points += resent_points;
+        });
+    }
+
+    pub fn count_skipped(&self, offsets: u64) {
+        self.update(|status| status.skipped_offsets += offsets);
     }
 
     pub fn report(&self, cause: &str) {

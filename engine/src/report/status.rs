@@ -95,6 +95,41 @@ pub struct PublisherStatus {
     /// Set, with what to do, while both its topic and an earlier one receive points.
     #[serde(default)]
     pub possible_double_feed: Option<String>,
+    /// Values that a lake put in a sibling column, and a sentence on the last of them.
+    #[serde(default)]
+    pub misfit_values: u64,
+    #[serde(default)]
+    pub last_misfit: Option<String>,
+    /// Points that a destination dated by their arrival.
+    #[serde(default)]
+    pub undated_points: u64,
+    /// Delivered points that are kept on disk, beside `queued_bytes`.
+    #[serde(default)]
+    pub retained_bytes: u64,
+    /// How long ago the oldest point arrived that a replay could send.
+    #[serde(default)]
+    pub replay_reach_ms: Option<u64>,
+    #[serde(default)]
+    pub replay: Option<ReplayStatus>,
+    #[serde(default)]
+    pub fallback_in_use: bool,
+    /// What is wrong with the first destination meanwhile.
+    #[serde(default)]
+    pub fallback_cause: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReplayStatus {
+    /// The publisher.
+    pub to: String,
+    pub points: u64,
+    pub sent_points: u64,
+    /// Those that the destination will not take.
+    pub refused_points: u64,
+    /// Some that were in its range have been deleted or damaged.
+    pub has_gaps: bool,
+    /// Why it is not moving.
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,6 +174,7 @@ impl Report {
             () if usage.queued_points > 0 => QueueState::Delivering,
             () => QueueState::Idle,
         };
+        let fallback_cause = self.fallback.lock().clone();
         let failing_for = delivery.as_ref().map(|(_, since)| since.as_millis() as u64);
         // The cause matters more than its effect: a queue is full because delivery fails.
         let error = disk
@@ -192,6 +228,14 @@ impl Report {
             bottleneck: self.bottleneck(),
             input_topics: Vec::new(),
             possible_double_feed: None,
+            misfit_values: totals.misfit_values,
+            last_misfit: totals.last_misfit,
+            undated_points: totals.undated_points,
+            retained_bytes: 0,
+            replay_reach_ms: None,
+            replay: None,
+            fallback_in_use: fallback_cause.is_some(),
+            fallback_cause,
         }
     }
 }

@@ -1,18 +1,22 @@
 //! What one queue keeps on disk, and the report on it. Its two tasks share this and nothing else.
 
+mod earlier_letters;
 mod refused;
+mod retention;
 mod room;
 
 use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
-use sdp_storage::{Cursor, Damage, Log};
+use sdp_storage::{Cursor, Damage, Log, Retained};
 use tokio::sync::Notify;
 
+use self::earlier_letters::EarlierLetters;
 use self::refused::Waiting;
+pub(crate) use self::retention::AllRetained;
 pub(crate) use self::room::{NoRoom, Reservation};
 use crate::avro_schemas::AvroSchemas;
 use crate::dead::{DeadLetters, Letter};
@@ -26,6 +30,11 @@ pub(crate) struct Store {
     pub host: Arc<dyn Host>,
     pub log: Arc<Log>,
     pub dead: DeadLetters,
+    earlier_letters: Mutex<EarlierLetters>,
+    pub retained: Arc<Retained>,
+    all_retained: AllRetained,
+    /// Meanwhile nothing that is retained expires.
+    pub is_replaying: AtomicBool,
     pub avro: Arc<AvroSchemas>,
     pub report: Report,
     pub waiters: Waiters,
@@ -43,7 +52,7 @@ impl Store {
         name: &str,
         dir: &Path,
         host: &Arc<dyn Host>,
-        avro: &Arc<AvroSchemas>,
+        (avro, all_retained): (&Arc<AvroSchemas>, &AllRetained),
     ) -> sdp_storage::Result<(Self, Progress)> {
         let saved = |what: &str| host.cursors().get(&format!("{what}/{name}"));
         let log = Log::open(host.disk(), dir, saved("cursor").as_deref())?;
@@ -57,9 +66,21 @@ impl Store {
         let dead = Log::open(host.disk(), &dir.join("dead"), saved("dead").as_deref())?;
         let set_aside = log.list_set_aside()?.into_iter();
         let progress = progress.unwrap_or_else(|| Progress::at(log.cursor()));
+        let clock = host.clone();
+        let retained = Arc::new(Retained::open(
+            host.disk(),
+            dir,
+            Box::new(move || clock.unix_ms()),
+        )?);
+        log.retain_in(retained.clone());
+        all_retained.add(&retained);
         let store = Self {
+            retained,
+            all_retained: all_retained.clone(),
+            is_replaying: AtomicBool::new(false),
             name: name.to_owned(),
             host: host.clone(),
+            earlier_letters: Mutex::new(EarlierLetters::of(&dead)),
             dead: DeadLetters::new(dead, host),
             avro: avro.clone(),
             report: Report::new(name, totals.unwrap_or_default(), host),
@@ -140,7 +161,11 @@ impl Store {
     }
 
     pub fn saved_cursor(&self, what: &str, log: &Log) -> Option<Cursor> {
-        log.decode(&self.host.cursors().get(&format!("{what}/{}", self.name))?)
+        log.decode(&self.saved(what)?)
+    }
+
+    pub fn saved(&self, what: &str) -> Option<Vec<u8>> {
+        self.host.cursors().get(&format!("{what}/{}", self.name))
     }
 
     pub fn save_totals(&self) {
@@ -149,7 +174,7 @@ impl Store {
         }
     }
 
-    fn save(&self, what: &str, value: Vec<u8>) {
+    pub fn save(&self, what: &str, value: Vec<u8>) {
         self.host
             .cursors()
             .put(&format!("{what}/{}", self.name), value);

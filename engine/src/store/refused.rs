@@ -31,6 +31,10 @@ impl Store {
         position: Position,
         limits: &QueueLimits,
     ) -> Result<(), String> {
+        let has_room = self.check_dead_min_free(limits).is_ok();
+        if has_room && self.earlier_letters.lock().include(&letter.origin) {
+            return Ok(());
+        }
         self.check_dead_max_bytes(limits)?;
         let story = Some((letter.cause.clone(), letter.origin.clone()));
         let Err(obstacle) = self.add_if_room(letter, limits) else {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use bytesize::ByteSize;
 
 use super::Store;
-use crate::settings::{MinFree, QueueLimits, WhenFull};
+use crate::settings::{QueueLimits, WhenFull};
 
 /// A log this small may grow whatever `min-free` says, so that points keep flowing.
 const NEARLY_EMPTY_BYTES: u64 = 1 << 20;
@@ -41,6 +41,7 @@ impl Store {
             store: self.clone(),
             bytes,
         };
+        self.give_way(limits, others + bytes);
         let usage = self.log.usage();
         let nearly_empty_bytes = NEARLY_EMPTY_BYTES.min(limits.max_bytes / 16);
         // Otherwise the largest request could never enter the smallest queue.
@@ -85,6 +86,7 @@ impl Store {
     }
 
     pub fn check_dead_min_free(&self, limits: &QueueLimits) -> Result<(), String> {
+        self.give_way(limits, 0);
         let is_small =
             self.dead.log.usage().queued_bytes < NEARLY_EMPTY_BYTES.min(limits.max_bytes / 16);
         if is_small || self.spare_disk_bytes(limits) != Some(0) {
@@ -100,7 +102,10 @@ impl Store {
     /// How much the queue may still grow, by the tighter of its limits.
     pub fn room_bytes(&self, limits: &QueueLimits) -> u64 {
         let room = limits.max_bytes.saturating_sub(self.log.usage().disk_bytes);
-        room.min(self.spare_disk_bytes(limits).unwrap_or(u64::MAX))
+        room.min(
+            self.spare_disk_bytes(limits)
+                .map_or(u64::MAX, |spare| spare + self.all_retained.bytes()),
+        )
     }
 
     pub fn is_drained(&self) -> bool {
@@ -108,17 +113,17 @@ impl Store {
     }
 
     /// Free space above `min-free`. If it cannot be told, the write itself will say.
-    fn spare_disk_bytes(&self, limits: &QueueLimits) -> Option<u64> {
+    pub(super) fn spare_disk_bytes(&self, limits: &QueueLimits) -> Option<u64> {
         let disk = self.host.disk();
         let space = self
             .log
             .dir()
             .ancestors()
             .find_map(|dir| disk.space(dir).ok())?;
-        let min_free = match limits.min_free {
-            MinFree::Bytes(bytes) => bytes,
-            MinFree::Percent(percent) => (space.total_bytes as f64 * percent / 100.0) as u64,
-        };
-        Some(space.free_bytes.saturating_sub(min_free))
+        Some(
+            space
+                .free_bytes
+                .saturating_sub(limits.min_free.bytes_of(space.total_bytes)),
+        )
     }
 }

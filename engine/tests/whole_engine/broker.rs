@@ -12,6 +12,7 @@ use crate::connection::Link;
 use crate::host::SimulatedHost;
 use crate::ledger::Ledger;
 use crate::plan::ms;
+use crate::transactions::Transactions;
 
 pub const MAX_PARTITIONS: usize = 5;
 
@@ -54,10 +55,13 @@ pub struct Behaviour {
     pub max_flying_bytes: usize,
     pub connects: u64,
     pub messages: u64,
+    /// Of the last transaction.
+    pub mark: Option<Vec<u8>>,
 }
 
 pub struct Broker {
     pub queue: usize,
+    pub is_fallback: bool,
     pub behaviour: Mutex<Behaviour>,
     pub changed: Notify,
     pub ledger: Arc<Mutex<Ledger>>,
@@ -65,7 +69,11 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(queue: usize, ledger: &Arc<Mutex<Ledger>>, host: &Arc<SimulatedHost>) -> Arc<Self> {
+    pub fn new(
+        (queue, is_fallback): (usize, bool),
+        ledger: &Arc<Mutex<Ledger>>,
+        host: &Arc<SimulatedHost>,
+    ) -> Arc<Self> {
         let behaviour = Behaviour {
             partitions: 1,
             hash: KeyHash::Fnv1a,
@@ -82,9 +90,11 @@ impl Broker {
             max_flying_bytes: usize::MAX,
             connects: 0,
             messages: 0,
+            mark: None,
         };
         Arc::new(Self {
             queue,
+            is_fallback,
             behaviour: Mutex::new(behaviour),
             changed: Notify::new(),
             ledger: ledger.clone(),
@@ -114,10 +124,12 @@ impl Broker {
 pub struct Dialler {
     pub broker: Arc<Broker>,
     pub gathers: bool,
+    pub is_exactly_once: bool,
 }
 
 impl Connector for Dialler {
-    fn connect(&self, _: Topic, _: usize) -> Connecting {
+    fn connect(&self, topic: Topic, _: usize) -> Connecting {
+        let is_transactional = self.is_exactly_once && topic == Topic::Own;
         let (broker, gathers) = (self.broker.clone(), self.gathers);
         broker.behaviour.lock().connects += 1;
         Box::pin(async move {
@@ -125,7 +137,8 @@ impl Connector for Dialler {
             broker.host.clock.sleep(2 * round_trip).await;
             let reach = broker.behaviour.lock().reach;
             match reach {
-                Reach::Up => Ok(Box::new(Link::new(broker, gathers)) as _),
+                Reach::Up if is_transactional => Ok(Box::new(Transactions::new(broker)) as _),
+                Reach::Up => Ok(Box::new(Link::new(broker, gathers, topic)) as _),
                 Reach::Down => Err("connection refused".into()),
                 Reach::BlackHole => std::future::pending().await,
             }

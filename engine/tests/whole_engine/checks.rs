@@ -141,7 +141,7 @@ impl World {
     }
 
     pub fn check_order(&self, queue: usize) {
-        let ledger = self.ledger.lock();
+        let (dead, ledger) = (self.dead_letters(queue), self.ledger.lock());
         let Excuses {
             unclean,
             overtaking,
@@ -164,7 +164,9 @@ impl World {
         let mut latest = BTreeMap::new();
         for (serial, point) in ledger.points.iter().enumerate() {
             // A batch that was stored behind a failed one is stored again after it.
-            let is_exempt = !point.is_acknowledged[queue] || unclean && point.sender == IDEMPOTENT;
+            // A dead letter's point that a crash has sent again may be taken this time.
+            let is_exempt = !point.is_acknowledged[queue]
+                || unclean && (point.sender == IDEMPOTENT || dead.contains(&serial));
             if let Some(arrival) = point.first_arrival[queue].filter(|_| !is_exempt) {
                 let before = latest.insert(
                     (point.sender, point.key, arrival.partition),

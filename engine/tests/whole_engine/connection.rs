@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sdp_engine::connection::{Answers, Connection, Partitions, Receipt, Refusal, Trouble};
+use sdp_engine::connection::{Answers, Connection, Partitions, Receipt, Refusal, Topic, Trouble};
 use sdp_formats::message::Message;
 use tokio::sync::oneshot;
 
@@ -35,18 +35,20 @@ struct Shared {
     broker: Arc<Broker>,
     outages: u64,
     gathers: bool,
+    topic: Topic,
     state: Mutex<State>,
 }
 
 pub struct Link(Arc<Shared>);
 
 impl Link {
-    pub fn new(broker: Arc<Broker>, gathers: bool) -> Self {
+    pub fn new(broker: Arc<Broker>, gathers: bool, topic: Topic) -> Self {
         let outages = broker.behaviour.lock().outages;
         Self(Arc::new(Shared {
             broker,
             outages,
             gathers,
+            topic,
             state: Mutex::default(),
         }))
     }
@@ -72,11 +74,11 @@ impl Connection for Link {
         }
         let serials = messages
             .iter()
-            .map(|it| broker.ledger.lock().read(broker.queue, it))
+            .map(|it| broker.ledger.lock().read(broker.queue, it, shared.topic))
             .collect();
         let bytes: usize = messages.iter().map(Message::size).sum();
         let (now, mut behaviour) = (broker.host.clock.now(), broker.behaviour.lock());
-        behaviour.flying_bytes += bytes;
+        behaviour.flying_bytes += if shared.topic == Topic::Own { bytes } else { 0 };
         behaviour.messages += messages.len() as u64;
         let (flying, most) = (behaviour.flying_bytes, behaviour.max_flying_bytes);
         assert!(
@@ -169,7 +171,9 @@ impl Drop for Link {
         ledger.tell(|| format!("the connection to broker {} is dropped", broker.queue));
         let is_excused = std::thread::panicking()
             || shared.gathers
+            || shared.topic != Topic::Own
             || ledger.excuses.abandoning
+            || ledger.excuses.failing_over[broker.queue] && !broker.is_fallback
             || broker.host.is_down()
             || broker.behaviour.lock().outages != shared.outages;
         let abandoned = state
@@ -194,7 +198,9 @@ struct Send {
 
 impl Drop for Send {
     fn drop(&mut self) {
-        self.shared.broker.behaviour.lock().flying_bytes -= self.bytes;
+        if self.shared.topic == Topic::Own {
+            self.shared.broker.behaviour.lock().flying_bytes -= self.bytes;
+        }
     }
 }
 
@@ -277,13 +283,29 @@ impl Send {
         let poisoned: Vec<bool> = self.serials.iter().map(is_poison).collect();
         let is_too_large = self.bytes > behaviour.max_bytes && !gathers;
         if !is_too_large && !poisoned.contains(&true) {
-            ledger.stored(broker.queue, self.partition, &self.serials.concat());
+            let partition = self.partition
+                + if broker.is_fallback {
+                    MAX_PARTITIONS as u32
+                } else {
+                    0
+                };
+            match self.shared.topic {
+                Topic::Replay => ledger.replayed(&self.serials.concat()),
+                _ => ledger.stored(broker.queue, partition, &self.serials.concat()),
+            }
+            match self.shared.topic {
+                Topic::Probe => ledger.count("probes that are acked"),
+                Topic::Own if broker.is_fallback => ledger.count("sends that a fallback acks"),
+                _ => {}
+            }
             return vec![Ok(()); self.messages.len()];
         }
         ledger.excuses.overtaking = true;
         if is_too_large {
             ledger.count("sends over a lowered limit");
-            if let [serial] = self.serials.concat()[..] {
+            if let [serial] = self.serials.concat()[..]
+                && !broker.is_fallback
+            {
                 ledger.points[serial].was_too_large = true;
             }
             return vec![Err(Refusal::TooLarge("too large".into())); self.messages.len()];
@@ -307,7 +329,7 @@ impl Send {
             .messages
             .iter()
             .zip(&answers)
-            .filter(|(_, it)| it.is_ok())
+            .filter(|(_, it)| it.is_ok() && self.shared.topic == Topic::Own)
         {
             ledger.acked(message);
         }

@@ -10,12 +10,20 @@ use sdp_formats::hash::KeyHash;
 
 use crate::broker::{Health, MAX_PARTITIONS, Reach};
 use crate::disk::Fault;
+use crate::extras;
 use crate::plan::{self, NAMES, Plan, ROOMY_BYTES, ms, one_in, pick};
 use crate::senders::{Habits, IDEMPOTENT};
 use crate::world::{Operator, World};
 
 /// All of these must come up in a quick run.
-pub const KINDS: [&str; 24] = [
+pub const KINDS: [&str; 31] = [
+    "committed transactions",
+    "aborted transactions",
+    "commits whose answer is lost",
+    "replays",
+    "replays that are compared with what was delivered",
+    "sends that a fallback acks",
+    "probes that are acked",
     "power cuts",
     "kills",
     "failed disk calls",
@@ -83,6 +91,10 @@ pub fn run(seed: u64, is_verbose: bool) -> Summary {
             .iter_mut()
             .for_each(|it| it.max_messages_per_second = None);
     }
+    let mut extras_rng = (seed % 3 == 1 && !is_calm).then(|| Rng::with_seed(seed));
+    if let Some(rng) = &mut extras_rng {
+        plan.extras = [extras::random(rng), extras::random(rng)];
+    }
     let mut world = World::new(seed, plan.clone(), is_verbose);
     world.ledger.lock().excuses.disturbed = !is_calm;
     world.ledger.lock().tell(|| format!("{mix:?}"));
@@ -118,7 +130,13 @@ pub fn run(seed: u64, is_verbose: bool) -> Summary {
         let queue = rng.usize(..NAMES.len());
         if !mix.disk && one_in(rng, 3) {
             world.check_count(queue);
-            let (bytes, is_moved) = (world.log_bytes(queue), world.ledger.lock().excuses.moved);
+            let retained = world
+                .queue(queue)
+                .map_or(0, |it| it.status(true).retained_bytes);
+            let (bytes, is_moved) = (
+                world.log_bytes(queue) + retained,
+                world.ledger.lock().excuses.moved,
+            );
             assert!(
                 is_moved || bytes <= max_bytes[queue] + REQUESTS_BYTES,
                 "queue {queue} has {bytes} bytes"
@@ -130,12 +148,18 @@ pub fn run(seed: u64, is_verbose: bool) -> Summary {
             _ if mix.broker => strike_broker(&mut world, mix, rng),
             _ => {}
         }
+        if let Some(rng) = &mut extras_rng {
+            extras::strike(&mut world, rng, mix.commands);
+        }
     }
     if is_calm {
         assert!(world.run_until(RECOVERY, World::senders_are_done));
     }
     recover(&mut world, mix, rng);
     world.check();
+    if extras_rng.is_some() {
+        extras::check_replay(&mut world, RECOVERY);
+    }
 
     let struck = world.host.disk.state().struck.clone();
     let mut ledger = world.ledger.lock();
@@ -294,13 +318,13 @@ fn give_command(world: &mut World, rng: &mut Rng) {
         _ => {
             ledger.lock().count("reloads");
             world.reload(|plan| match (rng.u32(..5), plan.publishers.len()) {
-                (0, 1) => plan.publishers.push(plan::publisher(1, rng)),
+                (0, 1) => plan.publishers.push(plan.new_publisher(1, rng)),
                 (0 | 1, 2) => plan.publishers.truncate(1),
                 (2, count) => {
                     let at = rng.usize(..count);
-                    plan.publishers[at] = plan::publisher(at, rng);
+                    plan.publishers[at] = plan.new_publisher(at, rng);
                 }
-                _ => plan.is_swapped ^= true,
+                _ => plan.is_swapped ^= plan.may_swap,
             });
         }
     }
@@ -317,7 +341,11 @@ fn recover(world: &mut World, mix: Mix, rng: &mut Rng) {
         .senders
         .iter()
         .for_each(|habits| habits.borrow_mut().requests = 0);
-    world.brokers.iter().for_each(|broker| broker.heal());
+    world
+        .brokers
+        .iter()
+        .chain(&world.fallbacks)
+        .for_each(|broker| broker.heal());
     let first = world.brokers[0].clone();
     let sick = rng.u32(..first.behaviour.lock().partitions);
     let stays_sick = mix.broker && rng.bool();
@@ -370,14 +398,15 @@ fn recover(world: &mut World, mix: Mix, rng: &mut Rng) {
     world.drain(RECOVERY);
     // For what is set aside to become dead letters.
     world.run_for(ms(1100));
-    let (gathers, ledger) = (
-        world.plan.borrow().publishers[0].gathering.is_some(),
-        world.ledger.lock(),
-    );
+    let (plan, ledger) = (world.plan.borrow(), world.ledger.lock());
+    // A point that the fallback refuses waits for the first destination, and others behind it.
+    let is_all_or_nothing = plan.publishers[0].gathering.is_some()
+        || plan.extras[0].is_exactly_once
+        || plan.extras[0].fallback_after.is_some();
     for (serial, point) in ledger.points.iter().enumerate() {
         for (queue, arrival) in point.first_arrival.iter().enumerate() {
             let is_late = arrival.is_some_and(|it| {
-                it.at > healed_at && (queue == 1 || it.partition != sick && !gathers)
+                it.at > healed_at && (queue == 1 || it.partition != sick && !is_all_or_nothing)
             });
             assert!(
                 !is_late,

@@ -1,10 +1,11 @@
 //! What was sent, acknowledged and delivered, kept outside the engine to check it against.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
+use sdp_engine::connection::Topic;
 use sdp_formats::message::Message;
 use sdp_storage::Stream;
 
@@ -52,6 +53,8 @@ pub struct Excuses {
     pub retried: bool,
     /// A purge or the end of the process is under way, and may abandon any send.
     pub abandoning: bool,
+    /// For each queue: it has a fallback, the turn to which waits for no more answers.
+    pub failing_over: [bool; 2],
     /// Any fault or command at all.
     pub disturbed: bool,
 }
@@ -62,6 +65,9 @@ pub struct Ledger {
     pub counts: BTreeMap<&'static str, u64>,
     /// Each id's point, and whether the engine has had its ack since the last crash.
     pub ids: BTreeMap<(Stream, u64), (usize, bool)>,
+    /// The ids that a transaction has stored.
+    committed: BTreeSet<(Stream, u64)>,
+    pub replayed: BTreeSet<usize>,
     pub dropped: [u64; 2],
     pub digest: DefaultHasher,
     pub is_verbose: bool,
@@ -76,6 +82,8 @@ impl Ledger {
             excuses: Excuses::default(),
             counts: BTreeMap::new(),
             ids: BTreeMap::new(),
+            committed: BTreeSet::new(),
+            replayed: BTreeSet::new(),
             dropped: [0; 2],
             digest: DefaultHasher::new(),
             is_verbose,
@@ -97,7 +105,7 @@ impl Ledger {
     }
 
     /// The serial numbers of a message's points, once their bytes and ids are seen to be right.
-    pub fn read(&mut self, queue: usize, message: &Message) -> Vec<usize> {
+    pub fn read(&mut self, queue: usize, message: &Message, topic: Topic) -> Vec<usize> {
         let (body, id) = (message.body(), message.id);
         let serials: Vec<usize> = if message.is_batch {
             let points = body[1..body.len() - 1].split_inclusive(|&byte| byte == b'}');
@@ -133,7 +141,7 @@ impl Ledger {
             });
             assert_eq!(known, serial, "the id {id} names two points");
             assert!(
-                !is_acked,
+                !is_acked || topic != Topic::Own,
                 "point {serial} is sent again after its ack, in {id}"
             );
         }
@@ -150,6 +158,32 @@ impl Ledger {
                 rank: self.arrivals,
                 at: self.clock.elapsed(),
             });
+        }
+    }
+
+    pub fn committed(&mut self, message: &Message) {
+        let id = message.id;
+        for number in id.first..id.first + id.count as u64 {
+            assert!(
+                self.committed.insert((id.stream, number)),
+                "number {number} is committed twice, in {id}"
+            );
+        }
+    }
+
+    pub fn replayed(&mut self, serials: &[usize]) {
+        self.tell(|| format!("{serials:?} are replayed"));
+        for &serial in serials {
+            // A failing disk may lose the note that a point was not delivered.
+            let was_delivered = self.points[serial]
+                .first_arrival
+                .iter()
+                .any(Option::is_some);
+            assert!(
+                was_delivered || self.excuses.unclean,
+                "point {serial} is replayed, and was never delivered"
+            );
+            self.replayed.insert(serial);
         }
     }
 

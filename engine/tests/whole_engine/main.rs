@@ -10,12 +10,14 @@ mod connection;
 #[path = "../../../storage/tests/simulation/disk/mod.rs"]
 mod disk;
 mod executor;
+mod extras;
 mod history;
 mod host;
 mod ledger;
 mod plan;
 mod scenarios;
 mod senders;
+mod transactions;
 mod world;
 
 use std::collections::BTreeMap;
@@ -26,6 +28,22 @@ const QUICK_HISTORIES: u64 = 10_000;
 
 fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|value| value.parse().expect(name))
+}
+
+#[test]
+fn rare_cases_keep_every_guarantee() {
+    let commit_of_an_uncounted_file = [222_211, 479_599, 585_649];
+    let (replay_to_one_that_left, probe_behind_a_bad_point) = (96_115, 623_101);
+    let (dead_letter_taken_after_a_crash, replay_to_one_that_returns) = (712_792, 812_152);
+    let others = [
+        replay_to_one_that_left,
+        probe_behind_a_bad_point,
+        dead_letter_taken_after_a_crash,
+        replay_to_one_that_returns,
+    ];
+    for seed in commit_of_an_uncounted_file.into_iter().chain(others) {
+        history::run(seed, false);
+    }
 }
 
 #[test]

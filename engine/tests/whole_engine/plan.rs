@@ -32,6 +32,19 @@ pub struct Plan {
     pub is_avro: bool,
     /// The Avro schema has its two fields the other way round.
     pub is_swapped: bool,
+    /// Avro that was stored as bytes is gathered by the schema of the day, so no history has both
+    /// a destination that gathers and a change of schema.
+    pub may_swap: bool,
+    /// By [`NAMES`].
+    pub extras: [Extras; 2],
+}
+
+/// What is off by default. A publisher keeps it through changes to its other settings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras {
+    pub is_exactly_once: bool,
+    pub retain: Duration,
+    pub fallback_after: Option<Duration>,
 }
 
 impl Plan {
@@ -42,15 +55,19 @@ impl Plan {
             memory: Memory::within(256 << 20),
             is_avro: false,
             is_swapped: false,
+            may_swap: true,
+            extras: Default::default(),
         }
     }
 
     pub fn random(rng: &mut Rng) -> Self {
         let share_bytes = pick(rng, &[12 << 10, 48 << 10, 4 << 20]);
+        let publishers: Vec<_> = (0..pick(rng, &[1, 1, 2]))
+            .map(|at| publisher(at, rng))
+            .collect();
         Self {
-            publishers: (0..pick(rng, &[1, 1, 2]))
-                .map(|at| publisher(at, rng))
-                .collect(),
+            may_swap: publishers.iter().all(|it| it.gathering.is_none()),
+            publishers,
             memory: Memory {
                 input_bytes: 0,
                 writers: 1,
@@ -60,7 +77,17 @@ impl Plan {
             },
             is_avro: one_in(rng, 6),
             is_swapped: false,
+            extras: Default::default(),
         }
+    }
+
+    /// One to add, or to put in place of another.
+    pub fn new_publisher(&self, at: usize, rng: &mut Rng) -> PublisherSettings {
+        let mut new = publisher(at, rng);
+        if self.is_avro && self.may_swap {
+            (new.gathering, new.takes_only_points) = (None, false);
+        }
+        new
     }
 
     pub fn avro_schema(&self) -> String {
@@ -94,6 +121,7 @@ pub fn plain_publisher(at: usize) -> PublisherSettings {
             dead_max_bytes: ROOMY_BYTES,
             min_free: MinFree::Bytes(0),
             when_full: WhenFull::Block,
+            retain: Duration::ZERO,
         },
         key: KeyFields {
             fields: vec!["k".into()],
@@ -105,6 +133,8 @@ pub fn plain_publisher(at: usize) -> PublisherSettings {
         max_messages_per_second: None,
         dead_letter_topic: None,
         gathering: None,
+        takes_only_points: false,
+        is_exactly_once: false,
     }
 }
 
@@ -127,6 +157,7 @@ pub fn publisher(at: usize, rng: &mut Rng) -> PublisherSettings {
     );
     if one_in(rng, 8) {
         (batching.enabled, batching.lanes, batching.max_wait) = (true, 1, ms(50));
+        publisher.takes_only_points = true;
         publisher.gathering = Some(Gathering {
             points: pick(rng, &[5, 50]),
             max_wait: pick(rng, &[ms(500), HOUR]),

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use sdp_engine::producers::Producers;
-use sdp_engine::settings::{PublisherSettings, RecordFormat, Settings};
+use sdp_engine::settings::{Fallback, RecordFormat, Settings};
 use sdp_engine::{Engine, Observer, PublisherStatus, Purpose, Queue};
 
 use crate::broker::{Broker, Dialler};
@@ -34,6 +34,7 @@ pub struct World {
     pub host: Arc<SimulatedHost>,
     pub ledger: Arc<Mutex<Ledger>>,
     pub brokers: [Arc<Broker>; 2],
+    pub fallbacks: [Arc<Broker>; 2],
     pub senders: Vec<Rc<RefCell<Habits>>>,
     pub process: Option<Process>,
     /// Commands that have not yet ended.
@@ -67,7 +68,8 @@ impl World {
             spawned: Mutex::default(),
         });
         Self {
-            brokers: [0, 1].map(|queue| Broker::new(queue, &ledger, &host)),
+            brokers: [0, 1].map(|queue| Broker::new((queue, false), &ledger, &host)),
+            fallbacks: [0, 1].map(|queue| Broker::new((queue, true), &ledger, &host)),
             plan: Rc::new(RefCell::new(plan)),
             senders: Vec::new(),
             process: None,
@@ -93,17 +95,34 @@ impl World {
     fn settings(&self) -> Settings {
         let plan = self.plan.borrow();
         self.ledger.lock().tell(|| format!("{plan:?}"));
-        let publisher = |(settings, broker): (&PublisherSettings, &Arc<Broker>)| {
-            let (broker, gathers) = (broker.clone(), settings.gathering.is_some());
-            (settings.clone(), Arc::new(Dialler { broker, gathers }) as _)
+        let publisher = |at: usize, broker: &Arc<Broker>| {
+            let (mut settings, extras) = (plan.publishers[at].clone(), plan.extras[at]);
+            settings.gathering.take_if(|_| broker.is_fallback);
+            let gathers = settings.gathering.is_some();
+            settings.is_exactly_once =
+                extras.is_exactly_once && !gathers && extras.fallback_after.is_none();
+            settings.queue.retain = extras.retain;
+            let dialler = Dialler {
+                broker: broker.clone(),
+                gathers,
+                is_exactly_once: settings.is_exactly_once,
+            };
+            (settings, Arc::new(dialler) as _)
+        };
+        self.ledger.lock().excuses.failing_over = plan.extras.map(|it| it.fallback_after.is_some());
+        let fallback = |at: usize| {
+            let (settings, connector) = publisher(at, &self.fallbacks[at]);
+            Some(Fallback {
+                after: plan.extras[at].fallback_after?,
+                settings,
+                connector,
+            })
         };
         Settings {
-            publishers: plan
-                .publishers
-                .iter()
-                .zip(&self.brokers)
-                .map(publisher)
+            publishers: (0..plan.publishers.len())
+                .map(|at| publisher(at, &self.brokers[at]))
                 .collect(),
+            fallbacks: (0..plan.publishers.len()).filter_map(fallback).collect(),
             record_format: if plan.is_avro {
                 RecordFormat::Avro
             } else {
@@ -111,6 +130,7 @@ impl World {
             },
             avro_schema: Some(plan.avro_schema()),
             schema: None,
+            sources: Vec::new(),
             host_name: "h".into(),
         }
     }

@@ -1,4 +1,4 @@
-//! Turns one bare Avro datum (no container, no registry prefix) into one JSON object.
+//! Turns one Avro datum, bare or after Confluent's prefix, into one JSON object.
 //!
 //! - Fields keep the schema's order, and a union is its plain value.
 //! - A long keeps every digit. A float or double is the shortest text that reads back the same,
@@ -18,24 +18,69 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 
 use crate::hash::fnv1a_64;
+use crate::json::Types;
 pub use crate::point::SchemaId;
 use plan::Plan;
 
 const SDP_SCHEMA: &str = include_str!("sdp.avsc");
 
+/// Starts the text of a schema whose records have Confluent's prefix, so that it has its own id.
+const FRAMED_OPENING: &str = r#"{"sdp.framed":true,"#;
+
+/// The registry's id in Confluent's prefix, if `record` can have one.
+pub fn registry_id(record: &[u8]) -> Option<u32> {
+    match *record {
+        [0, a, b, c, d, ..] => Some(u32::from_be_bytes([a, b, c, d])),
+        _ => None,
+    }
+}
+
+/// One schema that holds the types which `schema` takes from `others`.
+pub fn self_contained(schema: &str, others: &[&str]) -> Result<String, String> {
+    let parsed = apache_avro::Schema::parse_str_with_list(schema, others);
+    let whole = parsed.and_then(|(schema, others)| schema.independent_canonical_form(&others));
+    whole.map_err(|error| format!("not an Avro schema: {error}"))
+}
+
 /// The few schemas that some records need.
 #[derive(Clone, Debug, Default)]
-pub struct Decoders(Vec<(SchemaId, Arc<Decoder>)>);
+pub struct Decoders {
+    known: Vec<(SchemaId, Arc<Decoder>)>,
+    /// To try on records that were stored without a look.
+    for_opaque: Vec<Arc<Decoder>>,
+}
 
 impl Decoders {
     pub fn add(&mut self, id: SchemaId, decoder: Arc<Decoder>) {
-        self.0.push((id, decoder));
+        self.known.push((id, decoder));
+    }
+
+    pub fn add_for_opaque(&mut self, decoder: Arc<Decoder>) {
+        self.for_opaque.push(decoder);
     }
 
     #[inline]
     pub fn get(&self, id: SchemaId) -> Option<&Arc<Decoder>> {
-        let found = self.0.iter().find(|(its_id, _)| *its_id == id);
+        let found = self.known.iter().find(|(its_id, _)| *its_id == id);
         found.map(|(_, decoder)| decoder)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all().next().is_none()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Decoder>> {
+        self.known
+            .iter()
+            .map(|(_, decoder)| decoder)
+            .chain(&self.for_opaque)
+    }
+
+    /// Returns whether one of them could append the record's JSON.
+    pub fn decode_opaque(&self, record: &[u8], out: &mut Vec<u8>) -> bool {
+        self.for_opaque
+            .iter()
+            .any(|decoder| decoder.to_json(record, out).is_ok())
     }
 }
 
@@ -44,6 +89,7 @@ pub struct Decoder {
     plan: Plan,
     text: String,
     id: SchemaId,
+    is_framed: bool,
 }
 
 impl Decoder {
@@ -54,7 +100,21 @@ impl Decoder {
             plan: Plan::compile(text)?,
             text: text.to_owned(),
             id: SchemaId(fnv1a_64(text.as_bytes()).max(1)),
+            is_framed: text.starts_with(FRAMED_OPENING),
         })
+    }
+
+    /// The same schema, for records that start with Confluent's prefix.
+    pub fn framed(&self) -> Result<Self, String> {
+        let text = self.text.trim_start();
+        let rest = text.strip_prefix(FRAMED_OPENING).or(text.strip_prefix('{'));
+        Self::new(Some(&format!("{FRAMED_OPENING}{}", rest.unwrap_or(text))))
+    }
+
+    /// The top-level fields, with what each can be in JSON.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, Types)> {
+        let fields = self.plan.records.first().into_iter().flatten();
+        fields.map(|field| (&*field.name, field.node.types()))
     }
 
     pub fn id(&self) -> SchemaId {
@@ -71,6 +131,11 @@ impl Decoder {
         if is_json_object(datum) {
             return Err("the record is JSON, not Avro".to_owned());
         }
+        let datum = match registry_id(datum) {
+            _ if !self.is_framed => datum,
+            Some(_) => &datum[5..],
+            None => return Err("the record lacks Confluent's prefix".to_owned()),
+        };
         let start = out.len();
         datum::write_json(&self.plan, datum, out).map_err(|fault| {
             out.truncate(start);

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use apache_avro::Schema;
 use apache_avro::schema::{FixedSchema, InnerDecimalSchema, Name, RecordSchema, UuidSchema};
 
+use crate::json::Types;
+
 #[derive(Debug)]
 pub struct Plan {
     pub root: Node,
@@ -28,6 +30,23 @@ pub enum Node {
     Map(Box<Node>),
     Union(Vec<Node>),
     Record(usize),
+}
+
+impl Node {
+    pub fn types(&self) -> Types {
+        match self {
+            Self::Null => Types::NONE,
+            Self::Boolean => Types::BOOLEAN,
+            Self::Int | Self::Long => Types::INTEGER,
+            Self::Float | Self::Double => Types::NUMBER,
+            Self::Bytes | Self::String | Self::Fixed(_) | Self::Enum(_) => Types::STRING,
+            Self::Array(_) | Self::Map(_) | Self::Record(_) => Types::NESTED,
+            Self::Union(branches) => branches
+                .iter()
+                .map(Self::types)
+                .fold(Types::NONE, Types::or),
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -1,18 +1,20 @@
 //! Turning stored records into messages. The same records and settings give the same bytes.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use sdp_storage::Record;
+use sdp_storage::{Record, wire};
 
 use super::{BatchCompression, BatchFormat, Batching, append_json};
 use crate::avro::Decoders;
 use crate::hash::stable_hash;
 use crate::json::{self, KeyFields};
-use crate::message::{BatchId, Message};
-use crate::point::KafkaRecord;
+use crate::message::{BatchId, Details, Message};
+use crate::point::{KafkaRecord, provenance_bytes, read_of};
+use crate::provenance::{Provenance, SOURCE_HEADER, source_header};
 use crate::time::rfc3339;
 
 const GZIP_LEVEL: u32 = 4;
@@ -62,16 +64,17 @@ impl Encoder {
     }
 
     /// One point by itself. `owner` holds the record's bytes, and `scratch` is for its key.
-    #[inline]
+    /// A slot takes a look into the point, so it is left out unless it is wanted.
+    #[inline(always)]
     pub fn single(
         &self,
         record: Record<'_>,
         (id, arrived_ms): (BatchId, u64),
         owner: &Bytes,
-        scratch: &mut Vec<u8>,
+        (scratch, wants_slot): (&mut Vec<u8>, bool),
     ) -> Message {
         let mut message = pass_through(record, (id, arrived_ms), |part| owner.slice_ref(part));
-        if message.key.is_none() {
+        if message.key.is_none() && (wants_slot || KafkaRecord::of(record).is_none()) {
             let (key, slot) = key_or_slot(record, &self.key_fields, scratch);
             (message.key, message.slot) = (key.map(Bytes::copy_from_slice), slot);
         }
@@ -94,7 +97,7 @@ impl Encoder {
         let opening = opening(format, arrived_ms);
         let mut body = Vec::with_capacity(stored_bytes.min(max_bytes) + opening.len() + 2);
         body.extend_from_slice(opening.as_bytes());
-        let mut count = 0;
+        let (mut count, mut provenances) = (0, Vec::new());
         for record in records {
             let length = body.len();
             if count > 0 {
@@ -106,10 +109,27 @@ impl Encoder {
                 break;
             }
             appended?;
+            let provenance = provenance_bytes(record);
+            if !provenance.is_empty() || !provenances.is_empty() {
+                // Those before the first that has any get a length of 0.
+                provenances.resize(provenances.len().max(count), 0);
+                wire::put_bytes(&mut provenances, provenance);
+            }
             count += 1;
         }
         body.extend_from_slice(closing(format));
-        let mut headers = Vec::new();
+        let mut rest = provenances.as_slice();
+        let reads = std::iter::from_fn(|| wire::take_bytes(&mut rest))
+            .map(|bytes| Provenance::parse(bytes)?.read);
+        let mut headers = Vec::from_iter(source_header(reads).map(as_source_header));
+        let has_details =
+            format == BatchFormat::Lines && !(provenances.is_empty() && avro.is_empty());
+        let details = has_details.then(|| {
+            Arc::new(Details {
+                provenances,
+                avro: avro.clone(),
+            })
+        });
         if self.batching.compression == BatchCompression::Gzip {
             let mut gzip = GzEncoder::new(Vec::new(), Compression::new(GZIP_LEVEL));
             let compressed = gzip.write_all(&body).and_then(|()| gzip.finish());
@@ -126,8 +146,13 @@ impl Encoder {
             slot: Some(self.first_slot() + u32::from(lane)),
             is_batch: true,
             arrived_ms,
+            details,
         })
     }
+}
+
+fn as_source_header(text: String) -> (Bytes, Option<Bytes>) {
+    (SOURCE_HEADER.into(), Some(text.into()))
 }
 
 /// What picks a single point's partition: its message's key or its slot, if either.
@@ -151,25 +176,30 @@ pub fn key_or_slot<'a>(
 }
 
 /// A record as it arrived. `own` turns each part of it into [`Bytes`].
+#[inline(always)]
 pub fn pass_through(
     record: Record<'_>,
     (id, arrived_ms): (BatchId, u64),
     own: impl Fn(&[u8]) -> Bytes,
 ) -> Message {
-    let kafka = KafkaRecord::of(record);
-    let headers = kafka.iter().flat_map(KafkaRecord::headers);
+    let (kafka, mut headers) = (KafkaRecord::of(record), Vec::new());
+    for (name, value) in kafka.iter().flat_map(KafkaRecord::headers) {
+        headers.push((own(name), value.map(&own)));
+    }
+    if let Some(read) = read_of(record) {
+        headers.extend(source_header([Some(read)].into_iter()).map(as_source_header));
+    }
     Message {
         id,
         key: kafka.and_then(|kafka| kafka.key).map(&own),
         body: kafka
             .map_or(Some(record.value), |kafka| kafka.value)
             .map(&own),
-        headers: headers
-            .map(|(name, value)| (own(name), value.map(&own)))
-            .collect(),
+        headers,
         timestamp_ms: kafka.and_then(|kafka| kafka.timestamp_ms),
         slot: None,
         is_batch: false,
         arrived_ms,
+        details: None,
     }
 }

@@ -8,7 +8,7 @@ mod unpack;
 
 pub use encode::{Encoded, Encoder, key_or_slot, pass_through};
 pub use lanes::Placer;
-pub use unpack::{Unpacked, unpack};
+pub use unpack::{Unpacked, open_envelope, unpack};
 
 use std::time::Duration;
 
@@ -60,7 +60,11 @@ pub fn append_json(record: Record<'_>, avro: &Decoders, out: &mut Vec<u8>) -> Re
             (decoder.to_json(record.value, out))
                 .map_err(|cause| format!("the record no longer decodes: {cause}"))?;
         }
-        _ => out.extend_from_slice(&json::check_point(record.value).map_err(|e| e.to_string())?),
+        content => match json::check_point(record.value) {
+            Ok(point) => out.extend_from_slice(&point),
+            Err(_) if content == Content::Opaque && avro.decode_opaque(record.value, out) => {}
+            Err(error) => return Err(error.to_string()),
+        },
     }
     Ok(())
 }

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use crate::json::members;
 use crate::point::MAX_REQUEST_BYTES;
+use crate::point_time;
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
@@ -15,7 +17,8 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 #[serde(deny_unknown_fields)]
 struct Envelope<'a> {
     #[serde(rename = "Timestamp")]
-    _timestamp: IgnoredAny,
+    #[serde(borrow)]
+    timestamp: &'a RawValue,
     #[serde(borrow, rename = "Events")]
     events: Vec<&'a RawValue>,
 }
@@ -23,11 +26,11 @@ struct Envelope<'a> {
 pub enum Unpacked<'a> {
     /// A single record, or what could not be unpacked.
     One(&'a [u8]),
-    /// Each is JSON, though perhaps no point.
-    Many(Vec<&'a RawValue>),
+    /// Each is perhaps no point. An envelope's time comes with them, in milliseconds.
+    Many(Vec<&'a [u8]>, Option<u64>),
 }
 
-/// Undoes gzip, into `inflated`, and Confluent's framing of JSON; then an array or an envelope.
+/// Undoes gzip, into `inflated`, and Confluent's framing of JSON; then an array, an envelope or lines.
 pub fn unpack<'a>(mut body: &'a [u8], inflated: &'a mut Vec<u8>) -> Unpacked<'a> {
     if body.starts_with(GZIP_MAGIC) {
         inflated.clear();
@@ -47,15 +50,40 @@ pub fn unpack<'a>(mut body: &'a [u8], inflated: &'a mut Vec<u8>) -> Unpacked<'a>
         body = json;
     }
     let text = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
-    let many = match text.trim_ascii_start() {
-        [b'[', ..] => serde_json::from_slice(text).ok(),
-        [b'{', ..] if memchr::memmem::find(text, b"\"Events\"").is_some() => {
-            let envelope = serde_json::from_slice::<Envelope<'_>>(text);
-            envelope.ok().map(|envelope| envelope.events)
-        }
+    let many = match text.trim_ascii() {
+        [b'[', ..] => serde_json::from_slice(text)
+            .ok()
+            .map(|it| Unpacked::Many(texts(it), None)),
+        text @ [b'{', ..] => open_envelope(text).or_else(|| split_lines(text)),
         _ => None,
     };
-    many.map_or(Unpacked::One(body), Unpacked::Many)
+    many.unwrap_or(Unpacked::One(body))
+}
+
+/// `None` for any other text.
+pub fn open_envelope(text: &[u8]) -> Option<Unpacked<'_>> {
+    let first = members(text).next()?.name;
+    let is_likely = first == b"Timestamp" || first == b"Events";
+    let envelope: Envelope<'_> = is_likely.then(|| serde_json::from_slice(text).ok())??;
+    let sent_micros = point_time::of_value(envelope.timestamp.get().as_bytes());
+    Some(Unpacked::Many(
+        texts(envelope.events),
+        sent_micros.and_then(|it| u64::try_from(it / 1000).ok()),
+    ))
+}
+
+fn texts(values: Vec<&RawValue>) -> Vec<&[u8]> {
+    values.into_iter().map(|it| it.get().as_bytes()).collect()
+}
+
+/// Once the first line is whole, a bad one costs only itself.
+fn split_lines(text: &[u8]) -> Option<Unpacked<'_>> {
+    serde_json::from_slice::<IgnoredAny>(&text[..memchr::memchr(b'\n', text)?]).ok()?;
+    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    Some(Unpacked::Many(
+        lines.filter(|it| !it.is_empty()).collect(),
+        None,
+    ))
 }
 
 #[cfg(test)]
@@ -67,7 +95,7 @@ mod tests {
     fn parts(body: &[u8]) -> Vec<Vec<u8>> {
         match unpack(body, &mut Vec::new()) {
             Unpacked::One(record) => vec![record.into()],
-            Unpacked::Many(values) => values.iter().map(|it| it.get().into()).collect(),
+            Unpacked::Many(values, _) => values.into_iter().map(Vec::from).collect(),
         }
     }
 
@@ -81,12 +109,14 @@ mod tests {
     fn every_wrapping_gives_the_same_points() {
         let array = r#"[{"a":1.0}, {"b":2}]"#;
         let envelope = format!(r#"{{"Timestamp":"t","Events":{array}}}"#);
-        for text in [array, &envelope, &format!("\u{feff}\r\n{array}\n")] {
+        let lines = "{\"a\":1.0}\r\n\n{\"b\":2}\n";
+        for text in [array, &envelope, lines, &format!("\u{feff}\r\n{array}\n")] {
             for body in [text.into(), gzip(text.as_bytes())] {
                 assert_eq!(parts(&body), [&br#"{"a":1.0}"#[..], br#"{"b":2}"#]);
             }
         }
         assert_eq!(parts(b"\0\0\0\0\x07{}"), [b"{}"]);
+        assert_eq!(parts(b"{}\n{\"\n{}\n"), [b"{}", b"{\"", b"{}"]);
     }
 
     #[test]
@@ -96,6 +126,7 @@ mod tests {
             &br#"{"Timestamp":"t","Events":[{}],"deviceId":1}"#[..],
             br#"{"Events":[{}]}"#,
             b"[{},",
+            b"{\n\"a\":1\n}\n",
             b"\0avro{",
             b"\x1f\x8bnot gzip",
             &too_large,

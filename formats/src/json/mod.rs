@@ -14,6 +14,7 @@ mod split;
 #[cfg(test)]
 mod tests;
 mod token;
+mod types;
 
 use std::borrow::Cow;
 
@@ -22,6 +23,7 @@ pub use key::{KeyFields, key_of};
 pub use members::members;
 pub use scalar::{Scalar, unescape};
 pub use split::Splitter;
+pub use types::Types;
 
 use position::Position;
 use scan::{Scanner, Stop};

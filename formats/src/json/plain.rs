@@ -79,23 +79,39 @@ impl<'a> PlainMembers<'a> {
 #[inline(always)]
 fn specials_at(bytes: &[u8], at: usize) -> u64 {
     let rest = bytes.get(at..).unwrap_or_default();
-    match rest.first_chunk() {
-        Some(window) => specials_in(window),
-        None => {
-            let mut padded = [b' '; WINDOW];
-            padded[..rest.len()].copy_from_slice(rest);
-            specials_in(&padded)
-        }
+    match (rest.first_chunk(), bytes.last_chunk()) {
+        (Some(window), _) => specials_in(window),
+        (None, Some(last)) if !rest.is_empty() => specials_in(last) >> (WINDOW - rest.len()),
+        _ => specials_one_by_one(rest),
     }
 }
 
-/// Marks quotes, backslashes, control characters and non-ASCII. Written to be vectorised.
+/// Marks quotes, backslashes, control characters and non-ASCII.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn specials_in(window: &[u8; WINDOW]) -> u64 {
+    use std::arch::x86_64::{
+        _mm_cmpeq_epi8 as equal, _mm_cmplt_epi8 as less, _mm_loadu_si128 as load,
+        _mm_movemask_epi8 as top_bits, _mm_or_si128 as or, _mm_set1_epi8 as each,
+    };
+    let mut bits = 0;
+    for (index, sixteen) in window.as_chunks::<16>().0.iter().enumerate() {
+        // SAFETY: every x86-64 has SSE2, and the load is of these 16 bytes.
+        let marked = unsafe {
+            let bytes = load(sixteen.as_ptr().cast());
+            let [quotes, backslashes] = [b'"', b'\\'].map(|it| equal(bytes, each(it as i8)));
+            top_bits(or(less(bytes, each(0x20)), or(quotes, backslashes)))
+        };
+        bits |= u64::from(marked as u16) << (index * 16);
+    }
+    bits
+}
+
+/// Written to be vectorised.
+#[cfg(not(target_arch = "x86_64"))]
 #[inline(never)]
 fn specials_in(window: &[u8; WINDOW]) -> u64 {
-    let mut flags = [0_u8; WINDOW];
-    for (flag, &byte) in flags.iter_mut().zip(window) {
-        *flag = u8::from((byte.cast_signed() < 0x20) | (byte == b'"') | (byte == b'\\'));
-    }
+    let flags = window.map(|byte| u8::from(is_special(byte)));
     let mut bits = 0;
     for (index, eight) in flags.as_chunks::<8>().0.iter().enumerate() {
         // The multiplication gathers the low bit of each byte in the top byte.
@@ -103,4 +119,28 @@ fn specials_in(window: &[u8; WINDOW]) -> u64 {
         bits |= gathered << (index * 8);
     }
     bits
+}
+
+fn specials_one_by_one(bytes: &[u8]) -> u64 {
+    let add = |bits: u64, &byte: &u8| bits << 1 | u64::from(is_special(byte));
+    bytes.iter().rev().fold(0, add)
+}
+
+#[inline(always)]
+fn is_special(byte: u8) -> bool {
+    (byte.cast_signed() < 0x20) | (byte == b'"') | (byte == b'\\')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_is_marked_alike_at_every_place_of_a_window() {
+        let bytes = Vec::from_iter((0..=255).chain(*b"a \"quoted\\\" end"));
+        for at in 0..=bytes.len() {
+            let window = &bytes[at..bytes.len().min(at + WINDOW)];
+            assert_eq!(specials_at(&bytes, at), specials_one_by_one(window), "{at}");
+        }
+    }
 }

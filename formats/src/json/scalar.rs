@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-/// More than this, and a double may not hold the number.
-const DOUBLE_DIGITS: usize = 17;
+/// A double gives back any number of this many digits, and only some that have more.
+const SAFE_DIGITS: usize = 15;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scalar<'a> {
@@ -51,12 +51,22 @@ fn number(value: &[u8]) -> Option<Scalar<'static>> {
     if !text.contains(['.', 'e', 'E']) {
         return Some(Scalar::Integer(text.parse::<u64>().ok()?.into()));
     }
-    let mantissa = text.split(['e', 'E']).next()?;
-    let significant = mantissa.trim_matches(['-', '0', '.']);
-    let digits = significant.bytes().filter(u8::is_ascii_digit).count();
     let double: f64 = text.parse().ok()?;
-    (digits == 0 || (digits <= DOUBLE_DIGITS && double.is_normal()))
-        .then_some(Scalar::Double(double))
+    let is_exact = match significant_digits(text).count() {
+        0 => true,
+        _ if !double.is_normal() => false,
+        1..=SAFE_DIGITS => true,
+        _ => significant_digits(text).eq(significant_digits(&format!("{double:e}"))),
+    };
+    is_exact.then_some(Scalar::Double(double))
+}
+
+fn significant_digits(number: &str) -> impl Iterator<Item = u8> {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+    mantissa
+        .trim_matches(['-', '0', '.'])
+        .bytes()
+        .filter(u8::is_ascii_digit)
 }
 
 #[cfg(test)]
@@ -74,6 +84,8 @@ mod tests {
             ("100.0", Double(100.0)),
             ("0e999", Double(0.0)),
             ("0.123456789012345678", Other),
+            ("9007199254740993.0", Other),
+            ("9007199254740992.0", Double(9_007_199_254_740_992.0)),
             ("1e999", Other),
             ("1e-999", Other),
             (r#""a\u00e9\n""#, Text("aé\n".into())),

@@ -53,11 +53,16 @@ pub struct Scanner {
 impl Scanner {
     /// Returns the length of the point that starts `bytes`.
     pub fn scan(&mut self, bytes: &[u8]) -> Result<usize, Stop> {
-        let allowed = &bytes[..bytes.len().min(MAX_POINT_BYTES)];
+        self.scan_within(bytes, MAX_POINT_BYTES)
+    }
+
+    #[inline]
+    pub fn scan_within(&mut self, bytes: &[u8], max_bytes: usize) -> Result<usize, Stop> {
+        let allowed = &bytes[..bytes.len().min(max_bytes)];
         while self.next != Next::Nothing {
             match self.step(allowed) {
                 Ok(()) => {}
-                Err(Stop::More) if allowed.len() == MAX_POINT_BYTES => {
+                Err(Stop::More) if allowed.len() == max_bytes => {
                     return Err(Stop::Bad(0, Cause::TooLarge));
                 }
                 Err(stop) => return Err(stop),
@@ -115,15 +120,19 @@ impl Scanner {
     /// The fast path, which takes the whole of a typical point.
     fn plain_members(&mut self, bytes: &[u8]) {
         let mut members = PlainMembers::new(bytes, self.at);
-        while let Some(end) = members.skip(self.at) {
+        let mut at = self.at;
+        while let Some(end) = members.skip(at) {
             match bytes.get(end) {
-                Some(b',') => (self.at, self.next) = (end + 1, Next::Name),
+                Some(b',') => at = end + 1,
                 Some(b'}') => {
                     self.at = end;
                     return self.close();
                 }
-                _ => return,
+                _ => break,
             }
+        }
+        if at > self.at {
+            (self.at, self.next) = (at, Next::Name);
         }
     }
 

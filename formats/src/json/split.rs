@@ -8,12 +8,15 @@ use super::position::Position;
 use super::scan::{Scanner, Stop};
 use super::skip::{Resume, Skip, continues_point};
 use super::token::{is_blank, is_line_break, skip_blanks};
-use super::{BOM, Cause, Error, without_line_breaks, wrong_encoding};
+use super::{BOM, Cause, Error, MAX_POINT_BYTES, without_line_breaks, wrong_encoding};
 
 /// How far past a point to look for something that spoils its line.
 const LOOKAHEAD_BYTES: usize = 64;
 /// The least that is copied from a chunk to complete the point before it.
 const TOP_UP_BYTES: usize = 1024;
+
+/// How the envelopes that we write begin.
+const ENVELOPE_OPENING: &[u8] = br#"{"Timestamp":"#;
 
 /// Receives each point, or the reason for each bad one.
 trait Sink: FnMut(Result<&[u8], Error>) {}
@@ -47,6 +50,7 @@ pub struct Splitter {
     /// Of the first byte that is not consumed yet.
     position: Position,
     skipped_bytes: u64,
+    max_envelope_bytes: usize,
 }
 
 impl Default for Splitter {
@@ -57,11 +61,20 @@ impl Default for Splitter {
             place: Place::Outside,
             position: Position::START,
             skipped_bytes: 0,
+            max_envelope_bytes: MAX_POINT_BYTES,
         }
     }
 }
 
 impl Splitter {
+    /// What starts as an envelope may then be this large. The sink must see to it that it is one.
+    pub fn with_envelopes_of(max_envelope_bytes: usize) -> Self {
+        Self {
+            max_envelope_bytes,
+            ..Self::default()
+        }
+    }
+
     pub fn feed(&mut self, mut chunk: &[u8], mut sink: impl FnMut(Result<&[u8], Error>)) {
         let mut held = std::mem::take(&mut self.held);
         while !held.is_empty() && !chunk.is_empty() {
@@ -133,7 +146,7 @@ impl Splitter {
         bytes.len() - rest.len()
     }
 
-    /// Takes one byte between points. Here and below, `None` asks for more bytes.
+    /// Takes one byte between points, or the point that it begins. Here and below, `None` asks for more bytes.
     fn between(&mut self, bytes: &[u8], last: bool, sink: &mut impl Sink) -> Option<usize> {
         let byte = *bytes.first()?;
         self.place = match (self.place, byte) {
@@ -160,15 +173,13 @@ impl Splitter {
             // Files that were joined have a byte order mark each.
             (Place::Outside, 0xEF) if bytes.starts_with(BOM) => return Some(BOM.len()),
             (Place::Outside, 0xEF) if BOM.starts_with(bytes) && !last => return None,
-            _ => {
-                self.mode = Mode::Point(Scanner::default());
-                return Some(0);
-            }
+            _ => return self.point(Scanner::default(), bytes, last, sink),
         };
         self.position.pass(byte);
         Some(1)
     }
 
+    #[inline(always)]
     fn point(
         &mut self,
         mut scanner: Scanner,
@@ -176,7 +187,11 @@ impl Splitter {
         last: bool,
         sink: &mut impl Sink,
     ) -> Option<usize> {
-        let scanned = scanner.scan(bytes);
+        let max_bytes = match bytes.starts_with(ENVELOPE_OPENING) {
+            true => self.max_envelope_bytes,
+            false => MAX_POINT_BYTES,
+        };
+        let scanned = scanner.scan_within(bytes, max_bytes);
         let error = match scanned.and_then(|end| self.check_what_follows(bytes, end, last)) {
             Ok(end) => {
                 self.deliver(&bytes[..end], scanner.saw_line_break(), sink);

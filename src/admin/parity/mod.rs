@@ -1,7 +1,7 @@
 //! `admin parity`: whether two outputs hold the same points, in any order and wrapping.
 
+mod canonical;
 mod operand;
-mod resends;
 mod summary;
 mod topic;
 
@@ -13,10 +13,14 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::operand::Operand;
-use self::summary::Summary;
+use self::summary::{Scope, Summary};
+use super::moment::Moment;
+use crate::config;
+use crate::destination::DEFAULT_TIME_FIELDS;
 use crate::logging::printable;
 
 const MAX_LISTED: usize = 10;
+const MAX_DAYS_LISTED: usize = 400;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 pub struct Arguments {
@@ -33,14 +37,28 @@ pub struct Arguments {
         default_value = "deviceId,objectId"
     )]
     key_fields: Vec<String>,
+    /// Compare only the points whose own time is this or later: a date, a time, or an age such as 2h
+    #[arg(long, value_name = "T")]
+    since: Option<Moment>,
+    /// Compare only the points whose own time is before this
+    #[arg(long, value_name = "T")]
+    until: Option<Moment>,
+    /// The fields that hold a point's time [default: the lake's, or time,timestamp]
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
+    time_fields: Vec<String>,
 }
 
 pub fn run(config_file: &Path, arguments: &Arguments) -> anyhow::Result<()> {
     let operands = [&arguments.a, &arguments.b].map(|text| Operand::parse(text, config_file));
     let [a, b] = operands;
     let (a, b) = (a?, b?);
+    let scope = Scope {
+        key_fields: arguments.key_fields.clone(),
+        time_fields: time_fields(config_file, arguments),
+        micros: Moment::range(arguments.since, arguments.until)?,
+    };
     let summarise = |operand: &Operand, text: &str| {
-        let summary = operand.summarise(&arguments.key_fields);
+        let summary = operand.summarise(&scope);
         summary.with_context(|| format!("cannot read {}", printable(text)))
     };
     let (a, b) = (summarise(&a, &arguments.a)?, summarise(&b, &arguments.b)?);
@@ -50,12 +68,28 @@ pub fn run(config_file: &Path, arguments: &Arguments) -> anyhow::Result<()> {
         ("rows", (|it| it.whole.count) as fn(&Summary) -> u64),
         ("distinct keys", |it| it.keys.len() as u64),
         ("fields", |it| it.fields.len() as u64),
+        ("days", |it| it.days.keys().flatten().count() as u64),
         ("resends ignored", |it| it.resent),
-    ] {
+    ]
+    .into_iter()
+    .chain(
+        scope
+            .micros
+            .is_some()
+            .then_some(("out of range", (|it| it.left_out) as fn(&Summary) -> u64)),
+    ) {
         text += &format!("{what:16}{:>14}{:>14}\n", count(&a), count(&b));
     }
     text += "\n";
     text.extend(differences.iter().map(|line| printable(line) + "\n"));
+    let undated = a.undated + b.undated;
+    ensure!(
+        a.whole.count + b.whole.count > 0 || undated == 0,
+        "no row was compared, and {undated} have no time; name their field with --time-fields"
+    );
+    if undated > 0 {
+        text += &format!("{undated} rows have no time, and were not compared.\n");
+    }
     if differences.is_empty() {
         text += "Both hold the same points.\n";
     }
@@ -63,6 +97,24 @@ pub fn run(config_file: &Path, arguments: &Arguments) -> anyhow::Result<()> {
     let written = io::stdout().write_all(text.as_bytes());
     ensure!(differences.is_empty(), "the two outputs differ");
     Ok(written?)
+}
+
+/// Those of a publisher that is named, or else of the first that has any.
+fn time_fields(config_file: &Path, arguments: &Arguments) -> Vec<String> {
+    if !arguments.time_fields.is_empty() {
+        return arguments.time_fields.clone();
+    }
+    let mut publishers = config::load_for_admin(config_file)
+        .map(|it| it.publishers)
+        .unwrap_or_default();
+    publishers.sort_by_key(|it| it.name != arguments.a && it.name != arguments.b);
+    let configured = publishers
+        .iter()
+        .find_map(|it| it.destination.time_fields());
+    configured.map_or(
+        DEFAULT_TIME_FIELDS.map(String::from).into(),
+        <[String]>::to_vec,
+    )
 }
 
 fn differences(a: &Summary, b: &Summary) -> Vec<String> {
@@ -92,6 +144,25 @@ fn differences(a: &Summary, b: &Summary) -> Vec<String> {
     }
     if lines.is_empty() && a.whole != b.whole {
         lines.push("the same values are paired differently in rows".into());
+    }
+    let differing: BTreeSet<_> = (a.days.keys().chain(b.days.keys()))
+        .filter(|day| a.days.get(day) != b.days.get(day))
+        .collect();
+    for day in differing.iter().take(MAX_DAYS_LISTED) {
+        let [in_a, in_b] = [a, b].map(|side| side.days.get(day).map_or(0, |it| it.count));
+        let name = day.map_or("without a time".into(), |day| format!("day {day}"));
+        let note = if in_a == in_b {
+            ", and their values differ"
+        } else {
+            ""
+        };
+        lines.push(format!("{name}: {in_a} rows in A, {in_b} in B{note}"));
+    }
+    if differing.len() > MAX_DAYS_LISTED {
+        lines.push(format!(
+            "and {} more days",
+            differing.len() - MAX_DAYS_LISTED
+        ));
     }
     lines
 }

@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 
-use super::summary::Summary;
+use super::summary::{DecodeAvro, Scope, Summary};
 use super::topic;
-use crate::config::{self, Config};
+use crate::compressed;
+use crate::config::{self, Config, SourceConfig};
 use crate::destination::ReadBack;
 use crate::kafka_client::KafkaSettings;
 use crate::logging::printable;
+use crate::schema::{Schema, SchemaSource};
 use crate::yaml::Secret;
-use sdp_engine::WrongUsage;
+use sdp_engine::{Schema as _, WrongUsage};
 use sdp_formats::point::MAX_REQUEST_BYTES;
 use sdp_formats::{avro, json};
 
@@ -23,6 +25,7 @@ const MAX_FOLDER_DEPTH: usize = 8;
 pub(super) struct Operand {
     place: Place,
     avro_schema: Option<String>,
+    registry: Option<SchemaSource>,
 }
 
 enum Place {
@@ -52,15 +55,48 @@ impl Operand {
             )));
         };
         let config = config::load_for_admin(config_file).ok();
+        let registry = config.as_ref().and_then(|config| {
+            let is_read =
+                |it: &&SourceConfig| matches!(&place, Place::Topic(_, topic) if *topic == it.topic);
+            let own = config
+                .sources
+                .iter()
+                .filter(is_read)
+                .find_map(|it| it.schema.clone());
+            own.or(config.schema.clone())
+                .filter(|it| matches!(it, SchemaSource::Registry(_)))
+        });
         Ok(Self {
+            registry,
             place,
             avro_schema: config.and_then(|config| config.avro_schema),
         })
     }
 
-    pub fn summarise(&self, key_fields: &[String]) -> anyhow::Result<Summary> {
-        let avro = avro::Decoder::new(self.avro_schema.as_deref()).map_err(|it| anyhow!(it))?;
-        let mut summary = Summary::new(key_fields, avro);
+    /// As the service does: bare, or after Confluent's prefix.
+    fn decode_avro(&self) -> anyhow::Result<DecodeAvro> {
+        let bare = avro::Decoder::new(self.avro_schema.as_deref()).map_err(|it| anyhow!(it))?;
+        let framed = bare.framed().map_err(|it| anyhow!(it))?;
+        let registry = self
+            .registry
+            .as_ref()
+            .map(|it| Schema::new(it, PathBuf::new()));
+        Ok(Box::new(move |record, out| {
+            match (avro::registry_id(record), &registry) {
+                _ if bare.to_json(record, out).is_ok() => true,
+                (Some(id), Some(registry)) => {
+                    if registry.registered(id).is_none() {
+                        _ = crate::host::block_on(async { Ok(registry.ask_for(id).await) });
+                    }
+                    matches!(registry.registered(id), Some(Ok(own)) if own.to_json(record, out).is_ok())
+                }
+                _ => framed.to_json(record, out).is_ok(),
+            }
+        }))
+    }
+
+    pub fn summarise(&self, scope: &Scope) -> anyhow::Result<Summary> {
+        let mut summary = Summary::new(scope, self.decode_avro()?);
         match &self.place {
             Place::Topic(settings, name) => topic::read(settings, name, &mut summary)?,
             Place::Path(path) if path.is_dir() || is_parquet(path) => {
@@ -115,7 +151,10 @@ fn read_lake(path: &Path, depth: usize, summary: &mut Summary) -> anyhow::Result
 
 #[cfg(feature = "parquet")]
 fn read_parquet(path: &Path, summary: &mut Summary) -> anyhow::Result<()> {
-    crate::destination::lake::rows(path, |point| summary.add_point(point))
+    crate::destination::lake::rows(File::open(path)?, |row| {
+        summary.add_point(row.point);
+        Ok(())
+    })
 }
 
 #[cfg(not(feature = "parquet"))]
@@ -125,7 +164,9 @@ fn read_parquet(_: &Path, _: &mut Summary) -> anyhow::Result<()> {
 
 /// Each line is a point or a message, as `admin export` and the file publisher write them.
 fn read_lines(path: &Path, summary: &mut Summary) -> anyhow::Result<()> {
-    let (mut file, mut line) = (BufReader::new(File::open(path)?), Vec::new());
+    let mut file = File::open(path)?;
+    let text = compressed::unpack(compressed::start_of(&mut file)?, file)?;
+    let (mut file, mut line) = (BufReader::new(text), Vec::new());
     for number in 1_u64.. {
         line.clear();
         let mut bounded = file.by_ref().take(MAX_REQUEST_BYTES as u64 + 1);

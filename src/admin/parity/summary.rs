@@ -1,14 +1,16 @@
 //! Counts and hashes that do not depend on the order of rows or of fields.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
+use std::ops::Range;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use sdp_formats::avro;
 use sdp_formats::batching::{Unpacked, unpack};
-use sdp_formats::json::{self, Scalar, members};
+use sdp_formats::json::{self, members};
+use sdp_formats::point_time::{self, Day};
+
+use super::canonical::canonical;
 
 /// Stands for the one field of a row that is no point.
 const UNREADABLE: &str = "(not JSON or Avro)";
@@ -26,19 +28,35 @@ impl Digest {
     }
 }
 
+#[derive(Clone)]
+pub(super) struct Scope {
+    pub key_fields: Vec<String>,
+    pub time_fields: Vec<String>,
+    /// With it, only points that have a time of their own within it count.
+    pub micros: Option<Range<i64>>,
+}
+
+/// Appends an Avro record's JSON, and returns whether it could.
+pub(super) type DecodeAvro = Box<dyn Fn(&[u8], &mut Vec<u8>) -> bool>;
+
 pub(super) struct Summary {
     pub whole: Digest,
     /// Of whole rows.
     pub keys: HashMap<String, Digest>,
     pub fields: HashMap<String, Digest>,
+    /// `None` for the points without a time.
+    pub days: BTreeMap<Option<Day>, Digest>,
     pub resent: u64,
-    key_fields: Vec<String>,
-    avro: avro::Decoder,
+    pub left_out: u64,
+    /// Those of them that have no time.
+    pub undated: u64,
+    scope: Scope,
+    decode_avro: DecodeAvro,
     progress: ProgressBar,
 }
 
 impl Summary {
-    pub fn new(key_fields: &[String], avro: avro::Decoder) -> Self {
+    pub fn new(scope: &Scope, decode_avro: DecodeAvro) -> Self {
         let style = ProgressStyle::with_template("{spinner} {human_pos} rows read");
         let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
         Self {
@@ -46,8 +64,11 @@ impl Summary {
             keys: HashMap::new(),
             fields: HashMap::new(),
             resent: 0,
-            key_fields: key_fields.to_vec(),
-            avro,
+            days: BTreeMap::new(),
+            left_out: 0,
+            undated: 0,
+            scope: scope.clone(),
+            decode_avro,
             progress: ProgressBar::new_spinner().with_style(style),
         }
     }
@@ -57,7 +78,7 @@ impl Summary {
         let inflated = &mut Vec::new();
         let records = match unpack(body, inflated) {
             Unpacked::One(record) => vec![record],
-            Unpacked::Many(values) => values.iter().map(|it| it.get().as_bytes()).collect(),
+            Unpacked::Many(values, _) => values,
         };
         for (index, record) in (0..).zip(records) {
             let decoded = &mut Vec::new();
@@ -65,9 +86,12 @@ impl Summary {
                 self.resent += 1;
             } else if let Ok(point) = json::check_point(record) {
                 self.add_point(&point);
-            } else if self.avro.to_json(record, decoded).is_ok() {
+            } else if (self.decode_avro)(record, decoded) {
                 self.add_point(decoded);
+            } else if self.scope.micros.is_some() {
+                (self.left_out, self.undated) = (self.left_out + 1, self.undated + 1);
             } else {
+                self.days.entry(None).or_default().add(hash(record));
                 self.whole.add(hash(record));
                 add_to(&mut self.fields, UNREADABLE, hash(record));
             }
@@ -76,7 +100,16 @@ impl Summary {
 
     /// A null counts as a missing field, as a lake cannot tell them apart.
     pub fn add_point(&mut self, point: &[u8]) {
-        let mut key = vec![String::new(); self.key_fields.len()];
+        self.progress.inc(1);
+        let micros = point_time::of_point(point, &self.scope.time_fields);
+        if (self.scope.micros.as_ref())
+            .is_some_and(|range| micros.is_none_or(|it| !range.contains(&it)))
+        {
+            self.left_out += 1;
+            self.undated += u64::from(micros.is_none());
+            return;
+        }
+        let mut key = vec![String::new(); self.scope.key_fields.len()];
         let (mut row, mut value) = (0_u64, Vec::new());
         for member in members(point).filter(|member| member.value != b"null") {
             let name = json::unescape(member.name);
@@ -86,31 +119,22 @@ impl Summary {
             let field = hash((&name, kind, &value));
             add_to(&mut self.fields, &name, field);
             row = row.wrapping_add(field);
-            if let Some(at) = self.key_fields.iter().position(|it| *it == name) {
+            if let Some(at) = self.scope.key_fields.iter().position(|it| *it == name) {
                 key[at] = String::from_utf8_lossy(&value).into_owned();
             }
         }
         add_to(&mut self.keys, &key.join(":"), hash(row));
         self.whole.add(hash(row));
-        self.progress.inc(1);
+        self.days
+            .entry(micros.map(Day::of))
+            .or_default()
+            .add(hash(row));
     }
 
     pub fn finish(self) -> Self {
         self.progress.finish_and_clear();
         self
     }
-}
-
-/// Writes one spelling for each value, so that 1.0 is 1, and returns a mark of its kind.
-fn canonical(json: &[u8], out: &mut Vec<u8>) -> u8 {
-    // Writing to memory cannot fail.
-    let (kind, _) = match Scalar::of(json) {
-        Scalar::Integer(integer) => (b'n', write!(out, "{integer}")),
-        Scalar::Double(double) => (b'n', write!(out, "{}", double + 0.0)),
-        Scalar::Text(text) => (b't', out.write_all(text.as_bytes())),
-        _ => (b'j', out.write_all(json)),
-    };
-    kind
 }
 
 fn add_to(digests: &mut HashMap<String, Digest>, name: &str, hash: u64) {

@@ -8,11 +8,10 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::resends::Seen;
 use super::summary::Summary;
 use crate::kafka_client::KafkaSettings;
 use crate::kafka_client::consumer;
-use sdp_formats::message::BATCH_ID_HEADER;
+use sdp_formats::resends::Seen;
 
 const LOOKUP: Duration = Duration::from_secs(10);
 const STALL: Duration = Duration::from_secs(30);
@@ -40,7 +39,7 @@ pub(super) fn read(
         }
     }
     client.assign(&assignment)?;
-    let (mut seen, mut progress_at, mut error) = (Seen::default(), Instant::now(), None);
+    let (mut seen, mut progress_at, mut error) = (Seen::within(usize::MAX), Instant::now(), None);
     while !ends.is_empty() {
         if progress_at.elapsed() > STALL {
             let cause = client.context().take_trouble().or(error);
@@ -68,11 +67,9 @@ pub(super) fn read(
         };
         progress_at = Instant::now();
         if message.offset() < end {
-            let headers = consumer::headers(&message);
-            let id = headers
-                .filter(|(name, _)| *name == BATCH_ID_HEADER.as_bytes())
-                .last();
-            let is_new = seen.of(id.and_then(|(_, value)| value));
+            let id = consumer::batch_id(&message);
+            let is_new =
+                |index| id.is_none_or(|id| seen.insert(id.stream, id.first.saturating_add(index)));
             summary.add_message(message.payload().unwrap_or_default(), is_new);
         }
         if message.offset() + 1 >= end {

@@ -30,6 +30,7 @@ fn a_file_without_a_forwarder_section_gets_the_documented_defaults() {
     };
     assert_eq!(publisher.batching, batching);
     let queue = QueueLimits {
+        retain: Duration::ZERO,
         max_bytes: 10 << 30,
         dead_max_bytes: 1 << 30,
         min_free: MinFree::Percent(5.0),

@@ -35,9 +35,7 @@ pub const TYPE: Type = Type {
     keys: KEYS,
     read: |entry| read(&entry.all()).map(Destination::EventHub),
     check_topic: |_| Ok(()),
-    needs_topic: true,
-    is_broker: true,
-    gathers: false,
+    ..Type::BROKER
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,5 +1,6 @@
 //! Hands sends to a thread that writes and syncs them, as delivery must not wait.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak, mpsc};
@@ -132,7 +133,7 @@ impl Writer {
             };
             let messages = group.iter().flat_map(|job| &job.messages);
             if failure.get().is_none()
-                && let Err(cause) = output.append(messages.map(|it| as_line(it.body())))
+                && let Err(cause) = output.append(messages.map(text_of))
             {
                 _ = failure.set(format!("cannot write to {}: {cause}", self.name));
             }
@@ -140,5 +141,13 @@ impl Writer {
                 _ = job.answer.send(failure.get().cloned().map_or(Ok(()), Err));
             }
         }
+    }
+}
+
+/// A batch in `ndjson` is lines already.
+fn text_of(message: &Message) -> Cow<'_, [u8]> {
+    match message.body() {
+        body @ [b'{', .., b'\n'] if message.is_batch => Cow::Borrowed(&body[..body.len() - 1]),
+        body => as_line(body),
     }
 }

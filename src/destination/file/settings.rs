@@ -16,10 +16,9 @@ pub const TYPE: Type = Type {
     name: "file",
     keys: KEYS,
     read,
-    check_topic: |_| Ok(()),
     needs_topic: false,
     is_broker: false,
-    gathers: false,
+    ..Type::BROKER
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -14,8 +14,9 @@ use tokio::sync::oneshot;
 
 use super::health::Health;
 use super::limits::{self, Limits};
-use super::partition::Report;
+use super::partition::{Lent, Report};
 use super::pump::{Command, Pump};
+use super::transactions::Caller;
 use super::watch;
 use crate::kafka_client::KafkaSettings;
 use crate::kafka_client::errors::{advice, creation_failure};
@@ -54,6 +55,7 @@ pub(super) struct Context {
     pub shared: Arc<Shared>,
     /// Each with its partition, and its record's index in the flight.
     pub reports: Mutex<Vec<(u32, usize, Report)>>,
+    pub lent: Lent,
     grant: Option<Grant>,
 }
 
@@ -104,6 +106,7 @@ pub(super) struct Plan {
     pub config: ClientConfig,
     pub limits: Limits,
     pub topic: String,
+    pub caller: Option<Caller>,
 }
 
 impl Client {
@@ -145,6 +148,7 @@ impl Client {
         let context = Context {
             shared: shared.clone(),
             reports: Mutex::default(),
+            lent: Lent::default(),
             grant: plan.settings.grant(),
         };
         let pump = spawn("kafka-send", move || {
@@ -156,6 +160,13 @@ impl Client {
                 Err(cause) => return drop(answer.send(Err(cause))),
             };
             limits::allow_whole_flights(&**producer, &plan.settings);
+            if let Some(caller) = plan.caller {
+                let (producer, topic) = (producer.clone(), plan.topic.clone());
+                // Without the thread, each of its orders fails.
+                let _ = spawn("kafka-commit", move || {
+                    caller.run(&producer, &plan.settings, &topic)
+                });
+            }
             let (watched, topic) = (producer.clone(), plan.topic.clone());
             let watch = move || watch::run(&watched, &topic, answer);
             if spawn("kafka-watch", watch).is_ok() {
@@ -175,7 +186,7 @@ impl Client {
     }
 
     pub fn command(&self, command: Command) {
-        // Records that nobody takes answer "try again" as they are dropped.
+        // Messages that nobody takes answer "try again" as they are dropped.
         if self.commands.send(command).is_err() {
             self.health()
                 .failure

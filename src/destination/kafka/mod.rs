@@ -13,7 +13,11 @@ mod pump;
 mod record;
 mod settings;
 mod stamps;
+mod topic;
+mod transactions;
 mod watch;
+
+use std::time::Duration;
 
 use sdp_engine::connection::{Connection, Partitions, Receipt, Trouble};
 use sdp_formats::batching::BatchCompression;
@@ -22,8 +26,9 @@ use sdp_formats::message::Message;
 
 use self::client::{Client, Plan};
 use self::pump::Command;
-use self::record::Record;
+use self::record::Parcel;
 pub use self::settings::TYPE;
+use self::transactions::Caller;
 use super::Request;
 use crate::kafka_client::KafkaSettings;
 
@@ -35,14 +40,30 @@ struct Kafka {
 
 impl Kafka {
     async fn connect(settings: &KafkaSettings, request: &Request<'_>) -> Result<Self, String> {
+        Self::connect_with(settings, request, None).await
+    }
+
+    /// `transactions` come with their timeout.
+    async fn connect_with(
+        settings: &KafkaSettings,
+        request: &Request<'_>,
+        transactions: Option<(Caller, Duration)>,
+    ) -> Result<Self, String> {
         let batching = &request.publisher.batching;
         let is_compressed = batching.enabled && batching.compression != BatchCompression::None;
-        let (config, limits) = limits::configure(settings, batching.max_bytes, is_compressed);
+        let (mut config, limits) = limits::configure(settings, batching.max_bytes, is_compressed);
+        if let Some((caller, timeout)) = &transactions {
+            config.set("transactional.id", &caller.id);
+            for name in ["transaction.timeout.ms", "message.timeout.ms"] {
+                config.set(name, timeout.as_millis().to_string());
+            }
+        }
         let plan = Plan {
             settings: settings.clone(),
             config,
             limits,
             topic: request.topic.to_owned(),
+            caller: transactions.map(|(caller, _)| caller),
         };
         Ok(Self {
             client: Client::connect(plan, request.publisher.send_timeout).await?,
@@ -72,13 +93,17 @@ impl Connection for Kafka {
     }
 
     fn send(&mut self, partition: u32, messages: Vec<Message>) -> Receipt {
-        let (records, receipt) = Record::all_of(messages);
-        self.client.command(Command::Send(partition, records));
+        let (parcel, receipt) = Parcel::of(messages);
+        self.client.command(Command::Send(partition, parcel));
         receipt
     }
 
     fn max_message_bytes(&self) -> Option<usize> {
         Some(self.max_message_bytes)
+    }
+
+    fn wants_slots(&self) -> bool {
+        false
     }
 
     fn failure(&mut self) -> Option<String> {

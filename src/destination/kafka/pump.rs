@@ -6,28 +6,29 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::fmt::Write as _;
 use std::sync::mpsc::Receiver;
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig};
+use rdkafka::producer::{Producer as _, PurgeConfig};
 use rdkafka::{TopicPartitionList, bindings as c};
+use sdp_formats::message::IdText;
 
 use super::client::Producer;
 use super::limits::Limits;
 use super::partition::{Partition, Report};
 use super::policy::Policy;
-use super::record::Record;
+use super::record::{Parcel, Record};
 use super::stamps::Refused;
+use super::topic::{Label, Topic};
 use crate::kafka_client::login::Native;
 
 /// The rest of a failed flight comes back to librdkafka's queue a request at a time.
 const RECALL_PERIOD: Duration = Duration::from_millis(20);
 
 pub(super) enum Command {
-    Send(u32, Vec<Record>),
+    Send(u32, Parcel),
     Resume(u32),
 }
 
@@ -59,15 +60,10 @@ impl<'a> Pump<'a> {
             while events.has_any() {
                 self.producer.poll(Duration::ZERO);
             }
-            for (number, index, report) in context.reports.lock().drain(..) {
-                if let Report::Failed(code) = report {
-                    context.shared.health.lock().note_failure(code);
-                }
-                self.partition(number).report(index, report);
-            }
+            self.take_reports();
             for command in commands.try_iter() {
                 match command {
-                    Command::Send(number, records) => self.partition(number).push(records),
+                    Command::Send(number, parcel) => self.partition(number).push(parcel),
                     Command::Resume(number) => self.partition(number).resume(),
                 }
             }
@@ -80,6 +76,21 @@ impl<'a> Pump<'a> {
             }
         }
         (self.producer).purge(PurgeConfig::default().queue().inflight().non_blocking());
+    }
+
+    fn take_reports(&mut self) {
+        let context = self.producer.context();
+        let mut reports = context.reports.lock();
+        for of_one in reports.chunk_by(|one, next| one.0 == next.0) {
+            let partition = self.partition(of_one[0].0);
+            for &(_, index, report) in of_one {
+                if let Report::Failed(code) = report {
+                    context.shared.health.lock().note_failure(code);
+                }
+                partition.report(index, report);
+            }
+        }
+        reports.clear();
     }
 
     /// Takes back what is left of failed flights. Returns when to do so again.
@@ -95,8 +106,9 @@ impl<'a> Pump<'a> {
 
     fn partition(&mut self, number: u32) -> &mut Partition {
         let entry = self.partitions.entry(number);
+        let lent = || self.producer.context().lent.clone();
         &mut entry
-            .or_insert_with(|| (Partition::new(self.limits, Instant::now()), false))
+            .or_insert_with(|| (Partition::new(self.limits, Instant::now(), lent()), false))
             .0
     }
 
@@ -144,29 +156,26 @@ impl<'a> Pump<'a> {
 
     /// How many of the records librdkafka took, or why it did not take the first.
     fn produce(&self, number: u32, flight: &mut [Record], policy: Policy) -> Result<usize, Code> {
-        let (now_ms, mut id) = (now_ms(), String::new());
+        let topic = Topic::open(self.producer, self.topic)?;
+        let (now_ms, mut ids) = (now_ms(), IdText::default());
         for (index, record) in flight.iter_mut().enumerate() {
-            let timestamp = Some(record.stamp(&self.refused, now_ms));
-            let message = &record.message;
-            id.clear();
-            let _ = write!(id, "{}", message.id);
-            let key = match message.is_batch && policy.needs_unique_keys() {
-                true => Some(id.as_bytes()),
-                false => message.key.as_deref(),
+            let timestamp_ms = record.stamp(&self.refused, now_ms);
+            let (message, id) = (&record.message, ids.of(record.message.id));
+            let label = Label {
+                partition: number,
+                id,
+                key: match message.is_batch && policy.needs_unique_keys() {
+                    true => Some(id.as_bytes()),
+                    false => message.key.as_deref(),
+                },
+                timestamp_ms,
+                index,
             };
             let outcome = match message.size() > self.limits.message_bytes {
                 true => Err(Code::MessageSizeTooLarge),
-                false => (self.producer)
-                    .send(BaseRecord {
-                        topic: self.topic,
-                        partition: Some(number.cast_signed()),
-                        payload: message.body.as_deref(),
-                        key,
-                        timestamp,
-                        headers: Some(record.headers(&id)),
-                        delivery_opaque: index,
-                    })
-                    .map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(Code::Unknown)),
+                // SAFETY: a partition keeps its flight until all its reports are in, or is dropped,
+                // which leaves the bodies with the producer.
+                false => unsafe { topic.send(record, &label) },
             };
             if let Err(code) = outcome {
                 return if index == 0 { Err(code) } else { Ok(index) };
@@ -192,8 +201,7 @@ impl<'a> Pump<'a> {
 }
 
 fn now_ms() -> i64 {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    now.as_millis() as i64
+    crate::clock::now_ms().cast_signed()
 }
 
 /// librdkafka's queue of reports and errors, which unparks this thread when it stops being empty.

@@ -1,9 +1,8 @@
 //! A message on its way to Kafka, and the receipt that its answer goes to.
 
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::rc::Rc;
 
-use parking_lot::Mutex;
-use rdkafka::message::{Header, OwnedHeaders};
 use sdp_engine::connection::{Answers, Receipt, Refusal};
 use sdp_formats::message::{BATCH_ID_HEADER, Message};
 use tokio::sync::oneshot;
@@ -16,44 +15,54 @@ const TIMESTAMP_HEADER: &str = "sdp-timestamp";
 const FRAMING_BYTES: usize = 256;
 const HEADER_FRAMING_BYTES: usize = 20;
 
+/// The messages of one send, on their way to the thread that makes records of them.
+pub(super) struct Parcel {
+    pub messages: Vec<Message>,
+    receipt: oneshot::Sender<Answers>,
+}
+
 pub(super) struct Record {
     pub message: Message,
     /// What it was last sent with, or the first that is left to try.
     pub stamp: Stamp,
     /// For a message that brings none, the time at which it was first sent.
     own_ms: Option<i64>,
-    tally: Arc<Tally>,
+    tally: Rc<Tally>,
     index: usize,
 }
 
 /// Completes the receipt when its last record is gone.
 struct Tally {
-    answers: Mutex<Vec<Option<Result<(), Refusal>>>>,
+    answers: RefCell<Vec<Option<Result<(), Refusal>>>>,
     receipt: Option<oneshot::Sender<Answers>>,
 }
 
+impl Parcel {
+    pub fn of(messages: Vec<Message>) -> (Self, Receipt) {
+        let ((receipt, answers), count) = (oneshot::channel(), messages.len());
+        let answers = async move { answers.await.unwrap_or_else(|_| vec![unsent(); count]) };
+        (Self { messages, receipt }, Box::pin(answers))
+    }
+}
+
 impl Record {
-    pub fn all_of(messages: Vec<Message>) -> (Vec<Self>, Receipt) {
-        let (sender, receiver) = oneshot::channel();
-        let tally = Arc::new(Tally {
-            answers: Mutex::new(vec![None; messages.len()]),
-            receipt: Some(sender),
+    pub fn all_of(Parcel { messages, receipt }: Parcel) -> impl Iterator<Item = Self> {
+        let tally = Rc::new(Tally {
+            answers: RefCell::new(vec![None; messages.len()]),
+            receipt: Some(receipt),
         });
-        let record = |(index, message): (usize, Message)| Self {
+        let record = move |(index, message): (usize, Message)| Self {
             own_ms: message.timestamp_ms,
             message,
             stamp: Stamp::Own,
             tally: tally.clone(),
             index,
         };
-        (
-            messages.into_iter().enumerate().map(record).collect(),
-            Box::pin(async { receiver.await.unwrap_or_default() }),
-        )
+        messages.into_iter().enumerate().map(record)
     }
 
     pub fn answer(self, answer: Result<(), Refusal>) {
-        self.tally.answers.lock()[self.index] = Some(answer);
+        self.tally.answers.borrow_mut()[self.index] = Some(answer);
     }
 
     /// No less than the room that it takes in a request.
@@ -81,13 +90,9 @@ impl Record {
         next.map(|next| self.stamp = next).is_some()
     }
 
-    pub fn headers(&self, id: &str) -> OwnedHeaders {
-        let mut headers = OwnedHeaders::new_with_capacity(self.message.headers.len() + 1);
+    pub fn for_each_header(&self, id: &str, mut add: impl FnMut(&str, Option<&[u8]>)) {
         for (name, value) in &self.message.headers {
-            headers = headers.insert(Header {
-                key: &String::from_utf8_lossy(name),
-                value: value.as_deref(),
-            });
+            add(&String::from_utf8_lossy(name), value.as_deref());
         }
         let replaced_ms = match self.stamp {
             Stamp::Own => None,
@@ -95,25 +100,22 @@ impl Record {
             Stamp::Absent => self.own_ms,
         };
         if let Some(replaced_ms) = replaced_ms {
-            headers = headers.insert(Header {
-                key: TIMESTAMP_HEADER,
-                value: Some(&replaced_ms.to_string()),
-            });
+            add(TIMESTAMP_HEADER, Some(replaced_ms.to_string().as_bytes()));
         }
-        headers.insert(Header {
-            key: BATCH_ID_HEADER,
-            value: Some(id),
-        })
+        add(BATCH_ID_HEADER, Some(id.as_bytes()));
     }
 }
 
 impl Drop for Tally {
     fn drop(&mut self) {
-        let unsent = || Err(Refusal::TryAgain("the Kafka client has stopped".into()));
         let answers = self.answers.get_mut().drain(..);
         let answers = answers.map(|answer| answer.unwrap_or_else(unsent));
         if let Some(receipt) = self.receipt.take() {
             let _ = receipt.send(answers.collect());
         }
     }
+}
+
+fn unsent() -> Result<(), Refusal> {
+    Err(Refusal::TryAgain("the Kafka client has stopped".into()))
 }

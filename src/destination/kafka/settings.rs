@@ -5,6 +5,7 @@ use sdp_engine::connection::Connection;
 
 use super::Kafka;
 use super::policy::Policy;
+use super::transactions::Transactions;
 use crate::destination::table::Table;
 use crate::destination::{Destination, Entry, ReadBack, Request, Settings, Type};
 use crate::kafka_client::{KafkaSettings, settings};
@@ -19,14 +20,18 @@ pub const TYPE: Type = Type {
     keys: KEYS,
     read,
     check_topic: settings::check_topic,
-    needs_topic: true,
-    is_broker: true,
-    gathers: false,
+    has_transactions: true,
+    ..Type::BROKER
 };
 
 fn read(entry: &Entry<'_, '_>) -> Result<Destination> {
     let producer = entry.producer("kafka-producer")?;
-    settings::read(&producer, entry.send_timeout, entry.is_batching).map(Destination::Kafka)
+    let settings = settings::read(&producer, entry.send_timeout)?;
+    if entry.is_exactly_once && settings.get("enable.idempotence") == Some("false") {
+        return Err(producer
+            .error("has enable.idempotence off, which exactly-once needs; remove one of the two"));
+    }
+    Ok(Destination::Kafka(settings))
 }
 
 #[async_trait]
@@ -40,11 +45,21 @@ impl Settings for KafkaSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        Ok(Box::new(Kafka::connect(self, &request).await?))
+        Ok(match request.is_transactional {
+            true => Box::new(Transactions::connect(self, &request).await?),
+            false => Box::new(Kafka::connect(self, &request).await?),
+        })
+    }
+
+    async fn check(&self, request: Request<'_>) -> Result<(), String> {
+        Kafka::connect(self, &request).await.map(drop)
     }
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
         let mut warnings = super::check::would_accept(self, request.topic).await?;
+        if request.is_transactional {
+            Transactions::check(self, &request).await?;
+        }
         let kafka = Kafka::connect(self, &request).await;
         let policy = kafka.map_or(Policy::Unanswered, |kafka| kafka.client.health().policy);
         let is_batching = request.publisher.batching.enabled && !request.is_dead_letter_topic;

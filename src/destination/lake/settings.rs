@@ -8,16 +8,19 @@ use sdp_engine::connection::Connection;
 use sdp_engine::settings::{Gathering, PublisherSettings};
 use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
 
+use super::kind::Kind;
 use crate::destination::table::{HIDDEN, Table};
-use crate::destination::{Destination, ReadBack, Request, Settings, Type};
+use crate::destination::{Destination, ReadBack, Request, Settings, Type, time_fields};
+use crate::logging::printable;
 use crate::yaml::keys::Keys;
-use crate::yaml::{Result, Secret, Section, Setting, Value};
+use crate::yaml::{Result, Secret, Section, Value};
 
 const KEYS: Keys = &[
     "path",
     "flush-size",
     "flush-max-wait-ms",
     "time-fields",
+    "columns",
     "s3",
     "azure",
 ];
@@ -44,9 +47,10 @@ pub const TYPE: Type = Type {
     keys: KEYS,
     read: |entry| read(&entry.all()).map(Destination::Parquet),
     check_topic: |topic| topic.folder_name().map(drop),
-    needs_topic: true,
     is_broker: false,
-    gathers: true,
+    takes_only_points: true,
+    can_be_fallback: false,
+    ..Type::BROKER
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +59,8 @@ pub struct LakeSettings {
     pub flush_size: u64,
     pub flush_max_wait: Duration,
     pub time_fields: Vec<String>,
+    /// By the fields' names.
+    pub columns: Vec<(String, Kind)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,6 +83,18 @@ pub enum LakePlace {
     },
 }
 
+impl std::fmt::Display for LakePlace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Folder(path) => path.display().fmt(f),
+            Self::S3 { bucket, prefix, .. } => write!(f, "s3://{bucket}/{prefix}"),
+            Self::Azure {
+                container, prefix, ..
+            } => write!(f, "az://{container}/{prefix}"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum AzureCredential {
     AccessKey(Secret),
@@ -95,15 +113,25 @@ impl Settings for LakeSettings {
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
         #[cfg(feature = "parquet")]
-        return super::connection::connect(self, request).await;
+        return super::parquet::connect(self, request).await;
         #[cfg(not(feature = "parquet"))]
         Err(format!("{} {NEEDS_FEATURE}", request.publisher.name))
     }
 
-    async fn would_accept(&self, _: Request<'_>) -> Result<Vec<String>, String> {
+    #[cfg(feature = "parquet")]
+    async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
         let unknown = "the store cannot say whether these credentials may write, short of a write";
         let is_bucket = !matches!(self.place, LakePlace::Folder(_));
-        Ok(Vec::from_iter(is_bucket.then(|| unknown.into())))
+        let of_reading = super::parquet::warnings(self, &request).await?;
+        Ok(is_bucket
+            .then(|| unknown.into())
+            .into_iter()
+            .chain(of_reading)
+            .collect())
+    }
+
+    fn time_fields(&self) -> Option<&[String]> {
+        Some(&self.time_fields)
     }
 
     /// The queue is written in one way, whatever `sdp` says. Files are cut by the flush settings.
@@ -138,15 +166,19 @@ fn read(section: &Section) -> Result<LakeSettings> {
     }
     let size = section.read("flush-size", |v| v.number(1..=100_000_000))?;
     let max_wait = section.read("flush-max-wait-ms", |v| v.milliseconds(0..=86_400_000))?;
-    let time_fields = match section.find("time-fields").map(Setting::list).transpose()? {
-        Some(fields) => fields.iter().map(Value::string).collect::<Result<_>>()?,
-        None => vec!["time".into(), "timestamp".into()],
-    };
+    let columns = section.section("columns")?;
+    let columns = columns.settings().iter().map(|column| {
+        let kind = column
+            .value()?
+            .choice(&Kind::PLAIN.map(|kind| (kind.name(), kind)))?;
+        Ok((column.key().to_owned(), kind))
+    });
     Ok(LakeSettings {
         place: place(section, &path)?,
         flush_size: size.unwrap_or(1_000_000),
         flush_max_wait: max_wait.unwrap_or(Duration::from_secs(300)),
-        time_fields,
+        time_fields: time_fields(section)?,
+        columns: columns.collect::<Result<_>>()?,
     })
 }
 
@@ -197,30 +229,26 @@ fn place(section: &Section, path: &Value) -> Result<LakePlace> {
 }
 
 fn describe(table: &mut Table, lake: &LakeSettings) {
+    table.row("path", &lake.place);
     match &lake.place {
-        LakePlace::Folder(path) => table.row("path", path.display()),
+        LakePlace::Folder(_) => {}
         LakePlace::S3 {
-            bucket,
-            prefix,
             endpoint,
             region,
             access_key_id,
             ..
         } => {
-            table.row("path", format!("s3://{bucket}/{prefix}"));
             table.optional("s3.endpoint", endpoint.as_ref());
             table.row("s3.region", region);
             table.row("s3.access-key-id", access_key_id);
             table.row("s3.secret-access-key", HIDDEN);
         }
         LakePlace::Azure {
-            container,
-            prefix,
             endpoint,
             account,
             credential,
+            ..
         } => {
-            table.row("path", format!("az://{container}/{prefix}"));
             table.optional("azure.endpoint", endpoint.as_ref());
             table.row("azure.account", account);
             match credential {
@@ -232,4 +260,7 @@ fn describe(table: &mut Table, lake: &LakeSettings) {
     table.row("flush-size", lake.flush_size);
     table.row("flush-max-wait-ms", lake.flush_max_wait.as_millis());
     table.row("time-fields", format!("[{}]", lake.time_fields.join(", ")));
+    for (field, kind) in &lake.columns {
+        table.row(&printable(&format!("columns.{field}")), kind.name());
+    }
 }

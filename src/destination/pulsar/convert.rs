@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::time::SystemTime;
 
 use flate2::write::ZlibEncoder;
 use openssl::base64::encode_block;
@@ -63,12 +62,11 @@ impl Encoder {
 
         let (compression, data) = compress(self.compression, body)
             .map_err(|error| Refusal::TryAgain(format!("cannot compress a message: {error}")))?;
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let properties = properties.into_iter();
         let metadata = Metadata {
             producer_name: self.producer_name.clone(),
             sequence_id,
-            publish_time: now.as_millis() as u64,
+            publish_time: crate::clock::now_ms(),
             properties: properties
                 .map(|(key, value)| KeyValue { key, value })
                 .collect(),

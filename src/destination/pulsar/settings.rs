@@ -64,9 +64,7 @@ pub const TYPE: Type = Type {
     keys: KEYS,
     read: |entry| read(&entry.all(), &entry.producer("pulsar-producer")?).map(Destination::Pulsar),
     check_topic,
-    needs_topic: true,
-    is_broker: true,
-    gathers: false,
+    ..Type::BROKER
 };
 
 #[derive(Clone, Debug, PartialEq)]

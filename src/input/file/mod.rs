@@ -1,10 +1,11 @@
-//! `run --input`: streams a file or standard input into the queues.
+//! `run --input`: streams files or standard input into the queues.
 
+mod open;
 mod progress;
 mod reader;
 mod records;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,14 +41,47 @@ pub struct Fed {
 /// What `run --input` names.
 #[derive(Clone, Copy)]
 pub struct FileInput<'a> {
-    pub path: &'a Path,
-    /// It was written by `admin export --records`.
+    pub paths: &'a [PathBuf],
+    /// They were written by `admin export --records`.
     pub has_records: bool,
 }
 
-/// Reads `path`, or standard input for `-`, and returns once its points are durable.
+/// Reads the files in turn, and returns once their points are durable.
 pub async fn feed(
-    FileInput { path, has_records }: FileInput<'_>,
+    input: FileInput<'_>,
+    engine: &Arc<Engine>,
+    budget: &Arc<Budget>,
+    stop: &CancellationToken,
+) -> anyhow::Result<Fed> {
+    // A slip in the last name must not leave the others to be fed twice.
+    for path in input.paths.iter().filter(|path| *path != Path::new("-")) {
+        let found =
+            rustix::fs::access(path, rustix::fs::Access::READ_OK).map_err(std::io::Error::from);
+        found.with_context(|| format!("cannot feed {}", printable(&path.to_string_lossy())))?;
+    }
+    let mut all = Fed::default();
+    for (at, path) in input.paths.iter().enumerate() {
+        let fed = match feed_one((path, input.has_records), engine, budget, stop).await {
+            Err(error) if at > 0 => {
+                return Err(error.context("the files before this one are stored"));
+            }
+            fed => fed?,
+        };
+        all = Fed {
+            points: all.points + fed.points,
+            bad: all.bad + fed.bad,
+            complete: fed.complete,
+        };
+        if !fed.complete {
+            break;
+        }
+    }
+    Ok(all)
+}
+
+/// `-` is standard input.
+async fn feed_one(
+    (path, has_records): (&Path, bool),
     engine: &Arc<Engine>,
     budget: &Arc<Budget>,
     stop: &CancellationToken,

@@ -1,7 +1,7 @@
 //! What the user sees while a file is fed: a bar on a terminal, and its faults in the log.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -46,9 +46,12 @@ impl Progress {
         self.bar.set_length(bytes);
     }
 
-    pub fn read(&self, bytes: u64, skipped_so_far: u64) {
-        self.bar.inc(bytes);
-        self.skipped_bytes.store(skipped_so_far, Relaxed);
+    pub fn counting<R: Read>(&self, input: R) -> impl Read + use<R> {
+        self.bar.wrap_read(input)
+    }
+
+    pub fn skipped(&self, bytes_so_far: u64) {
+        self.skipped_bytes.store(bytes_so_far, Relaxed);
     }
 
     pub fn stored(&self, points: u64) {

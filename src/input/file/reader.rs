@@ -3,18 +3,22 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use super::open::{Opened, open};
 use super::progress::Progress;
 use super::records::Records;
 use crate::input::memory::{Budget, Claim};
 use sdp_engine::{Engine, Input};
+use sdp_formats::batching::{Unpacked, open_envelope};
 use sdp_formats::json::{self, Splitter};
-use sdp_formats::point::Points;
+use sdp_formats::point::{MAX_POINT_BYTES, MAX_REQUEST_BYTES, Points};
+use sdp_formats::provenance::Provenance;
 
 const READ_BYTES: usize = 512 * 1024;
 const CHUNKS_AHEAD: usize = 4;
@@ -44,30 +48,86 @@ pub fn spawn(
                 runtime.block_on(claim.grow_toward(bytes));
                 claim
             };
-            let read = open(path, &progress).and_then(|input| match has_records {
-                true => {
-                    let records = Records::new(input, engine.avro_schemas());
-                    pass_on(records, &sender, &progress, report, claim)
-                }
-                false => split(input, &sender, &progress, report, claim),
-            });
-            if let Err(error) = read {
+            let read = || {
+                open(path.as_deref(), &progress).and_then(|opened| match opened {
+                    Opened::Text(input) if has_records => {
+                        let records = Records::new(input, engine.avro_schemas());
+                        pass_on(records, &sender, &progress, report, claim)
+                    }
+                    Opened::Text(input) => split(input, &sender, &progress, report, claim),
+                    Opened::Parquet(file) => {
+                        pass_on_rows((file, &path.unwrap_or_default()), &sender, report, claim)
+                    }
+                })
+            };
+            // A channel that only closed would pass for the input's end.
+            let crashed = |_| {
+                Err(io::Error::other(
+                    "the reader crashed on it, so the rest is not stored",
+                ))
+            };
+            if let Err(error) = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(crashed) {
                 _ = sender.blocking_send(Err(error));
             }
         })?;
     Ok(chunks)
 }
 
-fn open(path: Option<PathBuf>, progress: &Progress) -> io::Result<Box<dyn Read>> {
-    let Some(path) = path else {
-        return Ok(Box::new(io::stdin()));
+/// A file of a lake. Its rows keep their day, and their topic, partition and offset.
+#[cfg(feature = "parquet")]
+fn pass_on_rows(
+    (file, path): (File, &Path),
+    sender: &Sender,
+    report: impl Fn(&dyn Display),
+    claim: impl Fn(usize) -> Claim,
+) -> io::Result<()> {
+    let named = |key| {
+        path.iter()
+            .find_map(|part| part.to_str()?.strip_prefix(key))
     };
-    let file = File::open(path)?;
-    let metadata = file.metadata()?;
-    if metadata.is_file() {
-        progress.set_length(metadata.len());
-    }
-    Ok(Box::new(file))
+    let day = ["year=", "month=", "day="]
+        .map(|key| named(key).unwrap_or_default())
+        .join("-");
+    let midnight_ms =
+        sdp_formats::point_time::of_text(&day).and_then(|micros| (micros / 1000).try_into().ok());
+    let send = |points: Points| {
+        let claim = claim(points.bytes());
+        sender
+            .blocking_send(Ok((points, claim)))
+            .map_err(|_| io::Error::other("stopped"))
+    };
+    let mut points = Points::default();
+    let read = crate::destination::lake::rows(file, |row: crate::destination::lake::Row<'_>| {
+        points.set_provenance(Some(&Provenance {
+            sent_ms: row.provenance.sent_ms.or(midnight_ms),
+            ..row.provenance
+        }));
+        match json::check_point(row.point) {
+            _ if let Some(column) = row.inexact => report(&format_args!(
+                "a row's {column:?} has no exact form in JSON; cast that column to text"
+            )),
+            Ok(point) => points.push_json(&point),
+            Err(error) => report(&format_args!("a row is no point: {}", error.cause)),
+        }
+        match points.bytes() {
+            READ_BYTES.. => send(std::mem::take(&mut points)),
+            _ => Ok(()),
+        }
+    });
+    read.map_err(io::Error::other)?;
+    send(points)
+}
+
+#[cfg(not(feature = "parquet"))]
+fn pass_on_rows(
+    _: (File, &Path),
+    _: &Sender,
+    _: impl Fn(&dyn Display),
+    _: impl Fn(usize) -> Claim,
+) -> io::Result<()> {
+    Err(io::Error::other(
+        "Parquet needs a build with the `parquet` feature, as the packages are",
+    ))
 }
 
 fn pass_on(
@@ -79,7 +139,7 @@ fn pass_on(
 ) -> io::Result<()> {
     loop {
         let (points, length) = records.next(|fault| report(&fault))?;
-        progress.read(length as u64, records.skipped_bytes);
+        progress.skipped(records.skipped_bytes);
         let claim = claim(points.bytes());
         let abandoned = !points.is_empty() && sender.blocking_send(Ok((points, claim))).is_err();
         if length == 0 || abandoned {
@@ -96,7 +156,7 @@ fn split(
     report: impl Fn(&dyn Display),
     claim: impl Fn(usize) -> Claim,
 ) -> io::Result<()> {
-    let mut splitter = Splitter::default();
+    let mut splitter = Splitter::with_envelopes_of(MAX_REQUEST_BYTES);
     let mut buffer = vec![0; READ_BYTES];
     loop {
         let length = match input.read(&mut buffer) {
@@ -107,7 +167,7 @@ fn split(
         let mut claim = claim(2 * length + splitter.held_bytes());
         let mut points = Points::with_capacity(length + length / 32);
         let sink = |item: Result<&[u8], json::Error>| match item {
-            Ok(point) => points.push_json(point),
+            Ok(object) => add(object, &mut points, &report),
             Err(error) => report(&error),
         };
         match length {
@@ -115,10 +175,37 @@ fn split(
             _ => splitter.feed(&buffer[..length], sink),
         }
         claim.shrink_to(points.bytes());
-        progress.read(length as u64, splitter.skipped_bytes());
+        progress.skipped(splitter.skipped_bytes());
         let abandoned = !points.is_empty() && sender.blocking_send(Ok((points, claim))).is_err();
         if length == 0 || abandoned {
             return Ok(());
         }
     }
+}
+
+/// `object` is a point, or an envelope of them.
+#[inline]
+fn add(object: &[u8], points: &mut Points, report: &impl Fn(&dyn Display)) {
+    let Some(Unpacked::Many(events, sent_ms)) = open_envelope(object) else {
+        return match object.len() {
+            ..=MAX_POINT_BYTES => points.push_json(object),
+            _ => report(&format_args!(
+                "a point that starts with Timestamp is larger than the limit of {MAX_POINT_BYTES} bytes"
+            )),
+        };
+    };
+    points.set_provenance(Some(&Provenance {
+        sent_ms,
+        read: None,
+    }));
+    for (index, event) in events.iter().enumerate() {
+        match json::check_point(event) {
+            Ok(point) => points.push_json(&point),
+            Err(error) => report(&format_args!(
+                "event {index} of an envelope: {}",
+                error.cause
+            )),
+        }
+    }
+    points.set_provenance(None);
 }

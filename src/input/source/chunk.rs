@@ -9,23 +9,27 @@ use crate::kafka_client::consumer;
 use sdp_formats::batching::{Unpacked, unpack};
 use sdp_formats::json;
 use sdp_formats::message::BATCH_ID_HEADER;
-use sdp_formats::point::{MAX_REQUEST_BYTES, Origin, Points};
+use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
+use sdp_formats::provenance::{Provenance, Read, SOURCE_HEADER};
+use sdp_formats::resends::Seen;
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// They describe the message's wrapping, which does not go on.
-const DROPPED_HEADERS: [&str; 2] = [BATCH_ID_HEADER, "content-encoding"];
+const DROPPED_HEADERS: [&str; 3] = [BATCH_ID_HEADER, SOURCE_HEADER, "content-encoding"];
 
 #[derive(Default)]
 pub(super) struct Chunk {
     pub points: Points,
     /// For each partition, the last offset whose points are here.
     pub offsets: BTreeMap<i32, i64>,
+    /// Points that were dropped, as the source had them before under the same stream and number.
+    pub resent: u64,
     messages: usize,
 }
 
 impl Chunk {
     pub fn bytes(&self) -> usize {
-        // A message costs memory for its origin, even if it has no point.
+        // Messages without a point must end a chunk too.
         self.points.bytes() + self.messages * 32
     }
 
@@ -38,29 +42,63 @@ impl Chunk {
     }
 
     /// What is no point goes in as a record, for the engine to make a dead letter of.
-    pub fn add(&mut self, message: &BorrowedMessage<'_>) {
+    /// `topic` has the parts that all of the source's points share.
+    pub fn add(&mut self, message: &BorrowedMessage<'_>, topic: Read<'_>, seen: &mut Seen) {
         let (partition, offset) = (message.partition(), message.offset());
         self.offsets.insert(partition, offset);
         self.messages += 1;
-        self.points.set_origin(Origin::Offset { partition, offset });
         let mut inflated = Vec::new();
         let unpacked = message.payload().map(|body| unpack(body, &mut inflated));
+        let (count, sent_ms) = match &unpacked {
+            Some(Unpacked::Many(values, sent_ms)) => (values.len(), *sent_ms),
+            _ => (1, None),
+        };
+        // With another count, something on the way has changed the body and kept the header.
+        let id = consumer::batch_id(message).filter(|id| id.count == count);
+        let mut is_new = |points: &mut Points, index: Option<u32>, frame| {
+            let upstream = id.map(|id| (id.stream, id.first + u64::from(index.unwrap_or(0))));
+            let (partition, offset) = (partition.cast_unsigned(), offset.cast_unsigned());
+            let read = Some(Read {
+                partition,
+                offset,
+                index,
+                upstream,
+                frame,
+                ..topic
+            });
+            points.set_provenance(Some(&Provenance { sent_ms, read }));
+            let is_new = upstream.is_none_or(|(stream, number)| seen.insert(stream, number));
+            self.resent += u64::from(!is_new);
+            is_new
+        };
         let record = match unpacked {
             None => None,
             Some(Unpacked::One(record)) => Some(record),
-            Some(Unpacked::Many(values)) => {
-                for value in values.iter().map(|value| value.get().as_bytes()) {
-                    match json::check_point(value) {
-                        Ok(point) => self.points.push_json(&point),
-                        Err(_) => push_bare(&mut self.points, [value].into_iter()),
+            Some(Unpacked::Many(values, _)) => {
+                for (index, value) in (0..).zip(values) {
+                    match is_new(&mut self.points, Some(index), None)
+                        .then(|| json::check_point(value))
+                    {
+                        Some(Ok(point)) => self.points.push_json(&point),
+                        Some(Err(_)) => push_bare(&mut self.points, [value].into_iter()),
+                        None => {}
                     }
                 }
                 return;
             }
         };
+        let frame = match (message.payload(), record) {
+            (Some(&[0, a, b, c, d, ref rest @ ..]), Some(record)) if rest.len() == record.len() => {
+                Some([a, b, c, d])
+            }
+            _ => None,
+        };
+        if !is_new(&mut self.points, None, frame) {
+            return;
+        }
         let headers = consumer::headers(message);
         let was_unwrapped = record.map(<[u8]>::len) != message.payload().map(<[u8]>::len);
-        let dropped = &DROPPED_HEADERS[..1 + usize::from(was_unwrapped)];
+        let dropped = &DROPPED_HEADERS[..2 + usize::from(was_unwrapped)];
         let headers = headers.filter(|(name, _)| !dropped.iter().any(|it| it.as_bytes() == *name));
         let headers: Vec<_> = headers.collect();
         let in_headers = headers

@@ -3,10 +3,12 @@
 //! Invariants:
 //! - An offset is handed to the client to commit only once every point up to it is synced in
 //!   every queue that takes it.
+//! - A point is stored only once its topic is known to have had the same id when it was fetched.
 //! - While a queue refuses points the source is paused, but keeps its place in the group.
 
 mod chunk;
 mod connect;
+mod identity;
 mod reader;
 
 use std::sync::Arc;

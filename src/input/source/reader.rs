@@ -4,15 +4,19 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::TopicPartitionList;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use sdp_formats::provenance::{Read, SourceId, TopicId};
+use sdp_formats::resends::Seen;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 use super::chunk::Chunk;
 use super::connect::connect_within;
+use super::identity::Identity;
 use crate::config::SourceConfig;
 use crate::input::memory::{Budget, Claim};
 use crate::kafka_client::consumer::{self, Consumer};
@@ -25,6 +29,38 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// A client that has not complained for this long is asked whether all is well again.
 const QUIET: Duration = Duration::from_secs(6);
 const MAX_CHUNK_BYTES: usize = 1 << 20;
+/// About a megabyte.
+const MAX_RUNS_SEEN: usize = 20_000;
+
+/// What a source knows of its topic beyond one membership of the group.
+#[derive(Default)]
+struct History {
+    id: Option<TopicId>,
+    partitions_read: BTreeSet<i32>,
+    /// Those that were read of an earlier topic of the name. Their offsets may have been committed
+    /// to this one, so they are read from the start.
+    to_rewind: BTreeSet<i32>,
+}
+
+impl History {
+    fn note(&mut self, id: TopicId, config: &SourceConfig) {
+        let (source, topic) = (&config.name, &config.topic);
+        match self.id.replace(id) {
+            None if id == TopicId::UNKNOWN => warn!(
+                source,
+                "the brokers give {topic} no id, so a lake cannot tell a point that is read again from a new one"
+            ),
+            Some(earlier) if earlier != id => {
+                warn!(
+                    source,
+                    "the topic {topic} was deleted and made again; reading the new one"
+                );
+                self.to_rewind.append(&mut self.partitions_read);
+            }
+            _ => {}
+        }
+    }
+}
 
 /// `own_bytes` of the budget are this source's: a quarter for a chunk and its copy in the queues'
 /// hands, and the rest for the client.
@@ -36,14 +72,19 @@ pub(super) fn run(
     leave: &CancellationToken,
 ) {
     let health = engine.sources().enter(&config.name, &config.topic);
+    let mut history = History::default();
     while !leave.is_cancelled() {
-        let read = join(config, own_bytes / 4 * 3).and_then(|consumer| {
+        let read = join(config, own_bytes / 4 * 3).and_then(|(consumer, identity)| {
             health.clear();
+            history.note(identity.id, config);
             let mut reader = Reader {
                 config,
                 engine,
                 leave,
                 consumer,
+                identity,
+                history: &mut history,
+                seen: Seen::within(MAX_RUNS_SEEN),
                 health: &health,
                 troubled_at: None,
                 chunk_bytes: (own_bytes / 8).clamp(1, MAX_CHUNK_BYTES),
@@ -58,11 +99,12 @@ pub(super) fn run(
     }
 }
 
-fn join(config: &SourceConfig, memory_bytes: usize) -> Result<Consumer, String> {
+fn join(config: &SourceConfig, memory_bytes: usize) -> Result<(Consumer, Identity<'_>), String> {
     let consumer = connect_within(config, memory_bytes, LOOKUP)?;
+    let identity = Identity::find(config)?;
     let subscribed = consumer.subscribe(&[&config.topic]);
     subscribed.map_err(|error| error.to_string())?;
-    Ok(consumer)
+    Ok((consumer, identity))
 }
 
 struct Reader<'a> {
@@ -70,6 +112,9 @@ struct Reader<'a> {
     engine: &'a Engine,
     leave: &'a CancellationToken,
     consumer: Consumer,
+    identity: Identity<'a>,
+    history: &'a mut History,
+    seen: Seen,
     health: &'a SourceHealth,
     troubled_at: Option<Instant>,
     /// A chunk is full at this size.
@@ -79,12 +124,28 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    /// Ends without an error when it is to leave, or to join anew.
     fn read(&mut self) -> Result<(), String> {
+        let mut confirmed_at = Instant::now();
         while !self.leave.is_cancelled() {
             let (mut chunk, mut wait) = (Chunk::default(), POLL);
             while chunk.bytes() < self.chunk_bytes && self.poll(&mut chunk, wait)? {
                 wait = Duration::ZERO;
             }
+            if !chunk.offsets.is_empty() || confirmed_at.elapsed() > QUIET {
+                confirmed_at = Instant::now();
+                // With nothing read, brokers that are down are no reason to leave the group.
+                if !self.identity.is_unchanged().or_else(|cause| {
+                    if chunk.offsets.is_empty() {
+                        Ok(true)
+                    } else {
+                        Err(cause)
+                    }
+                })? {
+                    return Ok(());
+                }
+            }
+            self.report_resets();
             if !chunk.offsets.is_empty() {
                 self.store(chunk)?;
             } else if self.troubled_at.is_some_and(|at| at.elapsed() > QUIET) {
@@ -101,9 +162,29 @@ impl Reader<'_> {
     fn poll(&mut self, chunk: &mut Chunk, wait: Duration) -> Result<bool, String> {
         let error = match self.consumer.poll(wait) {
             Some(Ok(message)) => {
+                let (topic, partition) = (&*self.config.topic, message.partition());
+                self.history.partitions_read.insert(partition);
+                if self.history.to_rewind.contains(&partition) {
+                    let sought = self
+                        .consumer
+                        .seek(topic, partition, Offset::Beginning, LOOKUP);
+                    sought.map_err(|error| error.to_string())?;
+                    self.history.to_rewind.remove(&partition);
+                    return Ok(true);
+                }
                 let bytes = chunk.bytes() + Chunk::bytes_of(&message);
                 make_room(&mut self.surplus, bytes.saturating_sub(self.chunk_bytes));
-                chunk.add(&message);
+                let (source, topic_id) = (SourceId::of(&self.config.name), self.identity.id);
+                chunk.add(
+                    &message,
+                    Read {
+                        source,
+                        topic,
+                        topic_id,
+                        ..Read::default()
+                    },
+                    &mut self.seen,
+                );
                 return Ok(true);
             }
             Some(Err(fatal @ KafkaError::MessageConsumptionFatal(_))) => {
@@ -117,6 +198,31 @@ impl Reader<'_> {
             self.troubled_at = Some(Instant::now());
         }
         Ok(false)
+    }
+
+    fn report_resets(&self) {
+        let (source, topic) = (&self.config.name, &self.config.topic);
+        let goes_to_end = matches!(
+            self.config.consumer.get("auto.offset.reset"),
+            Some("latest" | "largest" | "end")
+        );
+        for (partition, offset) in self.consumer.context().take_resets() {
+            match self.identity.watermarks(partition) {
+                Some((first, end)) if offset < first => {
+                    let last = if goes_to_end { end } else { first } - 1;
+                    self.health
+                        .count_skipped((last + 1 - offset).cast_unsigned());
+                    warn!(
+                        source,
+                        "offsets {offset} to {last} of {topic}, partition {partition}, are skipped: retention deleted records before they were read; raise the topic's retention"
+                    );
+                }
+                _ => warn!(
+                    source,
+                    "{topic}, partition {partition}, no longer has offset {offset}; reading goes on as auto.offset.reset says"
+                ),
+            }
+        }
     }
 
     fn recover(&mut self) {
@@ -138,6 +244,9 @@ impl Reader<'_> {
             (self.consumer.pause(&assigned)).map_err(|error| error.to_string())?;
             if self.poll(&mut chunk, POLL)? {
                 lacking.clone_from(&self.config.publishers);
+                if !self.identity.is_unchanged()? {
+                    return Err("the topic was deleted and made again".into());
+                }
             }
         }
         let (topic, points) = (&self.config.topic, chunk.points.len() as u64);
@@ -146,7 +255,7 @@ impl Reader<'_> {
             let _ = self.consumer.store_offset(topic, partition, offset);
         }
         self.engine.inputs().accepted(Input::Source, points);
-        self.health.count(points);
+        self.health.count(points, chunk.resent);
         self.recover();
         if paused.is_empty() {
             return Ok(());
@@ -159,13 +268,14 @@ impl Reader<'_> {
     }
 
     /// Takes the publishers that store it off `lacking`, so that a retry does not flood them.
-    fn submit(&mut self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), Refused> {
+    fn submit(&mut self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), String> {
+        Handle::current().block_on(self.engine.ask_registries(&chunk.points))?;
         let surplus = chunk.bytes().saturating_sub(self.chunk_bytes);
         make_room(&mut self.surplus, surplus);
         let outcome = self.submit_copy(chunk, lacking);
         // Even after a refusal: a pause can last for hours, and others must have their turn.
         self.surplus.shrink_to(0);
-        outcome
+        outcome.map_err(|refused| refused.to_string())
     }
 
     fn submit_copy(&self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), Refused> {

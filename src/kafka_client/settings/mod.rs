@@ -49,6 +49,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("partitioner", "fnv1a_random"),
     ("reconnect.backoff.max.ms", "5000"),
     ("socket.keepalive.enable", "true"),
+    // Points gather while the flight before theirs is under way.
+    ("linger.ms", "0"),
 ];
 
 /// Event Hubs' Kafka endpoint closes the connection on a request over 1,046,528 bytes or after
@@ -60,7 +62,7 @@ const EVENT_HUBS_DEFAULTS: &[(&str, &str)] = &[
     ("metadata.max.age.ms", "180000"),
 ];
 
-pub fn read(producer: &Section, send_timeout: Duration, batching: bool) -> Result<KafkaSettings> {
+pub fn read(producer: &Section, send_timeout: Duration) -> Result<KafkaSettings> {
     let (mut given, brokers) = translate(producer)?;
     let fixed = promise::enforce(&mut given, send_timeout)?;
 
@@ -69,11 +71,9 @@ pub fn read(producer: &Section, send_timeout: Duration, batching: bool) -> Resul
         true => EVENT_HUBS_DEFAULTS,
         false => &[],
     };
-    // A batch has waited already. Lingering would cap the rate at `max-in-flight` a millisecond.
-    let linger = [("linger.ms", if batching { "0" } else { "1" })];
     combine(
         producer,
-        &[DEFAULTS, &linger, endpoint_defaults].concat(),
+        &[DEFAULTS, endpoint_defaults].concat(),
         given,
         &fixed,
     )
@@ -83,6 +83,38 @@ pub fn read_consumer(section: &Section) -> Result<KafkaSettings> {
     let (mut given, _) = translate(section)?;
     consumer::enforce(&mut given);
     combine(section, consumer::DEFAULTS, given, consumer::FIXED)
+}
+
+/// A producer that reaches the consumer's cluster as the same user.
+pub fn producer_beside(consumer: &KafkaSettings) -> KafkaSettings {
+    const OF_THE_CONNECTION: [&str; 8] = [
+        "bootstrap.",
+        "client.id",
+        "security.",
+        "ssl.",
+        "sasl.",
+        "enable.ssl.",
+        "broker.",
+        "api.version.",
+    ];
+    let is_shared = |name: &str| {
+        name.starts_with(oauth::FAMILY) || OF_THE_CONNECTION.iter().any(|it| name.starts_with(it))
+    };
+    let shared = consumer
+        .properties
+        .iter()
+        .filter(|(name, _)| is_shared(name));
+    // Event Hubs' limits do no harm elsewhere, at the rate of dead letters.
+    let ours = DEFAULTS
+        .iter()
+        .chain(EVENT_HUBS_DEFAULTS)
+        .chain(&[("acks", "all")]);
+    let ours = ours.map(|(name, text)| (name.to_string(), Secret::new(*text)));
+    KafkaSettings {
+        properties: ours
+            .chain(shared.map(|(name, it)| (name.clone(), it.clone())))
+            .collect(),
+    }
 }
 
 fn translate<'a>(section: &Section<'a>) -> Result<(Properties<'a>, Vec<Address>)> {

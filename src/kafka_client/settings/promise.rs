@@ -35,7 +35,7 @@ const REMOVED: &[(&str, &[&str], &str)] = &[
     (
         "transactional.id",
         &[],
-        "the forwarder does not use transactions",
+        "with `delivery: exactly-once` the forwarder chooses its own",
     ),
     (
         "enable.gapless.guarantee",

@@ -84,6 +84,29 @@ fn a_deletion_that_was_not_synced_never_reads_as_a_loss() {
 }
 
 #[test]
+fn what_can_be_read_of_a_renewed_tail_survives_a_power_cut_although_its_sync_had_failed() {
+    let outlives_the_cut = |seed, is_renewed| {
+        let disk = SimulatedDisk::new(seed);
+        let mut writer = Writer::new(open(&disk), u64::MAX).unwrap();
+        commit(&mut writer, &point("first")).unwrap();
+        // The sync fails, and the process dies before it has cut off the bytes.
+        disk.strike_after(2, Fault::Io);
+        disk.strike_after(3, Fault::Kill);
+        commit(&mut writer, &point("second")).unwrap_err();
+        disk.restart();
+        let log = open(&disk);
+        if is_renewed {
+            log.renew(&log.tail(1, u64::MAX)).unwrap();
+        }
+        let readable = read(&log).values;
+        crash(&disk, Fault::PowerCut);
+        read(&open(&disk)).values == readable
+    };
+    assert!((0..50).any(|seed| !outlives_the_cut(seed, false)));
+    assert!((0..50).all(|seed| outlives_the_cut(seed, true)));
+}
+
+#[test]
 fn a_read_error_is_not_taken_for_damage() {
     let disk = SimulatedDisk::new(0);
     let blocks = fill(&disk);

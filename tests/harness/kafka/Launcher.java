@@ -22,9 +22,11 @@ import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.admin.NewPartitionReassignment;
 import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.admin.RecordsToDelete;
 import org.apache.kafka.clients.admin.ScramCredentialInfo;
 import org.apache.kafka.clients.admin.ScramMechanism;
 import org.apache.kafka.clients.admin.UserScramCredentialUpsertion;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.common.Node;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.Uuid;
@@ -118,6 +120,14 @@ public final class Launcher {
                 }
                 admin.createTopics(List.of(new NewTopic(words[1], replicas))).all().get();
             }
+            case "delete" -> admin.deleteTopics(List.of(words[1])).all().get();
+            case "delete-before" -> admin.deleteRecords(Map.of(
+                    new TopicPartition(words[1], 0), RecordsToDelete.beforeOffset(Long.parseLong(words[2])))).all().get();
+            case "rewind" -> {
+                var offsets = new HashMap<>(admin.listConsumerGroupOffsets(words[1]).partitionsToOffsetAndMetadata().get());
+                offsets.replaceAll((partition, offset) -> new OffsetAndMetadata(0));
+                admin.alterConsumerGroupOffsets(words[1], offsets).all().get();
+            }
             case "grow" -> admin.createPartitions(
                     Map.of(words[1], NewPartitions.increaseTo(Integer.parseInt(words[2])))).all().get();
             case "reassign" -> admin.alterPartitionReassignments(Map.of(
@@ -131,7 +141,9 @@ public final class Launcher {
             case "user" -> admin.alterUserScramCredentials(List.of(new UserScramCredentialUpsertion(
                     words[1], new ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096), words[2]))).all().get();
             case "allow" -> admin.createAcls(List.of(new AclBinding(
-                    new ResourcePattern(ResourceType.TOPIC, words[2], PatternType.LITERAL),
+                    words.length > 4
+                            ? new ResourcePattern(ResourceType.valueOf(words[4]), words[2], PatternType.PREFIXED)
+                            : new ResourcePattern(ResourceType.TOPIC, words[2], PatternType.LITERAL),
                     new AccessControlEntry("User:" + words[1], "*", AclOperation.valueOf(words[3]),
                             AclPermissionType.ALLOW)))).all().get();
             case "quota" -> setQuota(words[1], Double.parseDouble(words[2]));

@@ -25,6 +25,14 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
+pub fn copy_files(from: &Path, to: &Path) {
+    for file in files_under(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+}
+
 pub fn flip_byte(path: &Path, offset: u64) {
     let file = File::options().read(true).write(true).open(path).unwrap();
     let mut byte = [0];

@@ -86,6 +86,17 @@ pub fn with_batching_off_each_point_is_a_keyed_message(broker: &mut dyn Broker) 
     assert!(partitions.len() > 1, "every key went to {partitions:?}");
 }
 
+pub fn with_batching_off_points_go_in_bulk_all_the_same(broker: &mut dyn Broker) {
+    let topic = broker.create_topic(1);
+    let forwarder = run(Config::new().sdp("enable-batching: false"), broker, &topic);
+    let sent = points(0..2500);
+    forwarder.send(&sent);
+
+    let messages = drained(&forwarder, broker, &topic);
+    assert_eq!(bodies(&messages), arrays(&sent, 1000));
+    Checker::of(&sent).check(&messages).assert_exactly_once();
+}
+
 pub fn each_lane_keeps_to_a_partition_of_its_own(broker: &mut dyn Broker) {
     let topic = broker.create_topic(4);
     let config = Config::new().batching(20, 100).sdp("batch-lanes: 4");

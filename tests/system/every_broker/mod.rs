@@ -9,13 +9,18 @@ use sdp_harness::{Broker, Config, Forwarder, Message};
 /// `$shared` makes the broker for most scenarios, and `$restartable` one that really restarts.
 macro_rules! suite {
     ($name:ident, $shared:expr, $restartable:expr) => {
+        suite!($name, $shared, $restartable, and
+            batches::with_batching_off_each_point_is_a_keyed_message,
+            batches::each_lane_keeps_to_a_partition_of_its_own
+        );
+    };
+    ($name:ident, $shared:expr, $restartable:expr, and $($module:ident::$scenario:ident),+) => {
         mod $name {
+            suite!(@tests $shared; $($module::$scenario),+);
             suite!(@tests $shared;
                 batches::a_batch_goes_out_when_it_has_its_count,
                 batches::a_batch_goes_out_before_it_passes_its_bytes,
                 batches::a_lone_point_goes_out_when_the_wait_is_over,
-                batches::with_batching_off_each_point_is_a_keyed_message,
-                batches::each_lane_keeps_to_a_partition_of_its_own,
                 outages::points_wait_for_a_broker_that_is_down_at_the_start,
                 outages::a_silent_broker_is_timed_out_and_tried_again,
                 outages::a_throttling_broker_only_delays_points,
@@ -49,6 +54,19 @@ suite!(
     eventhub,
     sdp_harness::EventHub::new(),
     sdp_harness::EventHub::new()
+);
+// An index has no keys and no partitions.
+suite!(
+    opensearch,
+    sdp_harness::OpenSearch::shared(),
+    sdp_harness::OpenSearch::private(),
+    and batches::with_batching_off_points_go_in_bulk_all_the_same
+);
+suite!(
+    splunk,
+    sdp_harness::Splunk::with_indexers(1),
+    sdp_harness::Splunk::with_indexers(1),
+    and batches::with_batching_off_points_go_in_bulk_all_the_same
 );
 
 const OUT: &str = "out";

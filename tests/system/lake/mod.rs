@@ -1,7 +1,11 @@
 //! The Parquet lake, read back by DuckDB and PyArrow.
 
 mod azure;
+mod drift;
+mod released;
+mod replay;
 mod s3;
+mod types;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -27,6 +31,37 @@ fn files(forwarder: &Forwarder) -> Vec<PathBuf> {
         .collect()
 }
 
+fn python() -> Command {
+    Command::new(python_with(
+        "lake",
+        include_str!("../../lake/requirements.txt"),
+    ))
+}
+
+/// DuckDB's answer: a line a row, with spaces between its values. `lake` is the topic's table.
+#[track_caller]
+fn query(forwarder: &Forwarder, sql: &str) -> String {
+    const RUN: &str = "import duckdb, sys
+duckdb.sql(\"CREATE VIEW lake AS FROM read_parquet('lake/sdp/**/*.parquet', hive_partitioning = true, union_by_name = true)\")
+for row in duckdb.sql(sys.argv[1]).fetchall(): print(*row)";
+    run_ok(
+        python()
+            .args(["-c", RUN, sql])
+            .current_dir(forwarder.folder()),
+    )
+    .trim()
+    .into()
+}
+
+/// One run, and so one flush.
+#[track_caller]
+fn feed(forwarder: &Forwarder, lines: &str) -> String {
+    fs::write(forwarder.folder().join("in.json"), lines).unwrap();
+    let fed = forwarder.execute(&["run", "--input", "in.json"]);
+    assert_eq!(fed.code, Some(0), "{fed:?}");
+    fed.stderr
+}
+
 /// Points of three days in turn, with a counter that only 64 unsigned bits hold.
 fn dated(serials: std::ops::Range<u64>) -> Vec<String> {
     let dated = |serial: u64| {
@@ -43,9 +78,7 @@ fn dated(serials: std::ops::Range<u64>) -> Vec<String> {
 /// `folder` must hold `dated(0..count)`, each once.
 #[track_caller]
 fn assert_read_back(folder: &Path, count: u64) {
-    let python = python_with("lake", include_str!("../../lake/requirements.txt"));
-    let found: Value =
-        serde_json::from_str(&run_ok(Command::new(python).arg(SCRIPT).arg(folder))).unwrap();
+    let found: Value = serde_json::from_str(&run_ok(python().arg(SCRIPT).arg(folder))).unwrap();
     let sum = count * (count - 1) / 2;
     assert_eq!(
         found,

@@ -3,13 +3,16 @@
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use sdp_harness::{
-    Forwarder, Process, Signal, conda_program, free_port, python_with, run_ok, wait_until,
+    Broker, Forwarder, Kafka, Process, Reply, Signal, StandIn, conda_program, free_port, run_ok,
+    wait_until,
 };
 use serde_json::json;
 
-use super::{assert_read_back, dated, lake};
+use super::{assert_read_back, dated, feed, lake, python};
 
 const SECRET: &str = "right-secret";
 /// Arguments: the endpoint, and a folder to copy the bucket to once it is made.
@@ -77,9 +80,8 @@ fn s3_gets_every_point_once_through_an_outage_a_wrong_secret_and_a_resend() {
             .arg(&backup),
     );
 
-    let python = python_with("lake", include_str!("../../lake/requirements.txt"));
     let client = || {
-        let mut client = Command::new(&python);
+        let mut client = python();
         client
             .args(["-c", CLIENT, &endpoint])
             .env("AWS_EC2_METADATA_DISABLED", "true");
@@ -107,8 +109,92 @@ fn s3_gets_every_point_once_through_an_outage_a_wrong_secret_and_a_resend() {
     forwarder.wait_drained("lake");
     assert_eq!(forwarder.status("lake").delivered_points, 3000);
 
+    // Two groups race to write the same offsets.
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(2);
+    kafka.produce(&topic, 2, &dated(3000..9000));
+    let racers = ["flush-size: 700", "flush-size: 450"].map(|size| {
+        let source = crate::source::source(&kafka, &topic, "")
+            .replace("group.id: ", &format!("group.id: {}", &size[12..]));
+        Forwarder::run(
+            &config(SECRET)
+                .publisher("lake", size)
+                .forwarder(&format!("sources: [{source}]")),
+        )
+    });
+    for racer in &racers {
+        wait_until("the topic's points", || {
+            racer.status("lake").delivered_points >= 6000
+        });
+    }
+
     let copy = folder.path().join("copy");
     run_ok(client().arg(&copy));
-    assert_read_back(&copy, 3000);
+    assert_read_back(&copy, 9000);
     assert!(!forwarder.log().contains("-secret"));
+}
+
+/// A stand-in for a bucket that has Object Lock, and credentials that may only list and write.
+#[test]
+fn files_carry_a_checksum_a_refusal_shows_its_cause_and_types_hold_without_the_right_to_read() {
+    let (files, is_full) = (
+        Arc::new(Mutex::new(Vec::new())),
+        Arc::new(AtomicBool::new(true)),
+    );
+    let (stored, refuses) = (files.clone(), is_full.clone());
+    let bucket = StandIn::start(move |asked| {
+        let error = |status, code| {
+            Reply::new(
+                status,
+                format!(
+                    "<?xml version=\"1.0\"?><Error><Code>{code}</Code><Message>In its own words</Message></Error>"
+                ),
+            )
+        };
+        match &*asked.method {
+            "GET" if asked.path.contains("list-type=2") => {
+                Reply::new(200, "<ListBucketResult></ListBucketResult>")
+            }
+            "PUT" if asked.header("x-amz-checksum-sha256").is_none() => {
+                error(400, "InvalidRequest")
+            }
+            "PUT" if refuses.load(SeqCst) => error(400, "QuotaExceeded"),
+            "PUT" => {
+                stored.lock().unwrap().push(asked.path);
+                Reply {
+                    headers: vec![("ETag", "\"1\"".into())],
+                    ..Reply::new(200, "")
+                }
+            }
+            _ => error(403, "AccessDenied"),
+        }
+    });
+    let s3 = format!(
+        "{{endpoint: '{}', access-key-id: a, secret-access-key: b}}",
+        bucket.url()
+    );
+    let mut forwarder = Forwarder::run(
+        &lake(&format!(
+            "path: s3://points\nflush-max-wait-ms: 10\ns3: {s3}"
+        ))
+        .env("NO_PROXY", "127.0.0.1"),
+    );
+    forwarder.send(&[r#"{"v":1}"#.into()]);
+    let error = forwarder.wait_error("lake");
+    assert!(error.contains("QuotaExceeded: In its own words"), "{error}");
+    is_full.store(false, SeqCst);
+    forwarder.wait_drained("lake");
+    forwarder.stop();
+
+    let log = feed(&forwarder, r#"{"v":1.5}"#);
+    assert!(
+        log.contains("v__double") && log.contains("kept in the queue folder"),
+        "{log}"
+    );
+    assert_eq!(files.lock().unwrap().len(), 2);
+    let checked = forwarder.execute(&["check", "--connect"]);
+    assert!(
+        checked.code == Some(0) && checked.stdout.contains("allow reading the lake"),
+        "{checked:?}"
+    );
 }

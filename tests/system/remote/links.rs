@@ -6,7 +6,7 @@ use sdp_harness::{
     Broker, Checker, Config, EventHub, Forwarder, Link, Message, Proxy, Pulsar, points, wait_until,
 };
 
-use super::{OUT, batched, unbatched, warmed_up};
+use super::{OUT, batched, unbatched, warmed_up_with};
 
 const BITS_PER_SECOND: u64 = 1_000_000;
 
@@ -72,8 +72,15 @@ fn crosses_a_narrow_link<B: Broker>(
     config: Config,
 ) {
     let topic = broker.create_topic(3);
-    let sent = points(0..3016);
-    let forwarder = warmed_up(config, &broker, &topic, &sent[..16]);
+    let sent = points(0..6016);
+    // A partition's first answer can wait behind the first window several times, 2 s each.
+    let forwarder = warmed_up_with(
+        Duration::from_secs(10),
+        config,
+        &broker,
+        &topic,
+        &sent[..16],
+    );
     let messages_before: usize = broker.read(&topic).iter().map(bytes_of).sum();
     let link_before = proxy(&mut broker).bytes_from_clients();
 

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use sdp_storage::Position;
 use tokio::sync::oneshot;
 
 use super::Driver;
 use crate::delivery::machine::Hold;
 use crate::report::Fault;
-use crate::settings::Publisher;
+use crate::settings::{Publisher, QueueLimits};
 use crate::waiters::NoAck;
 
 pub(crate) enum Command {
     /// `None` makes the queue an orphan.
     Configure(Option<Arc<Publisher>>),
+    /// By these limits, or else no longer.
+    Retain(Option<QueueLimits>),
     Hold(Hold, bool),
     /// Answers once it is held, or an orphan, with nothing in flight.
     AwaitRest(oneshot::Sender<()>),
@@ -37,7 +40,12 @@ impl Driver {
     pub(super) fn obey(&mut self, command: Command) {
         let now = self.store.host.now();
         match command {
-            Command::Configure(publisher) => self.machine.configure(publisher),
+            Command::Configure(publisher) => self.configure(publisher),
+            Command::Retain(limits) => {
+                // Its first step comes before anything more is released.
+                let mut tending = self.store.clone().tend_retained(limits).boxed();
+                self.retaining = (&mut tending).now_or_never().is_none().then_some(tending);
+            }
             Command::Hold(hold, is_held) => self.machine.hold(hold, is_held),
             Command::AwaitRest(at_rest) => self.awaiting_rest.push(at_rest),
             Command::Hurry => self.machine.hurry(now),
@@ -59,6 +67,7 @@ impl Driver {
             Discard::All => {
                 let cause = NoAck::Lost("dropped: the operator purged the queue".into());
                 self.machine.reconnect(self.store.host.now());
+                self.failover.probing = None;
                 self.discard_before(self.store.log.end(), &cause)
             }
             Discard::Moved(end) => {
@@ -101,6 +110,9 @@ impl Driver {
             return 0;
         };
         let points = self.releaser.queued_before(end);
+        let done = self.releaser.progress.lock().clone();
+        self.store.leave_out_undelivered(done, end);
+        self.failover.forget_sample();
         self.store.waiters.fail_before(end, cause);
         if matches!(cause, NoAck::Lost(_)) {
             self.store.report.metrics.dropped_points.inc_by(points);

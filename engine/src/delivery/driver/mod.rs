@@ -1,7 +1,9 @@
 //! A queue's delivering task: it feeds the state machine with events, and carries out its actions.
 
 mod commands;
+mod failover;
 mod perform;
+mod probe;
 
 use std::collections::BTreeMap;
 use std::future::ready;
@@ -15,6 +17,7 @@ use parking_lot::Mutex;
 use sdp_storage::Reader;
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
 
+use self::failover::Failover;
 use super::machine::{Machine, Terms};
 use super::release::Releaser;
 use crate::connection::{Answers, Connecting, Connection, Refusal};
@@ -60,6 +63,8 @@ impl Delivery {
             asking_turn: None,
             turn: None,
             tending: None,
+            retaining: None,
+            failover: Failover::default(),
             awaiting_rest: Vec::new(),
             is_stopping: false,
         };
@@ -103,6 +108,8 @@ struct Driver {
     turn: Option<OwnedSemaphorePermit>,
     /// Copies dead letters to their topic, and makes them of what is set aside, while it delivers.
     tending: Option<BoxFuture<'static, ()>>,
+    retaining: Option<BoxFuture<'static, ()>>,
+    failover: Failover,
     awaiting_rest: Vec<oneshot::Sender<()>>,
     is_stopping: bool,
 }
@@ -115,7 +122,8 @@ impl Driver {
             while let Ok(command) = inbox.try_recv() {
                 self.obey(command);
             }
-            let wake_at = self.act();
+            let look_at = self.consider_failover();
+            let wake_at = self.act().map(|at| at.into_iter().chain(look_at).min());
             if wake_at.is_some() && self.machine.is_at_rest() {
                 self.tending = None;
                 self.awaiting_rest
@@ -136,6 +144,8 @@ impl Driver {
                 }
                 () = sealed.notified() => self.machine.more_is_sealed(host.now()),
                 Some(()) = OptionFuture::from(self.tending.as_mut()) => self.tending = None,
+                Some(()) = OptionFuture::from(self.retaining.as_mut()) => self.retaining = None,
+                Some(()) = OptionFuture::from(self.failover.probing.as_mut()) => self.return_to_primary(),
                 () = ready(()), if wake_at.is_none() => {}
                 () = timer.reach(wake_at.flatten()) => {}
             }
@@ -166,14 +176,35 @@ impl Driver {
     fn connected(&mut self, connected: Result<Box<dyn Connection>, String>) {
         let now = self.store.host.now();
         self.connecting = None;
-        match connected {
-            Ok(connection) => {
+        match connected
+            .and_then(|connection| self.skip_committed(&*connection, now).map(|()| connection))
+        {
+            Ok(mut connection) => {
+                self.store.report.count_written(connection.take_written());
                 self.machine.connected(terms_of(&*connection), now);
                 self.connection = Some(connection);
             }
             Err(cause) => self.machine.connection_failed(cause, now),
         }
         self.perform_decided();
+    }
+
+    fn skip_committed(&mut self, connection: &dyn Connection, now: Instant) -> Result<(), String> {
+        let mark = connection
+            .committed()
+            .map(|mark| self.store.log.read_mark(&mark));
+        if let Some(committed) = mark.transpose().map_err(|it| it.to_string())?.flatten() {
+            self.machine.release(now);
+            self.perform_decided();
+            if !committed.is_within(&self.store.log.cursor()) {
+                let acked = self
+                    .releaser
+                    .newly_covered(&committed)
+                    .map_err(|it| it.to_string())?;
+                self.machine.skip_committed(&committed, acked, now);
+            }
+        }
+        Ok(())
     }
 
     /// Takes every answer that is in, so that no ack is lost with a connection that has failed.
@@ -187,10 +218,7 @@ impl Driver {
             next = self.receipts.next().now_or_never().flatten();
         }
         if let Some(connection) = &mut self.connection {
-            self.store
-                .report
-                .metrics
-                .count_files(connection.take_written());
+            self.store.report.count_written(connection.take_written());
             if let Some(cause) = any_failed.then(|| connection.failure()).flatten() {
                 self.machine.connection_failed(cause, now);
             }
@@ -203,6 +231,7 @@ fn terms_of(connection: &dyn Connection) -> Terms {
     Terms {
         partitions: connection.partitions(),
         max_message_bytes: connection.max_message_bytes(),
+        wants_slots: connection.wants_slots(),
         is_full: connection.is_full(),
     }
 }

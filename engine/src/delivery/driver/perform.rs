@@ -25,7 +25,10 @@ impl Driver {
                 self.receipts.clear();
                 self.store.report.set_failing_partitions(Vec::new());
             }
-            Action::Read { scan, from } => self.read(scan, from, now),
+            Action::Read { scan, from } => {
+                self.take_sample(now);
+                self.read(scan, from, now);
+            }
             Action::CloseScan(scan) => drop(self.readers.remove(&scan)),
             Action::Send {
                 partition,
@@ -51,6 +54,10 @@ impl Driver {
             Action::GiveUp(partition) => self.on_connection(|it| it.give_up(partition)),
             Action::Resume(partition) => self.on_connection(|it| it.resume(partition)),
             Action::Flush => self.on_connection(|it| it.flush()),
+            Action::Commit(sent) => match self.store.log.make_mark(&sent) {
+                Ok(mark) => self.on_connection(|it| it.commit(mark)),
+                Err(error) => self.machine.connection_failed(error.to_string(), now),
+            },
             Action::WriteDeadLetter(refused) => {
                 let written = self.write_dead_letter(&refused);
                 self.machine.dead_letter_written(refused.partition, written);
@@ -105,7 +112,12 @@ impl Driver {
         };
         let found = reader.read().and_then(|item| match item {
             Some(Item::Batch(batch)) => {
-                let avro = store.avro.decoders_for(batch.records.iter())?;
+                let mut avro = store.avro.decoders_for(batch.records.iter())?;
+                if batch.singles && publisher.settings.takes_only_points {
+                    publisher
+                        .screen
+                        .add_for_opaque(batch.records.iter(), &mut avro);
+                }
                 Ok(Found::Batch(batch, avro))
             }
             // Nothing past it may be released until its bytes are kept.
@@ -142,6 +154,9 @@ impl Driver {
         else {
             return Err("the point is not at hand".into());
         };
+        if publisher.is_fallback {
+            return Err("the fallback refuses a point, which only the first destination may make a dead letter of".into());
+        }
         let letter = Letter {
             record,
             cause: cause.clone(),
@@ -149,12 +164,21 @@ impl Driver {
             time_ms: store.host.unix_ms(),
         };
         store.add_refused(letter, refused.position, &publisher.settings.queue)?;
+        store.leave_out(
+            refused.position.file,
+            refused.position.index..refused.position.index + 1,
+        );
         let cause = NoAck::Kept(format!("a point became a dead letter: {cause}"));
         store.waiters.fail(&[Run::new(refused.position, 1)], &cause);
         Ok(())
     }
 
-    fn tell(&self, news: News) {
+    fn tell(&mut self, news: News) {
+        if matches!(news, News::Acked(_))
+            && self.publisher.as_ref().is_some_and(|it| !it.is_fallback)
+        {
+            self.failover.acked();
+        }
         let (report, waiters) = (&self.store.report, &self.store.waiters);
         match news {
             News::Acked(acked) => {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use sdp_formats::avro::Decoders;
 use sdp_storage::{Batch, Cursor, Position};
 
-use super::action::{Action, Count, News};
+use super::action::{Acked, Action, Count, News};
 use super::link::{Backoff, Link, Speed};
 use super::rate::RateLimit;
 use super::tracks::Tracks;
@@ -35,6 +35,7 @@ const CONNECT_GRACE: Duration = Duration::from_secs(1);
 pub(super) struct Terms {
     pub partitions: Partitions,
     pub max_message_bytes: Option<usize>,
+    pub wants_slots: bool,
     pub is_full: bool,
 }
 
@@ -332,6 +333,22 @@ impl Machine {
             tracks.discard_before(end, &mut self.out);
         }
         self.finish(points);
+        self.release(now);
+    }
+
+    /// While no connection is up: an earlier one's last transaction has delivered this too.
+    pub fn skip_committed(&mut self, committed: &Cursor, acked: Acked, now: Instant) {
+        self.earlier = self.progress();
+        self.earlier.advance(committed);
+        self.tracks = None;
+        self.finish(
+            acked
+                .messages
+                .iter()
+                .map(|&(points, _)| points as u64)
+                .sum(),
+        );
+        self.tell(News::Acked(acked));
         self.release(now);
     }
 

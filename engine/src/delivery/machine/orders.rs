@@ -58,6 +58,21 @@ impl Machine {
         }
     }
 
+    /// Whether it would deliver, and is not waiting by its own choice.
+    pub fn awaits_broker(&self) -> bool {
+        let gathers = self
+            .publisher
+            .as_ref()
+            .is_some_and(|it| it.settings.gathering.is_some());
+        let has_flights = self.tracks.as_ref().is_some_and(|it| it.flights() > 0);
+        !self.orders.is_held()
+            && (self.is_failing || self.link != Link::Up || has_flights && !gathers)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.orders.is_held()
+    }
+
     /// Nothing is in flight, and nothing will be.
     pub fn is_at_rest(&self) -> bool {
         let is_held = self.orders.is_held() || self.publisher.is_none();
@@ -97,9 +112,14 @@ impl Machine {
 
     /// Whether every answer that can still be hoped for is in.
     pub(super) fn settle(&mut self, now: Instant) -> bool {
-        let Some(publisher) = &self.publisher else {
+        let Some(publisher) = self.publisher.clone() else {
             return true;
         };
+        let has_flights = self.tracks.as_ref().is_some_and(|it| it.flights() > 0);
+        if publisher.settings.is_exactly_once && has_flights && !self.gathered.is_flushing {
+            self.begin_flush();
+            return false;
+        }
         let is_awaited = |track: &Track| {
             let patience = match publisher.settings.gathering {
                 Some(_) if self.gathered.is_flushing => Duration::MAX,

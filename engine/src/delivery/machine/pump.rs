@@ -71,13 +71,19 @@ impl Machine {
         if !self.take_turn(publisher, now) || !self.out.is_empty() {
             return;
         }
-        if let Some(gathering) = publisher.settings.gathering
+        if let Some(gathering) = publisher.settings.flushing()
             && self.flush(gathering, terms, now)
         {
             return;
         }
         if self.send(publisher, terms, now) || self.write_dead_letter() {
             return;
+        }
+        // What waits cannot join this transaction, for a rate limit or as it must go alone.
+        let waits =
+            |tracks: &Tracks| tracks.flights() > 0 && tracks.all.iter().any(Track::has_waiting);
+        if publisher.settings.is_exactly_once && self.tracks.as_ref().is_some_and(waits) {
+            return self.begin_flush();
         }
         self.read_at.take_if(|at| *at <= now);
         if let Some(tracks) = self.tracks.as_mut().filter(|_| self.read_at.is_none()) {
@@ -89,7 +95,7 @@ impl Machine {
     pub(super) fn pump_at(&self, now: Instant) -> Option<Instant> {
         let tracks = self.tracks.iter().flat_map(|tracks| &tracks.all);
         let rate = (self.rate.as_ref()).filter(|_| tracks.clone().any(Track::has_waiting));
-        let gathering = self.publisher.as_ref()?.settings.gathering;
+        let gathering = self.publisher.as_ref()?.settings.flushing();
         let turn = match self.turn {
             Turn::WantedAt(at) | Turn::HeldUntil(at) => at,
             Turn::Asked => None,
@@ -202,18 +208,38 @@ impl Machine {
             return true;
         }
         let has_all = (tracks.all.iter()).all(|it| !it.has_waiting() && tracks.has_read_all(it));
-        let is_due = gathered.is_hurried || gathered.due_at(gathering).is_some_and(|at| at <= now);
+        // Points that are sent again have waited already.
+        let is_due = gathered.is_hurried || gathered.due_at(gathering).is_none_or(|at| at <= now);
         let is_full =
             terms.is_full || tracks.are_full(now) || tracks.all.iter().any(Track::is_draining);
         if tracks.flights() > 0
             && (is_full || gathered.points >= gathering.points || has_all && is_due)
         {
-            (gathered.points, gathered.oldest, gathered.is_flushing) = (0, None, true);
-            self.out.push_back(Action::Flush);
+            self.begin_flush();
         } else if has_all && tracks.is_empty() {
             *gathered = Gathered::default();
         }
-        gathered.is_flushing
+        self.gathered.is_flushing
+    }
+
+    pub(super) fn begin_flush(&mut self) {
+        let gathered = &mut self.gathered;
+        (gathered.points, gathered.oldest, gathered.is_flushing) = (0, None, true);
+        let is_exactly_once = self
+            .publisher
+            .as_ref()
+            .is_some_and(|it| it.settings.is_exactly_once);
+        // A transaction's connection has one track, and picks the partitions itself.
+        let sent = self
+            .tracks
+            .as_ref()
+            .filter(|_| is_exactly_once)
+            .and_then(|tracks| {
+                let track = tracks.all.first()?;
+                Some(track.sent().unwrap_or_else(|| tracks.scans.loaded(track)))
+            });
+        self.out
+            .push_back(sent.map_or(Action::Flush, Action::Commit));
     }
 
     /// The tracks take turns. Returns whether one of them sent.
@@ -228,7 +254,8 @@ impl Machine {
             return false;
         }
         let gathers = publisher.settings.gathering.is_some();
-        let max_flights = publisher.settings.max_in_flight.filter(|_| !gathers);
+        let awaits_flush = publisher.settings.flushing().is_some();
+        let max_flights = publisher.settings.max_in_flight.filter(|_| !awaits_flush);
         // A stalled partition's sends count only against itself, or it would hold up the others.
         let healthy = tracks.iter().filter(|track| !is_stalled(track, now));
         let healthy_flights: usize = healthy.map(Track::flights).sum();
@@ -249,8 +276,10 @@ impl Machine {
                 encoder: &publisher.encoder,
                 rate,
                 max_message_bytes: terms.max_message_bytes,
+                wants_slots: terms.wants_slots,
                 max_batch_bytes: publisher.memory.message_bytes(),
                 max_flying_bytes: left_bytes / count.min(2),
+                awaits_flush,
                 gathers,
                 link_bytes,
             };

@@ -97,7 +97,8 @@ impl Track {
         outcome.is_from_broker = any_acked || suspects > 0;
         if any_acked {
             let latency = now - flight.sent_at;
-            (self.window).acked((acked_bytes, crowd_bytes), (latency, send_timeout / 4), now);
+            let times = (latency, send_timeout / 4);
+            (self.window).acked((acked_bytes, crowd_bytes), times, flight.is_singles, now);
             speed.acked(flight.link_bytes, latency);
             self.fruitless_rounds = 0;
             if suspects == 0 && self.failure.is_none() {

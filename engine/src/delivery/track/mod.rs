@@ -22,6 +22,7 @@ struct Flight {
     id: u64,
     slot: u64,
     points: Range<usize>,
+    is_singles: bool,
     /// Of each message.
     sizes: Vec<usize>,
     bytes: usize,
@@ -173,12 +174,13 @@ impl Track {
                 beyond.add_point(slot.stream, number, position);
             }
         }
-        Some(match prefix.checked_sub(1) {
-            Some(last) => {
-                (head.before).union(&Cursor::through(head.stream.lane, head.place(last).1))
-            }
-            None => head.before.clone(),
-        })
+        Some(head.through(prefix))
+    }
+
+    /// What it is done with once all in flight is acked, unless that is all that it has loaded.
+    pub fn sent(&self) -> Option<Cursor> {
+        let unsent = self.slots.iter().find(|slot| slot.waiting() > 0)?;
+        Some(unsent.through(unsent.sent_prefix()))
     }
 
     /// Forgets all that it holds or has in flight. It must be off its scan.

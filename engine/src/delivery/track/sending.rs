@@ -20,10 +20,13 @@ pub(in crate::delivery) struct Rules<'a> {
     pub rate: &'a mut RateLimit,
     /// The broker's own word.
     pub max_message_bytes: Option<usize>,
+    pub wants_slots: bool,
     /// Memory's bounds on a message and on the window.
     pub max_batch_bytes: usize,
     pub max_flying_bytes: usize,
     /// The destination holds messages until a flush, so there is no window.
+    pub awaits_flush: bool,
+    /// It keeps its own copy of them, and never refuses one.
     pub gathers: bool,
     pub link_bytes: usize,
 }
@@ -41,7 +44,7 @@ impl Track {
             return None;
         }
         self.caution.forget_if_old(now);
-        let window = match rules.gathers {
+        let window = match rules.awaits_flush {
             true => usize::MAX,
             false => self.window.bytes().min(rules.max_flying_bytes),
         };
@@ -101,6 +104,7 @@ impl Track {
             id,
             slot: number,
             points,
+            is_singles: slot.is_singles,
             is_alone: is_first && sizes.len() == 1,
             sizes,
             bytes,
@@ -126,12 +130,14 @@ fn singles(
     let mut messages = Vec::with_capacity(points.len().min(MAX_MESSAGES_PER_SEND));
     let records = points.clone().zip(slot.records(points));
     for (at, record) in records.take(MAX_MESSAGES_PER_SEND) {
-        let message = (rules.encoder).single(record, slot.id(at..at + 1), &owner, &mut scratch);
-        bytes += message.size();
+        let key = (&mut scratch, rules.wants_slots);
+        let message = (rules.encoder).single(record, slot.id(at..at + 1), &owner, key);
+        let size = message.size();
+        bytes += size;
         if !messages.is_empty() && (bytes > room_bytes || rules.rate.held_until(now).is_some()) {
             break;
         }
-        rules.rate.spend(message.size(), now);
+        rules.rate.spend(size, now);
         messages.push(message);
     }
     messages

@@ -7,15 +7,18 @@
 mod tests;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use sdp_engine::connection::Refusal;
 use sdp_formats::message::BatchId;
 
 use super::health::answer;
 use super::limits::Limits;
-use super::record::Record;
+use super::record::{Parcel, Record};
 use super::stamps::Refused;
 
 /// Requests that had to shrink try a larger size after this many flights.
@@ -34,8 +37,12 @@ pub(super) enum Report {
     Failed(Code),
 }
 
+/// The bodies that dropped partitions had. librdkafka may read them until it is destroyed.
+pub(super) type Lent = Arc<Mutex<Vec<Bytes>>>;
+
 pub(super) struct Partition {
     limits: Limits,
+    lent: Lent,
     /// The flight is at the front.
     records: VecDeque<Record>,
     /// One for each record of the flight.
@@ -57,9 +64,10 @@ pub(super) struct Partition {
 }
 
 impl Partition {
-    pub fn new(limits: Limits, now: Instant) -> Self {
+    pub fn new(limits: Limits, now: Instant, lent: Lent) -> Self {
         Self {
             limits,
+            lent,
             records: VecDeque::new(),
             reports: Vec::new(),
             unreported: 0,
@@ -74,12 +82,12 @@ impl Partition {
         }
     }
 
-    pub fn push(&mut self, records: Vec<Record>) {
-        let next = records.first().map(|record| record.message.id);
+    pub fn push(&mut self, parcel: Parcel) {
+        let next = parcel.messages.first().map(|message| message.id);
         let start = |id: BatchId| (id.stream, id.first);
         self.awaited
             .take_if(|id| Some(start(*id)) == next.map(start));
-        self.records.extend(records);
+        self.records.extend(Record::all_of(parcel));
         self.refuse_all_if_held();
     }
 
@@ -252,9 +260,16 @@ impl Partition {
             (None, Some(_)) => Refusal::Resend,
             (None, None) => return,
         };
-        for record in self.records.drain(..) {
+        for record in self.records.drain(self.reports.len()..) {
             record.answer(Err(refusal.clone()));
         }
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        let bodies = self.records.iter().filter_map(|it| it.message.body.clone());
+        self.lent.lock().extend(bodies);
     }
 }
 

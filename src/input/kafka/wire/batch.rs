@@ -165,6 +165,7 @@ impl Plain<'_> {
     }
 }
 
+#[inline(always)]
 fn record(bytes: &[u8], first_timestamp_ms: i64) -> Result<Record<'_>, Error> {
     let mut reader = Reader::new(bytes);
     let _attributes = reader.u8()?;

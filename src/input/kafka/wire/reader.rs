@@ -48,6 +48,7 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
+    #[inline(always)]
     fn unsigned_varint(&mut self) -> Result<u64, Error> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
@@ -60,6 +61,7 @@ impl<'a> Reader<'a> {
         Err(Error::Malformed("a varint is too long"))
     }
 
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<i64, Error> {
         let zigzag = self.unsigned_varint()?;
         Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
@@ -87,11 +89,13 @@ impl<'a> Reader<'a> {
         self.nullable(length.into())
     }
 
+    #[inline(always)]
     pub fn varint_bytes(&mut self) -> Result<Option<&'a [u8]>, Error> {
         let length = self.varint()?;
         self.nullable(length)
     }
 
+    #[inline(always)]
     fn nullable(&mut self, length: i64) -> Result<Option<&'a [u8]>, Error> {
         if length == -1 {
             return Ok(None);

@@ -2,12 +2,17 @@
 
 use super::node::{Node, Plan, free_address};
 use super::{consumer, unique};
-use crate::{Message, Signal, wait_until};
+use crate::{Broker, Kafka, Message, Mode, Proxy, Signal, wait_until};
 
 const NODES: usize = 3;
+const USER: &str = "forwarder";
 
 pub struct KafkaCluster {
     nodes: Vec<Node>,
+    /// Before each node's SCRAM listener, which only [`Broker::publisher_yaml`] names.
+    proxies: Vec<Proxy>,
+    /// The node that the faults of [`Broker`] strike. Each restart moves it on.
+    victim: usize,
 }
 
 /// Where one partition is now.
@@ -24,13 +29,32 @@ impl KafkaCluster {
         let plan = |id| Plan {
             id,
             controllers: controllers.clone(),
-            settings: String::new(),
+            settings:
+                "offsets.topic.replication.factor=3\ntransaction.state.log.replication.factor=3\n"
+                    .into(),
             jvm_flags: vec!["-Dcluster.id=c2RwLWZvcndhcmRlci0zIQ".into()],
         };
         let mut nodes: Vec<_> = (1..=NODES).map(plan).map(Node::prepare).collect();
+        let proxies: Vec<_> = nodes.iter().map(|node| Proxy::to(node.scram)).collect();
+        for (node, proxy) in nodes.iter_mut().zip(&proxies) {
+            node.plan.settings += &format!(
+                "advertised.listeners=PLAINTEXT://{},SASL_PLAINTEXT://{}\n",
+                node.plaintext,
+                proxy.address()
+            );
+        }
         nodes.iter_mut().for_each(Node::spawn);
         nodes.iter_mut().for_each(Node::wait_ready);
-        Self { nodes }
+        Self {
+            nodes,
+            proxies,
+            victim: 0,
+        }
+    }
+
+    /// That of the node which the next fault strikes.
+    pub fn proxy(&mut self) -> &mut Proxy {
+        &mut self.proxies[self.victim]
     }
 
     /// `replicas` has the nodes of each partition, its preferred leader first.
@@ -99,6 +123,65 @@ impl KafkaCluster {
     fn running(&mut self) -> &mut Node {
         let running = self.nodes.iter_mut().find(|node| node.is_running());
         running.expect("every node is stopped")
+    }
+}
+
+impl Broker for KafkaCluster {
+    fn kind(&self) -> &'static str {
+        "3 kafkas"
+    }
+
+    fn create_topic(&mut self, partitions: u32) -> String {
+        self.set_refusing_credentials(false);
+        let places = [&[1, 2, 3][..], &[2, 3, 1], &[3, 1, 2]].into_iter().cycle();
+        self.create_topic(&Vec::from_iter(places.take(partitions as usize)), 2)
+    }
+
+    fn publisher_yaml(&self, topic: &str) -> String {
+        let servers: Vec<_> = self
+            .proxies
+            .iter()
+            .map(|it| it.address().to_string())
+            .collect();
+        super::scram_publisher_yaml(topic, &servers.join(","), USER)
+    }
+
+    fn stop(&mut self) {
+        self.kill_node(self.victim + 1);
+    }
+
+    fn start(&mut self) {
+        self.start_node(self.victim + 1);
+        self.victim = (self.victim + 1) % NODES;
+    }
+
+    fn set_silent(&mut self, silent: bool) {
+        self.proxy().set(if silent {
+            Mode::BlackHole
+        } else {
+            Mode::Forward
+        });
+    }
+
+    fn set_throttled(&mut self, _: &str, throttled: bool) {
+        self.ask(&format!("quota {USER} {}", super::quota(throttled)));
+    }
+
+    fn set_refusing_credentials(&mut self, refusing: bool) {
+        self.ask(&format!(
+            "user {USER} {}",
+            if refusing { "changed" } else { Kafka::PASSWORD }
+        ));
+        self.proxies.iter().for_each(Proxy::cut);
+    }
+
+    fn limit_message_bytes(&mut self, topic: &str, max_bytes: usize) {
+        self.ask(&format!("configure {topic} max.message.bytes {max_bytes}"));
+    }
+
+    fn read(&self, topic: &str) -> Vec<Message> {
+        let running = self.nodes.iter().find(|node| node.is_running());
+        consumer::read(running.unwrap().plaintext, topic, |_| true)
     }
 }
 

@@ -1,9 +1,11 @@
-//! Reads a whole topic back.
+//! Reads a whole topic back, as a `read_committed` consumer.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 
@@ -19,6 +21,8 @@ pub(super) fn read(
         .set("group.id", "never-joined")
         .set("enable.auto.commit", "false")
         .set("check.crcs", "true")
+        .set("isolation.level", "read_committed")
+        .set("enable.partition.eof", "true")
         .set("fetch.wait.max.ms", "10")
         .set("fetch.queue.backoff.ms", "10")
         .create()
@@ -39,16 +43,22 @@ pub(super) fn read(
     consumer.assign(&assignment).unwrap();
 
     let mut messages = Vec::new();
-    // Compaction leaves gaps, but never removes a partition's last record.
-    let mut unfinished = ends.iter().filter(|end| **end > 0).count();
+    let mut unfinished: BTreeSet<i32> = (0..)
+        .zip(&ends)
+        .filter(|(_, end)| **end > 0)
+        .map(|it| it.0)
+        .collect();
     let mut progressed = Instant::now();
-    while unfinished > 0 {
+    while !unfinished.is_empty() {
         match consumer.poll(Duration::from_millis(100)) {
-            Some(Ok(record)) if record.offset() < ends[record.partition() as usize] => {
-                unfinished -= usize::from(record.offset() + 1 == ends[record.partition() as usize]);
-                messages.push(message_from(&record));
+            Some(Ok(record)) => {
+                let end = ends[record.partition() as usize];
+                unfinished.retain(|it| *it != record.partition() || record.offset() + 1 < end);
+                messages.extend((record.offset() < end).then(|| message_from(&record)));
                 progressed = Instant::now();
             }
+            // A transaction's marker takes an offset too.
+            Some(Err(KafkaError::PartitionEOF(partition))) => _ = unfinished.remove(&partition),
             other => assert!(
                 progressed.elapsed() < PATIENCE,
                 "reading {topic} stalled: {other:?}"

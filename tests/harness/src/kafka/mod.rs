@@ -144,6 +144,44 @@ impl Kafka {
         producer.flush(crate::PATIENCE).unwrap();
     }
 
+    /// Writes these again to partition 0, with their headers.
+    pub fn produce_again(&self, topic: &str, messages: &[Message]) {
+        use rdkafka::message::{Header, OwnedHeaders};
+        use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+        let mut config = rdkafka::ClientConfig::new();
+        let producer: BaseProducer = config
+            .set("bootstrap.servers", self.address().to_string())
+            .create()
+            .unwrap();
+        for message in messages {
+            let headers = message.headers.iter().map(|(key, value)| Header {
+                key,
+                value: value.as_ref(),
+            });
+            let record = BaseRecord::<(), _>::to(topic)
+                .partition(0)
+                .payload(message.body());
+            let sent = producer
+                .send(record.headers(headers.fold(OwnedHeaders::new(), OwnedHeaders::insert)));
+            sent.map_err(|(error, _)| error).unwrap();
+        }
+        producer.flush(crate::PATIENCE).unwrap();
+    }
+
+    pub fn delete_topic(&self, topic: &str) {
+        self.command(&format!("delete {topic}"));
+    }
+
+    /// Of partition 0, as retention does.
+    pub fn delete_before(&self, topic: &str, offset: u64) {
+        self.command(&format!("delete-before {topic} {offset}"));
+    }
+
+    /// Resets a group that has no members to offset 0.
+    pub fn rewind(&self, group: &str) {
+        self.command(&format!("rewind {group}"));
+    }
+
     pub fn configure_topic(&self, topic: &str, setting: &str, value: &str) {
         self.command(&format!("configure {topic} {setting} {value}"));
     }
@@ -151,6 +189,11 @@ impl Kafka {
     /// `operation` is such as `WRITE`.
     pub fn allow(&self, topic: &str, operation: &str) {
         self.command(&format!("allow {} {topic} {operation}", self.user));
+    }
+
+    /// `kind` is `GROUP` or `TRANSACTIONAL_ID`.
+    pub fn allow_prefix(&self, kind: &str, prefix: &str, operation: &str) {
+        self.command(&format!("allow {} {prefix} {operation} {kind}", self.user));
     }
 
     pub fn add_partitions(&self, topic: &str, total: u32) {
@@ -199,17 +242,7 @@ impl Broker for Kafka {
     }
 
     fn publisher_yaml(&self, topic: &str) -> String {
-        [
-            "type: kafka",
-            &format!("topic: {topic}"),
-            "producer:",
-            &format!("  bootstrap.servers: {}", self.proxy.address()),
-            "  security.protocol: SASL_PLAINTEXT",
-            "  sasl.mechanism: SCRAM-SHA-256",
-            &format!("  sasl.username: {}", self.user),
-            &format!("  sasl.password: {}\n", Self::PASSWORD),
-        ]
-        .join("\n")
+        scram_publisher_yaml(topic, &self.proxy.address().to_string(), &self.user)
     }
 
     fn stop(&mut self) {
@@ -230,12 +263,7 @@ impl Broker for Kafka {
     }
 
     fn set_throttled(&mut self, _topic: &str, throttled: bool) {
-        let rate = if throttled {
-            THROTTLED_BYTES_PER_SECOND
-        } else {
-            UNTHROTTLED_BYTES_PER_SECOND
-        };
-        self.command(&format!("quota {} {rate}", self.user));
+        self.command(&format!("quota {} {}", self.user, quota(throttled)));
     }
 
     fn set_refusing_credentials(&mut self, refusing: bool) {
@@ -251,6 +279,27 @@ impl Broker for Kafka {
 
     fn read(&self, topic: &str) -> Vec<Message> {
         consumer::read(self.address(), topic, |_| true)
+    }
+}
+
+fn scram_publisher_yaml(topic: &str, servers: &str, user: &str) -> String {
+    [
+        "type: kafka",
+        &format!("topic: {topic}"),
+        "producer:",
+        &format!("  bootstrap.servers: {servers}"),
+        "  security.protocol: SASL_PLAINTEXT",
+        "  sasl.mechanism: SCRAM-SHA-256",
+        &format!("  sasl.username: {user}"),
+        &format!("  sasl.password: {}\n", Kafka::PASSWORD),
+    ]
+    .join("\n")
+}
+
+fn quota(is_throttled: bool) -> u64 {
+    match is_throttled {
+        true => THROTTLED_BYTES_PER_SECOND,
+        false => UNTHROTTLED_BYTES_PER_SECOND,
     }
 }
 

@@ -1,0 +1,11 @@
+# Indexes SDP's points, in an index a day. Install elasticsearch-template.json first.
+output:
+  publishers:
+    - name: search
+      type: elasticsearch
+      url: [https://search-1:9200, https://search-2:9200]
+      topic: sdp-%Y.%m.%d
+      input-topics: [sdp]
+      api-key: ${SEARCH_API_KEY}
+      tls:
+        ca-file: /etc/sdp-forwarder/search-ca.pem

@@ -1,0 +1,409 @@
+//! The handle that inputs, `admin` and the service hold.
+
+mod configure;
+mod routing;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use parking_lot::{Mutex, RwLock};
+use sdp_formats::point::Points;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::admission::{Admission, Exempt, Pending, Refused, Route, Submit};
+use crate::append::Job;
+use crate::avro_schemas::AvroSchemas;
+use crate::delivery::Command;
+use crate::host::Host;
+use crate::memory::Memory;
+use crate::queue::Queue;
+use crate::replay;
+use crate::replay_state::{Replay, ReplayEnd};
+use crate::report::{Fault, InputCounters, PublisherStatus, Sources};
+use crate::screen::{Schema, Screen};
+use crate::settings::{Publisher, Settings};
+use crate::store::AllRetained;
+use crate::topics::Topics;
+use crate::transfer::{Observer, Transfer};
+use crate::waiters::NoAck;
+
+const HUNG_WRITE: Duration = Duration::from_secs(120);
+/// The part of a shutdown that is kept for closing files and saving cursors.
+const CLOSING_TIME: Duration = Duration::from_millis(500);
+const DRAIN_POLL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Deliver,
+    /// `admin` has opened the queues of a stopped service.
+    Inspect,
+}
+
+pub struct Engine {
+    host: Arc<dyn Host>,
+    dir: PathBuf,
+    purpose: Purpose,
+    started_ms: u64,
+    memory: Memory,
+    admission: Admission,
+    avro: Arc<AvroSchemas>,
+    retained: AllRetained,
+    writers: Arc<Semaphore>,
+    /// In configuration order, then orphans.
+    queues: Arc<RwLock<Vec<Arc<Queue>>>>,
+    configuring: Mutex<()>,
+    topics: Topics,
+    inputs: InputCounters,
+    sources: Sources,
+    tasks: TaskTracker,
+    /// Cancelled if a task ends unfinished, as by a panic.
+    broken: CancellationToken,
+}
+
+impl Engine {
+    /// Opens the queues under `dir`, which the caller has to itself.
+    pub fn open(
+        host: Arc<dyn Host>,
+        dir: &Path,
+        memory: Memory,
+        settings: Settings,
+        purpose: Purpose,
+    ) -> anyhow::Result<Arc<Self>> {
+        let engine = Arc::new(Self {
+            dir: dir.to_owned(),
+            purpose,
+            started_ms: host.unix_ms(),
+            memory,
+            admission: Admission::new(host.clone()),
+            avro: Arc::new(AvroSchemas::new(host.disk(), dir)),
+            retained: AllRetained::default(),
+            writers: Arc::new(Semaphore::new(memory.writers)),
+            queues: Arc::default(),
+            configuring: Mutex::default(),
+            topics: Topics::new(host.clone(), dir),
+            inputs: InputCounters::new(host.clone()),
+            sources: Sources::default(),
+            tasks: TaskTracker::new(),
+            broken: CancellationToken::new(),
+            host,
+        });
+        engine.configure(settings)?;
+        for queue in engine.queues.read().clone() {
+            engine.start_replay(&queue)?;
+        }
+        Ok(engine)
+    }
+
+    pub fn queue(&self, name: &str) -> Option<Arc<Queue>> {
+        self.queues
+            .read()
+            .iter()
+            .find(|queue| queue.name() == name)
+            .cloned()
+    }
+
+    /// Those with a publisher, then the orphans that still hold something.
+    pub fn queues(&self) -> Vec<Arc<Queue>> {
+        let matters = |queue: &&Arc<Queue>| {
+            queue.publisher().is_some()
+                || !queue.store.is_drained()
+                || !queue.store.dead.log.usage().is_drained()
+                || queue.store.dead_points() > 0
+        };
+        self.queues.read().iter().filter(matters).cloned().collect()
+    }
+
+    fn publishers(&self) -> Vec<(Arc<Queue>, Arc<Publisher>)> {
+        let queues = self.queues.read();
+        queues
+            .iter()
+            .filter_map(|queue| Some((queue.clone(), queue.publisher()?)))
+            .collect()
+    }
+
+    /// Returns once the points have their place in each queue's order. After an error, or if the
+    /// call is cancelled, they are stored nowhere, unless in a queue whose disk was failing.
+    pub async fn submit(
+        &self,
+        route: &Route,
+        points: Points,
+        options: Submit<'_>,
+    ) -> Result<Pending, Refused> {
+        if let Some(topic) = route.1.as_ref().filter(|_| !points.is_empty()) {
+            route.names().for_each(|it| self.topics.note_use(it, topic));
+        }
+        self.admission
+            .submit(route, points, options, Exempt::Nothing)
+            .await
+    }
+
+    /// Puts a queue's dead letters back in it, and returns how many there were.
+    pub async fn retry_dead(
+        &self,
+        queue: &Arc<Queue>,
+        observer: &mut dyn Observer,
+    ) -> anyhow::Result<u64> {
+        self.transfer(observer).retry_dead(queue).await
+    }
+
+    /// Hands an orphan's points and dead letters to a publisher, and returns how many of each.
+    pub async fn move_points(
+        &self,
+        (from, to): (&Arc<Queue>, &Arc<Queue>),
+        observer: &mut dyn Observer,
+    ) -> anyhow::Result<(u64, u64)> {
+        self.transfer(observer).move_points(from, to).await
+    }
+
+    /// Orders that the delivered points of `from` which arrived in that period be sent again, to
+    /// the publisher of `to`. It blocks while it counts them.
+    pub fn replay(
+        &self,
+        (from, to): (&Arc<Queue>, &Queue),
+        arrived_ms: Range<u64>,
+        observer: &mut dyn Observer,
+    ) -> anyhow::Result<Arc<Replay>> {
+        let ordered = replay::order((from, to), arrived_ms, observer)?;
+        self.start_replay(from).map(|()| ordered)
+    }
+
+    /// `None` if there was none.
+    pub fn cancel_replay(&self, queue: &Queue) -> anyhow::Result<Option<Arc<Replay>>> {
+        replay::cancel(queue)
+    }
+
+    fn start_replay(&self, from: &Arc<Queue>) -> anyhow::Result<()> {
+        let Some(ordered) = from.replay.lock().clone().filter(|_| self.delivers()) else {
+            return Ok(());
+        };
+        let (queues, name) = (self.queues.clone(), ordered.order.to.clone());
+        let to = Box::new(move || queues.read().iter().find(|it| it.name() == name).cloned());
+        self.spawn("replay", replay::run(from.clone(), to, ordered).boxed())
+    }
+
+    fn transfer<'a>(&'a self, observer: &'a mut dyn Observer) -> Transfer<'a> {
+        Transfer {
+            admission: &self.admission,
+            delivers: self.delivers(),
+            observer,
+        }
+    }
+
+    /// Seals the open batches, after the points submitted so far.
+    pub fn seal(&self) {
+        self.queues
+            .read()
+            .iter()
+            .for_each(|queue| queue.appending.give(Job::Seal));
+    }
+
+    /// Returns once every publisher has delivered all that was submitted.
+    pub async fn drained(&self) {
+        self.until(|queue| queue.store.is_drained()).await;
+    }
+
+    /// Seals, and delivers what is queued now, while input goes on. It waits for no publisher
+    /// that is paused or whose next try fails, and returns by `deadline`.
+    pub async fn deliver_queued(&self, deadline: Instant) {
+        let (began, queues) = (self.host.now(), self.queues.read().clone());
+        self.seal();
+        queues
+            .iter()
+            .for_each(|queue| queue.delivery.tell(Command::RetryNow));
+        let ends: Vec<_> = queues
+            .iter()
+            .map(|it| (it.name(), it.store.log.end()))
+            .collect();
+        let delivered = self.until(|queue| {
+            let floor = queue.store.log.cursor().floor();
+            is_hopeless(queue, began)
+                || ends
+                    .iter()
+                    .all(|&(name, end)| name != queue.name() || floor >= end)
+        });
+        self.host.timeout(deadline - began, delivered).await;
+    }
+
+    async fn until(&self, is_done: impl Fn(&Queue) -> bool) {
+        for (queue, _) in self.publishers() {
+            loop {
+                let released = queue.store.released.notified();
+                if is_done(&queue) {
+                    break;
+                }
+                self.host.timeout(DRAIN_POLL, released).await;
+            }
+        }
+    }
+
+    /// Refuses further points, seals and sends what it can, and returns by `deadline`.
+    /// The rest stays on disk. It blocks while the cursors are saved.
+    pub async fn shutdown(&self, deadline: Instant) {
+        self.admission.close();
+        self.seal();
+        let (began, queues) = (self.host.now(), self.queues.read().clone());
+        let time = deadline - began;
+        let closing_time = CLOSING_TIME.min(time / 2);
+        if self.delivers() {
+            queues
+                .iter()
+                .for_each(|queue| queue.delivery.tell(Command::RetryNow));
+            let drained = self.until(|queue| queue.store.is_drained() || is_hopeless(queue, began));
+            // What is in flight when sending stops gets a part of the time to be answered in.
+            self.host
+                .timeout((time - closing_time) * 3 / 4, drained)
+                .await;
+        }
+        self.stop_tasks();
+        self.tasks.close();
+        let left = (deadline - self.host.now()).saturating_sub(closing_time / 2);
+        self.host.timeout(left, self.tasks.wait()).await;
+        for queue in &queues {
+            (queue.store.waiters).fail_all(&NoAck::Kept(Refused::Stopping.to_string()));
+            if self.delivers() {
+                queue.store.save_totals();
+            }
+        }
+        self.host.cursors().flush(deadline - self.host.now());
+    }
+
+    fn stop_tasks(&self) {
+        for queue in self.queues.read().iter() {
+            queue
+                .replay
+                .lock()
+                .iter()
+                .for_each(|it| it.set_end(ReplayEnd::Stopped));
+            queue.delivery.tell(Command::Stop);
+            queue.appending.give(Job::Close);
+        }
+    }
+
+    /// Makes the cursors durable, after `admin` has moved one.
+    pub fn flush_cursors(&self) -> bool {
+        self.host.cursors().flush(Duration::from_secs(5))
+    }
+
+    pub fn cursor_store_failures(&self) -> u64 {
+        self.host.cursors().failures()
+    }
+
+    /// False when `admin` has opened the queues of a stopped service.
+    pub fn delivers(&self) -> bool {
+        self.purpose == Purpose::Deliver
+    }
+
+    pub fn status(&self) -> Vec<PublisherStatus> {
+        self.queues()
+            .iter()
+            .map(|queue| PublisherStatus {
+                input_topics: self.topics.of(queue.name()).topics,
+                possible_double_feed: self.topics.possible_double_feed(queue.name()),
+                ..queue.status(self.delivers())
+            })
+            .collect()
+    }
+
+    pub fn started_ms(&self) -> u64 {
+        self.started_ms
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.memory
+    }
+
+    pub fn inputs(&self) -> &InputCounters {
+        &self.inputs
+    }
+
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
+    pub fn avro_schemas(&self) -> &Arc<AvroSchemas> {
+        &self.avro
+    }
+
+    fn screen(&self) -> Option<Arc<Screen>> {
+        let queues = self.queues.read();
+        Some(
+            queues
+                .iter()
+                .find_map(|queue| queue.publisher())?
+                .screen
+                .clone(),
+        )
+    }
+
+    /// The forwarder's, and the sources' own.
+    pub fn schemas(&self) -> Vec<Arc<dyn Schema>> {
+        let screen = self.screen();
+        screen
+            .iter()
+            .flat_map(|it| it.schemas().flatten().cloned())
+            .collect()
+    }
+
+    /// For a sender that would rather wait for a registry than have dead letters made.
+    pub async fn ask_registries(&self, points: &Points) -> Result<(), String> {
+        match self.screen() {
+            Some(screen) => screen.ask_registries(points).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Completes if one of the engine's tasks dies, which only a restart mends.
+    pub async fn broken(&self) {
+        self.broken.cancelled().await;
+    }
+
+    /// Whether every task is still at work. A broker that is down does not count against it.
+    pub fn alive(&self) -> Result<(), String> {
+        if self.broken.is_cancelled() {
+            return Err("a thread of the engine has died; restart the service".into());
+        }
+        let now = self.host.now();
+        let is_hung = |queue: &&Arc<Queue>| {
+            (queue.appending.health().writing_since).is_some_and(|since| now > since + HUNG_WRITE)
+        };
+        match self.queues.read().iter().find(is_hung) {
+            Some(queue) => Err(format!(
+                "a write to {} hangs; check the disk",
+                queue.store.log.dir().display()
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether points are being accepted.
+    pub fn health(&self) -> Result<(), String> {
+        self.alive()?;
+        let refusal = self.publishers().into_iter().find_map(|(queue, _)| {
+            let faults = &queue.store.report.faults;
+            faults
+                .ongoing(Fault::Disk)
+                .or_else(|| faults.ongoing(Fault::Full))
+        });
+        refusal.map_or(Ok(()), |(error, _)| Err(error.text))
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.stop_tasks();
+    }
+}
+
+fn is_hopeless(queue: &Queue, since: Instant) -> bool {
+    queue.is_paused()
+        || queue
+            .store
+            .report
+            .faults
+            .reported_since(Fault::Delivery, since)
+}

@@ -1,0 +1,250 @@
+//! Looking at Kafka records, and with a schema at every point, before they are queued. Their
+//! sender cannot mend them, so a bad one becomes a dead letter and the rest go on.
+
+mod look;
+mod schema;
+mod source;
+
+use std::sync::Arc;
+
+use sdp_formats::avro::{self, Decoder, Decoders, SchemaId};
+use sdp_formats::json;
+use sdp_formats::point::{Content, MAX_POINT_BYTES, Points, read_of, schema_id};
+use sdp_storage::Record;
+
+use self::look::Look;
+pub use self::schema::{Rules, Schema};
+pub use self::source::SourceSettings;
+use crate::avro_schemas::AvroSchemas;
+
+/// For one request. Records that are not Avro at all can seem to have an id each.
+const MAX_IDS_ASKED: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordFormat {
+    /// Each record as whichever it is.
+    Auto,
+    Json,
+    Avro,
+}
+
+/// How much of a record a publisher must be able to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    Bytes,
+    /// But what was once accepted as bytes may go on as bytes.
+    Points,
+    OnlyPoints,
+}
+
+pub(crate) struct Screen {
+    pub format: RecordFormat,
+    /// For records that come now. Those that were stored before have their own, in `stored`.
+    pub avro: Arc<Decoder>,
+    /// The same, for records with Confluent's prefix and no registry to ask.
+    pub framed_avro: Arc<Decoder>,
+    pub stored: Arc<AvroSchemas>,
+    pub schema: Option<Arc<dyn Schema>>,
+    pub sources: Vec<SourceSettings>,
+}
+
+#[derive(Default)]
+pub(crate) struct Verdicts {
+    /// For each record of a request, what it is, or `Unscreened` if it is bad.
+    /// Empty when there was nothing to look for.
+    contents: Vec<Content>,
+    /// The schemas of the records that were found to be Avro, each from an index on.
+    avro: Vec<(usize, Arc<Decoder>)>,
+    /// For each of [`Screen::schemas`], as they may change before the causes are asked for.
+    rules: Vec<Option<Arc<dyn Rules>>>,
+}
+
+impl Verdicts {
+    pub fn of(&self, index: usize) -> Content {
+        self.contents.get(index).copied().unwrap_or(Content::Json)
+    }
+
+    #[inline]
+    pub fn schema_of(&self, index: usize) -> SchemaId {
+        let applying = self.avro.partition_point(|(first, _)| *first <= index);
+        self.avro[..applying]
+            .last()
+            .map_or(SchemaId::UNRECORDED, |(_, it)| it.id())
+    }
+
+    pub fn avro(&self) -> impl Iterator<Item = &Arc<Decoder>> {
+        self.avro.iter().map(|(_, decoder)| decoder)
+    }
+
+    pub fn has(&self, content: Content) -> bool {
+        self.contents.contains(&content)
+    }
+
+    pub fn has_bad(&self) -> bool {
+        self.has(Content::Unscreened)
+    }
+}
+
+impl Screen {
+    /// That of each source, and then that of all other points.
+    pub fn schemas(&self) -> impl Iterator<Item = Option<&Arc<dyn Schema>>> {
+        let own = self.sources.iter().map(|source| source.schema.as_ref());
+        own.chain([self.schema.as_ref()])
+    }
+
+    /// Which of [`Self::schemas`] applies.
+    fn schema_index(&self, record: Record<'_>) -> usize {
+        let source = read_of(record).and_then(|read| SourceSettings::find(&self.sources, &read));
+        source
+            .filter(|&at| self.sources[at].schema.is_some())
+            .unwrap_or(self.sources.len())
+    }
+
+    fn registry_for(&self, record: Record<'_>) -> Option<&Arc<dyn Schema>> {
+        self.schemas()
+            .nth(self.schema_index(record))?
+            .filter(|it| it.is_from_a_registry())
+    }
+
+    /// Asks the registries for the Avro schemas that these records name.
+    pub async fn ask_registries(&self, points: &Points) -> Result<(), String> {
+        if self.format == RecordFormat::Json
+            || !self.schemas().flatten().any(|it| it.is_from_a_registry())
+        {
+            return Ok(());
+        }
+        let (mut unknown, mut scratch) = (Vec::new(), Vec::new());
+        for record in points.records() {
+            scratch.clear();
+            if let Some(id) = avro::registry_id(record.value)
+                && let Some(registry) = self.registry_for(record)
+                && registry.registered(id).is_none()
+                && unknown.len() < MAX_IDS_ASKED
+                && !unknown
+                    .iter()
+                    .any(|&(asked, its_id)| its_id == id && Arc::ptr_eq(asked, registry))
+                && self.avro.to_json(record.value, &mut scratch).is_err()
+            {
+                unknown.push((registry, id));
+            }
+        }
+        let asking = unknown
+            .into_iter()
+            .map(|(registry, id)| registry.ask_for(id));
+        futures::future::try_join_all(asking.collect::<Vec<_>>())
+            .await
+            .map(drop)
+    }
+
+    /// Lets those records be decoded that were stored as bytes, for a publisher that needs points.
+    pub fn add_for_opaque<'a>(
+        &self,
+        records: impl Iterator<Item = Record<'a>>,
+        decoders: &mut Decoders,
+    ) {
+        let mut opaque = records.filter(|it| Content::of(*it) == Content::Opaque);
+        if self.format == RecordFormat::Json
+            || !opaque.any(|it| json::check_point(it.value).is_err())
+        {
+            return;
+        }
+        decoders.add_for_opaque(self.avro.clone());
+        if !self.schemas().flatten().any(|it| it.is_from_a_registry()) {
+            decoders.add_for_opaque(self.framed_avro.clone());
+        }
+    }
+
+    pub fn verdicts(&self, points: &Points, need: Need) -> Verdicts {
+        let mut verdicts = Verdicts::default();
+        if !points.has_kafka_records() && self.schema.is_none() {
+            return verdicts;
+        }
+        verdicts.rules = self.schemas().map(|schema| schema?.rules()).collect();
+        verdicts.contents.reserve(points.len());
+        let mut look = Look::new(self);
+        for (at, record) in points.records().enumerate() {
+            let content = self.judge(record, need, &verdicts, &mut look);
+            if let Some(decoder) = look.avro.as_ref().filter(|_| content == Ok(Content::Avro))
+                && verdicts
+                    .avro
+                    .last()
+                    .is_none_or(|(_, last)| !Arc::ptr_eq(last, decoder))
+            {
+                verdicts.avro.push((at, decoder.clone()));
+            }
+            verdicts
+                .contents
+                .push(content.unwrap_or(Content::Unscreened));
+        }
+        verdicts
+    }
+
+    /// Why a record is bad. Causes are worked out again here, so that a request of a million bad
+    /// records does not hold a million sentences.
+    pub fn cause(&self, record: Record<'_>, need: Need, verdicts: &Verdicts) -> String {
+        let cause = self
+            .judge(record, need, verdicts, &mut Look::new(self))
+            .err();
+        let cause =
+            cause.unwrap_or("its Avro schema was not known yet; run `admin dead retry`".into());
+        let scratch = &mut Vec::new();
+        match self.format {
+            _ if record.value.len() > MAX_POINT_BYTES
+                || Content::of(record) != Content::Unscreened =>
+            {
+                cause
+            }
+            RecordFormat::Json if self.avro.to_json(record.value, scratch).is_ok() => {
+                "the record is Avro where JSON was expected; set forwarder.kafka.format to avro, \
+                 then run `admin dead retry`"
+                    .into()
+            }
+            RecordFormat::Json if str::from_utf8(record.value).is_err() => format!(
+                "{cause}; if it is Avro, set forwarder.kafka.format to avro and \
+                 forwarder.kafka.avro-schema to its schema, then run `admin dead retry`"
+            ),
+            RecordFormat::Avro if json::check_point(record.value).is_ok() => {
+                "the record is JSON where Avro was expected; set forwarder.kafka.format to json, \
+                 then run `admin dead retry`"
+                    .into()
+            }
+            _ => cause,
+        }
+    }
+
+    fn judge(
+        &self,
+        record: Record<'_>,
+        need: Need,
+        verdicts: &Verdicts,
+        look: &mut Look<'_>,
+    ) -> Result<Content, String> {
+        let content = look.at(record, need)?;
+        let has_rules = verdicts.rules.iter().any(Option::is_some);
+        let Some(Some(rules)) = has_rules.then(|| &verdicts.rules[self.schema_index(record)])
+        else {
+            return Ok(content);
+        };
+        let readable = match content {
+            Content::Opaque => look.at(record, Need::OnlyPoints)?,
+            content => content,
+        };
+        match readable {
+            Content::Json => rules.check(record.value),
+            Content::Avro if Content::of(record) == Content::Avro => {
+                let own = self
+                    .stored
+                    .get(schema_id(record))
+                    .map_err(|it| it.to_string())?;
+                look.decoded.clear();
+                own.as_ref()
+                    .unwrap_or(&self.avro)
+                    .to_json(record.value, &mut look.decoded)?;
+                rules.check(&look.decoded)
+            }
+            Content::Avro => rules.check(&look.decoded),
+            _ => rules.check(&json::check_point(record.value).map_err(|it| it.to_string())?),
+        }?;
+        Ok(content)
+    }
+}

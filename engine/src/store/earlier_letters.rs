@@ -1,0 +1,66 @@
+//! The last dead letters of earlier runs. A crash before the cursor's save has their points sent
+//! and refused again, which must not make second letters.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use sdp_storage::{Cursor, Log, Position};
+
+use crate::dead::Letter;
+use crate::progress::Progress;
+use crate::walk::{Found, Walk};
+
+/// Each is far more than comes between two saves. A run that makes a letter begins a file.
+const MAX_FILES: usize = 16;
+const MAX_BYTES: u64 = 4 << 20;
+const MAX_LETTERS: usize = 2000;
+
+pub(super) struct EarlierLetters {
+    log: Arc<Log>,
+    tail: Range<Position>,
+    /// Read at the first refusal. After an error there are none, which risks only a second letter.
+    origins: Option<VecDeque<String>>,
+    are_renewed: bool,
+}
+
+impl EarlierLetters {
+    /// Before anything is added to `log`.
+    pub fn of(log: &Arc<Log>) -> Self {
+        Self {
+            log: log.clone(),
+            tail: log.tail(MAX_FILES, MAX_BYTES),
+            origins: None,
+            are_renewed: false,
+        }
+    }
+
+    /// Whether one of them has this origin, and is durable.
+    pub fn include(&mut self, origin: &str) -> bool {
+        if self.origins.is_none() {
+            self.origins = Some(self.read().unwrap_or_default());
+        }
+        if self.names(origin) && !std::mem::replace(&mut self.are_renewed, true) {
+            let durable = self.log.renew(&self.tail).and_then(|()| self.read());
+            self.origins = Some(durable.unwrap_or_default());
+        }
+        self.names(origin)
+    }
+
+    fn names(&self, origin: &str) -> bool {
+        self.origins.iter().flatten().any(|it| it == origin)
+    }
+
+    fn read(&self) -> sdp_storage::Result<VecDeque<String>> {
+        let start = Cursor::at(self.tail.start.max(self.log.cursor().floor()));
+        let mut walk = Walk::until(&self.log, Arc::new(Progress::at(start)), self.tail.end);
+        let mut origins = VecDeque::new();
+        while let Some(found) = walk.step()? {
+            if let Found::Records(letters) = found {
+                origins.extend(letters.into_iter().map(|it| Letter::parse(it).origin));
+                origins.drain(..origins.len().saturating_sub(MAX_LETTERS));
+            }
+        }
+        Ok(origins)
+    }
+}

@@ -1,0 +1,64 @@
+//! What destinations read: an item of a `_bulk` answer, an index's pattern, and a lake file's keys.
+
+#![no_main]
+
+#[allow(dead_code)]
+#[path = "../../src/destination/elasticsearch/index_name.rs"]
+mod index_name;
+#[path = "../../src/destination/elasticsearch/item.rs"]
+mod item;
+#[allow(dead_code)]
+#[path = "../../src/destination/lake/parquet/write/keys.rs"]
+mod keys;
+
+/// What `item` takes from the rest of the service.
+mod destination {
+    pub mod indexing {
+        #[allow(dead_code)]
+        pub enum Verdict {
+            Stored,
+            WasThere,
+            Again(String),
+            Rejected(String),
+        }
+    }
+}
+use sdp_formats::text as logging;
+
+use self::destination::indexing::Verdict;
+use self::keys::Keys;
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    bulk_item(data);
+    let text = str::from_utf8(data).unwrap_or_default();
+    if index_name::check(text).is_ok() {
+        let micros = data
+            .last_chunk()
+            .map_or(0, |bytes| i64::from_le_bytes(*bytes) >> 6);
+        let mut name = index_name::IndexName::new(text);
+        let is_escaped = |c: char| c < ' ' || c == '"' || c == '\\';
+        assert!(!name.at(micros).contains(is_escaped));
+    }
+    // Few texts are Base64 of zstd, so the bytes also stand for what that would give.
+    let packed = sdp_formats::text::base64(&zstd::bulk::compress(data, -5).unwrap());
+    for keys in [text, &packed].map(Keys::decode) {
+        assert_eq!(Keys::decode(&keys.encode().unwrap()), keys);
+    }
+});
+
+/// Only its status can make an item an ack, or a dead letter.
+fn bulk_item(data: &[u8]) {
+    let (Ok(item), Ok(json)) = (
+        serde_json::from_slice::<item::Item>(data),
+        serde_json::from_slice::<serde_json::Value>(data),
+    ) else {
+        return;
+    };
+    // Serde also reads a struct from an array.
+    let status = json["status"].as_u64().or(json[0].as_u64());
+    match item.verdict(data) {
+        Verdict::Stored | Verdict::WasThere => assert!(matches!(status, Some(200 | 201 | 409))),
+        Verdict::Rejected(_) => assert!(matches!(status, Some(200 | 201 | 400))),
+        Verdict::Again(_) => {}
+    }
+}

@@ -1,0 +1,68 @@
+#!/usr/bin/env python3
+"""Fails on a dependency that no source file names, or whose licence is not known to be permissive."""
+
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PERMISSIVE = {
+    "0BSD", "Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "BSL-1.0", "CC0-1.0", "ISC", "MIT",
+    "MIT-0", "Unicode-3.0", "Unlicense", "Zlib",
+}  # fmt: skip
+
+
+def cargo(*arguments: str) -> str:
+    return subprocess.check_output(
+        ["cargo", *arguments, "--locked"], cwd=ROOT, text=True
+    )
+
+
+def unused() -> Iterator[str]:
+    members = json.loads(cargo("metadata", "--no-deps", "--format-version=1"))[
+        "packages"
+    ]
+    for member in members:
+        text = {"dev": "", None: ""}
+        for target in member["targets"]:
+            folder = Path(target["src_path"]).parent
+            source = "".join(file.read_text() for file in folder.rglob("*.rs"))
+            text["dev"] += source
+            text[None] += source if folder.name == "src" else ""
+        for dependency in member["dependencies"]:
+            name = dependency["name"].replace("-", "_")
+            if not re.search(rf"\b{name}::", text[dependency["kind"]]):
+                yield f"{member['manifest_path']}: nothing uses {dependency['name']}; remove it"
+
+
+def is_permissive(expression: str) -> bool:
+    """Each part that is joined by AND must offer a permissive choice."""
+    parts = re.sub("[()]", "", expression).split(" AND ")
+    choices = ({it.strip() for it in re.split(" OR |/", part)} for part in parts)
+    return all(choice & PERMISSIVE for choice in choices)
+
+
+def restrictive() -> Iterator[str]:
+    tree = cargo(
+        "tree", "--package=sdp-forwarder", "--all-features", "--edges=no-dev", "--prefix=none",
+        "--format={p}|{l}|",
+    )  # fmt: skip
+    for package, licence in sorted(
+        {tuple(it.split("|")[:2]) for it in tree.splitlines()}
+    ):
+        if not package.startswith("sdp-") and not is_permissive(licence):
+            yield f"{package} has the licence `{licence}`; replace it, or allow that here"
+
+
+def main() -> int:
+    faults = [*unused(), *restrictive()]
+    for fault in faults:
+        print(fault, file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

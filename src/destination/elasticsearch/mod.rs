@@ -1,0 +1,9 @@
+//! Elasticsearch and OpenSearch, by the `_bulk` API. A point's id makes a resend harmless.
+
+mod bulk;
+mod check;
+mod index_name;
+mod item;
+mod settings;
+
+pub use self::settings::{ElasticsearchSettings, TYPE};

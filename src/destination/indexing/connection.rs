@@ -1,0 +1,186 @@
+//! Delivery's messages as requests to one node, and the verdicts on their points as its answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sdp_engine::connection::{Connection, Receipt, Refusal, Trouble, Written};
+use sdp_formats::message::Message;
+use sdp_formats::point_time;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::settled::{Fate, Settled};
+use super::{Client, Indexer, Point, Server, Setback, Verdict};
+
+/// Before the rest of a request goes again, when the server has taken some of it. If it took
+/// none, delivery backs off.
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub struct Indexing<I> {
+    node: Arc<Node<I>>,
+    /// Ends the requests under way.
+    abandon: CancellationToken,
+}
+
+struct Node<I> {
+    indexer: I,
+    client: Client,
+    has_peers: bool,
+    turns: Semaphore,
+    settled: Mutex<Settled>,
+    /// That of the latest request to end.
+    setback: Mutex<Option<Setback>>,
+    written: Mutex<Written>,
+}
+
+impl<I: Indexer> Indexing<I> {
+    pub async fn connect(server: &Server, indexer: I) -> Result<Box<dyn Connection>, String> {
+        let node = Node {
+            client: server.any_node(&indexer).await?,
+            indexer,
+            has_peers: server.urls.len() > 1,
+            turns: Semaphore::new(I::MAX_REQUESTS),
+            settled: Mutex::default(),
+            setback: Mutex::default(),
+            written: Mutex::default(),
+        };
+        Ok(Box::new(Self {
+            node: Arc::new(node),
+            abandon: CancellationToken::new(),
+        }))
+    }
+}
+
+impl<I: Indexer> Node<I> {
+    async fn deliver(&self, message: &Message) -> Result<(), Refusal> {
+        let _turn = self.turns.acquire().await;
+        let mut fates = self.settled.lock().take(message.id);
+        let outcome = self.settle(message, &mut fates).await;
+        *self.setback.lock() = outcome.clone().err();
+        let answer = match outcome {
+            Ok(()) => fates
+                .iter()
+                .flatten()
+                .try_for_each(Fate::clone)
+                .map_err(Refusal::Rejected),
+            Err(Setback::TooLarge(cause)) => Err(Refusal::TooLarge(cause)),
+            Err(Setback::Rejected(cause)) => Err(Refusal::Rejected(cause)),
+            Err(setback) => Err(Refusal::TryAgain(setback.into())),
+        };
+        // A point that is rejected alone becomes a dead letter, or else deserves another try.
+        if answer.is_err() && fates.len() > 1 {
+            self.settled.lock().keep(message.id, fates);
+        }
+        answer
+    }
+
+    /// Sends the points that have no fate yet, for as long as that gives some of them one.
+    async fn settle(&self, message: &Message, fates: &mut [Option<Fate>]) -> Result<(), Setback> {
+        let fields = self.indexer.time_fields();
+        let (mut points, mut marks) = (Vec::new(), Vec::new());
+        let lines = message.lines().enumerate().take(fates.len());
+        for (at, line) in lines.filter(|(at, _)| fates[*at].is_none()) {
+            let own_time = fields.map(|fields| point_time::of_point(line.point, fields));
+            let arrival = || (message.arrived_ms as i64).saturating_mul(1000);
+            points.push(Point {
+                stream: message.id.stream,
+                number: line.number,
+                json: line.point,
+                micros: own_time.flatten().unwrap_or_else(arrival),
+            });
+            marks.push((at, own_time == Some(None)));
+        }
+        while !points.is_empty() {
+            let verdicts = self.indexer.index(&self.client, &points).await?;
+            let (sent, mut obstacle) = (points.len(), None);
+            let all = std::mem::take(&mut points)
+                .into_iter()
+                .zip(std::mem::take(&mut marks));
+            for ((point, (at, is_undated)), verdict) in all.zip(verdicts) {
+                match verdict {
+                    Verdict::Again(cause) => {
+                        obstacle.get_or_insert(cause);
+                        points.push(point);
+                        marks.push((at, is_undated));
+                    }
+                    Verdict::Rejected(cause) => fates[at] = Some(Err(cause)),
+                    Verdict::Stored | Verdict::WasThere => {
+                        let mut written = self.written.lock();
+                        written.repeated_points += u64::from(verdict == Verdict::WasThere);
+                        written.undated_points += u64::from(is_undated);
+                        fates[at] = Some(Ok(()));
+                    }
+                }
+            }
+            match obstacle {
+                Some(cause) if points.len() == sent => return Err(Setback::NodeFailed(cause)),
+                Some(_) => tokio::time::sleep(PAUSE).await,
+                None => {}
+            }
+        }
+        match fates.contains(&None) {
+            true => Err(Setback::NodeFailed(
+                "the server left some points unanswered".into(),
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+impl<I: Indexer> Connection for Indexing<I> {
+    fn send(&mut self, _: u32, messages: Vec<Message>) -> Receipt {
+        let (node, count) = (self.node.clone(), messages.len());
+        let delivering = async move {
+            let mut answers = Vec::new();
+            for message in messages {
+                answers.push(node.deliver(&message).await);
+            }
+            answers
+        };
+        let task = tokio::spawn(self.abandon.clone().run_until_cancelled_owned(delivering));
+        Box::pin(async move {
+            let silence =
+                || vec![Err(Refusal::TryAgain("no answer from the server".into())); count];
+            task.await.ok().flatten().unwrap_or_else(silence)
+        })
+    }
+
+    /// A new connection is of use only if it may be to another node. One that is merely busy is
+    /// not left while it owes answers.
+    fn failure(&mut self) -> Option<String> {
+        let is_idle = self.node.turns.available_permits() == I::MAX_REQUESTS;
+        match self
+            .node
+            .setback
+            .lock()
+            .clone()
+            .filter(|_| self.node.has_peers)?
+        {
+            Setback::Unreachable(cause) => Some(cause),
+            Setback::NodeFailed(cause) if is_idle => Some(cause),
+            _ => None,
+        }
+    }
+
+    fn trouble(&mut self, _: u32) -> Option<Trouble> {
+        self.node.indexer.trouble().map(|cause| Trouble {
+            cause,
+            is_broker_answering: false,
+        })
+    }
+
+    fn give_up(&mut self, _: u32) {
+        std::mem::take(&mut self.abandon).cancel();
+    }
+
+    fn take_written(&mut self) -> Written {
+        std::mem::take(&mut self.node.written.lock())
+    }
+}
+
+impl<I> Drop for Indexing<I> {
+    fn drop(&mut self) {
+        self.abandon.cancel();
+    }
+}

@@ -1,0 +1,122 @@
+//! A lake on a local or mounted file system.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, access, linkat};
+
+use super::Denied;
+
+/// Below a topic are the year, the month and the day.
+const MAX_DEPTH: usize = 5;
+
+pub(super) fn check(dir: &Path) -> anyhow::Result<()> {
+    let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(dir);
+    access(existing.join("."), Access::WRITE_OK)
+        .with_context(|| format!("cannot write to {}", existing.display()))
+}
+
+pub(super) fn list(dir: &Path) -> anyhow::Result<Vec<String>> {
+    let listed = fs::read_dir(dir).and_then(|entries| {
+        let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        let names: io::Result<_> = names.collect();
+        // A run that was killed may have renamed a file without syncing its name.
+        sync_names(dir).and(names)
+    });
+    Ok(found(listed, dir)?.unwrap_or_default())
+}
+
+pub(super) fn list_deep(root: &Path, folder: &str) -> anyhow::Result<Vec<(SystemTime, String)>> {
+    let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        let dir = root.join(&folder);
+        for entry in found(fs::read_dir(&dir), &dir)?.into_iter().flatten() {
+            let path = format!("{folder}/{}", entry?.file_name().to_string_lossy());
+            match found(root.join(&path).metadata(), &dir)? {
+                Some(it) if it.is_file() => files.push((it.modified()?, path)),
+                Some(it) if it.is_dir() && path.matches('/').count() < MAX_DEPTH => {
+                    folders.push(path)
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(files)
+}
+
+pub(super) fn read_end(path: &Path, bytes: u64) -> anyhow::Result<Option<Bytes>> {
+    let read = File::open(path).and_then(|mut file| {
+        let mut end = Vec::new();
+        file.seek(SeekFrom::Start(
+            file.metadata()?.len().saturating_sub(bytes),
+        ))?;
+        file.take(bytes).read_to_end(&mut end)?;
+        sync_names(path.parent().unwrap_or(path))?;
+        Ok(end.into())
+    });
+    found(read, path)
+}
+
+/// Returns false if there is such a file.
+pub(super) fn create(path: &Path, contents: &[u8]) -> anyhow::Result<bool> {
+    let dir = path.parent().unwrap_or(path);
+    let written = fs::create_dir_all(dir).and_then(|()| {
+        let is_new = match write_whole(dir, path, contents) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
+            written => written.map(|()| true)?,
+        };
+        sync_names(dir).map(|()| is_new)
+    });
+    let advice = || {
+        format!(
+            "check the space in {}, and that the service may write there",
+            dir.display()
+        )
+    };
+    written.map_err(|error| explain(&error, advice()))
+}
+
+/// Polars refuses a folder in which a crash has left a draft, so where it can, that has no name.
+fn write_whole(dir: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
+    let fill = |mut draft: &File| draft.write_all(contents).and_then(|()| draft.sync_all());
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    if let Ok(draft) = rustix::fs::open(dir, flags, Mode::from(0o666)).map(File::from) {
+        fill(&draft)?;
+        let unnamed = format!("/proc/self/fd/{}", draft.as_raw_fd());
+        return Ok(linkat(CWD, unnamed, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
+    }
+    let draft = tempfile::Builder::new()
+        .suffix(".tmp")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(dir)?;
+    fill(draft.as_file())?;
+    Ok(draft.persist_noclobber(path).map(drop)?)
+}
+
+fn found<T>(outcome: io::Result<T>, path: &Path) -> anyhow::Result<Option<T>> {
+    match outcome {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(explain(&error, format!("cannot read {}", path.display()))),
+    }
+}
+
+fn explain(error: &io::Error, context: String) -> anyhow::Error {
+    let text = format!("{context}: {error}");
+    match error.kind() {
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => Denied(text).into(),
+        _ => anyhow!(text),
+    }
+}
+
+/// Syncs `dir`, and above it every folder that this user could have added to.
+fn sync_names(dir: &Path) -> io::Result<()> {
+    let is_writable = |dir: &&Path| access(*dir, Access::WRITE_OK).is_ok();
+    (dir.ancestors().take_while(is_writable)).try_for_each(|dir| File::open(dir)?.sync_all())
+}

@@ -1,0 +1,8 @@
+//! Splunk's HTTP Event Collector, with indexer acknowledgement where the token has it.
+
+mod channel;
+mod collector;
+mod reply;
+mod settings;
+
+pub use self::settings::{SplunkSettings, TYPE};

@@ -1,0 +1,42 @@
+//! The last files that a log was opened with, and making sure of them.
+
+use std::ops::Range;
+
+use crate::cursor::Position;
+use crate::disk::write_durably;
+use crate::error::{Context, Result};
+use crate::log::Log;
+use crate::scan::Scanner;
+
+impl Log {
+    /// As many of the newest files as keep within both bounds.
+    pub fn tail(&self, max_files: usize, max_bytes: u64) -> Range<Position> {
+        let (files, end, mut bytes) = (Vec::from_iter(self.all_files()), self.end(), 0);
+        let within = files.iter().rev().take(max_files).take_while(|file| {
+            bytes += file.size.bytes;
+            bytes <= max_bytes
+        });
+        let start = within.last().map_or(end, |file| Position {
+            file: file.name.number,
+            ..Position::default()
+        });
+        start..end
+    }
+
+    /// Puts a synced copy in the place of each file of a [`Log::tail`], which must be closed. Only
+    /// then is all that can be read of them durable: an earlier process may have died between a
+    /// failed sync and cutting off its bytes, and another sync would not write those.
+    pub fn renew(&self, tail: &Range<Position>) -> Result<()> {
+        // Or a copy could bring back a file that is being deleted.
+        let _no_deletion = self.marked.lock();
+        let files = self.all_files();
+        for file in files.filter(|file| tail.start < file.end() && file.end() <= tail.end) {
+            let (path, length) = (self.path_of(file.name), file.size.bytes);
+            let opened = self.disk.open(&path).doing("read", &path)?;
+            let mut scanner = Scanner::new(opened, file.name.identity);
+            let bytes = scanner.read(0, length as usize, length);
+            write_durably(&*self.disk, &path, bytes.doing("read", &path)?)?;
+        }
+        Ok(())
+    }
+}

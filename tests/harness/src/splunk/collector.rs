@@ -1,0 +1,155 @@
+//! The event collector's answers, as Splunk's manual gives them.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::{Asked, Reply};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Event {
+    pub time: Box<RawValue>,
+    pub index: String,
+    pub sourcetype: Option<String>,
+    pub fields: HashMap<String, String>,
+    pub event: Box<RawValue>,
+}
+
+#[derive(Default)]
+struct Channel {
+    next_ack_id: u64,
+    /// Each request that was not yet told of, and its events while they are not indexed.
+    untold: HashMap<u64, Vec<Event>>,
+}
+
+/// The indexers behind one address. A balancer takes them in turn, unless it gets its cookie.
+pub struct Collector {
+    pub has_acks: bool,
+    /// While false, what it takes stays in memory.
+    pub is_indexing: bool,
+    pub is_busy: bool,
+    pub is_refusing_polls: bool,
+    pub allowed_indexes: Vec<String>,
+    pub indexed: Vec<Event>,
+    /// Those that it has answered with 200, indexed or not.
+    pub taken_events: usize,
+    indexers: Vec<HashMap<String, Channel>>,
+    turn: usize,
+}
+
+pub fn reply(status: u16, code: u8, text: &str) -> Reply {
+    Reply::new(status, json!({"text": text, "code": code}))
+}
+
+impl Collector {
+    pub fn new(indexers: usize) -> Self {
+        Self {
+            has_acks: true,
+            is_indexing: true,
+            is_busy: false,
+            is_refusing_polls: false,
+            allowed_indexes: Vec::new(),
+            indexed: Vec::new(),
+            taken_events: 0,
+            indexers: (0..indexers).map(|_| HashMap::new()).collect(),
+            turn: 0,
+        }
+    }
+
+    /// As a crash would: what is not indexed is gone, and ack ids start again.
+    pub fn forget(&mut self) {
+        self.indexers.iter_mut().for_each(HashMap::clear);
+    }
+
+    pub fn answer(&mut self, asked: &Asked) -> Reply {
+        self.turn += 1;
+        let wanted = asked
+            .header("cookie")
+            .and_then(|it| it.strip_prefix("indexer=")?.parse().ok());
+        let indexer = wanted.unwrap_or(self.turn % self.indexers.len());
+        let mut answer = match (&*asked.path, asked.header("x-splunk-request-channel")) {
+            ("/services/collector/ack", _) if !self.has_acks => reply(400, 14, "ACK is disabled"),
+            (_, None) if self.has_acks => reply(400, 10, "Data channel is missing"),
+            (_, Some(guid)) if guid.len() != 36 => reply(400, 11, "Invalid data channel"),
+            ("/services/collector/ack", Some(guid)) => self.poll(indexer, guid, &asked.body),
+            ("/services/collector/event", guid) => {
+                self.take(indexer, guid.unwrap_or(""), &asked.body)
+            }
+            _ => Reply::new(
+                404,
+                json!({"text": "The requested URL was not found on this server.", "code": 404}),
+            ),
+        };
+        if self.indexers.len() > 1 {
+            answer
+                .headers
+                .push(("Set-Cookie", format!("indexer={indexer}; Path=/")));
+        }
+        answer
+    }
+
+    fn take(&mut self, indexer: usize, guid: &str, body: &[u8]) -> Reply {
+        if self.is_busy {
+            return reply(503, 9, "Server is busy");
+        }
+        let mut events = Vec::new();
+        for event in serde_json::Deserializer::from_slice(body).into_iter::<Event>() {
+            let (code, text) = match event {
+                Err(_) => (6, "Invalid data format"),
+                Ok(event) if !self.allowed_indexes.contains(&event.index) => (7, "Incorrect index"),
+                Ok(event) if event.event.get() == "{}" => (13, "Event field cannot be blank"),
+                Ok(event) => {
+                    events.push(event);
+                    continue;
+                }
+            };
+            // The manual leaves open what becomes of the earlier ones. Here they are dropped.
+            return Reply::new(
+                400,
+                json!({"text": text, "code": code, "invalid-event-number": events.len()}),
+            );
+        }
+        self.taken_events += events.len();
+        if self.is_indexing {
+            self.indexed.append(&mut events);
+        }
+        if !self.has_acks {
+            return reply(200, 0, "Success");
+        }
+        let channel = self.indexers[indexer].entry(guid.into()).or_default();
+        channel.untold.insert(channel.next_ack_id, events);
+        channel.next_ack_id += 1;
+        Reply::new(
+            200,
+            json!({"text": "Success", "code": 0, "ackId": channel.next_ack_id - 1}),
+        )
+    }
+
+    fn poll(&mut self, indexer: usize, guid: &str, body: &[u8]) -> Reply {
+        if self.is_refusing_polls {
+            return reply(503, 9, "Server is busy");
+        }
+        let asked: HashMap<String, Vec<u64>> = serde_json::from_slice(body).unwrap();
+        let untold = &mut self.indexers[indexer]
+            .entry(guid.into())
+            .or_default()
+            .untold;
+        if self.is_indexing {
+            untold
+                .values_mut()
+                .for_each(|events| self.indexed.append(events));
+        }
+        let tell = |id: &u64| {
+            let is_indexed =
+                untold.get(id).is_some_and(Vec::is_empty) && untold.remove(id).is_some();
+            (id.to_string(), Value::from(is_indexed))
+        };
+        Reply::new(
+            200,
+            json!({"acks": Value::from_iter(asked["acks"].iter().map(tell))}),
+        )
+    }
+}
