@@ -130,10 +130,7 @@ fn publisher(publisher: &PublisherConfig, input: &InputTopics) -> Table {
         publisher.is_exactly_once.then_some("exactly-once"),
     );
     batching(&mut table, publisher);
-    table.row(
-        "key-fields",
-        format!("[{}]", publisher.key.fields.join(", ")),
-    );
+    table.list("key-fields", &publisher.key.fields);
     table.row("key-delimiter", format!("{:?}", publisher.key.delimiter));
     table.row("send-timeout-ms", publisher.send_timeout.as_millis());
     match publisher.max_in_flight {
@@ -150,7 +147,7 @@ fn publisher(publisher: &PublisherConfig, input: &InputTopics) -> Table {
 fn source(source: &SourceConfig) -> Table {
     let mut table = Table::default();
     table.row("topic", &source.topic);
-    table.row("publishers", format!("[{}]", source.publishers.join(", ")));
+    table.list("publishers", &source.publishers);
     schema(&mut table, &source.schema);
     table.optional(
         "dead-letter-topic",

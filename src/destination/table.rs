@@ -14,6 +14,10 @@ impl Table {
         self.0.push((key.into(), printable(&value.to_string())));
     }
 
+    pub fn list(&mut self, key: &str, values: &[String]) {
+        self.row(key, format!("[{}]", values.join(", ")));
+    }
+
     pub fn optional(&mut self, key: &str, value: Option<impl Display>) {
         if let Some(value) = value {
             self.row(key, value);

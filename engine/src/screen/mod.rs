@@ -100,6 +100,10 @@ impl Screen {
             .unwrap_or(self.sources.len())
     }
 
+    fn has_a_registry(&self) -> bool {
+        self.schemas().flatten().any(|it| it.is_from_a_registry())
+    }
+
     fn registry_for(&self, record: Record<'_>) -> Option<&Arc<dyn Schema>> {
         self.schemas()
             .nth(self.schema_index(record))?
@@ -108,9 +112,7 @@ impl Screen {
 
     /// Asks the registries for the Avro schemas that these records name.
     pub async fn ask_registries(&self, points: &Points) -> Result<(), String> {
-        if self.format == RecordFormat::Json
-            || !self.schemas().flatten().any(|it| it.is_from_a_registry())
-        {
+        if self.format == RecordFormat::Json || !self.has_a_registry() {
             return Ok(());
         }
         let (mut unknown, mut scratch) = (Vec::new(), Vec::new());
@@ -149,7 +151,7 @@ impl Screen {
             return;
         }
         decoders.add_for_opaque(self.avro.clone());
-        if !self.schemas().flatten().any(|it| it.is_from_a_registry()) {
+        if !self.has_a_registry() {
             decoders.add_for_opaque(self.framed_avro.clone());
         }
     }

@@ -106,7 +106,7 @@ impl Settings for ElasticsearchSettings {
     fn describe(&self, table: &mut Table) {
         self.server.describe(table);
         table.row("add-timestamp", self.adds_timestamp);
-        table.row("time-fields", format!("[{}]", self.time_fields.join(", ")));
+        table.list("time-fields", &self.time_fields);
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {

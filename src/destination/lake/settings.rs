@@ -259,7 +259,7 @@ fn describe(table: &mut Table, lake: &LakeSettings) {
     }
     table.row("flush-size", lake.flush_size);
     table.row("flush-max-wait-ms", lake.flush_max_wait.as_millis());
-    table.row("time-fields", format!("[{}]", lake.time_fields.join(", ")));
+    table.list("time-fields", &lake.time_fields);
     for (field, kind) in &lake.columns {
         table.row(&printable(&format!("columns.{field}")), kind.name());
     }

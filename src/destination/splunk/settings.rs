@@ -88,7 +88,7 @@ impl Settings for SplunkSettings {
         self.metadata
             .iter()
             .for_each(|(key, text)| table.row(key, text));
-        table.row("time-fields", format!("[{}]", self.time_fields.join(", ")));
+        table.list("time-fields", &self.time_fields);
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {

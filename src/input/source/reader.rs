@@ -82,6 +82,12 @@ pub(super) fn run(
                 engine,
                 leave,
                 consumer,
+                origin: Read {
+                    source: SourceId::of(&config.name),
+                    topic: &config.topic,
+                    topic_id: identity.id,
+                    ..Read::default()
+                },
                 identity,
                 history: &mut history,
                 seen: Seen::within(MAX_RUNS_SEEN),
@@ -112,6 +118,8 @@ struct Reader<'a> {
     engine: &'a Engine,
     leave: &'a CancellationToken,
     consumer: Consumer,
+    /// What all its points share.
+    origin: Read<'a>,
     identity: Identity<'a>,
     history: &'a mut History,
     seen: Seen,
@@ -135,14 +143,10 @@ impl Reader<'_> {
             if !chunk.offsets.is_empty() || confirmed_at.elapsed() > QUIET {
                 confirmed_at = Instant::now();
                 // With nothing read, brokers that are down are no reason to leave the group.
-                if !self.identity.is_unchanged().or_else(|cause| {
-                    if chunk.offsets.is_empty() {
-                        Ok(true)
-                    } else {
-                        Err(cause)
-                    }
-                })? {
-                    return Ok(());
+                match self.identity.is_unchanged() {
+                    Ok(false) => return Ok(()),
+                    Err(cause) if !chunk.offsets.is_empty() => return Err(cause),
+                    _ => {}
                 }
             }
             self.report_resets();
@@ -174,17 +178,7 @@ impl Reader<'_> {
                 }
                 let bytes = chunk.bytes() + Chunk::bytes_of(&message);
                 make_room(&mut self.surplus, bytes.saturating_sub(self.chunk_bytes));
-                let (source, topic_id) = (SourceId::of(&self.config.name), self.identity.id);
-                chunk.add(
-                    &message,
-                    Read {
-                        source,
-                        topic,
-                        topic_id,
-                        ..Read::default()
-                    },
-                    &mut self.seen,
-                );
+                chunk.add(&message, self.origin, &mut self.seen);
                 return Ok(true);
             }
             Some(Err(fatal @ KafkaError::MessageConsumptionFatal(_))) => {

@@ -145,12 +145,12 @@ impl Machine {
         later.filter(|at| *at > now).min()
     }
 
+    fn has_flights(&self) -> bool {
+        self.tracks.as_ref().is_some_and(|it| it.flights() > 0)
+    }
+
     fn release_at(&self) -> Option<Instant> {
-        let is_busy = self
-            .tracks
-            .as_ref()
-            .is_some_and(|tracks| tracks.flights() > 0);
-        let wait = if is_busy {
+        let wait = if self.has_flights() {
             RELEASE_PERIOD
         } else {
             Duration::ZERO

@@ -64,9 +64,8 @@ impl Machine {
             .publisher
             .as_ref()
             .is_some_and(|it| it.settings.gathering.is_some());
-        let has_flights = self.tracks.as_ref().is_some_and(|it| it.flights() > 0);
         !self.orders.is_held()
-            && (self.is_failing || self.link != Link::Up || has_flights && !gathers)
+            && (self.is_failing || self.link != Link::Up || self.has_flights() && !gathers)
     }
 
     pub fn is_held(&self) -> bool {
@@ -115,8 +114,7 @@ impl Machine {
         let Some(publisher) = self.publisher.clone() else {
             return true;
         };
-        let has_flights = self.tracks.as_ref().is_some_and(|it| it.flights() > 0);
-        if publisher.settings.is_exactly_once && has_flights && !self.gathered.is_flushing {
+        if publisher.settings.is_exactly_once && self.has_flights() && !self.gathered.is_flushing {
             self.begin_flush();
             return false;
         }

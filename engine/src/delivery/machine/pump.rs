@@ -178,7 +178,7 @@ impl Machine {
         if !self.settle(now) {
             return false;
         }
-        let is_answered = self.tracks.as_ref().is_none_or(|it| it.flights() == 0);
+        let is_answered = !self.has_flights();
         match is_answered {
             true => self.end_turn(wanted_at),
             false => self.disconnect(now),

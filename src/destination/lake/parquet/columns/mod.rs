@@ -94,13 +94,12 @@ impl Columns {
             }
         }
         for (name, kind) in GENERATED {
-            if name == TIME
-                || if name == REST {
-                    has_rest
-                } else {
-                    survey.has_source
-                }
-            {
+            let is_needed = match name {
+                TIME => true,
+                REST => has_rest,
+                _ => survey.has_source,
+            };
+            if is_needed {
                 self.add(name, kind);
             }
         }

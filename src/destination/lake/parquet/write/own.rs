@@ -72,7 +72,7 @@ pub async fn write(
     }
     let (file, path) = (
         encoder.finish()?,
-        format!("{folder}/{}{first:012}-{last:012}.parquet", prefix(RULES)),
+        format!("{folder}/{present}{first:012}-{last:012}.parquet"),
     );
     flush.store.put(&path, file.contents.clone()).await?;
     Ok(flush.count(file))
