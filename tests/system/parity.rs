@@ -1,11 +1,8 @@
 //! `admin parity`.
 
 use std::fs;
-use std::io::Write;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
-use sdp_harness::{Broker, Config, Forwarder, Kafka, points};
+use sdp_harness::{Broker, Config, Forwarder, Kafka, gzip, points};
 
 #[test]
 fn equal_outputs_pass_and_one_missing_point_or_one_changed_value_is_named() {
@@ -63,9 +60,7 @@ fn equal_outputs_pass_and_one_missing_point_or_one_changed_value_is_named() {
 fn a_compressed_file_is_read_as_run_reads_it() {
     let forwarder = Forwarder::prepare(&Config::new().publish_to_file("out"));
     let text = points(0..100).join("\n");
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-    gzip.write_all(text.as_bytes()).unwrap();
-    let (gzip, zstd) = (gzip.finish().unwrap(), zstd::encode_all(text.as_bytes(), 1));
+    let (gzip, zstd) = (gzip(text.as_bytes()), zstd::encode_all(text.as_bytes(), 1));
     fs::write(forwarder.folder().join("plain"), &text).unwrap();
     for (bytes, code, expected) in [
         (&gzip[..], 0, "Both hold the same points."),

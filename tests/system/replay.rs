@@ -201,6 +201,7 @@ fn a_replay_restores_a_lakes_lost_files_and_doubles_no_row() {
     assert_eq!(forwarder.admin(&["parity", OUT, "input"]).code, Some(0));
 }
 
+#[cfg(feature = "parquet")]
 #[test]
 fn a_replay_with_a_gap_does_not_hide_that_point_from_a_later_one() {
     let is_open = Arc::new(AtomicBool::new(false));
