@@ -113,7 +113,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<()> {
         Command::Run { input, records } => {
             let inherited = service::Inherited::take();
             logging::detach();
-            let config = config::load(&cli.config)?;
+            let config = config::load_to_start(&cli.config)?;
             block_on(service::run(
                 config,
                 &cli.config,

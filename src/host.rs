@@ -101,7 +101,7 @@ pub fn settings(config: &Config) -> Settings {
         )
     };
     let fallback = |publisher: &PublisherConfig| {
-        let (after, second) = publisher.fallback.as_ref()?;
+        let (after, second) = (publisher.fallback.as_ref()).filter(|_| publisher.hold.is_none())?;
         Some(Fallback {
             after: *after,
             settings: second.settings.clone(),
@@ -132,6 +132,7 @@ fn connector(
         destination: publisher.destination.clone(),
         schemas,
         own_dir: config.queue_dir.join("queues").join(&publisher.name),
+        hold: publisher.hold.clone(),
     })
 }
 

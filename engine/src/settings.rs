@@ -45,6 +45,10 @@ pub struct PublisherSettings {
     pub topic: Option<String>,
     /// Those that select it. Unset, they are `topic` and the earlier ones that senders used.
     pub input_topics: Option<Vec<String>>,
+    /// Its sender filters what it gets, so it takes no points that could be meant for another.
+    pub shares_no_topic: bool,
+    /// The name of the queue that it takes over, if that is still there.
+    pub renamed_from: Option<String>,
     pub batching: Batching,
     pub queue: QueueLimits,
     pub key: KeyFields,

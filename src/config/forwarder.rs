@@ -55,6 +55,7 @@ pub fn read(own: &Section) -> Result<Config> {
         publishers: Vec::new(),
         named_files: Vec::new(),
         notices: Vec::new(),
+        refusals: Vec::new(),
     };
     if let (Some(first), Some(second)) = (&config.http, &config.kafka)
         && first.listen == second.listen

@@ -7,6 +7,7 @@ mod forwarder;
 mod model;
 mod publisher;
 pub mod queue_dir;
+mod routing;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,13 @@ pub fn load(path: &Path) -> Result<Config> {
 }
 
 pub fn load_with(path: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Config> {
-    resolve(&read(path)?, &Reader::new(path, Purpose::Run, environment))
+    resolve(&read(path)?, &Reader::new(path, Purpose::Run, environment))?.accepted()
+}
+
+/// As [`load`], but the file may have [`Config::refusals`].
+pub fn load_to_start(path: &Path) -> Result<Config> {
+    let reader = Reader::new(path, Purpose::Run, &from_environment);
+    resolve(&read(path)?, &reader)
 }
 
 /// Whether it is in the folder that the packaged unit reads.
@@ -42,7 +49,7 @@ pub fn load_for_admin(path: &Path) -> Result<Config> {
 
 /// `path` names the file in errors, and relative paths start from its folder.
 pub fn parse(text: &str, path: &Path) -> Result<Config> {
-    resolve(text, &Reader::new(path, Purpose::Run, &from_environment))
+    resolve(text, &Reader::new(path, Purpose::Run, &from_environment))?.accepted()
 }
 
 pub fn from_environment(name: &str) -> Option<String> {
@@ -79,5 +86,6 @@ fn resolve(text: &str, reader: &Reader) -> Result<Config> {
     }
     config.named_files = reader.named_files();
     config.notices = reader.notices();
+    config.refusals = reader.refusals();
     Ok(config)
 }

@@ -10,7 +10,7 @@ use sdp_engine::settings::{PublisherSettings, RecordFormat};
 use crate::destination::Destination;
 use crate::kafka_client::KafkaSettings;
 use crate::schema::SchemaSource;
-use crate::yaml::{Login, Secret};
+use crate::yaml::{ConfigError, Login, Secret};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -32,6 +32,23 @@ pub struct Config {
     pub named_files: Vec<PathBuf>,
     /// Things the operator should know that do not stop the service.
     pub notices: Vec<String>,
+    /// Faults that `check` and a reload refuse. A start goes on with them, and fails health.
+    pub refusals: Vec<ConfigError>,
+}
+
+impl Config {
+    /// Itself, unless it has refusals. The error then gives them all.
+    pub fn accepted(self) -> Result<Self, ConfigError> {
+        let Some((first, others)) = self.refusals.split_first() else {
+            return Ok(self);
+        };
+        let mut error = first.clone();
+        for other in others {
+            let line = other.line.unwrap_or_default();
+            error.message += &format!(". Also, line {line}: {}", other.message);
+        }
+        Err(error)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +81,8 @@ pub struct SourceConfig {
     pub schema: Option<SchemaSource>,
     /// The way to its `dead-letter-topic`: a publisher that has no queue.
     pub dead_letters: Option<PublisherConfig>,
+    /// Set, with the cause, if a refusal means that reading could leak or misroute points.
+    pub hold: Option<String>,
 }
 
 /// PEM files.
@@ -79,6 +98,9 @@ pub struct PublisherConfig {
     pub destination: Destination,
     /// How long the first destination may go without an ack, and the second.
     pub fallback: Option<(Duration, Box<PublisherConfig>)>,
+    /// Set, with the cause, if a refusal means that delivering could leak or misroute points.
+    /// They are then accepted, and wait.
+    pub hold: Option<String>,
 }
 
 impl PublisherConfig {

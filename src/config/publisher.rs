@@ -6,7 +6,7 @@ use sdp_engine::settings::{MinFree, PublisherSettings, QueueLimits, WhenFull};
 use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
 use sdp_formats::json::KeyFields;
 
-use super::PublisherConfig;
+use super::{PublisherConfig, routing};
 use crate::destination::{Destination, Entry, TYPES, Type};
 use crate::yaml::keys::{self, Keys};
 use crate::yaml::{Result, Section, Setting, Value};
@@ -89,7 +89,6 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
     let all = own.over(&defaults.output);
     let kind = type_of(&all)?;
     check_keys(own, kind)?;
-    warn_if_not_live(&all);
     let name = own.require("name")?.folder_name()?;
 
     let batching_keys = overrides(own, "sdp", keys::BATCHING)?.over(&defaults.batching);
@@ -116,6 +115,8 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
         dead_letter_topic: dead_letter_topic(kind, &all, topic.as_deref())?,
         topic,
         input_topics: own.reader.needed_to_run(input_topics(&all), || None)?,
+        shares_no_topic: routing::has_a_feed_of_its_own(&all),
+        renamed_from: own.read("renamed-from", Value::folder_name)?,
         gathering: None,
         takes_only_points: kind.takes_only_points,
         is_exactly_once: is_exactly_once(kind, &all)?,
@@ -127,6 +128,7 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
         settings,
         destination,
         fallback,
+        hold: None,
     })
 }
 
@@ -220,6 +222,7 @@ fn fallback<'a>(
             settings,
             destination,
             fallback: None,
+            hold: None,
         }),
     )))
 }
@@ -281,18 +284,6 @@ fn input_topics(all: &Section) -> Result<Option<Vec<String>>> {
         }
     }
     Ok(Some(topics))
-}
-
-/// SDP's switch for a publisher, which an operator may take for ours.
-fn warn_if_not_live(all: &Section) {
-    if let Ok(Some(value)) = all.filled("isLive")
-        && value.boolean() == Ok(false)
-    {
-        value.notice(
-            "this is SDP's switch, and the publisher is active all the same; remove the \
-             publisher, or hold it with `admin pause`",
-        );
-    }
 }
 
 fn dead_letter_topic(kind: &Type, all: &Section, topic: Option<&str>) -> Result<Option<String>> {

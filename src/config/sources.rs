@@ -65,6 +65,7 @@ pub fn read_for_admin(own: &Section) -> Vec<SourceConfig> {
             publishers: Vec::new(),
             namesakes: Vec::new(),
             dead_letters: None,
+            hold: None,
         })
     };
     own.sections("sources")
@@ -152,6 +153,7 @@ fn dead_letters(
     Ok(Some(PublisherConfig {
         settings,
         fallback: None,
+        hold: None,
         destination: Destination::Kafka(kafka::producer_beside(consumer)),
     }))
 }
@@ -182,6 +184,7 @@ fn read(section: &Section, config: &Config) -> Result<SourceConfig> {
         schema: schema::read(section, Some(&topic))?,
         dead_letters: dead_letters(section, &topic, &consumer, first)?,
         consumer,
+        hold: None,
         namesakes: publishers.clone().filter_map(namesake).collect(),
         publishers: publishers.map(|it| it.name.clone()).collect(),
         topic,

@@ -245,12 +245,17 @@ pub struct Connector {
     pub destination: Destination,
     pub schemas: Vec<Arc<dyn Schema>>,
     pub own_dir: PathBuf,
+    /// Why nothing may be sent. Live delivery, a replay and the dead letters then all wait.
+    pub hold: Option<String>,
 }
 
 impl sdp_engine::connection::Connector for Connector {
     fn connect(&self, topic: Topic, memory_bytes: usize) -> Connecting {
         let own = self.clone();
         Box::pin(async move {
+            if let Some(cause) = own.hold {
+                return Err(format!("held until the configuration is mended: {cause}"));
+            }
             let request = Request {
                 schemas: own.schemas,
                 own_dir: own.own_dir,

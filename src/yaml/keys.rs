@@ -63,7 +63,7 @@ pub const SCHEMA: Keys = &["file", "registry"];
 pub const SCHEMA_REGISTRY: Keys = &["url", "subject"];
 
 /// On a publisher, but not under `output.default`.
-pub const PUBLISHER_OWN: Keys = &["name", "fallback"];
+pub const PUBLISHER_OWN: Keys = &["name", "renamed-from", "fallback"];
 pub const FALLBACK: Keys = &["after-ms", "type", "topic", "send-timeout-ms"];
 /// On a publisher of any type, or under `output.default`.
 pub const PUBLISHER: Keys = &[

@@ -24,6 +24,7 @@ pub struct Reader<'a> {
     /// Sets, because publishers that inherit a setting each come across it.
     notices: RefCell<BTreeSet<(usize, String)>>,
     unused: RefCell<BTreeSet<(usize, String)>>,
+    refusals: RefCell<BTreeSet<ConfigError>>,
     named_files: RefCell<BTreeSet<PathBuf>>,
 }
 
@@ -39,6 +40,7 @@ impl<'a> Reader<'a> {
             environment,
             notices: RefCell::default(),
             unused: RefCell::default(),
+            refusals: RefCell::default(),
             named_files: RefCell::default(),
         }
     }
@@ -49,6 +51,17 @@ impl<'a> Reader<'a> {
 
     pub fn notice(&self, line: usize, message: String) {
         self.notices.borrow_mut().insert((line, message));
+    }
+
+    /// Notes a fault that `check` and a reload refuse, and that a start outlives. SDP drops what a
+    /// closed port refuses, so a rule that an installed file may break must not stop the service.
+    pub fn refuse(&self, fault: ConfigError) {
+        self.refusals.borrow_mut().insert(fault);
+    }
+
+    /// In the order of their lines.
+    pub fn refusals(&self) -> Vec<ConfigError> {
+        self.refusals.borrow().iter().cloned().collect()
     }
 
     pub fn unused(&self, line: usize, setting: String) {

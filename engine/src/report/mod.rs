@@ -55,6 +55,8 @@ pub(crate) struct Report {
     bottleneck: Mutex<Option<(String, Instant)>>,
     last_misfit: Mutex<Option<String>>,
     fallback: Mutex<Option<String>>,
+    awaiting_schema: Mutex<Option<String>>,
+    unconfirmed_delivery: Mutex<Option<String>>,
 }
 
 impl Report {
@@ -68,6 +70,8 @@ impl Report {
             failing_partitions: Mutex::default(),
             bottleneck: Mutex::default(),
             fallback: Mutex::default(),
+            awaiting_schema: Mutex::default(),
+            unconfirmed_delivery: Mutex::default(),
         }
     }
 
@@ -89,6 +93,16 @@ impl Report {
     /// With why it is in use, or `None` once it no longer is.
     pub fn set_fallback(&self, cause: Option<String>) {
         *self.fallback.lock() = cause.map(|cause| printable(&cause));
+    }
+
+    /// With why the schema cannot be had, or `None` once no point waits for it.
+    pub fn set_awaiting_schema(&self, cause: Option<String>) {
+        *self.awaiting_schema.lock() = cause.map(|cause| printable(&cause));
+    }
+
+    /// With why an ack proves nothing, or `None` once it does.
+    pub fn set_unconfirmed_delivery(&self, cause: Option<String>) {
+        *self.unconfirmed_delivery.lock() = cause.map(|cause| printable(&cause));
     }
 
     /// Each message's points and bytes. Those that are gathered into files count as the files do.

@@ -116,6 +116,12 @@ pub struct PublisherStatus {
     /// What is wrong with the first destination meanwhile.
     #[serde(default)]
     pub fallback_cause: Option<String>,
+    /// Set, with the cause and what to do, while points wait for a schema that cannot be had.
+    #[serde(default)]
+    pub awaiting_schema: Option<String>,
+    /// Set, with what to do, while the destination's ack does not mean that it has the points.
+    #[serde(default)]
+    pub unconfirmed_delivery: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -236,6 +242,8 @@ impl Report {
             replay: None,
             fallback_in_use: fallback_cause.is_some(),
             fallback_cause,
+            awaiting_schema: self.awaiting_schema.lock().clone(),
+            unconfirmed_delivery: self.unconfirmed_delivery.lock().clone(),
         }
     }
 }

@@ -107,6 +107,8 @@ pub fn plain_publisher(at: usize) -> PublisherSettings {
         name: NAMES[at].into(),
         topic: None,
         input_topics: None,
+        shares_no_topic: false,
+        renamed_from: None,
         batching: Batching {
             enabled: false,
             size: 100,

@@ -42,7 +42,7 @@ impl Operand {
         } else if Path::new(text).exists() {
             Some(Place::Path(text.into()))
         } else if config_file.exists() {
-            configured(text, &config::load(config_file)?)
+            configured(text, &config::load_to_start(config_file)?)
         } else {
             None
         };

@@ -39,7 +39,16 @@ impl Site {
         fs::write(self.path(name), contents).unwrap();
     }
 
+    /// As `check` and a reload read it.
     fn read(&self, text: &str, purpose: Purpose) -> Result<Config> {
+        let config = self.read_to_start(text, purpose)?;
+        match purpose {
+            Purpose::Run => config.accepted(),
+            Purpose::Admin => Ok(config),
+        }
+    }
+
+    fn read_to_start(&self, text: &str, purpose: Purpose) -> Result<Config> {
         let environment = |name: &str| match name {
             "SIZE" => Some("7".to_owned()),
             "EMPTY" => Some(String::new()),
