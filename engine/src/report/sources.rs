@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sdp_formats::text::printable;
@@ -22,15 +22,31 @@ pub struct SourceStatus {
     /// Offsets that the broker deleted before they were read.
     #[serde(default)]
     pub skipped_offsets: u64,
+    /// Offsets that were passed over, as their records are damaged on the broker.
+    #[serde(default)]
+    pub damaged_offsets: u64,
     /// Points that another forwarder sent twice, and that were dropped.
     #[serde(default)]
     pub resent_points: u64,
     /// Why it is not reading now.
     pub error: Option<String>,
+    /// The latest records that it lost, with the cause and what to do.
+    #[serde(default)]
+    pub last_loss: Option<String>,
+    #[serde(default)]
+    pub last_loss_age_ms: Option<u64>,
 }
 
 #[derive(Clone, Default)]
-pub struct Sources(Arc<Mutex<BTreeMap<String, SourceStatus>>>);
+pub struct Sources(Arc<Mutex<Listing>>);
+
+/// By the sources' names.
+#[derive(Default)]
+struct Listing {
+    running: BTreeMap<String, SourceStatus>,
+    /// Kept apart, as a reload restarts the sources and must not hide a loss.
+    last_losses: BTreeMap<String, (String, Instant)>,
+}
 
 impl Sources {
     /// The source is listed until the handle is dropped.
@@ -40,10 +56,13 @@ impl Sources {
             topic: topic.to_owned(),
             read_points: 0,
             skipped_offsets: 0,
+            damaged_offsets: 0,
             resent_points: 0,
             error: None,
+            last_loss: None,
+            last_loss_age_ms: None,
         };
-        self.0.lock().insert(name.to_owned(), status);
+        self.0.lock().running.insert(name.to_owned(), status);
         SourceHealth {
             sources: self.clone(),
             name: name.to_owned(),
@@ -52,7 +71,16 @@ impl Sources {
     }
 
     pub fn status(&self) -> Vec<SourceStatus> {
-        self.0.lock().values().cloned().collect()
+        let listing = self.0.lock();
+        let with_loss = |status: &SourceStatus| {
+            let loss = listing.last_losses.get(&status.name);
+            SourceStatus {
+                last_loss: loss.map(|(cause, _)| cause.clone()),
+                last_loss_age_ms: loss.map(|(_, at)| at.elapsed().as_millis() as u64),
+                ..status.clone()
+            }
+        };
+        listing.running.values().map(with_loss).collect()
     }
 }
 
@@ -65,7 +93,8 @@ pub struct SourceHealth {
 
 impl SourceHealth {
     fn update<T>(&self, change: impl FnOnce(&mut SourceStatus) -> T) -> Option<T> {
-        self.sources.0.lock().get_mut(&self.name).map(change)
+        let mut listing = self.sources.0.lock();
+        listing.running.get_mut(&self.name).map(change)
     }
 
     pub fn count(&self, points: u64, resent_points: u64) {
@@ -75,8 +104,23 @@ impl SourceHealth {
         });
     }
 
-    pub fn count_skipped(&self, offsets: u64) {
+    /// For offsets that the broker deleted before they were read.
+    pub fn count_skipped(&self, offsets: u64, cause: &str) {
+        self.note_loss(cause);
         self.update(|status| status.skipped_offsets += offsets);
+    }
+
+    pub fn count_damaged(&self, offsets: u64, cause: &str) {
+        self.note_loss(cause);
+        self.update(|status| status.damaged_offsets += offsets);
+    }
+
+    /// It is never throttled, as only the log keeps the offsets of every loss.
+    fn note_loss(&self, cause: &str) {
+        let cause = printable(cause);
+        warn!(source = self.name, "{cause}");
+        let mut listing = self.sources.0.lock();
+        (listing.last_losses).insert(self.name.clone(), (cause, Instant::now()));
     }
 
     pub fn report(&self, cause: &str) {
@@ -97,6 +141,6 @@ impl SourceHealth {
 
 impl Drop for SourceHealth {
     fn drop(&mut self) {
-        self.sources.0.lock().remove(&self.name);
+        self.sources.0.lock().running.remove(&self.name);
     }
 }

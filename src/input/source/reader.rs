@@ -204,12 +204,11 @@ impl Reader<'_> {
             match self.identity.watermarks(partition) {
                 Some((first, end)) if offset < first => {
                     let last = if goes_to_end { end } else { first } - 1;
-                    self.health
-                        .count_skipped((last + 1 - offset).cast_unsigned());
-                    warn!(
-                        source,
+                    let cause = format!(
                         "offsets {offset} to {last} of {topic}, partition {partition}, are skipped: retention deleted records before they were read; raise the topic's retention"
                     );
+                    self.health
+                        .count_skipped((last + 1 - offset).cast_unsigned(), &cause);
                 }
                 _ => warn!(
                     source,
