@@ -401,6 +401,7 @@ impl Drop for Engine {
 
 fn is_hopeless(queue: &Queue, since: Instant) -> bool {
     queue.is_paused()
+        || queue.store.report.is_awaiting_schema()
         || queue
             .store
             .report

@@ -10,6 +10,7 @@ mod sources;
 mod status;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -43,6 +44,8 @@ pub(crate) struct Totals {
     pub last_misfit: Option<String>,
     pub undated_points: u64,
     pub last_error: Option<LastError>,
+    /// See [`crate::delivery::unconfirmed`]. Version 0.1 saved none.
+    pub may_deliver_unconfirmed: Option<bool>,
 }
 
 pub(crate) struct Report {
@@ -57,6 +60,7 @@ pub(crate) struct Report {
     fallback: Mutex<Option<String>>,
     awaiting_schema: Mutex<Option<String>>,
     unconfirmed_delivery: Mutex<Option<String>>,
+    may_deliver_unconfirmed: AtomicBool,
 }
 
 impl Report {
@@ -66,6 +70,9 @@ impl Report {
             faults: Faults::new(publisher, totals.last_error.clone(), host.clone()),
             host: host.clone(),
             last_misfit: Mutex::new(totals.last_misfit.clone()),
+            may_deliver_unconfirmed: AtomicBool::new(
+                (totals.may_deliver_unconfirmed).unwrap_or(totals.delivered_points > 0),
+            ),
             totals_at_start: totals,
             failing_partitions: Mutex::default(),
             bottleneck: Mutex::default(),
@@ -98,6 +105,19 @@ impl Report {
     /// With why the schema cannot be had, or `None` once no point waits for it.
     pub fn set_awaiting_schema(&self, cause: Option<String>) {
         *self.awaiting_schema.lock() = cause.map(|cause| printable(&cause));
+    }
+
+    pub fn is_awaiting_schema(&self) -> bool {
+        self.awaiting_schema.lock().is_some()
+    }
+
+    pub fn may_deliver_unconfirmed(&self) -> bool {
+        self.may_deliver_unconfirmed.load(SeqCst)
+    }
+
+    pub fn end_unconfirmed_delivery(&self) {
+        self.may_deliver_unconfirmed.store(false, SeqCst);
+        self.set_unconfirmed_delivery(None);
     }
 
     /// With why an ack proves nothing, or `None` once it does.
@@ -173,6 +193,7 @@ impl Report {
             last_misfit: self.last_misfit.lock().clone(),
             undated_points: start.undated_points + now.undated_points.get(),
             last_error: self.faults.last(),
+            may_deliver_unconfirmed: Some(self.may_deliver_unconfirmed()),
         }
     }
 }
