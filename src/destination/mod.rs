@@ -27,7 +27,7 @@ use sdp_formats::batching::Batching;
 use self::table::Table;
 use crate::kafka_client::KafkaSettings;
 use crate::yaml::address::Address;
-use crate::yaml::keys::Keys;
+use crate::yaml::keys::{Keys, Place};
 use crate::yaml::{self, Section, Value};
 
 /// The first is the default.
@@ -79,6 +79,12 @@ impl Deref for Destination {
 pub struct Type {
     pub name: &'static str,
     pub keys: Keys,
+    /// The mappings below those keys, but for one whose keys the user chooses.
+    pub sections: &'static [Place],
+    /// Those of `keys` that SDP's publisher of this type has too. None, if SDP lacks the type.
+    pub sdp_keys: Keys,
+    /// The keys that other publishers have in common, and that have no effect on this type.
+    pub ignored_keys: &'static [Keys],
     pub read: fn(&Entry<'_, '_>) -> yaml::Result<Destination>,
     pub check_topic: fn(&Value<'_>) -> yaml::Result<()>,
     pub needs_topic: bool,
@@ -101,6 +107,9 @@ impl Type {
     pub const BROKER: Self = Self {
         name: "",
         keys: &[],
+        sections: &[],
+        sdp_keys: &[],
+        ignored_keys: &[],
         read: |_| Ok(Destination::unresolved()),
         check_topic: |_| Ok(()),
         needs_topic: true,

@@ -2,6 +2,37 @@
 
 pub type Keys = &'static [&'static str];
 
+/// A section of the file, and the keys that have an effect in it.
+pub struct Place {
+    /// The keys that lead to it, with dots between them.
+    pub path: &'static str,
+    keys: &'static [Keys],
+    is_property: fn(&str) -> bool,
+}
+
+impl Place {
+    pub const fn new(path: &'static str, keys: &'static [Keys]) -> Self {
+        Self {
+            path,
+            keys,
+            is_property: |_| false,
+        }
+    }
+
+    /// For a client library's properties, which only the library can tell.
+    pub const fn of_properties(path: &'static str, is_property: fn(&str) -> bool) -> Self {
+        Self {
+            path,
+            keys: &[],
+            is_property,
+        }
+    }
+
+    pub fn takes(&self, key: &str) -> bool {
+        self.keys.iter().any(|keys| keys.contains(&key)) || (self.is_property)(key)
+    }
+}
+
 pub const ROOT: Keys = &["sdp", "output", "forwarder"];
 pub const OUTPUT: Keys = &["default", "publishers"];
 
@@ -81,6 +112,9 @@ pub const PUBLISHER: Keys = &[
     "sdp",
     "queue",
 ];
+
+/// What makes a point's key. SDP's own file has them too.
+pub const POINT_KEY: Keys = &["key-fields", "key-delimiter"];
 
 /// SDP's own keys that look like slips for ours.
 pub const LOOKALIKES: Keys = &["clientId", "topicName", "outputFormat"];

@@ -7,7 +7,7 @@ use super::target::Target;
 use crate::destination::table::{HIDDEN, Table};
 use crate::destination::{Destination, Request, Settings, Type};
 use crate::oauth::azure;
-use crate::yaml::keys::Keys;
+use crate::yaml::keys::{Keys, Place};
 use crate::yaml::{Result, Secret, Section, Value, address};
 
 const KEYS: Keys = &[
@@ -33,6 +33,11 @@ pub const NO_EMULATOR: &str = "`UseDevelopmentEmulator` asks for AMQP without TL
 pub const TYPE: Type = Type {
     name: "eventhub",
     keys: KEYS,
+    sections: &[Place::new(
+        "entra-id",
+        &[ENTRA_ID, ENTRA_CLIENT_SECRET, ENTRA_MANAGED_IDENTITY],
+    )],
+    sdp_keys: &["connection-string"],
     read: |entry| read(&entry.all()).map(Destination::EventHub),
     check_topic: |_| Ok(()),
     ..Type::BROKER

@@ -13,8 +13,14 @@ pub use self::client::{Answer, Client};
 pub use self::connection::Indexing;
 pub use self::server::{Server, authorization};
 use super::Type;
+use crate::yaml::keys::{self, Place};
 
 pub const TYPE: Type = Type {
+    sections: &[Place::new("tls", &[server::TLS_KEYS])],
+    ignored_keys: &[
+        &["enable-batching", "batch-format", "batch-lanes"],
+        keys::POINT_KEY,
+    ],
     is_broker: false,
     takes_only_points: true,
     batch_size: 1000,

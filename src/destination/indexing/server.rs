@@ -16,7 +16,7 @@ use crate::yaml::address::{self, Address};
 use crate::yaml::keys::Keys;
 use crate::yaml::{Result, Secret, Section, Value};
 
-const TLS_KEYS: Keys = &["ca-file", "cert-file", "key-file"];
+pub(super) const TLS_KEYS: Keys = &["ca-file", "cert-file", "key-file"];
 const MAX_NODES: usize = 32;
 /// How long a node has to itself before the next one is asked too.
 const HEAD_START: Duration = Duration::from_millis(250);

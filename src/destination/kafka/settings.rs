@@ -11,13 +11,18 @@ use crate::destination::{Destination, Entry, ReadBack, Request, Settings, Type};
 use crate::kafka_client::{KafkaSettings, settings};
 use crate::yaml::Result;
 use crate::yaml::address::Address;
-use crate::yaml::keys::Keys;
+use crate::yaml::keys::{Keys, Place};
 
 const KEYS: Keys = &["producer", "kafka-producer"];
 
 pub const TYPE: Type = Type {
     name: "kafka",
     keys: KEYS,
+    sections: &[
+        Place::of_properties("producer", settings::is_producer_property),
+        Place::of_properties("kafka-producer", settings::is_producer_property),
+    ],
+    sdp_keys: KEYS,
     read,
     check_topic: settings::check_topic,
     has_transactions: true,

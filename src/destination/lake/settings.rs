@@ -12,7 +12,7 @@ use super::kind::Kind;
 use crate::destination::table::{HIDDEN, Table};
 use crate::destination::{Destination, ReadBack, Request, Settings, Type, time_fields};
 use crate::logging::printable;
-use crate::yaml::keys::Keys;
+use crate::yaml::keys::{self, Keys, Place};
 use crate::yaml::{Result, Secret, Section, Value};
 
 const KEYS: Keys = &[
@@ -39,12 +39,20 @@ const AZURE: Keys = &[
     "sas-token",
     "sas-token-file",
 ];
+/// Files are written when a flush is due, so nothing paces the sends.
+const PACING: Keys = &[
+    "max-in-flight",
+    "max-bytes-per-second",
+    "max-messages-per-second",
+];
 
 const NEEDS_FEATURE: &str = "needs a build with the `parquet` feature, as the packages are";
 
 pub const TYPE: Type = Type {
     name: "parquet",
     keys: KEYS,
+    sections: &[Place::new("s3", &[S3]), Place::new("azure", &[AZURE])],
+    ignored_keys: &[keys::BATCHING, PACING],
     read: |entry| read(&entry.all()).map(Destination::Parquet),
     check_topic: |topic| topic.folder_name().map(drop),
     is_broker: false,

@@ -10,7 +10,7 @@ use sdp_formats::hash::KeyHash;
 use crate::destination::table::{HIDDEN, Table};
 use crate::destination::{Destination, Request, Settings, Type};
 use crate::yaml::address::{self, Address};
-use crate::yaml::keys::Keys;
+use crate::yaml::keys::{Keys, Place};
 use crate::yaml::{ConfigError, Result, Secret, Section, Value};
 
 const KEYS: Keys = &[
@@ -62,6 +62,13 @@ const NOT_STORED: &str = "a non-persistent topic acks messages that it has not s
 pub const TYPE: Type = Type {
     name: "pulsar",
     keys: KEYS,
+    sections: &[
+        Place::new("client", &[PULSAR_CLIENT]),
+        Place::new("client.oauth2", &[PULSAR_OAUTH2]),
+        Place::new("producer", &[PULSAR_PRODUCER]),
+        Place::new("pulsar-producer", &[PULSAR_PRODUCER]),
+    ],
+    sdp_keys: KEYS,
     read: |entry| read(&entry.all(), &entry.producer("pulsar-producer")?).map(Destination::Pulsar),
     check_topic,
     ..Type::BROKER

@@ -12,7 +12,7 @@ mod tls;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use names::is_secret_property;
+pub use names::{is_consumer_property, is_producer_property, is_secret_property};
 
 use crate::oauth::azure;
 use crate::yaml::address::{self, Address};

@@ -1,6 +1,6 @@
 //! The names that SDP, the Java client and librdkafka have for the same property.
 
-use super::oauth;
+use super::{librdkafka, oauth};
 
 /// Another name, and the one used here.
 const ALIASES: &[(&str, &str)] = &[
@@ -82,6 +82,33 @@ const COMMON: &[&str] = &[
     "ssl.keystore.password",
     "ssl.keystore.password-file",
 ];
+
+/// The properties in the manual that only one kind of client has. The other kind ignores them.
+const PRODUCER_ONLY: &[&str] = &[
+    "acks",
+    "batch.size",
+    "compression.type",
+    "enable.idempotence",
+    "linger.ms",
+    "partitioner",
+];
+const CONSUMER_ONLY: &[&str] = &["auto.offset.reset", "group.id"];
+
+pub fn is_producer_property(key: &str) -> bool {
+    property(key).is_some_and(|name| !CONSUMER_ONLY.contains(&name.as_str()))
+}
+
+pub fn is_consumer_property(key: &str) -> bool {
+    property(key).is_some_and(|name| !PRODUCER_ONLY.contains(&name.as_str()))
+}
+
+/// The property that `key` sets. A plain word such as `debug` does not count, since outside a
+/// client's section it could as well be one of SDP's keys.
+fn property(key: &str) -> Option<String> {
+    let name = canonical(secret_in_file(key).unwrap_or(key));
+    let is_known = || is_translated(&name) || librdkafka::knows(&name);
+    (PRODUCER_ONLY.contains(&name.as_str()) || (key.contains('.') && is_known())).then_some(name)
+}
 
 pub fn canonical(written: &str) -> String {
     // SDP's are in camel case, such as `sasl.gssapi.keyTab`.
