@@ -3,15 +3,20 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use sdp_harness::{Config, Forwarder, Load, files_under, points, run_ok};
+use sdp_harness::{Config, Forwarder, Load, files_under, point, points, run_ok};
 
 use crate::listener::raw::{ACKED, Connection, build::NO_PRODUCER};
 
 fn config() -> Config {
     Config::new().publish_to_file("out")
+}
+
+fn path(forwarder: &Forwarder) -> PathBuf {
+    forwarder.folder().join("out.ndjson")
 }
 
 #[test]
@@ -69,10 +74,125 @@ fn json_with_a_tab_stays_text_alone_and_in_a_batch() {
     assert_eq!(forwarder.written("out"), [format!("[{point},{point}]")]);
 }
 
+fn append(forwarder: &Forwarder, text: &str) {
+    let mut options = File::options();
+    let file = options.append(true).create(true).open(path(forwarder));
+    file.unwrap().write_all(text.as_bytes()).unwrap();
+}
+
+#[track_caller]
+fn assert_holds(forwarder: &Forwarder, expected: &str) {
+    let found = fs::read_to_string(path(forwarder)).unwrap();
+    let (found_bytes, expected_bytes) = (found.len(), expected.len());
+    assert!(
+        found == expected,
+        "{found_bytes} bytes for {expected_bytes}"
+    );
+}
+
+#[test]
+fn a_file_that_another_program_wrote_keeps_every_byte_and_its_last_line() {
+    let array = format!("[{}]", points(100..2100).join(","));
+    for theirs in [&array, "\0\0binary\n{}\n\0", "{\"unfinished\":"] {
+        let mut forwarder = Forwarder::prepare(&config());
+        append(&forwarder, theirs);
+        forwarder.start();
+        forwarder.send(&points(0..1));
+        forwarder.wait_drained("out");
+        let mut expected = format!("{theirs}\n{}\n", point(0));
+        assert_holds(&forwarder, &expected);
+
+        // It adds to the file while the forwarder runs, and then while that is stopped.
+        for (serial, is_stopped) in [(1, false), (2, true)] {
+            if is_stopped {
+                forwarder.stop();
+            }
+            append(&forwarder, theirs);
+            if is_stopped {
+                forwarder.start();
+            }
+            forwarder.send(&[point(serial)]);
+            forwarder.wait_drained("out");
+            expected += &format!("{theirs}\n{}\n", point(serial));
+            assert_holds(&forwarder, &expected);
+        }
+    }
+}
+
+#[test]
+fn a_file_that_took_the_place_of_ours_after_a_crash_keeps_every_byte() {
+    let mut forwarder = Forwarder::run(&config());
+    forwarder.send(&points(0..100));
+    forwarder.wait_drained("out");
+    forwarder.kill();
+    let theirs = format!("[{}]", points(100..110).join(","));
+    fs::write(path(&forwarder), &theirs).unwrap();
+    forwarder.start();
+    forwarder.send(&points(200..201));
+    forwarder.wait_drained("out");
+    let lines = forwarder.written("out");
+    assert_eq!(
+        (lines.first(), lines.last()),
+        (Some(&theirs), Some(&point(200)))
+    );
+}
+
+/// Its limit on a file's size ends the forwarder in the middle of its third line.
+fn crash_in_a_write(theirs: &str, sent: &[String]) -> Forwarder {
+    let limit = theirs.len() + 1 + sent[0].len() + sent[1].len() + 100;
+    let limited = config().wrapped_in(&["prlimit", "--core=0", &format!("--fsize={limit}")]);
+    let mut forwarder = Forwarder::prepare(&limited);
+    append(&forwarder, &format!("{theirs}\n"));
+    forwarder.start();
+    assert_eq!(forwarder.admin(&["pause", "out"]).code, Some(0));
+    forwarder.send(sent);
+    forwarder.admin(&["resume", "out"]);
+    assert_eq!(forwarder.wait_exit().code(), None);
+    assert_eq!(fs::metadata(path(&forwarder)).unwrap().len(), limit as u64);
+    forwarder.configure(&config());
+    forwarder
+}
+
+#[test]
+fn a_line_that_a_crash_cut_short_is_removed_and_written_again() {
+    // It is larger than any file of the queue, so only the output meets the limit.
+    let (theirs, sent) = ("\0".repeat(4 << 20), points(0..4));
+    for loses_its_note in [false, true] {
+        let mut forwarder = crash_in_a_write(&theirs, &sent);
+        for file in files_under(&forwarder.queue_dir()) {
+            let name = file.file_name().unwrap().to_string_lossy();
+            if loses_its_note && name.starts_with("file-") {
+                fs::remove_file(&file).unwrap();
+            }
+        }
+        forwarder.start();
+        forwarder.admin(&["resume", "out"]);
+        forwarder.wait_drained("out");
+        let lines = forwarder.written("out");
+        assert!(lines[0] == theirs);
+        assert_eq!(
+            HashSet::<_>::from_iter(&lines[1..]),
+            HashSet::from_iter(&sent)
+        );
+    }
+}
+
+#[test]
+fn with_the_queue_folder_lost_a_torn_line_stays_apart_from_the_next() {
+    let (theirs, sent) = ("x".repeat(4 << 20), points(0..4));
+    let mut forwarder = crash_in_a_write(&theirs, &sent);
+    fs::remove_dir_all(forwarder.queue_dir()).unwrap();
+    forwarder.start();
+    forwarder.send(&[point(9)]);
+    forwarder.wait_drained("out");
+    let expected = [&sent[0], &sent[1], &sent[2][..98], &point(9)];
+    assert_eq!(forwarder.written("out")[1..], expected);
+}
+
+/// The notes of the last writes are not synced, so a power cut can leave more than they tell of.
 #[test]
 fn what_a_power_cut_left_of_a_write_is_trimmed() {
     let mut forwarder = Forwarder::run(&config());
-    let path = forwarder.folder().join("out.ndjson");
     let sent = points(0..4);
     let tails = [
         "\0".repeat(5000),
@@ -81,14 +201,15 @@ fn what_a_power_cut_left_of_a_write_is_trimmed() {
     ];
     forwarder.send(&sent[..1]);
     for (tail, point) in tails.iter().zip(sent[1..].chunks(1)) {
-        forwarder.stop();
-        let mut file = File::options().append(true).open(&path).unwrap();
-        file.write_all(tail.as_bytes()).unwrap();
+        forwarder.wait_drained("out");
+        forwarder.kill();
+        append(&forwarder, tail);
         forwarder.start();
         forwarder.send(point);
     }
     forwarder.stop();
-    assert_eq!(forwarder.written("out"), sent);
+    let lines = forwarder.written("out");
+    assert_eq!(HashSet::<_>::from_iter(&lines), HashSet::from_iter(&sent));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::thread;
@@ -14,9 +15,7 @@ use tokio::sync::{Mutex as Turn, oneshot};
 
 use super::FileSettings;
 use super::output::Output;
-
-/// No more lines join a write of this size, which bounds what a power cut can damage.
-pub(super) const GROUP_BYTES: usize = 1 << 20;
+use super::tail::GROUP_BYTES;
 
 /// Whoever opens or writes a path has its turn. A dropped connection's thread may still be in a
 /// write, which the next one must neither break into nor take for a torn line.
@@ -33,9 +32,15 @@ struct Lines {
     name: String,
     /// Final, because a second sync can succeed over pages that the first threw away.
     failure: Arc<OnceLock<String>>,
+    turn: Arc<Turn<()>>,
+    /// Shared with the thread, and locked only by whoever has the turn.
+    output: Arc<Mutex<Output>>,
 }
 
-pub async fn connect(settings: &FileSettings) -> Result<Box<dyn Connection>, String> {
+pub async fn connect(
+    settings: &FileSettings,
+    own_dir: PathBuf,
+) -> Result<Box<dyn Connection>, String> {
     let path = settings.path.clone();
     let name = (path.as_ref()).map_or("standard output".into(), |it| it.display().to_string());
     let turn = turn_of(&path);
@@ -46,28 +51,32 @@ pub async fn connect(settings: &FileSettings) -> Result<Box<dyn Connection>, Str
     let failure = Arc::new(OnceLock::new());
     let writer = Writer {
         name: name.clone(),
-        turn,
+        turn: turn.clone(),
         failure: Arc::downgrade(&failure),
     };
     let work = move || {
-        let output = Output::open(path);
+        let output = Output::open(path, own_dir).map(|it| Arc::new(Mutex::new(it)));
         drop(first_turn);
         match output {
             Ok(output) => {
-                _ = report.send(Ok(()));
-                writer.run(output, &incoming);
+                _ = report.send(Ok(output.clone()));
+                writer.run(&output, &incoming);
             }
             Err(cause) => _ = report.send(Err(cause)),
         }
     };
     (thread::Builder::new().name("file".into()).spawn(work))
         .map_err(|cause| format!("cannot start a thread for {name}: {cause}"))?;
-    (opened.await.unwrap_or(Ok(())))
-        .map_err(|cause| format!("cannot open {name}: {cause}; check the publisher's path"))?;
+    let output = (opened
+        .await
+        .unwrap_or_else(|_| Err(io::Error::other("its thread died"))))
+    .map_err(|cause| format!("cannot open {name}: {cause}; check the publisher's path"))?;
     Ok(Box::new(Lines {
         jobs,
         name,
         failure,
+        turn,
+        output,
     }))
 }
 
@@ -108,6 +117,15 @@ impl Connection for Lines {
     }
 }
 
+impl Drop for Lines {
+    /// The process may end before the thread next runs, so this is not left to the thread.
+    fn drop(&mut self) {
+        if let Ok(_turn) = self.turn.try_lock() {
+            self.output.lock().end();
+        }
+    }
+}
+
 struct Writer {
     name: String,
     turn: Arc<Turn<()>>,
@@ -117,7 +135,7 @@ struct Writer {
 
 impl Writer {
     /// The sends that are waiting when a write begins share its sync.
-    fn run(self, mut output: Output, jobs: &mpsc::Receiver<Job>) {
+    fn run(self, output: &Mutex<Output>, jobs: &mpsc::Receiver<Job>) {
         while let Ok(first) = jobs.recv() {
             let (mut group, mut bytes) = (Vec::new(), 0);
             for job in [first].into_iter().chain(jobs.try_iter()) {
@@ -127,16 +145,17 @@ impl Writer {
                     break;
                 }
             }
-            let _turn = self.turn.blocking_lock();
+            let turn = self.turn.blocking_lock();
             let Some(failure) = self.failure.upgrade() else {
                 return;
             };
             let messages = group.iter().flat_map(|job| &job.messages);
             if failure.get().is_none()
-                && let Err(cause) = output.append(messages.map(text_of))
+                && let Err(cause) = output.lock().append(&Vec::from_iter(messages.map(text_of)))
             {
                 _ = failure.set(format!("cannot write to {}: {cause}", self.name));
             }
+            drop(turn);
             for job in group {
                 _ = job.answer.send(failure.get().cloned().map_or(Ok(()), Err));
             }

@@ -3,12 +3,13 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{OFlags, fcntl_setfl};
 
-use super::tail;
+use super::note;
+use super::tail::{Tail, is_same_file};
 
 const BUFFER_BYTES: usize = 128 * 1024;
 const MAX_ROTATIONS_PER_WRITE: usize = 8;
@@ -18,11 +19,15 @@ pub struct Output {
     can_sync: bool,
     /// Of a plain file that we opened, with what it led to then.
     path: Option<(PathBuf, Metadata)>,
+    own_dir: PathBuf,
+    tail: Option<Tail>,
+    /// Our latest write, if it ended well.
+    synced: Option<note::Write>,
 }
 
 impl Output {
-    /// `None` is standard output.
-    pub fn open(path: Option<PathBuf>) -> io::Result<Self> {
+    /// `None` is standard output. `own_dir` is the folder of the publisher's queue.
+    pub fn open(path: Option<PathBuf>, own_dir: PathBuf) -> io::Result<Self> {
         let file = match &path {
             Some(path) => open_for_appending(path)?,
             None => io::stdout().as_fd().try_clone_to_owned()?.into(),
@@ -30,8 +35,9 @@ impl Output {
         let metadata = file.metadata()?;
         let can_sync = metadata.is_file();
         let path = path.filter(|_| can_sync);
+        let mut tail = None;
         if let Some(path) = &path {
-            tail::trim(path, &file)?;
+            tail = Tail::open(path, &metadata, &own_dir)?;
             // A file that is gone again is noticed before the write.
             if let Ok(path) = path.canonicalize()
                 && let Some(folder) = path.parent()
@@ -43,31 +49,47 @@ impl Output {
             file,
             can_sync,
             path: path.map(|path| (path, metadata)),
+            own_dir,
+            tail,
+            synced: None,
         })
     }
 
     /// Returns once the lines are durable, in a file that had the path when they were written.
-    pub fn append(
-        &mut self,
-        lines: impl Iterator<Item = impl AsRef<[u8]>> + Clone,
-    ) -> io::Result<()> {
+    pub fn append(&mut self, lines: &[impl AsRef<[u8]>]) -> io::Result<()> {
+        self.synced = None;
         for _ in 0..MAX_ROTATIONS_PER_WRITE {
             if self.was_rotated() {
-                *self = Self::open(self.path.as_ref().map(|(path, _)| path.clone()))?;
+                let path = self.path.as_ref().map(|(path, _)| path.clone());
+                *self = Self::open(path, self.own_dir.clone())?;
             }
-            self.write(lines.clone())?;
+            let write = self.tail.as_mut().map(|tail| tail.begin(lines, &self.file));
+            let write = write.transpose()?;
+            if let Err(cause) = self.write(lines) {
+                // If this fails too, it is tried again when the file is next opened.
+                _ = self.tail.as_ref().map(Tail::mend);
+                return Err(cause);
+            }
             // Otherwise whoever took the file away may have read it before these lines came.
             if !self.was_rotated() {
-                return match self.can_sync {
-                    true => self.file.sync_data(),
-                    false => Ok(()),
-                };
+                if self.can_sync {
+                    self.file.sync_data()?;
+                }
+                self.synced = write;
+                return Ok(());
             }
         }
         Err(io::Error::other("another program keeps replacing it"))
     }
 
-    fn write(&self, lines: impl Iterator<Item = impl AsRef<[u8]>>) -> io::Result<()> {
+    /// From here on, what is added to the file is not taken for a torn write of ours.
+    pub fn end(&mut self) {
+        if let (Some(tail), Some(synced)) = (&self.tail, self.synced.take()) {
+            tail.end(&synced);
+        }
+    }
+
+    fn write(&self, lines: &[impl AsRef<[u8]>]) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, &self.file);
         for line in lines {
             let line = line.as_ref();
@@ -86,10 +108,6 @@ impl Output {
             !fs::metadata(path).is_ok_and(|now| is_same_file(&now, opened))
         })
     }
-}
-
-pub(super) fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
-    (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
 /// A named pipe with no reader is an error to retry, not a wait that nothing could end.

@@ -46,8 +46,8 @@ impl Settings for FileSettings {
         }
     }
 
-    async fn connect(&self, _: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        super::connect(self).await
+    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+        super::connect(self, request.own_dir).await
     }
 
     async fn check(&self, _: Request<'_>) -> Result<(), String> {
