@@ -5,7 +5,7 @@ use sdp_engine::Memory;
 
 use super::Config;
 use super::publisher::Located;
-use crate::destination::ReadBack;
+use crate::destination::{Destination, ReadBack};
 use crate::yaml::address::Address;
 use crate::yaml::{Reader, Result, Section};
 
@@ -38,6 +38,24 @@ pub fn check_memory(reader: &Reader, own: &Section, config: &Config) -> Result<(
         "{publishers} publishers may take more than the default forwarder.max-memory; set it to {enough}"
     );
     reader.notice(1, advice);
+    Ok(())
+}
+
+/// Splunk needs no `topic`, but senders cannot be expected to know a publisher by its name alone.
+pub fn check_selectable(root: &Section, config: &Config) -> Result<()> {
+    let sections = root.section("output")?.sections("publishers")?;
+    for (publisher, section) in config.publishers.iter().zip(sections) {
+        let has_a_source =
+            (config.sources.iter()).any(|it| it.publishers.contains(&publisher.name));
+        let has_a_topic = publisher.topic.is_some() || publisher.input_topics.is_some();
+        if matches!(publisher.destination, Destination::Splunk(_)) && !has_a_topic && !has_a_source
+        {
+            return Err(section.error(
+                "has no topic, so nothing selects it; set `input-topics`, such as [sdp], or feed \
+                 it from a source",
+            ));
+        }
+    }
     Ok(())
 }
 

@@ -5,6 +5,7 @@
 mod cross_checks;
 mod forwarder;
 mod model;
+mod placement;
 mod publisher;
 pub mod queue_dir;
 mod routing;
@@ -17,6 +18,8 @@ use std::path::Path;
 
 pub use self::forwarder::DEFAULT_QUEUE_DIR;
 pub use self::model::*;
+use self::placement::Survey;
+pub use self::publisher::key_field_names;
 use crate::yaml::{ConfigError, Purpose, Reader, Result, Section, keys, read_text, tree};
 
 pub const DEFAULT_FILE: &str = "/etc/sdp-forwarder/config.yml";
@@ -69,11 +72,25 @@ fn read(path: &Path) -> Result<String> {
 fn resolve(text: &str, reader: &Reader) -> Result<Config> {
     let tree = tree::parse(text).map_err(|fault| reader.error(fault.line, fault.message))?;
     let root = Section::root(reader, &tree)?;
+    let survey = Survey::of(&root);
+    // A key in the wrong place is often why one is missing from the right place.
+    let mut config = settings(&root).map_err(|error| error.along_with(&reader.refusals()))?;
+    if reader.purpose == Purpose::Run {
+        placement::holds::apply(&survey, &mut config);
+    }
+    config.named_files = reader.named_files();
+    config.notices = reader.notices();
+    config.refusals = reader.refusals();
+    Ok(config)
+}
+
+fn settings(root: &Section) -> Result<Config> {
+    let reader = root.reader;
     root.allow_foreign(&[keys::ROOT])?;
 
     let own = root.section("forwarder")?;
     let mut config = forwarder::read(&own)?;
-    let publishers = publisher::read_all(&root, &own.section("queue")?)?;
+    let publishers = publisher::read_all(root, &own.section("queue")?)?;
     if reader.purpose == Purpose::Run {
         cross_checks::run(reader, &config, &publishers)?;
     }
@@ -81,11 +98,9 @@ fn resolve(text: &str, reader: &Reader) -> Result<Config> {
     if reader.purpose == Purpose::Run {
         cross_checks::check_memory(reader, &own, &config)?;
         config.sources = sources::read_all(&own, &config)?;
+        cross_checks::check_selectable(root, &config)?;
     } else {
         config.sources = sources::read_for_admin(&own);
     }
-    config.named_files = reader.named_files();
-    config.notices = reader.notices();
-    config.refusals = reader.refusals();
     Ok(config)
 }

@@ -39,15 +39,10 @@ pub struct Config {
 impl Config {
     /// Itself, unless it has refusals. The error then gives them all.
     pub fn accepted(self) -> Result<Self, ConfigError> {
-        let Some((first, others)) = self.refusals.split_first() else {
-            return Ok(self);
-        };
-        let mut error = first.clone();
-        for other in others {
-            let line = other.line.unwrap_or_default();
-            error.message += &format!(". Also, line {line}: {}", other.message);
+        match self.refusals.first() {
+            Some(first) => Err(first.clone().along_with(&self.refusals)),
+            None => Ok(self),
         }
-        Err(error)
     }
 }
 

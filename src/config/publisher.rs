@@ -11,7 +11,7 @@ use crate::destination::{Destination, Entry, TYPES, Type};
 use crate::yaml::keys::{self, Keys};
 use crate::yaml::{Result, Section, Setting, Value};
 
-const MAX_PUBLISHERS: usize = 256;
+pub const MAX_PUBLISHERS: usize = 256;
 const MAX_SIZE: u64 = 1 << 60;
 /// Ten years.
 const MAX_RETAIN_MS: u64 = 3650 * 86_400_000;
@@ -116,7 +116,7 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
         topic,
         input_topics: own.reader.needed_to_run(input_topics(&all), || None)?,
         shares_no_topic: routing::has_a_feed_of_its_own(&all),
-        renamed_from: own.read("renamed-from", Value::folder_name)?,
+        renamed_from: (own.reader).or_refuse(own.read("renamed-from", Value::folder_name), || None),
         gathering: None,
         takes_only_points: kind.takes_only_points,
         is_exactly_once: is_exactly_once(kind, &all)?,
@@ -201,7 +201,11 @@ fn fallback<'a>(
     own.allow_only(&[keys::FALLBACK, kind.keys])?;
     let (send_timeout, batching) = (send_timeout(kind, &all)?, batching_of(kind, batching_keys)?);
     let destination = destination(kind, &own, defaults, send_timeout, &batching)?;
-    let topic = match own.mentions("topic") || destination.own_topic().is_some() {
+    // Splunk drops the events for an index that it lacks, and another type's topic is no index.
+    let keeps_to_its_token = matches!(destination, Destination::Splunk(_))
+        && type_of(&publisher.over(&defaults.output))?.name != kind.name;
+    let has_own_topic = own.mentions("topic") || destination.own_topic().is_some();
+    let topic = match has_own_topic || (keeps_to_its_token && !kind.needs_topic) {
         true => topic(kind, &own, &destination)?,
         false => topic(kind, &publisher.over(&defaults.output), &destination)
             .map_err(|_| own.missing("topic"))?,
@@ -227,7 +231,7 @@ fn fallback<'a>(
     )))
 }
 
-fn type_of(section: &Section) -> Result<&'static Type> {
+pub fn type_of(section: &Section) -> Result<&'static Type> {
     let kind = section.read("type", |value| value.choice(&TYPES.map(|it| (it.name, it))))?;
     Ok(kind.unwrap_or(TYPES[0]))
 }
@@ -236,7 +240,8 @@ fn allow_keys(section: &Section, common: &[Keys], own: &Type) -> Result<()> {
     let (plain, telling): (Vec<&Type>, Vec<&Type>) =
         (TYPES.iter()).partition(|it| it.has_plain_keys && it.name != own.name);
     let keys = |types: Vec<&Type>| Vec::from_iter(types.iter().map(|it| it.keys));
-    section.allow_foreign_and(&[common, &keys(telling)].concat(), &keys(plain).concat())
+    let also = [keys::OWN_FEED, &keys(plain).concat()].concat();
+    section.allow_foreign_and(&[common, &keys(telling)].concat(), &also)
 }
 
 fn check_keys(own: &Section, kind: &Type) -> Result<()> {
@@ -362,12 +367,21 @@ fn min_free(value: &Value) -> Result<MinFree> {
 }
 
 fn key_fields(section: &Section) -> Result<KeyFields> {
-    let fields = section.find("key-fields").map(Setting::list).transpose();
-    let fields = match section.reader.needed_to_run(fields, || None)? {
-        Some(fields) => fields.iter().map(Value::string).collect::<Result<_>>()?,
-        None => vec!["deviceId".into(), "objectId".into()],
+    // The items of a YAML list are taken whole, so a field's name can still hold a colon.
+    let names = |setting: &Setting| match setting.is_list() {
+        true => setting.list()?.iter().map(Value::string).collect(),
+        false => Ok(key_field_names(setting.value()?.text()).collect()),
     };
+    let fields = section.find("key-fields").map(names).transpose();
+    let fields = section.reader.needed_to_run(fields, || None)?;
+    let fields = fields.unwrap_or_else(|| vec!["deviceId".into(), "objectId".into()]);
     let delimiter = section.get("key-delimiter")?;
     let delimiter = delimiter.as_ref().map_or(":", Value::verbatim).to_owned();
     Ok(KeyFields { fields, delimiter })
+}
+
+/// SevOne stores the key fields with colons between them, and people write commas.
+pub fn key_field_names(text: &str) -> impl Iterator<Item = String> {
+    let names = text.split([',', ':']).map(str::trim);
+    names.filter(|name| !name.is_empty()).map(String::from)
 }

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::forwarder::DEFAULT_QUEUE_DIR;
 use super::{Config, PublisherConfig, from_environment, resolve};
+use crate::yaml::keys::TO_QUEUE_DIR;
 use crate::yaml::tree::{self, Content, Node};
 use crate::yaml::{Purpose, Reader, Result, read_text};
-
-const PATH: [&str; 3] = ["forwarder", "queue", "dir"];
 
 pub struct QueueDir {
     /// As the file has it, before variables are filled in.
@@ -19,7 +18,7 @@ pub struct QueueDir {
 pub fn find(file: &Path) -> Option<QueueDir> {
     let text = read_text(file).ok()?;
     let written = match tree::parse(&text) {
-        Ok(root) => text_at(&root, &PATH),
+        Ok(root) => text_at(&root, &TO_QUEUE_DIR),
         Err(_) => by_indentation(&text),
     };
     let reader = Reader::new(file, Purpose::Admin, &from_environment);
@@ -65,7 +64,7 @@ fn by_indentation(text: &str) -> Option<String> {
         }
         let indent = line.len() - content.len();
         parents.retain(|&outer| outer < indent);
-        let rest = PATH.get(parents.len()..).unwrap_or_default();
+        let rest = TO_QUEUE_DIR.get(parents.len()..).unwrap_or_default();
         let is_next = |key: &&str| content.split(':').next() == Some(key);
         if rest.first().is_some_and(is_next) && (indent == 0 || !parents.is_empty()) {
             let found = tree::parse(content).ok().and_then(|it| text_at(&it, rest));

@@ -18,6 +18,22 @@ impl ConfigError {
             message: escape_controls(message.as_ref()),
         }
     }
+
+    /// One error that also tells of the `others`, so that a file is mended in one go.
+    pub fn along_with(self, others: &[Self]) -> Self {
+        const MAX_LISTED: usize = 20;
+        let others = Vec::from_iter(others.iter().filter(|other| **other != self));
+        let mut all = self;
+        for other in others.iter().take(MAX_LISTED) {
+            let stop = if all.message.ends_with('?') { "" } else { "." };
+            let line = other.line.unwrap_or_default();
+            all.message += &format!("{stop} Also, line {line}: {}", other.message);
+        }
+        if others.len() > MAX_LISTED {
+            all.message += &format!(". And {} more", others.len() - MAX_LISTED);
+        }
+        all
+    }
 }
 
 impl fmt::Display for ConfigError {

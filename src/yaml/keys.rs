@@ -55,6 +55,7 @@ pub const FORWARDER: Keys = &[
     "shutdown-timeout-ms",
     "max-memory",
     "log-format",
+    "input-silence-ms",
 ];
 pub const QUEUE_DIR: Keys = &["dir"];
 pub const QUEUE_LIMITS: Keys = &[
@@ -113,31 +114,17 @@ pub const PUBLISHER: Keys = &[
     "queue",
 ];
 
+/// SDP's keys for a publisher that gets other points than its neighbours.
+pub const OWN_FEED: Keys = &["filters", "isLive"];
 /// What makes a point's key. SDP's own file has them too.
 pub const POINT_KEY: Keys = &["key-fields", "key-delimiter"];
 
 /// SDP's own keys that look like slips for ours.
 pub const LOOKALIKES: Keys = &["clientId", "topicName", "outputFormat"];
 
-/// Where one of our keys belongs, for one found somewhere else. Only keys that are unlikely to
-/// be SDP's are listed, as SDP's must load wherever they stand.
-pub fn home(key: &str) -> Option<&'static str> {
-    match key {
-        _ if BATCHING.contains(&key) => Some("under `sdp`, or on a publisher"),
-        _ if QUEUE_LIMITS.contains(&key) => Some("under `forwarder.queue`, or on a publisher"),
-        "queue" | "sources" | "shutdown-timeout-ms" | "max-memory" => Some("under `forwarder`"),
-        "forwarder" => Some("at the top level, not indented"),
-        "dir" => Some("under `forwarder.queue`, as all publishers share one folder"),
-        "publishers" => Some("under `output`"),
-        "listen" => Some("under `forwarder.http` or `forwarder.kafka`"),
-        "avro-schema" => Some("under `forwarder.kafka`"),
-        "bootstrap.servers" | "security.protocol" | "compression.type" => {
-            Some("under a Kafka publisher's `producer`")
-        }
-        "serviceUrl" => Some("under a Pulsar publisher's `client`"),
-        _ if key.contains('-') && PUBLISHER.contains(&key) => {
-            Some("on a publisher, or under `output.default`")
-        }
-        _ => None,
-    }
-}
+/// The keys that a file which an earlier version loads may hold, or nearly hold, as unknown ones.
+/// A slip in one is therefore refused, and does not stop a start.
+pub const ADDED_SINCE_0_1: Keys = &["renamed-from", "acknowledgement"];
+
+/// The way to the queue folder. A start never guesses it, so one of these out of place stops it.
+pub const TO_QUEUE_DIR: [&str; 3] = ["forwarder", "queue", "dir"];

@@ -1,7 +1,7 @@
 //! What reading one file needs from outside it, and the notices gathered on the way.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -17,6 +17,14 @@ pub enum Purpose {
     Admin,
 }
 
+/// What is known, before the reading, of one of our keys that has no effect where it stands.
+#[derive(Clone)]
+pub(super) enum Stray {
+    Misplaced(ConfigError),
+    /// SDP's own file may have it there.
+    Sdps,
+}
+
 pub struct Reader<'a> {
     path: &'a Path,
     pub purpose: Purpose,
@@ -25,6 +33,8 @@ pub struct Reader<'a> {
     notices: RefCell<BTreeSet<(usize, String)>>,
     unused: RefCell<BTreeSet<(usize, String)>>,
     refusals: RefCell<BTreeSet<ConfigError>>,
+    /// By their full names.
+    strays: RefCell<BTreeMap<String, Stray>>,
     named_files: RefCell<BTreeSet<PathBuf>>,
 }
 
@@ -41,6 +51,7 @@ impl<'a> Reader<'a> {
             notices: RefCell::default(),
             unused: RefCell::default(),
             refusals: RefCell::default(),
+            strays: RefCell::default(),
             named_files: RefCell::default(),
         }
     }
@@ -62,6 +73,22 @@ impl<'a> Reader<'a> {
     /// In the order of their lines.
     pub fn refusals(&self) -> Vec<ConfigError> {
         self.refusals.borrow().iter().cloned().collect()
+    }
+
+    /// The result, or else the fallback and a refusal in place of an error.
+    pub fn or_refuse<T>(&self, result: Result<T, ConfigError>, fallback: impl FnOnce() -> T) -> T {
+        result.unwrap_or_else(|fault| {
+            self.refuse(fault);
+            fallback()
+        })
+    }
+
+    pub(super) fn note_stray(&self, setting: String, stray: Stray) {
+        self.strays.borrow_mut().insert(setting, stray);
+    }
+
+    pub(super) fn stray(&self, setting: &str) -> Option<Stray> {
+        self.strays.borrow().get(setting).cloned()
     }
 
     pub fn unused(&self, line: usize, setting: String) {

@@ -3,7 +3,7 @@
 use super::error::{ConfigError, quoted};
 use super::hiding::{hide, is_secret_setting};
 use super::keys::{self, Keys};
-use super::reader::Reader;
+use super::reader::{Reader, Stray};
 use super::tree::{Content, Entry, Node};
 use super::value::Value;
 use super::{Result, Secret, spelling};
@@ -192,14 +192,12 @@ impl<'a> Section<'a> {
         let Some(stranger) = self.strangers(&known).next() else {
             return Ok(());
         };
-        let key = stranger.key();
-        let advice = match (
-            keys::home(key),
-            spelling::likely(key, known.iter().copied()),
-        ) {
-            (Some(home), _) => format!("it belongs {home}"),
-            (None, Some(meant)) => format!("did you mean `{meant}`?"),
-            (None, None) => format!("the keys here are {}", known.join(", ")),
+        if let Some(Stray::Misplaced(error)) = self.reader.stray(&stranger.name) {
+            return Err(error);
+        }
+        let advice = match spelling::likely(stranger.key(), known.iter().copied()) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => format!("the keys here are {}", known.join(", ")),
         };
         Err(stranger.unknown(&advice))
     }
@@ -231,6 +229,10 @@ impl<'a> Setting<'a> {
         matches!(self.entry.node.content, Content::Null)
     }
 
+    pub fn is_list(&self) -> bool {
+        matches!(self.entry.node.content, Content::List(_))
+    }
+
     pub fn value(&self) -> Result<Value<'a>> {
         self.scalar(&self.entry.node)
     }
@@ -258,21 +260,49 @@ impl<'a> Setting<'a> {
         Value::new(self.reader, self.name.clone(), self.entry.line, text)
     }
 
-    /// Notes a key that is not ours, or refuses it if it was probably meant to be.
+    /// Notes a key that its section does not have, or fails if it is probably a slip for one.
     pub fn pass_over(&self, known: &[&str]) -> Result<()> {
         let key = self.key();
-        if let Some(home) = keys::home(key) {
-            return Err(self.unknown(&format!("it belongs {home}")));
-        }
-        match spelling::near_miss(key, known.iter().copied()) {
-            Some(meant) if !keys::LOOKALIKES.contains(&key) => {
-                Err(self.unknown(&format!("did you mean `{meant}`?")))
+        let meant = match self.reader.stray(&self.name) {
+            Some(Stray::Misplaced(error)) if keys::TO_QUEUE_DIR.contains(&key) => {
+                return Err(error);
             }
-            _ => {
-                self.unused();
-                Ok(())
+            Some(Stray::Misplaced(_)) => return Ok(()),
+            Some(Stray::Sdps) => None,
+            None if keys::LOOKALIKES.contains(&key) => None,
+            None => spelling::near_miss(key, known.iter().copied()),
+        };
+        let slip = |meant| self.unknown(&format!("did you mean `{meant}`?"));
+        match meant {
+            Some(meant) if keys::ADDED_SINCE_0_1.contains(&meant) => {
+                self.reader.refuse(slip(meant))
             }
+            Some(meant) => return Err(slip(meant)),
+            None => self.unused(),
         }
+        Ok(())
+    }
+
+    /// Refuses a key that has no effect where it stands, and returns the refusal.
+    pub fn refuse_as_misplaced(&self, advice: &str) -> ConfigError {
+        let message = format!("{} has no effect here; {advice}", quoted(&self.name));
+        let refusal = self.reader.error(self.entry.line, message);
+        let stray = Stray::Misplaced(refusal.clone());
+        self.reader.note_stray(self.name.clone(), stray);
+        self.reader.refuse(refusal.clone());
+        refusal
+    }
+
+    /// Refuses a key that is neither ours nor SDP's, and returns the refusal.
+    pub fn refuse_as_unknown(&self, advice: &str) -> ConfigError {
+        let refusal = self.unknown(advice);
+        self.reader.refuse(refusal.clone());
+        refusal
+    }
+
+    /// Lets the key load, however much it looks like a slip for one that its section has.
+    pub fn leave_to_sdp(&self) {
+        self.reader.note_stray(self.name.clone(), Stray::Sdps);
     }
 
     pub fn unused(&self) {

@@ -29,6 +29,7 @@ mod monitoring;
 mod operations;
 mod outages;
 mod parity;
+mod placement;
 mod ports;
 mod pulsar;
 mod remote;

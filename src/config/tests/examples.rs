@@ -37,7 +37,7 @@ fn load_example(text: &str, path: &Path) -> Result<Config> {
         true => Some(connection.to_owned()),
         false => Some("value".to_owned()),
     };
-    resolve(&text, &Reader::new(path, Purpose::Run, &environment))
+    resolve(&text, &Reader::new(path, Purpose::Run, &environment))?.accepted()
 }
 
 /// A page may show only some sections, or only a list of publishers.
@@ -110,7 +110,7 @@ fn the_reference_mentions_every_key() {
             .split_once(';')?
             .0
             .split_once(concat!(": Keys", " = "))?;
-        (name != "LOOKALIKES").then_some(list)
+        (!["LOOKALIKES", "ADDED_SINCE_0_1"].contains(&name)).then_some(list)
     });
     let lists: String = lists.collect();
     let is_mentioned = |key: &str| {

@@ -251,7 +251,7 @@ fn a_java_store_loads_if_it_is_pem_and_otherwise_says_how_to_convert_it() {
 #[test]
 fn credentials_without_their_protocol_are_warned_of() {
     let config = load(&producer(
-        "sasl.username: u\nsasl.password: p\nssl.ca.location: absent",
+        "security.protocol: PLAINTEXT\nsasl.username: u\nsasl.password: p\nssl.ca.location: absent",
     ));
     assert_notice(&config, "`sasl.*` settings have no effect");
     assert_notice(&config, "`ssl.*` settings have no effect");

@@ -3,6 +3,7 @@
 mod brokers;
 mod examples;
 mod kafka;
+mod placement;
 mod reading;
 mod settings;
 

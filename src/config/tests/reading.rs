@@ -115,13 +115,15 @@ fn sdps_other_keys_load_with_one_notice() {
     let config = load(&format!(
         "log: {{level: info}}\ncache: {{}}\nnms:\n  password: ${{UNSET}}\nstatus: {{}}\n\
          filters: []\nsdp: {{clusterName: NMS, outputFormat: avro, workers: 10}}\n{}",
-        publisher("type: file\npath: out\nisLive: true\nversion: 2.8.0\ntenant: x")
+        publisher(
+            "topic: t\nproducer: {bootstrap.servers: b}\nisLive: true\nversion: 2.8.0\ntenant: x"
+        )
     ));
     assert_eq!(
         config.notices,
         [
             "not used by the forwarder: log, cache, nms, status, filters, sdp.clusterName, \
-          sdp.outputFormat, sdp.workers, output.publishers[0].isLive, \
+          sdp.outputFormat, sdp.workers, \
           output.publishers[0].version, output.publishers[0].tenant"
         ]
     );

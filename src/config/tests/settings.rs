@@ -81,6 +81,19 @@ output:
 }
 
 #[test]
+fn key_fields_are_parted_by_colons_or_commas_unless_they_are_a_list() {
+    for (written, expected) in [
+        ("deviceId:objectId", &["deviceId", "objectId"][..]),
+        ("'a : b, c'", &["a", "b", "c"]),
+        ("['dc:id', b]", &["dc:id", "b"]),
+        ("''", &[]),
+    ] {
+        let text = publisher(&format!("type: file\npath: x\nkey-fields: {written}"));
+        assert_eq!(load(&text).publishers[0].key.fields, expected);
+    }
+}
+
+#[test]
 fn sizes_take_units_in_any_case() {
     let max_bytes = |text| {
         let config = load(&with(&format!(
