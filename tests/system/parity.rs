@@ -144,3 +144,34 @@ fn a_period_that_no_row_has_a_time_for_is_no_agreement() {
         "{compared:?}"
     );
 }
+
+#[test]
+fn a_comparison_of_no_rows_is_no_agreement() {
+    let forwarder = Forwarder::prepare(&Config::new().publish_to_file("out"));
+    fs::write(forwarder.folder().join("old"), points(0..5).join("\n")).unwrap();
+    fs::write(forwarder.folder().join("empty"), "").unwrap();
+    for (arguments, cause) in [
+        (
+            &["old", "old", "--since", "2999-01-01"][..],
+            "all 10 are outside",
+        ),
+        (&["empty", "empty"], "both outputs are empty"),
+    ] {
+        let finished = forwarder.admin(&[&["parity"], arguments].concat());
+        assert_eq!(finished.code, Some(1), "{finished:?}");
+        assert!(finished.stderr.contains(cause), "{finished:?}");
+        assert!(!finished.stdout.contains("the same points"));
+    }
+}
+
+#[test]
+fn key_fields_may_have_colons_between_them() {
+    let forwarder = Forwarder::prepare(&Config::new().publish_to_file("out"));
+    fs::write(forwarder.folder().join("a"), points(0..2).join("\n")).unwrap();
+    fs::write(forwarder.folder().join("b"), points(0..1).join("\n")).unwrap();
+    let finished = forwarder.admin(&["parity", "a", "b", "--key-fields", "deviceId:objectId"]);
+    assert!(
+        finished.stdout.contains("key 2:20: 1 rows in A, 0 in B"),
+        "{finished:?}"
+    );
+}

@@ -29,13 +29,8 @@ pub struct Arguments {
     a: String,
     /// The same, for the other side
     b: String,
-    /// The fields that make a point's key
-    #[arg(
-        long,
-        value_name = "FIELDS",
-        value_delimiter = ',',
-        default_value = "deviceId,objectId"
-    )]
+    /// The fields that make a point's key, with commas or colons between them
+    #[arg(long, value_name = "FIELDS", default_value = "deviceId,objectId")]
     key_fields: Vec<String>,
     /// Compare only the points whose own time is this or later: a date, a time, or an age such as 2h
     #[arg(long, value_name = "T")]
@@ -53,7 +48,9 @@ pub fn run(config_file: &Path, arguments: &Arguments) -> anyhow::Result<()> {
     let [a, b] = operands;
     let (a, b) = (a?, b?);
     let scope = Scope {
-        key_fields: arguments.key_fields.clone(),
+        key_fields: (arguments.key_fields.iter())
+            .flat_map(|text| config::key_field_names(text))
+            .collect(),
         time_fields: time_fields(config_file, arguments),
         micros: Moment::range(arguments.since, arguments.until)?,
     };
@@ -84,8 +81,9 @@ pub fn run(config_file: &Path, arguments: &Arguments) -> anyhow::Result<()> {
     text.extend(differences.iter().map(|line| printable(line) + "\n"));
     let undated = a.undated + b.undated;
     ensure!(
-        a.whole.count + b.whole.count > 0 || undated == 0,
-        "no row was compared, and {undated} have no time; name their field with --time-fields"
+        a.whole.count + b.whole.count > 0,
+        "no row was compared: {}",
+        why_no_rows(a.left_out + b.left_out, undated)
     );
     if undated > 0 {
         text += &format!("{undated} rows have no time, and were not compared.\n");
@@ -97,6 +95,14 @@ pub fn run(config_file: &Path, arguments: &Arguments) -> anyhow::Result<()> {
     let written = io::stdout().write_all(text.as_bytes());
     ensure!(differences.is_empty(), "the two outputs differ");
     Ok(written?)
+}
+
+fn why_no_rows(out_of_range: u64, undated: u64) -> String {
+    match (out_of_range, undated) {
+        (0, 0) => "both outputs are empty; check their names, or wait for points".into(),
+        (_, 0) => format!("all {out_of_range} are outside the period; widen --since or --until"),
+        _ => format!("{undated} have no time; name their field with --time-fields"),
+    }
 }
 
 /// Those of a publisher that is named, or else of the first that has any.
