@@ -90,7 +90,17 @@ impl Section {
 
     /// A file that is right, but for these keys in this section.
     pub fn with(&self, keys: &[&str]) -> Config {
-        let lines: String = keys.iter().map(|key| format!("{key}: x\n")).collect();
+        // Either kind of Kafka client checks the values of the other's properties.
+        let value = |key: &str| match key {
+            "acks" | "linger.ms" | "batch.size" => "1",
+            "enable.idempotence" => "false",
+            "compression.type" => "none",
+            "partitioner" => "java",
+            "auto.offset.reset" => "latest",
+            _ => "x",
+        };
+        let line = |key: &&str| format!("{key}: {}\n", value(key));
+        let lines: String = keys.iter().map(line).collect();
         put(self.base.clone(), &self.path, &lines)
     }
 }

@@ -30,8 +30,10 @@ pub struct Tail {
     file: File,
     inode: u64,
     may_rewrite: bool,
-    /// `None` if the queue's folder cannot hold it, which must not stop a drain.
+    own_dir: PathBuf,
+    /// `None` until the queue has a folder, and while that cannot hold it.
     note: Option<Note>,
+    has_warned_of_note: bool,
 }
 
 impl Tail {
@@ -53,7 +55,9 @@ impl Tail {
             return Ok(None);
         }
         let tail = Self {
-            note: (Note::open(own_dir, path).inspect_err(|it| warn_of_note(path, it))).ok(),
+            note: Note::open(own_dir, path).ok(),
+            has_warned_of_note: false,
+            own_dir: own_dir.to_owned(),
             path: path.to_owned(),
             inode: opened.ino(),
             file,
@@ -65,6 +69,9 @@ impl Tail {
 
     /// Makes the file ready for `lines`, and notes that they come. `appending` is the same file.
     pub fn begin(&mut self, lines: &[impl AsRef<[u8]>], mut appending: &File) -> io::Result<Write> {
+        if self.note.is_none() {
+            self.note = Note::open(&self.own_dir, &self.path).ok();
+        }
         let length = self.length()?;
         let follows = |last: Write| last.inode == self.inode && last.bytes.end == length;
         let goes_on = self.noted().is_some_and(follows);
@@ -87,14 +94,31 @@ impl Tail {
             preceding: self.hash_before(start)?,
             head: std::array::from_fn(|_| text.next().copied().unwrap_or(0)),
         };
-        if let Some(note) = &self.note
-            && let Err(cause) =
-                (note.replace(&write)).and_then(|()| if goes_on { Ok(()) } else { note.sync() })
+        // A queue's disk that is full must not stop the drain that would free it.
+        if let Err(cause) = self.record(&write, goes_on)
+            && !std::mem::replace(&mut self.has_warned_of_note, true)
         {
-            warn_of_note(&self.path, &cause);
-            self.note = None;
+            warn!(
+                "cannot note the writes to {} in {}: {cause}. Delivery goes on, but a crash may \
+                 leave a piece of a line in the file",
+                self.path.display(),
+                self.own_dir.display()
+            );
         }
         Ok(write)
+    }
+
+    fn record(&mut self, write: &Write, goes_on: bool) -> io::Result<()> {
+        let note = match self.note.take() {
+            Some(note) => note,
+            None => Note::open(&self.own_dir, &self.path)?,
+        };
+        note.replace(write)?;
+        if !goes_on {
+            note.sync()?;
+        }
+        self.note = Some(note);
+        Ok(())
     }
 
     /// Notes that all which follows `synced` is another program's, unless we have written since.
@@ -222,14 +246,6 @@ impl Tail {
 
 pub fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
     (one.dev(), one.ino()) == (other.dev(), other.ino())
-}
-
-fn warn_of_note(path: &Path, cause: &io::Error) {
-    warn!(
-        "cannot note the writes to {} in the queue's folder: {cause}. Delivery goes on, but a \
-         crash may leave a piece of a line in the file",
-        path.display()
-    );
 }
 
 #[cfg(test)]
