@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sdp_formats::avro::Decoders;
 use sdp_formats::batching::Placer;
-use sdp_formats::point::{Content, Points, mark_as_echo, screened_meta};
+use sdp_formats::point::{Content, Points, mark_as_echo, mark_as_unchecked, screened_meta};
 use sdp_storage::{Arrival, Placement, Record, Records, Seals, Writer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
@@ -257,13 +257,8 @@ impl Appender {
         ) = (&*append.publisher, self.store.host.unix_ms());
         let Request { points, origin, .. } = &*append.request;
         let records = points.records().enumerate();
-        let bad = records.filter(|&(at, _)| append.verdicts.of(at) == Content::Unscreened);
-        let is_echo = |at| {
-            append
-                .earlier_verdicts
-                .iter()
-                .any(|it| it.of(at) == Content::Unscreened)
-        };
+        let bad = records.filter(|&(at, _)| append.verdicts.is_bad(at));
+        let is_echo = |at| append.earlier_verdicts.iter().any(|it| it.is_bad(at));
         let (mut metas, mut meta) = (Records::default(), Vec::new());
         for (at, record) in bad.clone() {
             record.meta.clone_into(&mut meta);
@@ -300,16 +295,18 @@ impl Appender {
         };
         let (mut count, mut first, mut meta) = (0, None, Vec::new());
         for (at, record) in append.request.points.records().enumerate() {
-            let content = append.verdicts.of(at);
-            if content == Content::Unscreened {
+            if append.verdicts.is_bad(at) {
                 continue;
             }
             screened_meta(
                 record.meta,
-                content,
+                append.verdicts.of(at),
                 append.verdicts.schema_of(at),
                 &mut meta,
             );
+            if append.verdicts.is_unchecked(at) {
+                mark_as_unchecked(&mut meta);
+            }
             let record = Record {
                 meta: &meta,
                 value: record.value,

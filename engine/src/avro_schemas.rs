@@ -51,6 +51,14 @@ impl AvroSchemas {
         Ok(())
     }
 
+    /// For records that are stored already, whose delivery a full disk must not stop.
+    pub(crate) fn keep_if_possible(&self, decoder: &Arc<Decoder>) {
+        if self.keep(decoder).is_err() {
+            let mut known = self.known.lock();
+            known.decoders.insert(decoder.id(), decoder.clone());
+        }
+    }
+
     /// A backlog from before schemas were kept is taken to be of the one in force at the upgrade.
     pub(crate) fn keep_for_earlier_records(&self, decoder: &Decoder) -> sdp_storage::Result<()> {
         match self.disk.list(&self.dir) {

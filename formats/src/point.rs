@@ -16,10 +16,12 @@ const HAS_VALUE: u8 = 2;
 const HAS_TIMESTAMP: u8 = 4;
 const HAS_SCHEMA_ID: u8 = 8;
 const HAS_PROVENANCE: u8 = 16;
-/// It has meta only for its provenance, and is no Kafka record.
+/// It has meta only for its provenance or its flags, and is no Kafka record.
 const IS_BARE: u8 = 32;
 /// Of a dead letter: another queue has one for the same record.
 const IS_ECHO: u8 = 64;
+/// Its schema could not be had when it was stored.
+const IS_UNCHECKED: u8 = 128;
 /// Provenance is a header too, before the schema's id. Its last two bytes give its whole length.
 const PROVENANCE_NAME: &[u8] = b"\x08sdp-from";
 /// A schema's id is written as a last header, so that a version without them can still read on.
@@ -190,7 +192,7 @@ impl Points {
 /// What a record's value is known to be. For a Kafka record it is the first byte of its meta.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
-    /// Not looked at yet, or a dead letter that failed the look.
+    /// Not looked at yet, a dead letter that failed the look, or Avro that waits for its schema.
     Unscreened = 0,
     /// Accepted with batching off, so never looked at.
     Opaque = 1,
@@ -221,7 +223,7 @@ pub fn screened_meta(meta: &[u8], content: Content, schema: SchemaId, out: &mut 
     if let [its_content, flags, ..] = &mut out[..] {
         let is_new_avro = content == Content::Avro && *its_content != Content::Avro as u8;
         *its_content = content as u8;
-        *flags &= !IS_ECHO;
+        *flags &= !(IS_ECHO | IS_UNCHECKED);
         if is_new_avro {
             *flags |= HAS_SCHEMA_ID;
             out.extend_from_slice(SCHEMA_ID_PREFIX);
@@ -281,6 +283,19 @@ pub fn mark_as_echo(meta: &mut [u8]) {
 
 pub fn is_echo(record: Record<'_>) -> bool {
     record.meta.get(1).is_some_and(|flags| flags & IS_ECHO != 0)
+}
+
+/// Marks a screened record's meta as having yet to meet its schema. Screening it again unmarks it.
+pub fn mark_as_unchecked(meta: &mut Vec<u8>) {
+    match &mut meta[..] {
+        [_, flags, ..] => *flags |= IS_UNCHECKED,
+        _ => *meta = vec![Content::Json as u8, HAS_VALUE | IS_BARE | IS_UNCHECKED],
+    }
+}
+
+#[inline]
+pub fn is_unchecked(record: Record<'_>) -> bool {
+    (record.meta.get(1)).is_some_and(|flags| flags & IS_UNCHECKED != 0)
 }
 
 /// A stored record's Kafka parts.

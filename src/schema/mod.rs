@@ -37,6 +37,8 @@ pub(crate) struct Schema {
     rules: RwLock<Option<Arc<Rules>>>,
     by_id: RwLock<HashMap<u32, Result<Arc<Decoder>, String>>>,
     outage: RwLock<Option<(Instant, String)>>,
+    /// Of the latest load.
+    failure: RwLock<Option<String>>,
 }
 
 impl Schema {
@@ -54,6 +56,7 @@ impl Schema {
             rules: RwLock::new(rules.map(Arc::new)),
             by_id: RwLock::default(),
             outage: RwLock::default(),
+            failure: RwLock::default(),
         }
     }
 
@@ -121,7 +124,15 @@ impl sdp_engine::Schema for Schema {
     }
 
     fn refresh(&self) -> BoxFuture<'_, Result<(), String>> {
-        Box::pin(self.load())
+        Box::pin(async {
+            let loaded = self.load().await;
+            *self.failure.write() = loaded.clone().err();
+            loaded
+        })
+    }
+
+    fn failure(&self) -> Option<String> {
+        self.failure.read().clone()
     }
 
     fn is_from_a_registry(&self) -> bool {

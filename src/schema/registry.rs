@@ -49,7 +49,9 @@ pub(super) async fn latest(registry: &SchemaRegistry) -> Result<String, String> 
             &["subjects", &registry.subject, "versions", "latest"],
         )
         .await?;
-        let version = version.context("the registry has no such subject")?;
+        let version = version.context(
+            "the registry has no such subject; correct `subject`, or register the schema",
+        )?;
         match version.schema_type.as_deref() {
             None | Some("AVRO") => Ok("{}".to_owned()),
             Some("JSON") => bundle::bundle(
@@ -145,7 +147,7 @@ async fn ask(registry: &SchemaRegistry, route: &[&str]) -> anyhow::Result<Option
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
             bail!("the registry refuses the login; check username and password")
         }
-        status => bail!("the registry answers {status}"),
+        status => bail!("the registry answers {status}; check the registry and its url"),
     }
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {

@@ -12,7 +12,7 @@ use crate::append::{Append, Job, Request};
 use crate::host::Host;
 use crate::queue::Queue;
 use crate::report::Fault;
-use crate::screen::Verdicts;
+use crate::screen::{UnknownIds, Verdicts};
 use crate::settings::{Publisher, QueueLimits, WhenFull};
 use crate::store::{NoRoom, Reservation};
 use crate::waiters::NoAck;
@@ -170,17 +170,27 @@ impl Admission {
         options: Submit<'_>,
         exempt: Exempt,
     ) -> Result<Pending, Refused> {
-        if let Some((_, publisher)) = route.0.first() {
-            // Records whose schema cannot be had become dead letters that say so.
-            _ = publisher.screen.ask_registries(&points).await;
+        let mut answered = None;
+        if let Some((queue, routed)) = route.0.first() {
+            let screen = queue.publisher().as_ref().unwrap_or(routed).screen.clone();
+            let asked = screen.ask_for_ids(points.records()).await;
+            answered = asked.is_ok().then_some(screen);
         }
-        let mut by_need = [None, None, None];
+        let mut shared: [[Option<Arc<Verdicts>>; 3]; 3] = Default::default();
         let mut targets = Vec::with_capacity(route.0.len());
         for (queue, routed) in &route.0 {
             let publisher = queue.publisher().unwrap_or_else(|| routed.clone());
             let need = publisher.settings.need();
-            let judge = || Arc::new(publisher.screen.verdicts(&points, need));
-            let verdicts = Arc::clone(by_need[need as usize].get_or_insert_with(judge));
+            let batching = &publisher.settings.batching;
+            // A reload meanwhile has brought a screen that has asked for nothing.
+            let unknown_ids = match &answered {
+                Some(screen) if Arc::ptr_eq(screen, &publisher.screen) => UnknownIds::AreBad,
+                _ if batching.enabled && batching.lanes > 1 => UnknownIds::WaitIfKeyed,
+                _ => UnknownIds::Wait,
+            };
+            let judge = || Arc::new(publisher.screen.verdicts(&points, need, unknown_ids));
+            let verdicts = &mut shared[need as usize][unknown_ids as usize];
+            let verdicts = Arc::clone(verdicts.get_or_insert_with(judge));
             targets.push(Target {
                 queue,
                 publisher,
@@ -244,8 +254,13 @@ impl Admission {
         options: Submit<'_>,
         exempt: Exempt,
     ) -> Result<Vec<Reservation>, Refused> {
-        // The log adds two bytes a point, an Avro schema's id, and a header for each block.
-        let per_point = if points.has_kafka_records() { 20 } else { 2 };
+        // The log adds two bytes a point, an Avro schema's id or the two of an unchecked point's
+        // mark, and a header for each block.
+        let per_point = match points.has_kafka_records() {
+            true => 20,
+            false if targets.iter().any(|it| it.verdicts.has_unchecked()) => 4,
+            false => 2,
+        };
         let bytes = (points.bytes() + points.bytes() / 512 + per_point * points.len() + 128) as u64;
         let began = self.host.now();
         loop {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use sdp_formats::batching::Encoded;
 use sdp_formats::message::BatchId;
+use sdp_formats::point::is_unchecked;
 use sdp_storage::{Records, Stream};
 
 use crate::progress::Point;
@@ -48,6 +49,14 @@ impl Stretch {
         is_next
     }
 
+    /// Lifts the marks of those that were stored unchecked, and meet their schema.
+    pub fn check_marked(&mut self, publisher: &Publisher) {
+        if self.records.iter().any(is_unchecked) {
+            let need = publisher.settings.need();
+            self.records = publisher.screen.check_marked(self.records.iter(), need);
+        }
+    }
+
     /// Whether its points go to `publisher` in batches. What a queue accepted with batching off goes
     /// so only to another publisher than its own.
     pub fn is_batched_for(&self, publisher: &Publisher, is_another: bool) -> bool {
@@ -56,7 +65,8 @@ impl Stretch {
     }
 }
 
-/// One message, of the first of `points` and as many after it as belong with it.
+/// One message, of the first of `points` and as many after it as belong with it. None of them has
+/// kept its mark through [`Stretch::check_marked`].
 pub(crate) fn encode(
     store: &Store,
     publisher: &Publisher,
@@ -68,7 +78,13 @@ pub(crate) fn encode(
         &publisher.encoder,
         points.len().min(publisher.settings.batching.size),
     );
-    let mut records = stretch.records.iter().skip(points.start).take(count);
+    let records = stretch.records.iter().skip(points.start).take(count);
+    let mut records = records.peekable();
+    if let Some(marked) = records.next_if(|it| is_unchecked(*it)) {
+        let need = publisher.settings.need();
+        return Ok(Err(publisher.screen.cause_of_mark(marked, need)));
+    }
+    let mut records = records.take_while(|it| !is_unchecked(*it));
     let id = |count| {
         (
             BatchId {

@@ -8,6 +8,7 @@
 //! - It becomes a dead letter only if it was refused while its partition had nothing else in
 //!   flight, because a broker can refuse several messages for the fault of one.
 //! - A partition that fails forgets what it holds, and reads it again from disk when it retries.
+//! - A point that was stored unchecked is sent only once it has met its schema.
 //! - Only this task moves the queue's cursor.
 
 mod action;

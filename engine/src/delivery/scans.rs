@@ -15,8 +15,10 @@ const MAX_SCANS: usize = 3;
 pub(super) struct Scan {
     /// Covers all that it has handed out.
     pub cursor: Cursor,
-    /// It has read all that is sealed.
+    /// It has read all that is sealed, or all that can be sent until a schema comes.
     pub is_at_end: bool,
+    /// The latter: more points are queued beyond its cursor.
+    pub awaits_schema: bool,
     /// Its reader is yet to be made.
     pub is_new: bool,
 }
@@ -90,6 +92,7 @@ impl Scans {
         self.0[scan] = Some(Scan {
             cursor: tracks[at].loaded.union(&Cursor::default()),
             is_at_end: false,
+            awaits_schema: false,
             is_new: true,
         });
         tracks[at].scan = Some(scan);

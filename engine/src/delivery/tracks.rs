@@ -251,7 +251,7 @@ impl Tracks {
     /// Known only when one scan has shown every track all that there is.
     pub fn exact_count(&self, earlier: &Progress) -> Option<Count> {
         let first = self.all.first()?;
-        let scan = self.scans.of(first).filter(|scan| scan.is_at_end)?;
+        let scan = (self.scans.of(first)).filter(|scan| scan.is_at_end && !scan.awaits_schema)?;
         let agrees =
             |track: &Track| track.scan == first.scan && track.loaded.is_within(&scan.cursor);
         let (read_to, open) = scan.cursor.count();

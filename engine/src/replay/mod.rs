@@ -124,11 +124,12 @@ async fn carry_out(
     let (order, place) = (&replay.order, replay.reached.lock().place);
     let mut reading = Reading::new(from, order.arrived_ms.clone(), place, Some(order.end));
     while order.points > 0
-        && let round = reading
+        && let mut round = reading
             .next(sending.round_bytes()?)
             .map_err(|it| it.to_string())?
         && !round.is_empty()
     {
+        sending.check_marked(&mut round).await?;
         let mut left = Unanswered::all_of(&round, from.store.host.now());
         while !left.is_empty() {
             match sending.step(&round, &mut left).await {

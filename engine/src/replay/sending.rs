@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use sdp_formats::message::Message;
+use sdp_formats::point::is_unchecked;
 use sdp_formats::text::printable;
 
 use crate::connection::{Connection, MAX_MESSAGES_PER_SEND, Refusal, Topic};
@@ -107,6 +108,21 @@ impl<'a> Sending<'a> {
                 self.round_bytes
             })
             .max(1))
+    }
+
+    /// Points that were stored unchecked still have their mark. The note that one of them became a
+    /// dead letter may have failed, so they are checked again.
+    pub async fn check_marked(&mut self, round: &mut [Stretch]) -> Result<(), String> {
+        let publisher = self.publisher()?;
+        for stretch in round {
+            let records = stretch.records.iter();
+            let marked: Vec<_> = records.filter(|it| is_unchecked(*it)).collect();
+            if !marked.is_empty() {
+                publisher.screen.make_ready_for(marked.into_iter()).await?;
+                stretch.check_marked(&publisher);
+            }
+        }
+        Ok(())
     }
 
     /// Sends some of what is left, and counts the answers.

@@ -4,10 +4,11 @@
 mod look;
 mod schema;
 mod source;
+mod unchecked;
 
 use std::sync::Arc;
 
-use sdp_formats::avro::{self, Decoder, Decoders, SchemaId};
+use sdp_formats::avro::{Decoder, Decoders, SchemaId};
 use sdp_formats::json;
 use sdp_formats::point::{Content, MAX_POINT_BYTES, Points, read_of, schema_id};
 use sdp_storage::Record;
@@ -15,10 +16,8 @@ use sdp_storage::Record;
 use self::look::Look;
 pub use self::schema::{Rules, Schema};
 pub use self::source::SourceSettings;
+pub(crate) use self::unchecked::UnknownIds;
 use crate::avro_schemas::AvroSchemas;
-
-/// For one request. Records that are not Avro at all can seem to have an id each.
-const MAX_IDS_ASKED: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordFormat {
@@ -50,9 +49,12 @@ pub(crate) struct Screen {
 
 #[derive(Default)]
 pub(crate) struct Verdicts {
-    /// For each record of a request, what it is, or `Unscreened` if it is bad.
+    /// For each record of a request, what it is, or `Unscreened` if it is bad or cannot be read yet.
     /// Empty when there was nothing to look for.
     contents: Vec<Content>,
+    /// For each record, whether it must wait for its schema. Empty when every schema was at hand.
+    are_unchecked: Vec<bool>,
+    has_bad: bool,
     /// The schemas of the records that were found to be Avro, each from an index on.
     avro: Vec<(usize, Arc<Decoder>)>,
     /// For each of [`Screen::schemas`], as they may change before the causes are asked for.
@@ -81,7 +83,21 @@ impl Verdicts {
     }
 
     pub fn has_bad(&self) -> bool {
-        self.has(Content::Unscreened)
+        self.has_bad
+    }
+
+    pub fn has_unchecked(&self) -> bool {
+        self.are_unchecked.contains(&true)
+    }
+
+    #[inline]
+    pub fn is_bad(&self, index: usize) -> bool {
+        self.of(index) == Content::Unscreened && !self.is_unchecked(index)
+    }
+
+    #[inline]
+    pub fn is_unchecked(&self, index: usize) -> bool {
+        self.are_unchecked.get(index) == Some(&true)
     }
 }
 
@@ -110,34 +126,6 @@ impl Screen {
             .filter(|it| it.is_from_a_registry())
     }
 
-    /// Asks the registries for the Avro schemas that these records name.
-    pub async fn ask_registries(&self, points: &Points) -> Result<(), String> {
-        if self.format == RecordFormat::Json || !self.has_a_registry() {
-            return Ok(());
-        }
-        let (mut unknown, mut scratch) = (Vec::new(), Vec::new());
-        for record in points.records() {
-            scratch.clear();
-            if let Some(id) = avro::registry_id(record.value)
-                && let Some(registry) = self.registry_for(record)
-                && registry.registered(id).is_none()
-                && unknown.len() < MAX_IDS_ASKED
-                && !unknown
-                    .iter()
-                    .any(|&(asked, its_id)| its_id == id && Arc::ptr_eq(asked, registry))
-                && self.avro.to_json(record.value, &mut scratch).is_err()
-            {
-                unknown.push((registry, id));
-            }
-        }
-        let asking = unknown
-            .into_iter()
-            .map(|(registry, id)| registry.ask_for(id));
-        futures::future::try_join_all(asking.collect::<Vec<_>>())
-            .await
-            .map(drop)
-    }
-
     /// Lets those records be decoded that were stored as bytes, for a publisher that needs points.
     pub fn add_for_opaque<'a>(
         &self,
@@ -156,15 +144,25 @@ impl Screen {
         }
     }
 
-    pub fn verdicts(&self, points: &Points, need: Need) -> Verdicts {
-        let mut verdicts = Verdicts::default();
+    pub fn verdicts(&self, points: &Points, need: Need, unknown_ids: UnknownIds) -> Verdicts {
         if !points.has_kafka_records() && self.schema.is_none() {
-            return verdicts;
+            return Verdicts::default();
         }
-        verdicts.rules = self.schemas().map(|schema| schema?.rules()).collect();
+        let mut verdicts = self.no_verdicts();
+        let lacks_rules =
+            |(schema, rules): (Option<_>, &Option<_>)| schema.is_some() && rules.is_none();
+        let is_lacking: Vec<bool> = (self.schemas().zip(&verdicts.rules))
+            .map(lacks_rules)
+            .collect();
+        let any_may_wait = is_lacking.contains(&true) || unknown_ids != UnknownIds::AreBad;
         verdicts.contents.reserve(points.len());
         let mut look = Look::new(self);
         for (at, record) in points.records().enumerate() {
+            if unknown_ids.lets_wait(record) && self.unknown_id(record).is_some() {
+                verdicts.contents.push(Content::Unscreened);
+                verdicts.are_unchecked.push(true);
+                continue;
+            }
             let content = self.judge(record, need, &verdicts, &mut look);
             if let Some(decoder) = look.avro.as_ref().filter(|_| content == Ok(Content::Avro))
                 && verdicts
@@ -174,11 +172,24 @@ impl Screen {
             {
                 verdicts.avro.push((at, decoder.clone()));
             }
+            if any_may_wait {
+                let waits = content.is_ok() && is_lacking[self.schema_index(record)];
+                verdicts.are_unchecked.push(waits);
+            }
+            verdicts.has_bad |= content.is_err();
             verdicts
                 .contents
                 .push(content.unwrap_or(Content::Unscreened));
         }
         verdicts
+    }
+
+    /// With the rules that are in force, to judge by.
+    fn no_verdicts(&self) -> Verdicts {
+        Verdicts {
+            rules: self.schemas().map(|schema| schema?.rules()).collect(),
+            ..Verdicts::default()
+        }
     }
 
     /// Why a record is bad. Causes are worked out again here, so that a request of a million bad
@@ -187,8 +198,8 @@ impl Screen {
         let cause = self
             .judge(record, need, verdicts, &mut Look::new(self))
             .err();
-        let cause =
-            cause.unwrap_or("its Avro schema was not known yet; run `admin dead retry`".into());
+        let cause = cause
+            .unwrap_or("its schema changed while it was checked; run `admin dead retry`".into());
         let scratch = &mut Vec::new();
         match self.format {
             _ if record.value.len() > MAX_POINT_BYTES

@@ -11,6 +11,8 @@ pub trait Schema: Send + Sync {
     fn rules(&self) -> Option<Arc<dyn Rules>>;
     /// After an error the rules stay as they were.
     fn refresh(&self) -> BoxFuture<'_, Result<(), String>>;
+    /// Why the latest refresh failed, and what to do about it.
+    fn failure(&self) -> Option<String>;
     /// Whether it can change without a reload, and has Avro schemas by their ids.
     fn is_from_a_registry(&self) -> bool;
     /// What the registry has said of the id in a record's prefix. `None` until it is asked.

@@ -40,7 +40,10 @@ impl Driver {
     pub(super) fn obey(&mut self, command: Command) {
         let now = self.store.host.now();
         match command {
-            Command::Configure(publisher) => self.configure(publisher),
+            Command::Configure(publisher) => {
+                self.await_schema_of(publisher.as_deref());
+                self.configure(publisher);
+            }
             Command::Retain(limits) => {
                 // Its first step comes before anything more is released.
                 let mut tending = self.store.clone().tend_retained(limits).boxed();
@@ -113,6 +116,7 @@ impl Driver {
         let done = self.releaser.progress.lock().clone();
         self.store.leave_out_undelivered(done, end);
         self.failover.forget_sample();
+        self.end_schema_wait();
         self.store.waiters.fail_before(end, cause);
         if matches!(cause, NoAck::Lost(_)) {
             self.store.report.metrics.dropped_points.inc_by(points);

@@ -4,6 +4,7 @@ mod commands;
 mod failover;
 mod perform;
 mod probe;
+mod reading;
 
 use std::collections::BTreeMap;
 use std::future::ready;
@@ -14,10 +15,10 @@ use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use sdp_storage::Reader;
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
 
 use self::failover::Failover;
+use self::reading::{ScanReader, SchemaWait};
 use super::machine::{Machine, Terms};
 use super::release::Releaser;
 use crate::connection::{Answers, Connecting, Connection, Refusal};
@@ -60,6 +61,7 @@ impl Delivery {
             connection: None,
             receipts: FuturesUnordered::new(),
             readers: BTreeMap::new(),
+            schema_wait: SchemaWait::default(),
             asking_turn: None,
             turn: None,
             tending: None,
@@ -103,7 +105,8 @@ struct Driver {
     connecting: Option<Connecting>,
     connection: Option<Box<dyn Connection>>,
     receipts: FuturesUnordered<BoxFuture<'static, (u32, u64, Answers)>>,
-    readers: BTreeMap<usize, Reader>,
+    readers: BTreeMap<usize, ScanReader>,
+    schema_wait: SchemaWait,
     asking_turn: Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>>,
     turn: Option<OwnedSemaphorePermit>,
     /// Copies dead letters to their topic, and makes them of what is set aside, while it delivers.
@@ -146,6 +149,7 @@ impl Driver {
                 Some(()) = OptionFuture::from(self.tending.as_mut()) => self.tending = None,
                 Some(()) = OptionFuture::from(self.retaining.as_mut()) => self.retaining = None,
                 Some(()) = OptionFuture::from(self.failover.probing.as_mut()) => self.return_to_primary(),
+                Some(()) = OptionFuture::from(self.schema_wait.asking.as_mut()) => self.schema_has_come(),
                 () = ready(()), if wake_at.is_none() => {}
                 () = timer.reach(wake_at.flatten()) => {}
             }

@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
-use sdp_storage::{Cursor, Item, Reader};
+use sdp_formats::point::is_unchecked;
 
 use super::Driver;
 use crate::connection::{Connection, Topic};
 use crate::dead::Letter;
 use crate::delivery::action::{Action, News, Refused};
 use crate::delivery::dead_topic;
-use crate::delivery::machine::Found;
 use crate::report::Fault;
 use crate::settings::Publisher;
 use crate::waiters::{NoAck, Run};
@@ -96,67 +95,19 @@ impl Driver {
         self.publisher = Some(publisher);
     }
 
-    fn read(&mut self, scan: usize, from: Option<Cursor>, now: Instant) {
-        let (store, Some(publisher)) = (&self.store, &self.publisher) else {
-            return;
-        };
-        if let Some(from) = from {
-            let mut reader = Reader::new(store.log.clone(), from);
-            reader.set_max_open_bytes(publisher.memory.open_bytes());
-            self.readers.insert(scan, reader);
-        }
-        let Some(reader) = self.readers.get_mut(&scan) else {
-            return self
-                .machine
-                .read_failed(scan, "the queue's reader is gone".into(), now);
-        };
-        let found = reader.read().and_then(|item| match item {
-            Some(Item::Batch(batch)) => {
-                let mut avro = store.avro.decoders_for(batch.records.iter())?;
-                if batch.singles && publisher.settings.takes_only_points {
-                    publisher
-                        .screen
-                        .add_for_opaque(batch.records.iter(), &mut avro);
-                }
-                Ok(Found::Batch(batch, avro))
-            }
-            // Nothing past it may be released until its bytes are kept.
-            Some(Item::Damage(damage)) => {
-                let is_new = store.note_damage(&store.log, &damage)?;
-                if is_new {
-                    let cause = format!("the queue is damaged in {damage}");
-                    store.waiters.fail_all(&NoAck::Lost(cause));
-                }
-                Ok(Found::Damage(if is_new { damage.points } else { 0 }))
-            }
-            None => Ok(Found::End),
-        });
-        match found {
-            Ok(found) => {
-                let is_crowded = matches!(found, Found::End)
-                    && publisher.settings.gathering.is_some()
-                    && store.log.usage().queued_bytes >= publisher.settings.queue.max_bytes / 2;
-                if is_crowded {
-                    self.machine.hurry(now);
-                }
-                (self.machine).read(scan, found, reader.cursor(), (now, store.host.unix_ms()));
-            }
-            Err(error) => {
-                store.report.metrics.disk_errors.inc();
-                self.machine.read_failed(scan, error.to_string(), now);
-            }
-        }
-    }
-
     fn write_dead_letter(&self, refused: &Refused) -> Result<(), String> {
         let (store, Refused { cause, origin, .. }) = (&self.store, refused);
         let (Some(record), Some(publisher)) = (refused.record.iter().next(), &self.publisher)
         else {
             return Err("the point is not at hand".into());
         };
-        if publisher.is_fallback {
-            return Err("the fallback refuses a point, which only the first destination may make a dead letter of".into());
-        }
+        let cause = match is_unchecked(record) {
+            true => (publisher.screen).cause_of_mark(record, publisher.settings.need()),
+            false if publisher.is_fallback => {
+                return Err("the fallback refuses a point, which only the first destination may make a dead letter of".into());
+            }
+            false => cause.clone(),
+        };
         let letter = Letter {
             record,
             cause: cause.clone(),

@@ -38,8 +38,10 @@ pub(super) fn oldest_undelivered(
     done: Arc<Progress>,
 ) -> Option<Probe> {
     let (mut walk, mut probe) = (Walk::until(&store.log, done, store.log.end()), None);
-    let message_of =
-        |stretch: &Stretch| encode(store, primary, stretch, 0..stretch.records.len(), false);
+    let message_of = |stretch: &mut Stretch| {
+        stretch.check_marked(primary);
+        encode(store, primary, stretch, 0..stretch.records.len(), false)
+    };
     for _ in 0..MAX_BLOCKS_READ {
         let Some(points) = walk.step_points().ok()? else {
             break;
@@ -47,7 +49,7 @@ pub(super) fn oldest_undelivered(
         let points = points.unwrap_or_default();
         for (at, first) in points.iter().enumerate() {
             let mut stretch = Stretch::starting_with(first, store.host.unix_ms());
-            if message_of(&stretch).ok()?.is_err() {
+            if message_of(&mut stretch).ok()?.is_err() {
                 probe = Some(Probe::Connection);
                 continue;
             }
@@ -59,7 +61,7 @@ pub(super) fn oldest_undelivered(
                     break;
                 }
             }
-            return message_of(&stretch).ok()?.ok().map(Probe::Points);
+            return message_of(&mut stretch).ok()?.ok().map(Probe::Points);
         }
     }
     probe

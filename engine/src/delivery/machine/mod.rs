@@ -255,7 +255,7 @@ impl Machine {
             Found::End => lost = tracks.is_empty().then_some(0),
         }
         if let Some(state) = tracks.scans.get_mut(scan) {
-            (state.cursor, state.is_at_end) = (cursor, is_at_end);
+            (state.cursor, state.is_at_end, state.awaits_schema) = (cursor, is_at_end, false);
         }
         if is_at_end {
             tracks.scans.merge_into(scan, &mut tracks.all);
@@ -267,6 +267,15 @@ impl Machine {
         if is_at_end {
             self.note_recovery(false, now.0);
         }
+    }
+
+    /// The scan's next batch cannot be checked yet. Until [`Self::more_is_sealed`] that is its end,
+    /// so that what came before it is flushed or committed, and the destination is not blamed.
+    pub fn read_awaits_schema(&mut self, scan: usize, now: Instant) {
+        if let Some(state) = self.tracks.as_mut().and_then(|it| it.scans.get_mut(scan)) {
+            (state.is_at_end, state.awaits_schema) = (true, true);
+        }
+        self.note_recovery(false, now);
     }
 
     /// The scan's reader is gone, so its tracks start another from where they are.

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use sdp_formats::batching::{BatchCompression, Encoded, Encoder};
 use sdp_formats::message::Message;
+use sdp_formats::point::is_unchecked;
 
 use super::{Culprit, Flight, Track};
 use crate::connection::MAX_MESSAGES_PER_SEND;
@@ -13,6 +14,8 @@ use crate::delivery::slot::{Slot, State};
 
 /// Room for a batch's key and headers, under a limit on the whole message.
 const KEY_BYTES: usize = 300;
+/// For a point that has kept its mark through the check. Its dead letter gets the full cause.
+const FAILS_ITS_SCHEMA: &str = "it does not meet its schema";
 
 /// What bounds a send, beside the partition's own window.
 pub(in crate::delivery) struct Rules<'a> {
@@ -71,20 +74,24 @@ impl Track {
             return None;
         }
 
-        let (messages, is_split) = match slot.is_singles {
-            true => (singles(slot, points.clone(), room_bytes, rules, now), false),
-            false => match batch(slot, points.clone(), limit, rules) {
-                Ok(message) => {
-                    rules.rate.spend(message.size(), now);
-                    let is_split = limit.is_some() && message.id.count < points.len();
-                    (vec![message], is_split)
-                }
-                Err(cause) => {
-                    let (slot, at) = (number, points.start);
-                    self.culprit = Some(Culprit { slot, at, cause });
-                    return None;
-                }
-            },
+        let encoded = match slot.is_singles {
+            true => singles(slot, points.clone(), room_bytes, rules, now).map(|it| (it, false)),
+            false => batch(slot, points.clone(), limit, rules).map(|message| {
+                rules.rate.spend(message.size(), now);
+                let end = points.start + message.id.count;
+                let is_split = limit.is_some()
+                    && end < points.end
+                    && !slot.records(end..end + 1).any(is_unchecked);
+                (vec![message], is_split)
+            }),
+        };
+        let (messages, is_split) = match encoded {
+            Ok(encoded) => encoded,
+            Err(cause) => {
+                let (slot, at) = (number, points.start);
+                self.culprit = Some(Culprit { slot, at, cause });
+                return None;
+            }
         };
         points.end = points.start + messages.iter().map(|it| it.id.count).sum::<usize>();
         slot.set(points.clone(), State::Flying);
@@ -118,17 +125,18 @@ impl Track {
     }
 }
 
-/// At least one.
+/// At least one, or why the first cannot go.
 fn singles(
     slot: &Slot,
     points: Range<usize>,
     room_bytes: usize,
     rules: &mut Rules<'_>,
     now: Instant,
-) -> Vec<Message> {
+) -> Result<Vec<Message>, String> {
     let (owner, mut scratch, mut bytes) = (slot.owner(), Vec::new(), 0);
     let mut messages = Vec::with_capacity(points.len().min(MAX_MESSAGES_PER_SEND));
-    let records = points.clone().zip(slot.records(points));
+    let checked = (slot.records(points.clone())).take_while(|it| !is_unchecked(*it));
+    let records = points.zip(checked);
     for (at, record) in records.take(MAX_MESSAGES_PER_SEND) {
         let key = (&mut scratch, rules.wants_slots);
         let message = (rules.encoder).single(record, slot.id(at..at + 1), &owner, key);
@@ -140,7 +148,10 @@ fn singles(
         rules.rate.spend(size, now);
         messages.push(message);
     }
-    messages
+    match messages.is_empty() {
+        true => Err(FAILS_ITS_SCHEMA.into()),
+        false => Ok(messages),
+    }
 }
 
 /// As many of the points as fit `limit`, and at least one.
@@ -158,7 +169,9 @@ fn batch(
             slot.stored_bytes(points.len()),
             body_limit.min(rules.max_batch_bytes),
         );
-        let (records, id) = (slot.records(points.clone()), slot.id(points.clone()));
+        let checked = (slot.records(points.clone())).take_while(|it| !is_unchecked(*it));
+        let (mut records, id) = (checked.peekable(), slot.id(points.clone()));
+        records.peek().ok_or(FAILS_ITS_SCHEMA)?;
         let message = rules.encoder.batch(records, id, &slot.avro, sizes)?;
         if message.id.count == 1 || limit.is_none_or(|limit| message.size() <= limit) {
             return Ok(message);

@@ -1,5 +1,7 @@
 //! Checking points against a JSON Schema.
 
+mod waiting;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -112,8 +114,8 @@ fn a_registrys_schema_is_cached_so_that_its_outage_stops_nothing() {
         .env("NO_PROXY", "127.0.0.1");
     let mut forwarder =
         Forwarder::run(&config.forwarder(&format!("schema:\n  registry: {{{registry}}}")));
-    forwarder.wait_log("points pass unchecked");
-    forwarder.send(&points(9..10));
+    forwarder.wait_log("points wait until it can be had");
+    forwarder.send(&points(0..1));
 
     let request = answer_once(port, up_to(1));
     forwarder.wait_log("the schema registry answers again");
@@ -128,10 +130,7 @@ fn a_registrys_schema_is_cached_so_that_its_outage_stops_nothing() {
     forwarder.wait_log("the last schema stays in force");
     forwarder.send(&points(1..3));
     forwarder.wait_drained("out");
-    assert_eq!(
-        forwarder.written("out"),
-        [points(9..10), points(1..2)].concat()
-    );
+    assert_eq!(forwarder.written("out"), points(0..2));
     assert_eq!(letters(&forwarder).len(), 1);
 }
 
