@@ -4,6 +4,8 @@
 //! each. It never splits, backs off or times out: delivery does, and may drop the whole
 //! connection at any moment. No method may block or wait, as one thread serves all partitions.
 
+use std::sync::Arc;
+
 use futures::future::BoxFuture;
 use sdp_formats::hash::KeyHash;
 use sdp_formats::message::Message;
@@ -101,6 +103,12 @@ pub trait Connection: Send {
         None
     }
 
+    /// Why its acks do not mean that the points are stored, and what to do about it. Only a
+    /// connection of [`Connector::unconfirmed`] may have a cause.
+    fn unconfirmed(&self) -> Option<String> {
+        None
+    }
+
     /// For a destination that gathers messages into files: whether it can hold no more.
     fn is_full(&self) -> bool {
         false
@@ -161,8 +169,22 @@ pub enum Topic {
 
 pub type Connecting = BoxFuture<'static, Result<Box<dyn Connection>, String>>;
 
+/// Whether a point waits for the connection that is being made.
+pub type HasPoints = Arc<dyn Fn() -> bool + Send + Sync>;
+
 pub trait Connector: Send + Sync {
     /// Success means that the broker answered and took the credentials; some partitions may be
     /// sick. `memory_bytes` is what a destination that gathers may hold.
     fn connect(&self, topic: Topic, memory_bytes: usize) -> Connecting;
+
+    /// Connects to [`Topic::Own`] for live delivery, which does so before any point has come. Only a
+    /// point may make a broker create a topic, so one that is missing stays so until `has_points`.
+    fn connect_live(&self, memory_bytes: usize, _has_points: HasPoints) -> Connecting {
+        self.connect(Topic::Own, memory_bytes)
+    }
+
+    /// If it refuses a server that cannot confirm what it stores: one that does not refuse it.
+    fn unconfirmed(&self) -> Option<Arc<dyn Connector>> {
+        None
+    }
 }

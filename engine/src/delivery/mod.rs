@@ -24,6 +24,7 @@ mod scans;
 mod slot;
 mod track;
 mod tracks;
+pub(crate) mod unconfirmed;
 mod window;
 
 pub(crate) use driver::{Command, Delivery, Discard};

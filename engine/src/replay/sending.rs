@@ -12,8 +12,8 @@ use sdp_formats::point::is_unchecked;
 use sdp_formats::text::printable;
 
 use crate::connection::{Connection, MAX_MESSAGES_PER_SEND, Refusal, Topic};
-use crate::delivery::RateLimit;
 use crate::delivery::copies::{Stretch, encode};
+use crate::delivery::{RateLimit, unconfirmed};
 use crate::queue::Queue;
 use crate::replay_state::Replay;
 use crate::report::Fault;
@@ -136,9 +136,12 @@ impl<'a> Sending<'a> {
         {
             Some(link) => link,
             None => {
-                let connecting = publisher
-                    .connector
-                    .connect(Topic::Replay, 4 * publisher.memory.copy_bytes());
+                let connector = match (self.to)() {
+                    Some(to) => unconfirmed::connector_of(&to.store, &publisher),
+                    None => publisher.connector.clone(),
+                };
+                let connecting =
+                    connector.connect(Topic::Replay, 4 * publisher.memory.copy_bytes());
                 Link {
                     connection: host
                         .timeout(2 * settings.send_timeout, connecting)

@@ -42,6 +42,9 @@ impl Driver {
         match command {
             Command::Configure(publisher) => {
                 self.await_schema_of(publisher.as_deref());
+                if publisher.is_none() {
+                    self.store.report.set_unconfirmed_delivery(None);
+                }
                 self.configure(publisher);
             }
             Command::Retain(limits) => {

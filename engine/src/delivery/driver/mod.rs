@@ -21,6 +21,7 @@ use self::failover::Failover;
 use self::reading::{ScanReader, SchemaWait};
 use super::machine::{Machine, Terms};
 use super::release::Releaser;
+use super::unconfirmed;
 use crate::connection::{Answers, Connecting, Connection, Refusal};
 use crate::host::Timer;
 use crate::progress::Progress;
@@ -187,6 +188,7 @@ impl Driver {
                 self.store.report.count_written(connection.take_written());
                 self.machine.connected(terms_of(&*connection), now);
                 self.connection = Some(connection);
+                self.note_confirmation();
             }
             Err(cause) => self.machine.connection_failed(cause, now),
         }
@@ -227,7 +229,14 @@ impl Driver {
                 self.machine.connection_failed(cause, now);
             }
         }
+        self.note_confirmation();
         self.perform_decided();
+    }
+
+    fn note_confirmation(&self) {
+        if let (Some(publisher), Some(connection)) = (&self.publisher, &self.connection) {
+            unconfirmed::note_connection(&self.store, publisher, &**connection);
+        }
     }
 }
 

@@ -7,10 +7,10 @@ use futures::FutureExt;
 use sdp_formats::point::is_unchecked;
 
 use super::Driver;
-use crate::connection::{Connection, Topic};
+use crate::connection::Connection;
 use crate::dead::Letter;
 use crate::delivery::action::{Action, News, Refused};
-use crate::delivery::dead_topic;
+use crate::delivery::{dead_topic, unconfirmed};
 use crate::report::Fault;
 use crate::settings::Publisher;
 use crate::waiters::{NoAck, Run};
@@ -82,7 +82,11 @@ impl Driver {
 
     fn connect(&mut self, publisher: Arc<Publisher>) {
         let memory_bytes = publisher.memory.gathering_bytes();
-        self.connecting = Some(publisher.connector.connect(Topic::Own, memory_bytes));
+        unconfirmed::note_settings(&self.store, &publisher);
+        let connector = unconfirmed::connector_of(&self.store, &publisher);
+        let store = self.store.clone();
+        let has_points = Arc::new(move || store.log.usage().queued_points > 0);
+        self.connecting = Some(connector.connect_live(memory_bytes, has_points));
         let is_new = !(self.publisher.as_ref()).is_some_and(|old| Arc::ptr_eq(old, &publisher));
         if is_new || self.tending.is_none() {
             let copying = dead_topic::copy(self.store.clone(), publisher.clone());

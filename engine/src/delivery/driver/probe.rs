@@ -13,6 +13,7 @@ use sdp_formats::message::Message;
 
 use crate::connection::{Connection, Refusal, Topic};
 use crate::delivery::copies::{Stretch, encode};
+use crate::delivery::unconfirmed;
 use crate::progress::Progress;
 use crate::settings::Publisher;
 use crate::store::Store;
@@ -79,7 +80,8 @@ pub(super) async fn until_it_works(store: Arc<Store>, primary: Arc<Publisher>, s
         let Some(sample) = sample.lock().clone() else {
             continue;
         };
-        let mut probe = Box::pin(host.timeout(patience, send(&primary, connection.take(), sample)));
+        let mut probe =
+            Box::pin(host.timeout(patience, send(&store, &primary, connection.take(), sample)));
         let outcome = tokio::select! {
             biased;
             outcome = &mut probe => outcome,
@@ -108,6 +110,7 @@ pub(super) async fn until_it_works(store: Arc<Store>, primary: Arc<Publisher>, s
 
 /// Gives back the connection, if it works.
 async fn send(
+    store: &Store,
     primary: &Publisher,
     connection: Option<Box<dyn Connection>>,
     probe: Probe,
@@ -115,10 +118,8 @@ async fn send(
     let mut connection = match (connection, &probe) {
         (Some(connection), Probe::Points(_)) => connection,
         _ => {
-            (primary
-                .connector
-                .connect(Topic::Probe, primary.memory.copy_bytes()))
-            .await?
+            let connector = unconfirmed::connector_of(store, primary);
+            (connector.connect(Topic::Probe, primary.memory.copy_bytes())).await?
         }
     };
     let Probe::Points(message) = probe else {
