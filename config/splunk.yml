@@ -1,9 +1,10 @@
 # Sends SDP's points to Splunk's HTTP Event Collector. Give the token indexer acknowledgement.
+# Events go to the token's default index.
 output:
   publishers:
     - name: siem
       type: splunk
       url: https://splunk:8088
-      topic: sdp
+      input-topics: [sdp]
       token: ${HEC_TOKEN}
       sourcetype: _json

@@ -224,6 +224,11 @@ pub trait Settings: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// If it refuses a server that cannot confirm what it stores: settings that do not refuse it.
+    fn unconfirmed(&self) -> Option<Destination> {
+        None
+    }
+
     /// Replaces those of a publisher's settings that the destination decides itself.
     fn adjust(&self, _publisher: &mut PublisherSettings) {}
 
@@ -273,5 +278,12 @@ impl sdp_engine::connection::Connector for Connector {
             };
             own.destination.connect(request).await
         })
+    }
+
+    fn unconfirmed(&self) -> Option<Arc<dyn sdp_engine::connection::Connector>> {
+        Some(Arc::new(Self {
+            destination: self.destination.unconfirmed()?,
+            ..self.clone()
+        }))
     }
 }

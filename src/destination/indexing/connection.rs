@@ -146,17 +146,13 @@ impl<I: Indexer> Connection for Indexing<I> {
         })
     }
 
-    /// A new connection is of use only if it may be to another node. One that is merely busy is
-    /// not left while it owes answers.
+    /// A new connection is of use only if it may be to another node, or if its greeting keeps points
+    /// from one that is unfit. One that is merely busy is not left while it owes answers.
     fn failure(&mut self) -> Option<String> {
         let is_idle = self.node.turns.available_permits() == I::MAX_REQUESTS;
-        match self
-            .node
-            .setback
-            .lock()
-            .clone()
-            .filter(|_| self.node.has_peers)?
-        {
+        match self.node.setback.lock().clone()? {
+            Setback::Unfit(cause) => Some(cause),
+            _ if !self.node.has_peers => None,
             Setback::Unreachable(cause) => Some(cause),
             Setback::NodeFailed(cause) if is_idle => Some(cause),
             _ => None,
@@ -168,6 +164,10 @@ impl<I: Indexer> Connection for Indexing<I> {
             cause,
             is_broker_answering: false,
         })
+    }
+
+    fn unconfirmed(&self) -> Option<String> {
+        self.node.indexer.unconfirmed(&self.node.client)
     }
 
     fn give_up(&mut self, _: u32) {

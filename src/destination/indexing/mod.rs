@@ -58,6 +58,8 @@ pub enum Setback {
     /// Another node might take it.
     NodeFailed(String),
     Refused(String),
+    /// The node must get no more points until a greeting succeeds.
+    Unfit(String),
     TooLarge(String),
     /// One of its points is to blame, and the server does not say which.
     Rejected(String),
@@ -69,6 +71,7 @@ impl From<Setback> for String {
             Setback::Unreachable(cause)
             | Setback::NodeFailed(cause)
             | Setback::Refused(cause)
+            | Setback::Unfit(cause)
             | Setback::TooLarge(cause)
             | Setback::Rejected(cause) => cause,
         }
@@ -89,6 +92,11 @@ pub trait Indexer: Send + Sync + 'static {
 
     /// `None` if it has no use for a point's time.
     fn time_fields(&self) -> Option<&[String]>;
+
+    /// Why this node's verdicts do not mean that the points are stored.
+    fn unconfirmed(&self, _client: &Client) -> Option<String> {
+        None
+    }
 
     /// Why calls of [`Self::index`] do not end, if it knows.
     fn trouble(&self) -> Option<String> {

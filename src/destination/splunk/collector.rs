@@ -1,5 +1,6 @@
 //! Sending events, and waiting until they are indexed.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
@@ -8,10 +9,12 @@ use parking_lot::Mutex;
 use reqwest::StatusCode;
 
 use super::channel::Channel;
-use super::reply::{ACK_IS_OFF, Reply, UNKNOWN_CHANNEL};
+use super::reply::{ACK_IS_OFF, Reply};
 use crate::destination::indexing::{Client, Indexer, Point, Setback, Verdict};
 
 const PATH: &str = "/services/collector/event";
+const REMEDY: &str = "turn it on for the token, or set `acknowledgement: none` to accept that a \
+                      Splunk that crashes loses points";
 const ENVELOPE_BYTES: usize = 96;
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
@@ -19,11 +22,26 @@ const POLL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Splunk forgets a channel that is idle, after ten minutes by default, and counts from 0 again.
 const CHANNEL_IDLE_TIME: Duration = Duration::from_secs(30);
 
+/// What becomes of points whose token has no indexer acknowledgement. With it, they always wait
+/// until they are indexed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acknowledgement {
+    /// They wait.
+    Required,
+    /// They go, and the connection says so. No file can set this.
+    Overdue,
+    /// They go.
+    None,
+}
+
 pub struct Collector {
     /// The members that every event has, each with its comma.
     metadata: String,
     time_fields: Vec<String>,
     ack_timeout: Duration,
+    acknowledgement: Acknowledgement,
+    /// Under [`Acknowledgement::Overdue`], the URLs of the nodes that were found to lack it.
+    unconfirming_nodes: Mutex<BTreeSet<String>>,
     free_channels: Mutex<Vec<(Channel, Instant)>>,
     poll_trouble: Mutex<Option<String>>,
 }
@@ -35,8 +53,15 @@ enum Outcome {
 }
 
 impl Collector {
-    pub fn new(metadata: String, time_fields: Vec<String>, ack_timeout: Duration) -> Self {
+    pub fn new(
+        metadata: String,
+        time_fields: Vec<String>,
+        ack_timeout: Duration,
+        acknowledgement: Acknowledgement,
+    ) -> Self {
         Self {
+            acknowledgement,
+            unconfirming_nodes: Mutex::default(),
             metadata,
             time_fields,
             ack_timeout,
@@ -48,12 +73,13 @@ impl Collector {
     /// Whether the token has indexer acknowledgement.
     pub async fn acknowledges(client: &Client) -> Result<bool, Setback> {
         let reply = Channel::new()?.poll(client, 0).await?;
-        match reply.code() {
-            Some(ACK_IS_OFF) => Ok(false),
-            Some(UNKNOWN_CHANNEL) => Ok(true),
-            _ if reply.status == StatusCode::OK && reply.json["acks"].is_object() => Ok(true),
-            _ => Err(reply.setback(client)),
-        }
+        (reply.shows_acknowledgement()).ok_or_else(|| reply.setback(client))
+    }
+
+    /// Whether a 200 from this node, with no ack id, releases the points.
+    fn goes_without_ack(&self, client: &Client) -> bool {
+        self.acknowledgement == Acknowledgement::None
+            || self.unconfirming_nodes.lock().contains(&client.url)
     }
 
     fn body(&self, points: &[Point<'_>]) -> Vec<u8> {
@@ -104,7 +130,11 @@ impl Collector {
         if !reply.is_taken() {
             return Err(reply.setback(client));
         }
+        if reply.ack_id().is_none() && !self.goes_without_ack(client) {
+            return Err(lacks_acknowledgement(client));
+        }
         if let Some(id) = reply.ack_id() {
+            self.unconfirming_nodes.lock().remove(&client.url);
             if channel
                 .last_ack_id
                 .replace(id)
@@ -119,14 +149,15 @@ impl Collector {
             }
             let waiting =
                 tokio::time::timeout(self.ack_timeout, self.indexed(client, &channel, id));
-            waiting.await.map_err(|_| self.overdue())?;
+            waiting.await.map_err(|_| self.overdue())??;
         }
         self.free_channels.lock().push((channel, Instant::now()));
         Ok(Outcome::Stored)
     }
 
-    /// `false` is pending or lost, and a poll that fails says nothing.
-    async fn indexed(&self, client: &Client, channel: &Channel, id: u64) {
+    /// `false` is pending or lost, and a poll that fails says nothing. The error means that the
+    /// token has lost its acknowledgement, so that no answer will come.
+    async fn indexed(&self, client: &Client, channel: &Channel, id: u64) -> Result<(), Setback> {
         let mut pause = FIRST_POLL;
         loop {
             tokio::time::sleep(pause).await;
@@ -135,6 +166,9 @@ impl Collector {
             else {
                 continue;
             };
+            if (polled.as_ref()).is_ok_and(|reply| reply.code() == Some(ACK_IS_OFF)) {
+                return Err(lacks_acknowledgement(client));
+            }
             let told = polled.and_then(|reply| {
                 let told = reply.json["acks"][id.to_string()].as_bool();
                 told.filter(|_| reply.status == StatusCode::OK)
@@ -144,7 +178,7 @@ impl Collector {
                 |setback| format!("cannot ask what is indexed: {}", String::from(setback));
             *self.poll_trouble.lock() = told.clone().err().map(trouble);
             if told == Ok(true) {
-                return;
+                return Ok(());
             }
         }
     }
@@ -159,6 +193,13 @@ impl Collector {
     }
 }
 
+fn lacks_acknowledgement(client: &Client) -> Setback {
+    Setback::Unfit(format!(
+        "the token has no indexer acknowledgement at {}, so points wait; {REMEDY}",
+        client.url
+    ))
+}
+
 #[async_trait]
 impl Indexer for Collector {
     const MAX_REQUESTS: usize = 64;
@@ -166,9 +207,23 @@ impl Indexer for Collector {
     /// A poll is the one request that tries the token and stores nothing.
     async fn greet(&self, client: &Client) -> Result<(), Setback> {
         let reply = Channel::new()?.poll(client, 0).await?;
-        match reply.blames_the_token() || reply.status.is_server_error() {
-            true => Err(reply.setback(client)),
-            false => Ok(()),
+        let is_busy =
+            reply.status.is_server_error() || reply.status == StatusCode::TOO_MANY_REQUESTS;
+        if is_busy || reply.blames_the_token() {
+            return Err(reply.setback(client));
+        }
+        match (reply.shows_acknowledgement(), self.acknowledgement) {
+            (Some(true), _) | (_, Acknowledgement::None) => Ok(()),
+            (_, Acknowledgement::Overdue) => {
+                self.unconfirming_nodes.lock().insert(client.url.clone());
+                Ok(())
+            }
+            (Some(false), Acknowledgement::Required) => Err(lacks_acknowledgement(client)),
+            (None, Acknowledgement::Required) => Err(Setback::Unfit(format!(
+                "cannot ask for indexer acknowledgement, so points wait: {}. If the server has \
+                 none, set `acknowledgement: none`",
+                String::from(reply.setback(client))
+            ))),
         }
     }
 
@@ -188,6 +243,7 @@ impl Indexer for Collector {
                             .filter(|it| !it.is_empty()),
                     );
                 }
+                Err(setback @ Setback::Unfit(_)) => return Err(setback),
                 Err(setback) if part.len() == points.len() => return Err(setback),
                 Err(setback) => {
                     let again = Verdict::Again(setback.into());
@@ -203,6 +259,16 @@ impl Indexer for Collector {
 
     fn time_fields(&self) -> Option<&[String]> {
         Some(&self.time_fields)
+    }
+
+    fn unconfirmed(&self, client: &Client) -> Option<String> {
+        (self.unconfirming_nodes.lock().contains(&client.url)).then(|| {
+            format!(
+                "the token has no indexer acknowledgement at {}, so points are released before \
+                 they are indexed; {REMEDY}",
+                client.url
+            )
+        })
     }
 
     fn trouble(&self) -> Option<String> {

@@ -1,4 +1,4 @@
-//! Splunk's HTTP Event Collector, with indexer acknowledgement where the token has it.
+//! Splunk's HTTP Event Collector, with indexer acknowledgement.
 
 mod channel;
 mod collector;

@@ -12,7 +12,7 @@ const EVENTS_FAULT: [u64; 4] = [6, 12, 13, 15];
 /// The token is disabled, missing, malformed or unknown.
 const TOKENS_FAULT: [u64; 6] = [1, 2, 3, 4, 21, 22];
 pub const WRONG_INDEX: u64 = 7;
-pub const UNKNOWN_CHANNEL: u64 = 11;
+const UNKNOWN_CHANNEL: u64 = 11;
 pub const ACK_IS_OFF: u64 = 14;
 
 pub struct Reply {
@@ -53,6 +53,16 @@ impl Reply {
         self.number("ackId").or_else(|| self.number("ackID"))
     }
 
+    /// What the answer to a poll on a new channel says of the token. `None` if it is no answer
+    /// that Splunk documents.
+    pub fn shows_acknowledgement(&self) -> Option<bool> {
+        match self.code() {
+            Some(ACK_IS_OFF) => Some(false),
+            Some(UNKNOWN_CHANNEL) => Some(true),
+            _ => (self.status == StatusCode::OK && self.json["acks"].is_object()).then_some(true),
+        }
+    }
+
     pub fn blames_an_event(&self) -> bool {
         self.status == StatusCode::BAD_REQUEST && self.has_code_among(&EVENTS_FAULT)
     }
@@ -68,7 +78,9 @@ impl Reply {
         let text = self.json["text"].as_str().unwrap_or_default();
         let reason = match self.code() {
             Some(WRONG_INDEX) => {
-                format!("{text} (code {WRONG_INDEX}); set topic to an index that the token allows")
+                format!(
+                    "{text} (code {WRONG_INDEX}); set topic to an index that the token allows, or remove it to use the token's own"
+                )
             }
             Some(code) if self.blames_the_token() => {
                 format!("{text} (code {code}), so the token does not authenticate")

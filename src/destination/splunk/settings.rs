@@ -7,7 +7,7 @@ use sdp_engine::connection::Connection;
 use sdp_engine::settings::PublisherSettings;
 use serde_json::json;
 
-use super::collector::Collector;
+use super::collector::{Acknowledgement, Collector};
 use crate::destination::indexing::{self, Indexing, Server, authorization};
 use crate::destination::table::Table;
 use crate::destination::{Destination, Entry, Request, Settings, Type, time_fields};
@@ -20,6 +20,7 @@ const KEYS: Keys = &[
     "tls",
     "token",
     "token-file",
+    "acknowledgement",
     "time-fields",
     "sourcetype",
     "source",
@@ -32,6 +33,8 @@ pub const TYPE: Type = Type {
     name: "splunk",
     keys: KEYS,
     read,
+    // Without one, events go to the token's own index.
+    needs_topic: false,
     // An indexer may take minutes to acknowledge.
     send_timeout: Duration::from_secs(300),
     ..indexing::TYPE
@@ -40,6 +43,7 @@ pub const TYPE: Type = Type {
 #[derive(Clone, Debug, PartialEq)]
 pub struct SplunkSettings {
     server: Server,
+    acknowledgement: Acknowledgement,
     metadata: Vec<(&'static str, String)>,
     time_fields: Vec<String>,
 }
@@ -56,8 +60,15 @@ fn read(entry: &Entry<'_, '_>) -> Result<Destination> {
     for key in METADATA {
         metadata.extend(all.read(key, Value::string)?.map(|text| (key, text)));
     }
+    let choices = [
+        ("required", Acknowledgement::Required),
+        ("none", Acknowledgement::None),
+    ];
+    let acknowledgement = all.read("acknowledgement", |value| value.choice(&choices));
+    let acknowledgement = all.reader.or_refuse(acknowledgement, || None);
     Ok(Destination::Splunk(SplunkSettings {
         server,
+        acknowledgement: acknowledgement.unwrap_or(Acknowledgement::Required),
         metadata,
         time_fields: time_fields(&all)?,
     }))
@@ -66,13 +77,15 @@ fn read(entry: &Entry<'_, '_>) -> Result<Destination> {
 impl SplunkSettings {
     fn collector(&self, request: &Request<'_>) -> Collector {
         let metadata = self.metadata.iter().map(|(key, text)| (*key, &**text));
-        let members = [("index", request.topic)].into_iter().chain(metadata);
+        let index = (request.publisher.topic.as_deref()).map(|index| ("index", index));
+        let members = index.into_iter().chain(metadata);
         Collector::new(
             members
                 .map(|(key, text)| format!(r#""{key}":{},"#, json!(text)))
                 .collect(),
             self.time_fields.clone(),
             request.publisher.send_timeout,
+            self.acknowledgement,
         )
     }
 }
@@ -85,6 +98,11 @@ impl Settings for SplunkSettings {
 
     fn describe(&self, table: &mut Table) {
         self.server.describe(table);
+        let is_required = self.acknowledgement != Acknowledgement::None;
+        table.row(
+            "acknowledgement",
+            if is_required { "required" } else { "none" },
+        );
         self.metadata
             .iter()
             .for_each(|(key, text)| table.row(key, text));
@@ -93,6 +111,15 @@ impl Settings for SplunkSettings {
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
         Indexing::connect(&self.server, self.collector(&request)).await
+    }
+
+    fn unconfirmed(&self) -> Option<Destination> {
+        (self.acknowledgement == Acknowledgement::Required).then(|| {
+            Destination::Splunk(Self {
+                acknowledgement: Acknowledgement::Overdue,
+                ..self.clone()
+            })
+        })
     }
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
@@ -107,11 +134,13 @@ impl Settings for SplunkSettings {
                     .into(),
             );
         }
-        warnings.push(format!(
-            "the collector does not tell whether the index {} exists and the token may use it; \
-             Splunk drops events for one that is missing, so search for the first points",
-            request.topic
-        ));
+        warnings.extend(request.publisher.topic.as_ref().map(|index| {
+            format!(
+                "the collector does not tell whether the index {index} exists, and Splunk drops \
+                 events for one that is missing; limit the token to that index, or remove topic \
+                 to use the token's own"
+            )
+        }));
         Ok(warnings)
     }
 

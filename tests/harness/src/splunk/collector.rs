@@ -12,10 +12,18 @@ use crate::{Asked, Reply};
 #[serde(deny_unknown_fields)]
 pub struct Event {
     pub time: Box<RawValue>,
+    #[serde(default = "default_index")]
     pub index: String,
     pub sourcetype: Option<String>,
     pub fields: HashMap<String, String>,
     pub event: Box<RawValue>,
+}
+
+/// The token's.
+pub const DEFAULT_INDEX: &str = "main";
+
+fn default_index() -> String {
+    DEFAULT_INDEX.into()
 }
 
 #[derive(Default)]
@@ -32,6 +40,9 @@ pub struct Collector {
     pub is_indexing: bool,
     pub is_busy: bool,
     pub is_refusing_polls: bool,
+    /// Events for any other are answered and acknowledged as usual, and dropped.
+    pub indexes: Vec<String>,
+    /// The token's list. While it is empty, as by default, the token may name any index.
     pub allowed_indexes: Vec<String>,
     pub indexed: Vec<Event>,
     /// Those that it has answered with 200, indexed or not.
@@ -51,6 +62,7 @@ impl Collector {
             is_indexing: true,
             is_busy: false,
             is_refusing_polls: false,
+            indexes: vec![default_index()],
             allowed_indexes: Vec::new(),
             indexed: Vec::new(),
             taken_events: 0,
@@ -91,6 +103,10 @@ impl Collector {
         answer
     }
 
+    fn allows(&self, index: &String) -> bool {
+        self.allowed_indexes.is_empty() || self.allowed_indexes.contains(index)
+    }
+
     fn take(&mut self, indexer: usize, guid: &str, body: &[u8]) -> Reply {
         if self.is_busy {
             return reply(503, 9, "Server is busy");
@@ -99,7 +115,7 @@ impl Collector {
         for event in serde_json::Deserializer::from_slice(body).into_iter::<Event>() {
             let (code, text) = match event {
                 Err(_) => (6, "Invalid data format"),
-                Ok(event) if !self.allowed_indexes.contains(&event.index) => (7, "Incorrect index"),
+                Ok(event) if !self.allows(&event.index) => (7, "Incorrect index"),
                 Ok(event) if event.event.get() == "{}" => (13, "Event field cannot be blank"),
                 Ok(event) => {
                     events.push(event);
@@ -113,6 +129,7 @@ impl Collector {
             );
         }
         self.taken_events += events.len();
+        events.retain(|event| self.indexes.contains(&event.index));
         if self.is_indexing {
             self.indexed.append(&mut events);
         }

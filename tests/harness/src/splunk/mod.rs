@@ -4,7 +4,7 @@ mod collector;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use self::collector::{Collector, reply};
+use self::collector::{Collector, DEFAULT_INDEX, reply};
 use crate::front::Front;
 use crate::{Broker, Message, Mode};
 
@@ -14,6 +14,13 @@ pub struct Splunk {
 }
 
 impl Splunk {
+    pub const DEFAULT_INDEX: &str = DEFAULT_INDEX;
+    pub const TOKEN: &str = "00000000-0000-4000-8000-00000000c0de";
+
+    pub fn url(&self) -> String {
+        self.front.url()
+    }
+
     /// Its token has indexer acknowledgement.
     pub fn with_indexers(count: usize) -> Self {
         let collector = Arc::new(Mutex::new(Collector::new(count)));
@@ -39,16 +46,14 @@ impl Broker for Splunk {
     }
 
     fn create_topic(&mut self, _: u32) -> String {
-        let indexes = &mut self.collector().allowed_indexes;
+        let indexes = &mut self.collector().indexes;
         indexes.push(format!("index_{}", indexes.len()));
         indexes.last().unwrap().clone()
     }
 
     fn publisher_yaml(&self, topic: &str) -> String {
-        let url = self.front.url();
-        format!(
-            "type: splunk\ntopic: {topic}\nurl: {url}\ntoken: 00000000-0000-4000-8000-00000000c0de\n"
-        )
+        let (url, token) = (self.url(), Self::TOKEN);
+        format!("type: splunk\ntopic: {topic}\nurl: {url}\ntoken: {token}\n")
     }
 
     fn stop(&mut self) {
