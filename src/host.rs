@@ -7,9 +7,8 @@ use std::{fs, io, thread};
 
 use anyhow::Context;
 use futures::future::BoxFuture;
-use sdp_engine::connection::Connector;
-use sdp_engine::settings::{Fallback, Settings, SourceSettings};
-use sdp_engine::{CursorStore, Engine, Host, Memory, Purpose};
+use sdp_engine::settings::{Fallback, NewConnector, Settings, SourceSettings};
+use sdp_engine::{Contents, CursorStore, Engine, Host, Layout, Memory, Purpose};
 use sdp_formats::provenance::SourceId;
 use sdp_storage::{Disk, FolderLock, OsDisk, State};
 use tokio::runtime::Handle;
@@ -78,7 +77,7 @@ pub fn settings(config: &Config) -> Settings {
         let connector = |dead: &PublisherConfig| {
             Some((
                 dead.dead_letter_topic.clone()?,
-                connector(config, dead, Vec::new()),
+                connector(dead, Vec::new())(&config.queue_dir),
             ))
         };
         SourceSettings {
@@ -97,7 +96,7 @@ pub fn settings(config: &Config) -> Settings {
             .chain(schema.clone());
         (
             publisher.settings.clone(),
-            connector(config, publisher, schemas.collect()),
+            connector(publisher, schemas.collect()),
         )
     };
     let fallback = |publisher: &PublisherConfig| {
@@ -105,13 +104,14 @@ pub fn settings(config: &Config) -> Settings {
         Some(Fallback {
             after: *after,
             settings: second.settings.clone(),
-            connector: connector(config, second, Vec::new()),
+            connector: connector(second, Vec::new()),
         })
     };
     Settings {
         publishers: config.publishers.iter().map(publisher).collect(),
         fallbacks: config.publishers.iter().filter_map(fallback).collect(),
         sources,
+        fed_by_sources: config.fed_by_sources(),
         record_format: config.record_format,
         avro_schema: config.avro_schema.clone(),
         schema,
@@ -123,17 +123,34 @@ pub fn settings(config: &Config) -> Settings {
 }
 
 fn connector(
-    config: &Config,
     publisher: &PublisherConfig,
     schemas: Vec<Arc<dyn sdp_engine::Schema>>,
-) -> Arc<dyn Connector> {
-    Arc::new(destination::Connector {
-        publisher: publisher.settings.clone(),
-        destination: publisher.destination.clone(),
-        schemas,
-        own_dir: config.queue_dir.join("queues").join(&publisher.name),
-        hold: publisher.hold.clone(),
+) -> NewConnector {
+    let publisher = publisher.clone();
+    Box::new(move |queue_folder| {
+        Arc::new(destination::Connector {
+            publisher: publisher.settings.clone(),
+            destination: publisher.destination.clone(),
+            schemas: schemas.clone(),
+            own_dir: queue_folder.to_owned(),
+            hold: publisher.hold.clone(),
+        })
     })
+}
+
+/// The queues in `queue_dir` as these publishers would have them, without opening any. `known`
+/// gives a queue's contents by its name, where the files alone would say less.
+pub fn layout(
+    queue_dir: &Path,
+    publishers: &[PublisherConfig],
+    known: impl Fn(&str) -> Option<Contents>,
+) -> Layout {
+    let (disk, queues): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), queue_dir.join("queues"));
+    let publishers: Vec<_> = publishers.iter().map(|it| &it.settings).collect();
+    let contents = |name: &str, folder: &str| {
+        known(name).unwrap_or_else(|| Contents::on_disk(&disk, &queues.join(folder)))
+    };
+    Layout::read(&*disk, queue_dir, &folders(&queues), &publishers, contents)
 }
 
 pub fn folders(dir: &Path) -> Vec<String> {

@@ -10,9 +10,11 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::registry::Registry;
 
 use crate::certificate::Certificate;
+use crate::health::{Cause, Problem};
+use crate::status::Monitor;
 use sdp_engine::{
-    Engine, Histogram, INPUT_LABELS, InputCounters, PublisherStatus, Queue, QueueMetrics,
-    QueueState, SourceStatus,
+    Histogram, INPUT_LABELS, InputCounters, PublisherStatus, Queue, QueueMetrics, QueueState,
+    SourceStatus,
 };
 
 /// A name, its help text and where its value comes from.
@@ -55,6 +57,7 @@ const COUNTERS: Table<fn(&QueueMetrics) -> &Counter> = &[
 #[rustfmt::skip]
 const SOURCE_COUNTERS: Table<fn(&SourceStatus) -> u64> = &[
     ("source_skipped_offsets", "Offsets that the broker deleted before they were read.", |s| s.skipped_offsets),
+    ("source_damaged_offsets", "Offsets whose records failed their checksum.", |s| s.damaged_offsets),
     ("source_resent_points", "Points dropped as another forwarder's resends.", |s| s.resent_points),
 ];
 
@@ -66,15 +69,26 @@ const HISTOGRAMS: Table<fn(&QueueMetrics) -> &Histogram> = &[
     ("delay_seconds", "From a batch's first point to the broker's ack.", |m| &m.delay_seconds),
 ];
 
-pub(crate) fn render(engine: &Engine, certificates: Vec<Certificate>) -> String {
-    let with_status = |queue: Arc<Queue>| (queue.status(true), queue);
+pub(crate) fn render(monitor: &Monitor, certificates: Vec<Certificate>) -> String {
+    let (engine, report) = (&monitor.engine, monitor.report());
+    let with_queue = |mut status: PublisherStatus| {
+        let queue = engine.queue(&status.name)?;
+        // An orphan is named by its folder, which may have any name.
+        status.name = label(&status.name);
+        Some((status, queue))
+    };
     let mut registry = Registry::with_prefix("sdp_forwarder");
     registry.register_collector(Box::new(Snapshot {
-        queues: engine.queues().into_iter().map(with_status).collect(),
+        problems: report.problems,
+        queues: report
+            .publishers
+            .into_iter()
+            .filter_map(with_queue)
+            .collect(),
         inputs: engine.inputs().clone(),
         certificates,
         started_ms: engine.started_ms(),
-        sources: engine.sources().status(),
+        sources: report.sources,
         cursor_store_failures: engine.cursor_store_failures(),
     }));
     let mut text = String::new();
@@ -89,6 +103,7 @@ fn label(text: &str) -> String {
 }
 
 struct Snapshot {
+    problems: Vec<Problem>,
     queues: Vec<(PublisherStatus, Arc<Queue>)>,
     inputs: InputCounters,
     certificates: Vec<Certificate>,
@@ -105,6 +120,7 @@ impl fmt::Debug for Snapshot {
 
 impl Collector for Snapshot {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        self.encode_health(&mut out)?;
         self.encode_inputs(&mut out)?;
         self.encode_senders(&mut out)?;
         self.encode_times(&mut out)?;
@@ -171,6 +187,24 @@ impl Collector for Snapshot {
 }
 
 impl Snapshot {
+    fn encode_health(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let (help, gauge) = (
+            "1 exactly when `admin health` would pass.",
+            MetricType::Gauge,
+        );
+        out.encode_descriptor("healthy", help, None, gauge)?
+            .encode_gauge(&i64::from(self.problems.is_empty()))?;
+        let help = "1 for each cause that fails `admin health`.";
+        let mut causes = out.encode_descriptor("unhealthy", help, None, gauge)?;
+        for cause in Cause::ALL {
+            let holds = self.problems.iter().any(|it| it.cause == cause);
+            causes
+                .encode_family(&[("cause", cause.label())])?
+                .encode_gauge(&i64::from(holds))?;
+        }
+        Ok(())
+    }
+
     fn encode_inputs(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let (inputs, counter) = (&self.inputs, MetricType::Counter);
         let help = "Points that an input answered for.";

@@ -10,6 +10,7 @@
 //! - A queue is opened once, whatever reloads follow. Its appending task alone writes to its log,
 //!   and its delivering task alone moves its cursor.
 //! - A queue whose publisher has left the configuration stays on disk, as an orphan.
+//! - A queue's folder never moves. A rename changes only the name that [`Layout`] gives it.
 
 mod admission;
 mod append;
@@ -19,9 +20,11 @@ mod dead;
 mod delivery;
 mod engine;
 mod host;
+mod layout;
 mod memory;
 mod progress;
 mod queue;
+mod queue_name;
 mod replay;
 mod replay_state;
 mod report;
@@ -40,15 +43,17 @@ pub use avro_schemas::AvroSchemas;
 pub use dead::Letter;
 pub use engine::{Engine, Purpose};
 pub use host::{CursorStore, Host};
+pub use layout::{Contents, Layout};
 pub use memory::Memory;
 pub use queue::Queue;
 pub use replay_state::{Replay, ReplayEnd};
 pub use report::{
-    Connected, Histogram, INPUT_LABELS, Input, InputCounters, InputStatus, PartitionFault,
+    Connected, Histogram, INPUT_LABELS, Input, InputCounters, InputStatus, Loss, PartitionFault,
     PublisherStatus, QueueMetrics, QueueState, ReplayStatus, SourceHealth, SourceStatus, Sources,
     Traffic,
 };
 pub use screen::{Rules, Schema};
+pub use store::SetAsideLetter;
 pub use throttle::Throttle;
 pub use topics::InputTopics;
 pub use transfer::{Observer, WrongUsage};

@@ -11,10 +11,11 @@ use sdp_storage::{Cursor, Position};
 
 use crate::append::{Appending, Job};
 use crate::delivery::{Command, Delivery, Discard, Hold};
+use crate::layout::Contents;
 use crate::replay_state::Replay;
 use crate::report::{Facts, PublisherStatus, QueueMetrics};
 use crate::settings::Publisher;
-use crate::store::Store;
+use crate::store::{SetAsideLetter, Store};
 use crate::walk::Walk;
 
 /// A cursor store that hangs may slow a command by this much, but not stop it.
@@ -53,7 +54,20 @@ impl Queue {
     }
 
     pub fn name(&self) -> &str {
-        &self.store.name
+        self.store.name.get()
+    }
+
+    /// The name of its folder under `queues/`, which a rename leaves as it is.
+    pub(crate) fn folder(&self) -> &str {
+        &self.store.folder
+    }
+
+    pub fn contents(&self) -> Contents {
+        Contents {
+            points: self.queued_points(),
+            dead_points: self.store.dead_points(),
+            retained_bytes: self.store.retained.bytes(),
+        }
     }
 
     pub(crate) fn publisher(&self) -> Option<Arc<Publisher>> {
@@ -118,13 +132,14 @@ impl Queue {
         let (store, publisher) = (&self.store, self.publisher());
         let settings = publisher.as_ref().map(|publisher| &publisher.settings);
         let status = store.report.status(Facts {
-            name: store.name.clone(),
+            name: self.name().to_owned(),
             is_running,
             is_paused: self.is_paused(),
             usage: store.log.usage(),
             oldest_arrival_ms: store.log.oldest_arrival_ms().ok().flatten(),
             dead_points: store.dead_points(),
             room_bytes: settings.map(|settings| store.room_bytes(&settings.queue)),
+            send_timeout: settings.map_or(Duration::ZERO, |it| it.send_timeout),
             longest_wait: settings.map_or(Duration::ZERO, |it| it.longest_wait()),
         });
         PublisherStatus {
@@ -148,18 +163,28 @@ impl Queue {
         Walk::unreleased(&self.store.dead.log)
     }
 
+    /// The refused points that wait for room among [`Self::dead_letters`].
+    pub fn set_aside_letters(&self) -> Vec<SetAsideLetter> {
+        self.store.set_aside_letters()
+    }
+
     /// Every block that is on disk, of the points and then of the dead letters.
     pub fn all_blocks(&self) -> [Walk; 2] {
         [&self.store.log, &self.store.dead.log].map(Walk::whole)
     }
 
-    /// Discards the backlog, and returns how many points that was.
+    /// Discards the backlog, and returns how many points that was. An orphan's retained points go
+    /// too, since no `retain-ms` would ever end them.
     pub async fn purge(&self) -> anyhow::Result<u64> {
         let _alone = self.exclusive()?;
         // A batch that stays open would go on without its first points.
         self.appending.give(Job::Seal);
         let purged = self.delivery.ask(|it| Command::Discard(Discard::All, it));
-        purged.await.context("the forwarder is stopping")
+        let purged = purged.await.context("the forwarder is stopping")?;
+        if !self.has_publisher() {
+            self.store.retained.turn_off()?;
+        }
+        Ok(purged)
     }
 
     /// Returns how many there were.

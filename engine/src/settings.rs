@@ -1,5 +1,6 @@
 //! What the engine is told to do. A reload replaces it whole.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,14 +18,19 @@ const TRANSACTION: Gathering = Gathering {
     max_wait: Duration::from_millis(25),
 };
 
+/// Makes a publisher's connector, given the folder of its queue.
+pub type NewConnector = Box<dyn Fn(&Path) -> Arc<dyn Connector>>;
+
 pub struct Settings {
-    pub publishers: Vec<(PublisherSettings, Arc<dyn Connector>)>,
+    pub publishers: Vec<(PublisherSettings, NewConnector)>,
     pub fallbacks: Vec<Fallback>,
     pub record_format: RecordFormat,
     /// Its text; `None` means SDP's 18 fields.
     pub avro_schema: Option<String>,
     pub schema: Option<Arc<dyn Schema>>,
     pub sources: Vec<SourceSettings>,
+    /// The names of the publishers that a source feeds, which need no sender.
+    pub fed_by_sources: Vec<String>,
     /// Part of each batch's key, so that hosts which share a topic take different partitions.
     pub host_name: String,
 }
@@ -34,7 +40,7 @@ pub struct Fallback {
     /// How long points may wait without any ack from the first.
     pub after: Duration,
     pub settings: PublisherSettings,
-    pub connector: Arc<dyn Connector>,
+    pub connector: NewConnector,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +115,8 @@ pub struct QueueLimits {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MinFree {
+    /// A share of a small disk, and a fixed size on a large one, where a share would waste much.
+    Default,
     Percent(f64),
     Bytes(u64),
 }
@@ -116,6 +124,7 @@ pub enum MinFree {
 impl MinFree {
     pub fn bytes_of(self, total_bytes: u64) -> u64 {
         match self {
+            Self::Default => (total_bytes / 20).min(2 << 30),
             Self::Bytes(bytes) => bytes,
             Self::Percent(percent) => (total_bytes as f64 * percent / 100.0) as u64,
         }
@@ -129,9 +138,9 @@ pub enum WhenFull {
 }
 
 /// One publisher's settings, with all that follows from them.
+#[derive(Clone)]
 pub(crate) struct Publisher {
     pub settings: PublisherSettings,
-    pub input_topics: Vec<String>,
     pub connector: Arc<dyn Connector>,
     pub screen: Arc<Screen>,
     pub encoder: Encoder,
@@ -139,4 +148,16 @@ pub(crate) struct Publisher {
     /// With how long to wait before it is used.
     pub fallback: Option<(Duration, Arc<Publisher>)>,
     pub is_fallback: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_min_free_is_a_twentieth_of_the_disk_and_2_gib_at_most() {
+        assert_eq!(MinFree::Default.bytes_of(20 << 30), 1 << 30);
+        assert_eq!(MinFree::Default.bytes_of(2 << 40), 2 << 30);
+        assert_eq!(MinFree::Percent(5.0).bytes_of(2000 << 30), 100 << 30);
+    }
 }

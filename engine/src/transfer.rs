@@ -97,6 +97,8 @@ impl Transfer<'_> {
         }
         let (_alone, publisher) = (from.exclusive()?, publisher_of(to)?);
         let (_also_alone, _held) = (to.exclusive()?, Held::new(from).await);
+        // An orphan that accepts points may have an open batch, which would go on without its first.
+        from.appending.give(Job::Seal);
         let route = Route(vec![(to.clone(), publisher.clone())], None);
         let points = match self.can_go_first(from, to, &publisher)? {
             true => self.move_to_front(from, to, &route).await?,

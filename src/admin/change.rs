@@ -17,7 +17,11 @@ pub(super) fn set_paused(queue: &Queue, paused: bool) -> anyhow::Result<String> 
     })
 }
 
-pub(super) fn purge(queue: &Queue) -> anyhow::Result<String> {
+pub(super) fn purge(engine: &Engine, queue: &Queue) -> anyhow::Result<String> {
+    if !queue.has_publisher() {
+        // First, so that it accepts no more points behind those that go.
+        engine.review_orphans(Some(queue))?;
+    }
     let points = Handle::current().block_on(queue.purge())?;
     Ok(format!(
         "discarded {points} points of {}",
@@ -25,8 +29,11 @@ pub(super) fn purge(queue: &Queue) -> anyhow::Result<String> {
     ))
 }
 
-pub(super) fn purge_dead(queue: &Queue) -> anyhow::Result<String> {
+pub(super) fn purge_dead(engine: &Engine, queue: &Queue) -> anyhow::Result<String> {
     let letters = queue.purge_dead()?;
+    if !queue.has_publisher() {
+        engine.review_orphans(None)?;
+    }
     Ok(format!(
         "discarded {letters} dead letters of {}",
         printable(queue.name())

@@ -16,9 +16,10 @@ pub enum Command {
     },
     /// Print one line; exit 1, with the cause, if points are not flowing as they should
     Health,
-    /// Reload the configuration and wait for the result; exit 2 if it is refused
+    /// Reload the configuration and wait for the result; exit 2 if it is refused, and 1 if a change
+    /// waits for a restart
     Reload,
-    /// Wait until all that is queued now has been delivered
+    /// Wait until all that is queued now has been delivered; exit 1 while dead letters are held
     Drain {
         /// The publisher [default: all]
         name: Option<String>,
@@ -68,7 +69,7 @@ pub enum Command {
         /// The publisher that takes its points and dead letters
         to: String,
     },
-    /// Discard a backlog
+    /// Discard a backlog, and an orphaned queue's retained points and topics
     Purge {
         /// The publisher
         name: String,

@@ -92,7 +92,8 @@ impl Backlog {
         }
     }
 
-    /// A point also leaves the queue by being dropped or refused, which is no delivery.
+    /// A point also leaves the queue by being dropped or refused, which is no delivery. Dead
+    /// letters from before count too, since an operator drains a host in order to retire it.
     fn failure(&self) -> Option<String> {
         let (name, now) = (self.name(), self.queue.status(true));
         if !self.queue.has_released(self.end) {
@@ -105,10 +106,11 @@ impl Backlog {
         }
         let dead = self.queue.metrics().dead_letters.get() - self.dead_letters_before;
         let lost = |it: &PublisherStatus| it.dropped_points + it.damaged_points;
-        match (dead, lost(&now) - lost(&self.before)) {
+        match (now.dead_points.max(dead), lost(&now) - lost(&self.before)) {
             (0, 0) => None,
-            (_, 0) => Some(format!(
-                "{dead} points became dead letters meanwhile; see `admin dead list {name}`"
+            (dead, 0) => Some(format!(
+                "{dead} points of {name} are dead letters, which were not delivered; see `admin \
+                 dead list {name}`, then retry or purge them"
             )),
             (_, lost) => Some(format!(
                 "{lost} points of {name} were dropped or damaged meanwhile; see `admin status`"

@@ -9,10 +9,10 @@ use super::command::{Command, DeadCommand};
 use super::inspect::{Inspection, View};
 use super::output::Output;
 use super::reload::Reloader;
-use super::{Report, change, drain, replay};
+use super::{change, drain, replay};
 use crate::logging::printable;
-use sdp_engine::WrongUsage;
-use sdp_engine::{Engine, Queue};
+use crate::status::Monitor;
+use sdp_engine::{Queue, WrongUsage};
 
 pub(super) const NO_SERVICE: &str = "the service is not running; its next start will read the file";
 
@@ -28,11 +28,12 @@ impl Rest {
 
 /// Blocks, and needs a tokio runtime around it. Only the service has a `reloader`.
 pub(super) fn execute(
-    engine: &Engine,
+    monitor: &Monitor,
     reloader: Option<&Reloader>,
     command: &Command,
     out: &mut dyn Output,
 ) -> anyhow::Result<Rest> {
+    let engine = &*monitor.engine;
     let find = |name: &str| -> anyhow::Result<Arc<Queue>> {
         let known = engine.queues();
         engine
@@ -42,13 +43,7 @@ pub(super) fn execute(
     let inspect =
         |view, queues: &[Arc<Queue>]| Ok(Rest(Some(Inspection::new(view, queues, engine))));
     let done = match command {
-        Command::Status { .. } | Command::Health => serde_json::to_string(&Report {
-            running: engine.delivers(),
-            publishers: engine.status(),
-            sources: engine.sources().status(),
-            inputs: engine.inputs().status(),
-            last_reload_error: reloader.and_then(Reloader::last_error),
-        })?,
+        Command::Status { .. } | Command::Health => serde_json::to_string(&monitor.report())?,
         Command::Reload => reloader.context(NO_SERVICE)?.reload(out)?,
         Command::Drain { name, timeout_ms } => {
             let queues = match name {
@@ -77,7 +72,9 @@ pub(super) fn execute(
         Command::Dead(DeadCommand::Retry { name }) => {
             change::retry_dead(engine, &find(name)?, out)?
         }
-        Command::Dead(DeadCommand::Purge { name, .. }) => change::purge_dead(&*find(name)?)?,
+        Command::Dead(DeadCommand::Purge { name, .. }) => {
+            change::purge_dead(engine, &*find(name)?)?
+        }
         Command::Pause { name } => change::set_paused(&*find(name)?, true)?,
         Command::Resume { name } => change::set_paused(&*find(name)?, false)?,
         Command::Move { from, to } => change::move_points(engine, &find(from)?, &find(to)?, out)?,
@@ -91,7 +88,7 @@ pub(super) fn execute(
             )?
         }
         Command::Parity(_) => anyhow::bail!("parity does not run inside the service"),
-        Command::Purge { name, .. } => change::purge(&*find(name)?)?,
+        Command::Purge { name, .. } => change::purge(engine, &*find(name)?)?,
     };
     if command.changes_a_queue() {
         if engine.delivers() {

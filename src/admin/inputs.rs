@@ -2,7 +2,7 @@
 
 use sdp_engine::{InputStatus, Traffic};
 
-use super::human;
+use crate::human;
 
 const MAX_SENDERS_LISTED: usize = 8;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use sdp_engine::{AvroSchemas, Engine, Found, Letter, Queue, Walk};
+use sdp_engine::{AvroSchemas, Engine, Found, Letter, Queue, SetAsideLetter, Walk};
 use sdp_formats::avro::{Decoder, SchemaId};
 use sdp_formats::json;
 use sdp_formats::point::{Content, as_line, schema_id};
@@ -35,6 +35,8 @@ pub(super) struct Inspection {
     view: View,
     /// Each queue's name, and what there is to go through.
     queues: Vec<(String, Vec<Walk>)>,
+    /// The dead letters that wait for room, which follow the others.
+    set_aside: Vec<SetAsideLetter>,
     avro: Arc<AvroSchemas>,
 }
 
@@ -50,6 +52,10 @@ impl Inspection {
             queues: queues
                 .iter()
                 .map(|it| (printable(it.name()), walks(it)))
+                .collect(),
+            set_aside: queues
+                .iter()
+                .flat_map(|it| it.set_aside_letters())
                 .collect(),
             avro: engine.avro_schemas().clone(),
         }
@@ -68,10 +74,10 @@ impl Inspection {
                         self.put_record(record, &mut schemas_given, line)
                     })?
                 }
-                View::DeadList => print(walks, u64::MAX, out, put_summary)?,
-                View::DeadWhole => print(walks, u64::MAX, out, |record, line| {
-                    self.put_letter(record, line)
-                })?,
+                View::DeadList => self.print_letters(walks, out, put_summary)?,
+                View::DeadWhole => {
+                    self.print_letters(walks, out, |letter, line| self.put_letter(letter, line))?
+                }
                 View::Checksums => damaged += verify(&name, walks, out)?,
             }
         }
@@ -79,6 +85,31 @@ impl Inspection {
             damaged == 0,
             "found damage in {damaged} place(s); delivery skips it, keeps the bytes in damaged/ and goes on; check the disk"
         );
+        Ok(())
+    }
+
+    fn print_letters(
+        &self,
+        walks: Vec<Walk>,
+        out: &mut dyn Output,
+        put: impl Fn(Letter<'_>, &mut Vec<u8>),
+    ) -> anyhow::Result<()> {
+        print(walks, u64::MAX, out, |stored, line| {
+            put(Letter::parse(stored), line)
+        })?;
+        for letter in &self.set_aside {
+            let records = letter.read()?;
+            let Some(record) = records.as_ref().and_then(|it| it.iter().next()) else {
+                out.warning(
+                    "a letter that was set aside is damaged, or has just moved; try again",
+                )?;
+                continue;
+            };
+            let mut line = Vec::new();
+            put(letter.with(record), &mut line);
+            line.push(b'\n');
+            out.result(&line)?;
+        }
         Ok(())
     }
 
@@ -103,8 +134,7 @@ impl Inspection {
         }
     }
 
-    fn put_letter(&self, stored: Record<'_>, line: &mut Vec<u8>) {
-        let letter = Letter::parse(stored);
+    fn put_letter(&self, letter: Letter<'_>, line: &mut Vec<u8>) {
         let (time, cause, origin) = (
             rfc3339(letter.time_ms),
             json!(letter.cause),
@@ -129,13 +159,13 @@ impl Inspection {
     }
 }
 
-fn put_summary(stored: Record<'_>, line: &mut Vec<u8>) {
+fn put_summary(letter: Letter<'_>, line: &mut Vec<u8>) {
     let Letter {
         record,
         cause,
         origin,
         time_ms,
-    } = Letter::parse(stored);
+    } = letter;
     let (time, bytes) = (rfc3339(time_ms), record.value.len());
     let _ = write!(
         line,

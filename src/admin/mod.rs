@@ -6,7 +6,6 @@ mod command;
 mod drain;
 mod execute;
 mod health;
-mod human;
 mod inputs;
 mod inspect;
 mod moment;
@@ -24,7 +23,6 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use serde::{Deserialize, Serialize};
 
 pub use self::command::Command;
 use self::command::DeadCommand;
@@ -34,19 +32,8 @@ use self::place::Place;
 pub use self::reload::{Reloaded, Reloads, Request};
 pub use self::socket::Socket;
 use crate::logging::printable;
-use sdp_engine::{InputStatus, PublisherStatus, SourceStatus};
-
-/// The document of `admin status --json`.
-#[derive(Debug, Serialize, Deserialize)]
-struct Report {
-    running: bool,
-    publishers: Vec<PublisherStatus>,
-    sources: Vec<SourceStatus>,
-    #[serde(default)]
-    inputs: Vec<InputStatus>,
-    /// Until a reload succeeds.
-    last_reload_error: Option<String>,
-}
+use crate::status::Report;
+use sdp_engine::{PublisherStatus, QueueState};
 
 pub fn run(config_file: &Path, command: Command) -> anyhow::Result<()> {
     let place = &Place::find(config_file)?;
@@ -63,7 +50,11 @@ pub fn run(config_file: &Path, command: Command) -> anyhow::Result<()> {
         }
         Command::Purge { name, yes: false } => {
             confirm(place, name, |status| {
-                format!("{} undelivered points", status.queued_points)
+                let points = format!("{} undelivered points", status.queued_points);
+                match status.state {
+                    QueueState::Orphaned => points + ", any retained points and the topics",
+                    _ => points,
+                }
             })?;
         }
         Command::Dead(DeadCommand::Purge { name, yes: false }) if io::stdin().is_terminal() => {
@@ -76,13 +67,25 @@ pub fn run(config_file: &Path, command: Command) -> anyhow::Result<()> {
     reach::perform(place, &command, &mut Terminal::new())
 }
 
+/// That of the service which has `queue_dir` open, if one answers.
+pub fn status_of_service(queue_dir: &Path) -> Option<Report> {
+    let stream = socket::connect(queue_dir).ok()?;
+    ask_for_status(|command, out| socket::ask(queue_dir, stream, command, out)).ok()
+}
+
 fn status(place: &Place) -> anyhow::Result<Report> {
+    ask_for_status(|command, out| reach::perform(place, command, out))
+}
+
+fn ask_for_status(
+    perform: impl FnOnce(&Command, &mut Captured) -> anyhow::Result<()>,
+) -> anyhow::Result<Report> {
     let command = Command::Status {
         json: true,
         watch: false,
     };
     let mut captured = Captured::default();
-    reach::perform(place, &command, &mut captured)?;
+    perform(&command, &mut captured)?;
     serde_json::from_slice(&captured.0)
         .context("the running service is of another version; restart it")
 }

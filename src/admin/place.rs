@@ -45,7 +45,9 @@ impl Place {
                 (dir, Some(why))
             }
             // With a fault in the file, a folder without queues is more likely the wrong one.
-            (_, Some(named)) if loaded.is_ok() || named.path.join("queues").is_dir() => {
+            (_, Some(named))
+                if loaded.is_ok() || is_served || named.path.join("queues").is_dir() =>
+            {
                 let why = match variable {
                     Some(variable) if !is_served => Some(format!(
                         "which is what forwarder.queue.dir, {variable}, comes to in this shell; \
@@ -74,11 +76,16 @@ impl Place {
                 broken: None,
             },
             Err(fault) => Self {
-                config: queue_dir::stand_in(&dir, host::folders(&dir.join("queues")))?,
+                config: queue_dir::stand_in(&dir, names_of_queues(&dir))?,
                 broken: Some(fault),
             },
         })
     }
+}
+
+fn names_of_queues(dir: &Path) -> Vec<String> {
+    let layout = host::layout(dir, &[], |_| Some(Default::default()));
+    Vec::from_iter(layout.queues.iter().map(|it| it.name().to_owned()))
 }
 
 fn warn(text: &str) {

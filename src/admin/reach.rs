@@ -15,6 +15,7 @@ use super::place::Place;
 use super::{Command, socket};
 use crate::host;
 use crate::process::User;
+use crate::status::Monitor;
 
 /// The lock is held without a socket while the service starts or stops, and by another `admin`.
 const LOCK_WAIT: Duration = Duration::from_secs(12);
@@ -57,7 +58,8 @@ pub(super) fn perform(
     }
     let rest = host::block_on(async {
         let engine = host::open(&place.config, lock, Purpose::Inspect)?;
-        let rest = tokio::task::block_in_place(|| execute(&engine, None, command, out));
+        let monitor = Monitor::new(engine.clone());
+        let rest = tokio::task::block_in_place(|| execute(&monitor, None, command, out));
         engine.shutdown(Instant::now() + CLOSE_TIME).await;
         rest
     })?;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
-use parking_lot::Mutex;
+use anyhow::{Context, ensure};
 use sdp_engine::WrongUsage;
 use tokio::sync::{mpsc, oneshot};
 
@@ -13,8 +12,8 @@ use super::output::Output;
 #[derive(Default)]
 pub struct Reloaded {
     pub warnings: Vec<String>,
-    /// The settings whose change waits for a restart.
-    pub postponed: Vec<&'static str>,
+    /// A sentence for each change that waits for a restart.
+    pub postponed: Vec<String>,
 }
 
 type Reply = oneshot::Sender<Result<Reloaded, String>>;
@@ -28,7 +27,6 @@ pub struct Reloads {
 /// The commands' end.
 pub(super) struct Reloader {
     requests: mpsc::Sender<Reply>,
-    last_error: Mutex<Option<String>>,
 }
 
 /// A reload that is wanted, by a command or, by default, a signal.
@@ -38,10 +36,7 @@ pub struct Request(Option<Reply>);
 impl Reloads {
     pub fn new() -> Self {
         let (sender, requests) = mpsc::channel(1);
-        let reloader = Arc::new(Reloader {
-            requests: sender,
-            last_error: Mutex::default(),
-        });
+        let reloader = Arc::new(Reloader { requests: sender });
         Self { requests, reloader }
     }
 
@@ -52,20 +47,17 @@ impl Reloads {
     pub async fn next(&mut self) -> Request {
         Request(self.requests.recv().await)
     }
+}
 
-    pub fn finish(&self, request: Request, outcome: Result<Reloaded, String>) {
-        *self.reloader.last_error.lock() = outcome.as_ref().err().cloned();
-        if let Some(reply) = request.0 {
+impl Request {
+    pub fn answer(self, outcome: Result<Reloaded, String>) {
+        if let Some(reply) = self.0 {
             let _ = reply.send(outcome);
         }
     }
 }
 
 impl Reloader {
-    pub fn last_error(&self) -> Option<String> {
-        self.last_error.lock().clone()
-    }
-
     /// Blocks, and returns the line that says what it did.
     pub fn reload(&self, out: &mut dyn Output) -> anyhow::Result<String> {
         let (reply, outcome) = oneshot::channel();
@@ -76,11 +68,11 @@ impl Reloader {
         for warning in &reloaded.warnings {
             out.warning(warning)?;
         }
-        Ok(match reloaded.postponed.join(" and ").as_str() {
-            "" => "reloaded the configuration".into(),
-            postponed => {
-                format!("reloaded the configuration, except {postponed}: restart for that")
-            }
-        })
+        ensure!(
+            reloaded.postponed.is_empty(),
+            "reloaded the configuration, except for this: {}",
+            reloaded.postponed.join("; ")
+        );
+        Ok("reloaded the configuration".into())
     }
 }

@@ -25,7 +25,7 @@ use super::output::Output;
 use super::reload::{Reloader, Reloads};
 use crate::logging::Throttle;
 use crate::process::SOCKET_NAME as NAME;
-use sdp_engine::Engine;
+use crate::status::Monitor;
 use sdp_engine::WrongUsage;
 
 const MAX_CLIENTS: usize = 32;
@@ -65,14 +65,14 @@ pub struct Socket {
 
 impl Socket {
     /// A socket that cannot be made, as on a full disk, is tried again and stops nothing.
-    pub fn serve(dir: &Path, engine: &Arc<Engine>, reloads: &Reloads) -> Self {
-        let (path, dir, engine) = (dir.join(NAME), dir.to_owned(), engine.clone());
+    pub fn serve(dir: &Path, monitor: &Monitor, reloads: &Reloads) -> Self {
+        let (path, dir, monitor) = (dir.join(NAME), dir.to_owned(), monitor.clone());
         let (mut listener, reloader) = (bind(&dir), reloads.reloader());
         let accepting = async move {
             let complaints = Throttle::new(Duration::from_secs(600));
             loop {
                 let error = match listener {
-                    Ok(listener) => accept(&listener, &engine, &reloader).await,
+                    Ok(listener) => accept(&listener, &monitor, &reloader).await,
                     Err(error) => error,
                 };
                 if complaints.ready().is_some() {
@@ -107,11 +107,7 @@ fn bind(dir: &Path) -> io::Result<UnixListener> {
     })
 }
 
-async fn accept(
-    listener: &UnixListener,
-    engine: &Arc<Engine>,
-    reloader: &Arc<Reloader>,
-) -> io::Error {
+async fn accept(listener: &UnixListener, monitor: &Monitor, reloader: &Arc<Reloader>) -> io::Error {
     let seats = Arc::new(Semaphore::new(MAX_CLIENTS));
     loop {
         let seat = seats.clone().acquire_owned().await;
@@ -123,16 +119,16 @@ async fn accept(
             Ok(stream) => stream,
             Err(error) => return error,
         };
-        let (engine, reloader) = (engine.clone(), reloader.clone());
+        let (monitor, reloader) = (monitor.clone(), reloader.clone());
         tokio::task::spawn_blocking(move || {
             // An error here is a client that left.
-            let _ = answer(stream, &engine, &reloader);
+            let _ = answer(stream, &monitor, &reloader);
             drop(seat);
         });
     }
 }
 
-fn answer(stream: UnixStream, engine: &Engine, reloader: &Reloader) -> io::Result<()> {
+fn answer(stream: UnixStream, monitor: &Monitor, reloader: &Reloader) -> io::Result<()> {
     stream.set_nonblocking(false)?;
     stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     stream.set_write_timeout(Some(READER_TIMEOUT))?;
@@ -144,7 +140,7 @@ fn answer(stream: UnixStream, engine: &Engine, reloader: &Reloader) -> io::Resul
     let outcome = serde_json::from_str(&request)
         .context("the running service does not know this command; restart it after an upgrade")
         .and_then(|command| {
-            execute(engine, Some(reloader), &command, &mut client)?.finish(&mut client)
+            execute(monitor, Some(reloader), &command, &mut client)?.finish(&mut client)
         });
     match outcome {
         Ok(()) => client.send(DONE, &[]),

@@ -4,9 +4,12 @@ use std::io;
 
 use bytesize::ByteSize;
 
-use super::{Report, human, inputs};
+use super::inputs;
 use crate::config::Config;
+use crate::health::Cause;
+use crate::human;
 use crate::logging::printable;
+use crate::status::Report;
 use sdp_engine::{PublisherStatus, QueueState};
 
 const HEADINGS: [&str; 9] = [
@@ -59,6 +62,20 @@ pub(super) fn render(report: &Report, config: &Config, width: usize) -> String {
         let note = format!("The last reload failed, and the old settings stay: {cause}");
         text += &format!("\n{}", human::wrap(&note, 0, width));
     }
+    // The other problems stand under the queue or the input that has them.
+    let of_no_queue = [
+        Cause::Configuration,
+        Cause::RestartNeeded,
+        Cause::InputSilent,
+    ];
+    for problem in report
+        .problems
+        .iter()
+        .filter(|it| of_no_queue.contains(&it.cause))
+    {
+        let note = format!("Check this: {}.", problem.message);
+        text += &format!("\n{}", human::wrap(&note, 0, width));
+    }
     for status in &report.publishers {
         let notes = notes(status);
         if !notes.is_empty() {
@@ -87,6 +104,13 @@ pub(super) fn render(report: &Report, config: &Config, width: usize) -> String {
             let note = format!(
                 "{} offsets were deleted before they could be read.",
                 source.skipped_offsets
+            );
+            text += &human::wrap(&note, 2, width);
+        }
+        if source.damaged_offsets > 0 {
+            let note = format!(
+                "{} offsets were damaged on the broker.",
+                source.damaged_offsets
             );
             text += &human::wrap(&note, 2, width);
         }
@@ -127,7 +151,7 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
     let mut notes = Vec::new();
     match status.state {
         QueueState::Orphaned => notes.push(format!(
-            "It has left the configuration. Put it back, `admin move {name} TO` or `admin purge {name}`."
+            "It has no publisher. Put that back, set `renamed-from: {name}` on another, or run `admin move {name} TO` or `admin purge {name}`."
         )),
         QueueState::Full => notes.push("The queue is full, and senders are being refused.".into()),
         _ => {}
@@ -136,11 +160,23 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         let topics = printable(&status.input_topics.join(", "));
         notes.push(format!("Input topics: {topics}."));
     }
+    let advice = [
+        &status.possible_double_feed,
+        &status.remembered_topic_in_use,
+        &status.unfed,
+        &status.unconfirmed_delivery,
+    ];
+    notes.extend(
+        advice
+            .into_iter()
+            .flatten()
+            .map(|it| format!("Check this: {it}.")),
+    );
     notes.extend(
         status
-            .possible_double_feed
+            .awaiting_schema
             .iter()
-            .map(|it| format!("Check this: {it}.")),
+            .map(|it| format!("Points wait for a schema: {it}")),
     );
     if let Some(cause) = &status.fallback_cause {
         notes.push(format!(

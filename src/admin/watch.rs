@@ -6,9 +6,11 @@ use std::thread;
 use std::time::Duration;
 
 use super::place::Place;
-use super::{Report, human, status, table};
+use super::{status, table};
 use crate::clock::now_ms;
+use crate::human;
 use crate::logging::printable;
+use crate::status::Report;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const SAMPLES: usize = 60;

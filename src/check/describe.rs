@@ -3,25 +3,23 @@
 use std::net::SocketAddr;
 
 use bytesize::ByteSize;
-use sdp_engine::InputTopics;
 use sdp_engine::settings::{MinFree, RecordFormat, WhenFull};
+use sdp_engine::{InputTopics, Layout};
 use sdp_formats::batching::{BatchCompression, BatchFormat};
-use sdp_storage::OsDisk;
 
 use crate::config::{Config, PublisherConfig, ServerTls, SourceConfig};
 use crate::destination::table::{HIDDEN, Table};
 use crate::logging::printable;
 use crate::schema::SchemaSource;
 
-pub fn config(config: &Config) -> String {
-    let settings: Vec<_> = config.publishers.iter().map(|it| &it.settings).collect();
-    let topics = InputTopics::read(&OsDisk, &config.queue_dir, &settings);
+pub fn config(config: &Config, layout: &Layout) -> String {
     let mut text = forwarder(config).under("Forwarder");
     for source in &config.sources {
         text += &self::source(source).under(&format!("Source {}", printable(&source.name)));
     }
-    for (publisher, topics) in config.publishers.iter().zip(&topics) {
-        text += &self::publisher(publisher, topics).under(&format!("Publisher {}", publisher.name));
+    for (publisher, queue) in config.publishers.iter().zip(&layout.queues) {
+        text += &self::publisher(publisher, &queue.topics)
+            .under(&format!("Publisher {}", publisher.name));
         if let Some((after, second)) = &publisher.fallback {
             let mut table = Table::default();
             table.row("after-ms", after.as_millis());
@@ -32,11 +30,7 @@ pub fn config(config: &Config) -> String {
             text += &table.under(&format!("Fallback of {}", publisher.name));
         }
     }
-    for notice in config
-        .notices
-        .iter()
-        .chain(topics.iter().flat_map(|it| &it.warnings))
-    {
+    for notice in &config.notices {
         text += &format!("warning: {notice}\n");
     }
     text + "The configuration is valid.\n"
@@ -83,6 +77,7 @@ fn forwarder(config: &Config) -> Table {
     table.row("kafka.format", format);
     schema(&mut table, &config.schema);
     table.row("max-memory", ByteSize(config.max_memory_bytes as u64));
+    table.row("input-silence-ms", config.input_silence.as_millis());
     table.row("shutdown-timeout-ms", config.shutdown_timeout.as_millis());
     table
 }
@@ -112,6 +107,7 @@ fn listener(table: &mut Table, name: &str, on: Option<(SocketAddr, &Option<Serve
 fn publisher(publisher: &PublisherConfig, input: &InputTopics) -> Table {
     let mut table = Table::default();
     table.row("type", publisher.destination.kind().name);
+    table.optional("renamed-from", publisher.renamed_from.as_ref());
     table.optional("topic", publisher.topic.as_ref());
     let mut topics = format!("[{}]", input.topics.join(", "));
     if !input.remembered.is_empty() {
@@ -185,6 +181,7 @@ fn queue(table: &mut Table, publisher: &PublisherConfig) {
     table.row("max-bytes", ByteSize(limits.max_bytes));
     table.row("dead-max-bytes", ByteSize(limits.dead_max_bytes));
     match limits.min_free {
+        MinFree::Default => table.row("min-free", "5%, but 2 GiB at most"),
         MinFree::Percent(percent) => table.row("min-free", format!("{percent}%")),
         MinFree::Bytes(bytes) => table.row("min-free", ByteSize(bytes)),
     }

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 use rustix::fs::{Access, access};
+use sdp_engine::Layout;
 use sdp_storage::{Disk, OsDisk};
 use socket2::{Domain, Socket, Type};
 
@@ -22,7 +23,7 @@ use crate::process::SOCKET_NAME;
 /// The unit's `ProtectHome` and `PrivateTmp`.
 const HIDDEN_BY_THE_UNIT: [&str; 5] = ["/home", "/root", "/run/user", "/tmp", "/var/tmp"];
 
-pub(super) fn check(config: &Config, account: &Account) -> Vec<Finding> {
+pub(super) fn check(config: &Config, layout: &Layout, account: &Account) -> Vec<Finding> {
     let dir = &config.queue_dir;
     // systemd makes this one.
     let is_made_later = account.is_packaged && dir == Path::new(DEFAULT_QUEUE_DIR) && !dir.exists();
@@ -31,7 +32,7 @@ pub(super) fn check(config: &Config, account: &Account) -> Vec<Finding> {
     } else {
         queue_folder(dir)
     };
-    let usable = usable.and_then(|()| space(config));
+    let usable = usable.and_then(|()| space(config, layout));
     let mut findings = vec![Finding::new("forwarder.queue.dir", usable)];
 
     let written = written_paths::of(config).into_iter();
@@ -117,15 +118,15 @@ fn queue_folder(dir: &Path) -> Result<(), String> {
     Ok(())
 }
 
-fn space(config: &Config) -> Outcome {
+fn space(config: &Config, layout: &Layout) -> Outcome {
     let dir = &config.queue_dir;
     let Some(space) = dir.ancestors().find_map(|it| OsDisk.space(it).ok()) else {
         return Ok(Vec::new());
     };
     let (mut kept_free, mut wanted) = (0, 0_u64);
-    for publisher in &config.publishers {
+    for (publisher, queue) in config.publishers.iter().zip(&layout.queues) {
         kept_free = kept_free.max(publisher.queue.min_free.bytes_of(space.total_bytes));
-        let files = OsDisk.list(&dir.join("queues").join(&publisher.name));
+        let files = OsDisk.list(&dir.join("queues").join(queue.folder()));
         let held: u64 = files.iter().flatten().map(|(_, bytes)| bytes).sum();
         wanted = wanted.saturating_add(publisher.queue.max_bytes.saturating_sub(held));
     }

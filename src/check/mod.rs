@@ -5,12 +5,14 @@ mod connections;
 mod describe;
 mod environment;
 mod machine;
+mod queues;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use sdp_engine::Layout;
 
 use self::account::Account;
 use self::environment::Environment;
@@ -43,17 +45,18 @@ pub fn run(file: &Path, connect: bool) -> anyhow::Result<()> {
     // Only root may read it, so it comes before the change of user.
     let environment = Environment::of_service_with(file);
     if !connect {
-        return print(&describe::config(&load(file, &environment)?));
+        let (config, layout) = load(file, &environment)?;
+        return print(&describe::config(&config, &layout));
     }
     let account = Account::assume(file)?;
-    let config = load(file, &environment).map_err(|error| match &account.assumed {
+    let (config, layout) = load(file, &environment).map_err(|error| match &account.assumed {
         Some(name) => error.context(format!("as the service's user, {name}")),
         None => error,
     })?;
-    print(&describe::config(&config))?;
+    print(&describe::config(&config, &layout))?;
 
     let mut findings = vec![account.finding()];
-    findings.extend(machine::check(&config, &account));
+    findings.extend(machine::check(&config, &layout, &account));
     let here = report("This machine", &findings)?;
     let findings = block_on(async { Ok(connections::check(&config).await) })?;
     let there = report("Connections", &findings)?;
@@ -65,11 +68,12 @@ pub fn run(file: &Path, connect: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn load(file: &Path, environment: &Environment) -> anyhow::Result<Config> {
+fn load(file: &Path, environment: &Environment) -> anyhow::Result<(Config, Layout)> {
     let mut config = config::load_with(file, &|name| environment.get(name))?;
     config.notices.extend(environment.warnings());
     Access::new(&config)?;
-    Ok(config)
+    let layout = queues::plan(&mut config, file);
+    Ok((config.accepted()?, layout))
 }
 
 /// Returns the names of those that failed.

@@ -128,7 +128,7 @@ fn warn_of_routing<'a>(
         it.config
             .topic
             .clone()
-            .filter(|_| it.config.input_topics.is_none())
+            .filter(|_| it.config.input_topics.is_none() && !it.config.shares_no_topic)
     };
     let is_a_name =
         |topic: &&String| *topic != name && all.iter().any(|it| it.config.name == **topic);
@@ -164,4 +164,31 @@ fn warn_of_routing<'a>(
         return;
     };
     reader.notice(publisher.line, message);
+}
+
+/// A queue can be taken over once, and only from a publisher that is gone. A start goes on
+/// without a `renamed-from` that breaks this.
+pub fn refuse_unclear_renames(reader: &Reader, publishers: &mut [Located]) {
+    let written: Vec<_> = (publishers.iter())
+        .map(|it| (it.config.name.clone(), it.config.renamed_from.clone()))
+        .collect();
+    for publisher in publishers {
+        let (name, Some(old)) = (&publisher.config.name, &publisher.config.renamed_from) else {
+            continue;
+        };
+        let rival =
+            (written.iter()).find(|(other, from)| other != name && from.as_ref() == Some(old));
+        let message = match rival {
+            _ if written.iter().any(|(other, _)| other == old) => format!(
+                "`{name}` has `renamed-from: {old}`, but `{old}` is still a publisher; remove that \
+                 publisher, or `renamed-from`"
+            ),
+            Some((other, _)) => format!(
+                "`{name}` and `{other}` both have `renamed-from: {old}`; only one can take over its queue"
+            ),
+            None => continue,
+        };
+        reader.refuse(reader.error(publisher.line, message));
+        publisher.config.settings.renamed_from = None;
+    }
 }

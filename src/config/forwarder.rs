@@ -11,6 +11,9 @@ use crate::yaml::{Login, Result, Secret, Section, Value, address, keys};
 
 const DEFAULT_MAX_MEMORY_BYTES: usize = 256 << 20;
 pub const DEFAULT_QUEUE_DIR: &str = "/var/lib/sdp-forwarder";
+/// Three of SevOne's usual polls.
+const DEFAULT_INPUT_SILENCE: Duration = Duration::from_secs(15 * 60);
+const MAX_SILENCE_MS: u64 = 365 * 86_400_000;
 const DEFAULT_HTTP_PORT: u16 = 8470;
 const DEFAULT_KAFKA_PORT: u16 = 19092;
 
@@ -33,6 +36,7 @@ pub fn read(own: &Section) -> Result<Config> {
     let record_format = record_format.unwrap_or(RecordFormat::Auto);
     let avro_schema = kafka.read("avro-schema", |value| avro_schema(value, record_format));
     let shutdown_timeout = own.read("shutdown-timeout-ms", |v| v.milliseconds(0..=3_600_000))?;
+    let input_silence = own.read("input-silence-ms", |v| v.milliseconds(0..=MAX_SILENCE_MS))?;
     let max_memory = own.read("max-memory", |v| v.bytes(64 << 20..=1 << 40))?;
     let logs_json = own.read("log-format", |v| {
         v.choice(&[("text", false), ("json", true)])
@@ -49,6 +53,7 @@ pub fn read(own: &Section) -> Result<Config> {
         record_format,
         avro_schema: own.reader.needed_to_run(avro_schema, || None)?,
         shutdown_timeout: shutdown_timeout.unwrap_or(Duration::from_secs(10)),
+        input_silence: input_silence.unwrap_or(DEFAULT_INPUT_SILENCE),
         logs_json: logs_json.unwrap_or(false),
         schema: schema::read(own, None)?,
         sources: Vec::new(),

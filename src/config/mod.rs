@@ -25,17 +25,17 @@ use crate::yaml::{ConfigError, Purpose, Reader, Result, Section, keys, read_text
 pub const DEFAULT_FILE: &str = "/etc/sdp-forwarder/config.yml";
 
 pub fn load(path: &Path) -> Result<Config> {
-    load_with(path, &from_environment)
+    load_to_start(path)?.accepted()
 }
 
+/// As [`load_to_start`], with another environment.
 pub fn load_with(path: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Config> {
-    resolve(&read(path)?, &Reader::new(path, Purpose::Run, environment))?.accepted()
+    resolve(&read(path)?, &Reader::new(path, Purpose::Run, environment))
 }
 
 /// As [`load`], but the file may have [`Config::refusals`].
 pub fn load_to_start(path: &Path) -> Result<Config> {
-    let reader = Reader::new(path, Purpose::Run, &from_environment);
-    resolve(&read(path)?, &reader)
+    load_with(path, &from_environment)
 }
 
 /// Whether it is in the folder that the packaged unit reads.
@@ -90,7 +90,8 @@ fn settings(root: &Section) -> Result<Config> {
 
     let own = root.section("forwarder")?;
     let mut config = forwarder::read(&own)?;
-    let publishers = publisher::read_all(root, &own.section("queue")?)?;
+    let mut publishers = publisher::read_all(root, &own.section("queue")?)?;
+    cross_checks::refuse_unclear_renames(reader, &mut publishers);
     if reader.purpose == Purpose::Run {
         cross_checks::run(reader, &config, &publishers)?;
     }

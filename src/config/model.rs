@@ -24,6 +24,8 @@ pub struct Config {
     /// The text of `forwarder.kafka.avro-schema`; `None` means SDP's 18 fields.
     pub avro_schema: Option<String>,
     pub shutdown_timeout: Duration,
+    /// How long a listener that has had points may have none. Zero means any time.
+    pub input_silence: Duration,
     pub logs_json: bool,
     pub schema: Option<SchemaSource>,
     pub sources: Vec<SourceConfig>,
@@ -37,6 +39,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// The names of the publishers that a source feeds.
+    pub fn fed_by_sources(&self) -> Vec<String> {
+        (self.sources.iter().flat_map(|it| it.publishers.clone())).collect()
+    }
+
     /// Itself, unless it has refusals. The error then gives them all.
     pub fn accepted(self) -> Result<Self, ConfigError> {
         match self.refusals.first() {

@@ -348,7 +348,7 @@ fn queue_limits(section: &Section) -> Result<QueueLimits> {
         retain: retain.unwrap_or_default(),
         max_bytes: max_bytes.unwrap_or(10 << 30),
         dead_max_bytes: dead_max_bytes.unwrap_or(1 << 30),
-        min_free: min_free.unwrap_or(MinFree::Percent(5.0)),
+        min_free: min_free.unwrap_or(MinFree::Default),
         when_full: when_full.unwrap_or(WhenFull::Block),
     })
 }

@@ -21,6 +21,14 @@ pub(super) async fn deliver(
     budget: &Arc<Budget>,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
+    let route = engine.route(None)?;
+    ensure!(
+        route
+            .names()
+            .all(|name| engine.queue(name).is_some_and(|it| it.has_publisher())),
+        "a file's points have no topic, and a publisher with `filters` or `isLive: false` takes \
+         no such points; use a configuration with a publisher that has neither"
+    );
     for queue in engine.queues().iter().filter(|queue| queue.is_paused()) {
         warn!(
             "{0} is paused, so this will wait for `admin resume {0}`",
@@ -49,6 +57,11 @@ pub(super) async fn deliver(
         ensure!(
             count == 0,
             "new dead letters: {count}; see `admin dead list {name}`"
+        );
+        let lost = queue.metrics().damaged_points.get();
+        ensure!(
+            lost == 0,
+            "{lost} points of {name} were damaged on the disk; see `admin status`"
         );
     }
     Ok(())

@@ -9,31 +9,31 @@ use super::sockets::Sockets;
 use crate::config::Config;
 use crate::input::memory::Budget;
 use crate::input::{access, http, kafka};
-use sdp_engine::Engine;
+use crate::status::Monitor;
 
 /// The set's tasks end once `stop` is cancelled and the last request is answered.
 pub(super) fn serve(
     sockets: Sockets,
     config: &Config,
     access: &access::Current,
-    engine: &Arc<Engine>,
+    monitor: &Monitor,
     budget: &Arc<Budget>,
     stop: &CancellationToken,
 ) -> anyhow::Result<JoinSet<()>> {
     let mut servers = JoinSet::new();
     if let Some(socket) = sockets.http {
-        let (engine, budget) = (engine.clone(), budget.clone());
+        let (monitor, budget) = (monitor.clone(), budget.clone());
         servers.spawn(http::serve(
             socket,
             access.clone(),
-            engine,
+            monitor,
             budget,
             stop.clone(),
         ));
     }
     if let Some((socket, settings)) = sockets.kafka.zip(config.kafka.as_ref()) {
         let server = kafka::Server::new(socket, settings, access.clone())?;
-        servers.spawn(server.serve(engine.clone(), budget.clone(), stop.clone()));
+        servers.spawn(server.serve(monitor.engine.clone(), budget.clone(), stop.clone()));
     }
     Ok(servers)
 }

@@ -17,7 +17,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 pub use self::sockets::Inherited;
 use self::sockets::Sockets;
@@ -26,7 +26,8 @@ use crate::input::access::Access;
 use crate::input::file::FileInput;
 use crate::input::memory::Budget;
 use crate::input::source;
-use crate::{admin, host, logging};
+use crate::status::Monitor;
+use crate::{admin, host, left_behind, logging};
 
 struct Signals {
     terminate: Signal,
@@ -66,6 +67,15 @@ pub async fn run(
     for warning in reload::warnings(&config, &engine) {
         warn!("{warning}");
     }
+    let monitor = Monitor::new(engine.clone());
+    *monitor.setup.lock() = reload::setup(&config, Vec::new());
+    let refusals = config.refusals.iter().map(ToString::to_string);
+    for refusal in refusals.chain(engine.refusals()) {
+        error!("{refusal}; the service goes on, and fails health until that is mended");
+    }
+    if let Some(warning) = left_behind::in_default_folder(&config, config_file) {
+        warn!("{warning}");
+    }
     let sockets = match input {
         None => Sockets::open(&config, inherited).await?,
         Some(_) => Sockets::default(),
@@ -73,12 +83,12 @@ pub async fn run(
     schema::fetch_if_uncached(&engine).await;
     let (sources, reloaded) = (watch::Sender::new(config.sources.clone()), Notify::new());
     let mut reloads = admin::Reloads::new();
-    let _admin_socket = admin::Socket::serve(&config.queue_dir, &engine, &reloads);
+    let _admin_socket = admin::Socket::serve(&config.queue_dir, &monitor, &reloads);
 
     let budget = Budget::new(engine.memory().input_bytes);
     let (stop_reading, close_input) = (CancellationToken::new(), CancellationToken::new());
     let current = access.subscribe();
-    let servers = listeners::serve(sockets, &config, &current, &engine, &budget, &close_input)?;
+    let servers = listeners::serve(sockets, &config, &current, &monitor, &budget, &close_input)?;
     let mut reading = pin!(async {
         match input {
             None => {
@@ -98,12 +108,12 @@ pub async fn run(
             _ = signals.terminate.recv() => break None,
             _ = signals.interrupt.recv() => break None,
             request = reload::wanted(&mut signals.hangup, &mut reloads) => {
-                let outcome = reload::run(&mut config, config_file, &engine, &access);
+                let outcome = reload::run(&mut config, config_file, &monitor, &access);
                 if *sources.borrow() != config.sources {
                     sources.send_replace(config.sources.clone());
                 }
                 reloaded.notify_one();
-                reloads.finish(request, outcome);
+                request.answer(outcome);
             }
             () = engine.broken() => break Some(Err(anyhow!("a thread of the engine has died; no stored point is lost"))),
             outcome = &mut reading => break Some(outcome),

@@ -11,8 +11,10 @@ use super::systemd;
 use crate::admin::{Reloaded, Reloads, Request};
 use crate::certificate::Certificate;
 use crate::config::{self, Config, written_paths};
+use crate::health::Setup;
 use crate::input::access::Access;
-use crate::{host, logging};
+use crate::status::Monitor;
+use crate::{host, left_behind, logging};
 
 pub(super) async fn wanted(hangup: &mut Signal, reloads: &mut Reloads) -> Request {
     tokio::select! {
@@ -24,20 +26,40 @@ pub(super) async fn wanted(hangup: &mut Signal, reloads: &mut Reloads) -> Reques
 pub(super) fn run(
     config: &mut Config,
     file: &Path,
-    engine: &Engine,
+    monitor: &Monitor,
     access: &watch::Sender<Access>,
 ) -> Result<Reloaded, String> {
     systemd::reloading();
-    let outcome = apply(config, file, engine, access).map_err(|cause| format!("{cause:#}"));
+    let outcome =
+        apply(config, file, &monitor.engine, access).map_err(|cause| format!("{cause:#}"));
     match &outcome {
         Ok(reloaded) => {
-            reloaded.warnings.iter().for_each(|text| warn!("{text}"));
+            *monitor.setup.lock() = setup(config, reloaded.postponed.clone());
+            (reloaded.warnings.iter().chain(&reloaded.postponed)).for_each(|text| warn!("{text}"));
             info!("reloaded the configuration");
         }
-        Err(cause) => error!("the reload failed, and the old settings stay: {cause}"),
+        Err(cause) => {
+            monitor.setup.lock().last_reload_error = Some(cause.clone());
+            error!("the reload failed, and the old settings stay: {cause}");
+        }
     }
     systemd::ready();
     outcome
+}
+
+/// What health needs to know of a configuration that has just come into force.
+pub(super) fn setup(config: &Config, awaiting_restart: Vec<String>) -> Setup {
+    let listeners = [
+        config.http.as_ref().map(|_| "http"),
+        config.kafka.as_ref().map(|_| "kafka"),
+    ];
+    Setup {
+        refusals: config.refusals.iter().map(ToString::to_string).collect(),
+        last_reload_error: None,
+        awaiting_restart,
+        listeners: listeners.into_iter().flatten().collect(),
+        input_silence: config.input_silence,
+    }
 }
 
 fn apply(
@@ -56,16 +78,18 @@ fn apply(
             .check_mount(Path::new("/"))
             .map_err(anyhow::Error::msg)?;
     }
-    let mut reloaded = postpone_what_needs_a_restart(config, &mut new);
+    let postponed = postpone_what_needs_a_restart(config, &mut new, engine);
     let new_access = Access::new(&new)?;
     engine.configure(host::settings(&new))?;
     access.send_replace(new_access);
-    reloaded.warnings.extend(new.notices.iter().cloned());
-    reloaded.warnings.extend(warnings(&new, engine));
+    let warnings = [new.notices.clone(), warnings(&new, engine)].concat();
     logging::set_json(new.logs_json);
     super::give_back_freed_memory(&new);
     *config = new;
-    Ok(reloaded)
+    Ok(Reloaded {
+        warnings,
+        postponed,
+    })
 }
 
 /// What is amiss with a configuration that is in force, beyond what the file alone shows.
@@ -88,19 +112,29 @@ pub(super) fn warnings(config: &Config, engine: &Engine) -> Vec<String> {
 
 /// A listener that is to move or close keeps all its settings until the restart that does it:
 /// the new ones may be safe only at the new address.
-fn postpone_what_needs_a_restart(running: &Config, new: &mut Config) -> Reloaded {
-    let (mut settings, mut listeners) = (Vec::new(), Vec::new());
+fn postpone_what_needs_a_restart(
+    running: &Config,
+    new: &mut Config,
+    engine: &Engine,
+) -> Vec<String> {
+    let mut postponed = Vec::new();
+    let of_setting = |name| format!("the change to {name} waits for a restart");
+    let of_listener =
+        |name| format!("{name} has another address, so its changes wait for a restart");
     if new.queue_dir != running.queue_dir {
-        settings.push("forwarder.queue.dir");
+        let contents = engine.queues().iter().map(|it| it.contents()).sum();
+        let left = left_behind::describe(&running.queue_dir, contents);
+        let left = left.map_or(String::new(), |it| format!(". Mind that {it}"));
+        postponed.push(of_setting("forwarder.queue.dir") + &left);
         new.queue_dir.clone_from(&running.queue_dir);
     }
     if new.max_memory_bytes != running.max_memory_bytes {
-        settings.push("forwarder.max-memory");
+        postponed.push(of_setting("forwarder.max-memory"));
         new.max_memory_bytes = running.max_memory_bytes;
     }
     let http = |config: &Config| config.http.as_ref().map(|http| http.listen);
     if http(running) != http(new) {
-        listeners.push("forwarder.http");
+        postponed.push(of_listener("forwarder.http"));
         new.http.clone_from(&running.http);
     }
     let kafka = |config: &Config| {
@@ -108,16 +142,8 @@ fn postpone_what_needs_a_restart(running: &Config, new: &mut Config) -> Reloaded
         kafka.map(|kafka| (kafka.listen, kafka.advertise.clone()))
     };
     if kafka(running) != kafka(new) {
-        listeners.push("forwarder.kafka");
+        postponed.push(of_listener("forwarder.kafka"));
         new.kafka.clone_from(&running.kafka);
     }
-    let of_setting = |name| format!("the change to {name} waits for a restart");
-    let of_listener =
-        |name| format!("{name} has another address, so its changes wait for a restart");
-    Reloaded {
-        warnings: (settings.iter().map(of_setting))
-            .chain(listeners.iter().map(of_listener))
-            .collect(),
-        postponed: [settings, listeners].concat(),
-    }
+    postponed
 }

@@ -26,8 +26,10 @@ impl ConfigError {
         let mut all = self;
         for other in others.iter().take(MAX_LISTED) {
             let stop = if all.message.ends_with('?') { "" } else { "." };
-            let line = other.line.unwrap_or_default();
-            all.message += &format!("{stop} Also, line {line}: {}", other.message);
+            let line = other
+                .line
+                .map_or(String::new(), |it| format!("line {it}: "));
+            all.message += &format!("{stop} Also, {line}{}", other.message);
         }
         if others.len() > MAX_LISTED {
             all.message += &format!(". And {} more", others.len() - MAX_LISTED);

@@ -1,7 +1,6 @@
-//! Opening queues, and putting settings into force.
+//! Putting settings into force.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, anyhow};
 use futures::FutureExt;
@@ -12,19 +11,19 @@ use sdp_formats::text::printable;
 use tracing::warn;
 
 use super::Engine;
-use crate::append::Appending;
-use crate::delivery::{Command, Delivery, Hold};
+use crate::delivery::Command;
 use crate::queue::Queue;
-use crate::replay_state::Replay;
 use crate::screen::{RecordFormat, Screen};
-use crate::settings::{Publisher, PublisherSettings, Settings};
-use crate::store::Store;
+use crate::settings::{NewConnector, Publisher, PublisherSettings, Settings};
 
 impl Engine {
     /// Applies new publishers and settings without refusing a point. Every publisher reconnects,
     /// so that renewed certificates are read. After an error the old settings stay.
+    ///
+    /// Settings that would strand points or leave a topic with no publisher are an error, except
+    /// at the start: see [`Self::refusals`].
     pub fn configure(&self, settings: Settings) -> anyhow::Result<()> {
-        let _one_at_a_time = self.configuring.lock();
+        let arranging = &mut *self.arranging.lock();
         let unfit = |cause| anyhow!("forwarder.kafka.avro-schema: {cause}");
         let avro = Decoder::new(settings.avro_schema.as_deref()).map_err(unfit)?;
         let screen = Arc::new(Screen {
@@ -36,21 +35,18 @@ impl Engine {
             schema: settings.schema,
         });
         let (publishers, is_start) = (settings.publishers, self.queues.read().is_empty());
-        let configured = publishers
-            .iter()
-            .map(|(publisher, _)| publisher.name.clone());
-        let names: Vec<String> = configured
-            .chain(self.host.folders(&self.dir.join("queues")))
-            .collect();
-        for (at, name) in names.iter().enumerate() {
-            if self.queue(name).is_none() {
-                match self.open_queue(name) {
-                    Ok(queue) => self.queues.write().push(queue),
-                    Err(error) if at < publishers.len() => return Err(error),
-                    Err(error) => warn!("an orphaned queue is left alone: {error:#}"),
-                }
+        let all: Vec<_> = publishers.iter().map(|(settings, _)| settings).collect();
+        let layout = self.prepare(arranging, &all, !is_start)?;
+        if self.delivers()
+            && let Err(error) = self.save_roster(arranging, &layout)
+        {
+            // The operator may take `renamed-from` out once a reload has said that it is done.
+            if !is_start && self.renames(&layout) {
+                return Err(error.context("cannot record the rename"));
             }
+            warn!("{error:#}; the next start or reload tries again");
         }
+        self.adopt(arranging, &layout, &all, self.delivers());
         self.avro.set_current(&screen.avro);
         let may_hold_avro = screen.format != RecordFormat::Json || settings.avro_schema.is_some();
         if is_start
@@ -71,26 +67,18 @@ impl Engine {
             .filter(|(it, _)| it.gathering.is_some())
             .count();
         let (gathering_share, share) = self.memory.shares(publishers.len(), gathering);
-        let all: Vec<_> = publishers.iter().map(|(settings, _)| settings).collect();
-        let mut input_topics = self.topics.configure(&all, self.delivers()).into_iter();
-        let mut queues = self.queues.write();
-        queues.sort_by_key(|queue| {
-            names
-                .iter()
-                .position(|name| name == queue.name())
-                .unwrap_or(usize::MAX)
-        });
-        let resolve = |own: PublisherSettings, connector| Publisher {
+        let queues = self.queues.write();
+        let resolve = |own: PublisherSettings, connector: &NewConnector, queue: &Queue| Publisher {
             encoder: Encoder {
                 batching: own.batching.clone(),
                 key_fields: own.key.clone(),
-                lane_key: format!("{}/{}", settings.host_name, own.name),
+                // By the folder, so that a rename moves no lane to another partition.
+                lane_key: format!("{}/{}", settings.host_name, queue.folder()),
             },
             memory: own.gathering.map_or(&share, |_| &gathering_share).clone(),
             screen: screen.clone(),
-            input_topics: Vec::new(),
             settings: own,
-            connector,
+            connector: connector(queue.store.log.dir()),
             fallback: None,
             is_fallback: false,
         };
@@ -101,7 +89,7 @@ impl Engine {
                 .iter()
                 .find(|it| it.settings.name == queue.name())
                 .map(|it| {
-                    let second = resolve(it.settings.clone(), it.connector.clone());
+                    let second = resolve(it.settings.clone(), &it.connector, queue);
                     (
                         it.after,
                         Arc::new(Publisher {
@@ -111,9 +99,8 @@ impl Engine {
                     )
                 });
             let publisher = publishers.next().map(|(own, connector)| Publisher {
-                input_topics: input_topics.next().unwrap_or_default(),
                 fallback,
-                ..resolve(own, connector)
+                ..resolve(own, &connector, queue)
             });
             // `admin` may have only a part of the settings, and must not delete for want of the rest.
             if self.delivers() {
@@ -129,31 +116,9 @@ impl Engine {
             }
             queue.configure(publisher.map(Arc::new));
         }
+        drop(queues);
+        self.route_by(layout, settings.fed_by_sources);
         Ok(())
-    }
-
-    fn open_queue(&self, name: &str) -> anyhow::Result<Arc<Queue>> {
-        let (store, progress) = Store::open(
-            name,
-            &self.dir.join("queues").join(name),
-            &self.host,
-            (&self.avro, &self.retained),
-        )?;
-        let (is_paused, store) = (store.log.is_paused(), Arc::new(store));
-        if self.delivers() {
-            store.log.mark_ends();
-        }
-        let replay = Replay::find(&store)?;
-        store.is_replaying.store(replay.is_some(), SeqCst);
-        let (delivery, delivering) = Delivery::new(store.clone(), progress);
-        delivery.tell(Command::Hold(Hold::Stopped, !self.delivers()));
-        let (appending, appender) =
-            Appending::new(store.clone(), delivery.clone(), self.writers.clone());
-        self.spawn("append", appender)?;
-        self.spawn("deliver", delivering)?;
-        let queue = Queue::new(store, appending, delivery, is_paused);
-        *queue.replay.lock() = replay;
-        Ok(Arc::new(queue))
     }
 
     pub(super) fn spawn(

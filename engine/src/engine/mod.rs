@@ -1,11 +1,12 @@
 //! The handle that inputs, `admin` and the service hold.
 
+mod arrange;
 mod configure;
 mod routing;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -15,16 +16,19 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::arrange::Arranging;
+use self::routing::Routing;
 use crate::admission::{Admission, Exempt, Pending, Refused, Route, Submit};
 use crate::append::Job;
 use crate::avro_schemas::AvroSchemas;
 use crate::delivery::Command;
 use crate::host::Host;
+use crate::layout::{Roster, Standing};
 use crate::memory::Memory;
 use crate::queue::Queue;
 use crate::replay;
 use crate::replay_state::{Replay, ReplayEnd};
-use crate::report::{Fault, InputCounters, PublisherStatus, Sources};
+use crate::report::{Fault, InputCounters, Sources};
 use crate::screen::{Schema, Screen};
 use crate::settings::{Publisher, Settings};
 use crate::store::AllRetained;
@@ -56,7 +60,10 @@ pub struct Engine {
     writers: Arc<Semaphore>,
     /// In configuration order, then orphans.
     queues: Arc<RwLock<Vec<Arc<Queue>>>>,
-    configuring: Mutex<()>,
+    arranging: Mutex<Arranging>,
+    routing: RwLock<Arc<Routing>>,
+    /// Why each orphan that could not be opened was not.
+    unopened: Mutex<Vec<String>>,
     topics: Topics,
     inputs: InputCounters,
     sources: Sources,
@@ -74,6 +81,7 @@ impl Engine {
         settings: Settings,
         purpose: Purpose,
     ) -> anyhow::Result<Arc<Self>> {
+        let roster = Roster::read(&*host.disk(), dir);
         let engine = Arc::new(Self {
             dir: dir.to_owned(),
             purpose,
@@ -84,7 +92,12 @@ impl Engine {
             retained: AllRetained::default(),
             writers: Arc::new(Semaphore::new(memory.writers)),
             queues: Arc::default(),
-            configuring: Mutex::default(),
+            arranging: Mutex::new(Arranging {
+                saved: roster.clone(),
+                roster,
+            }),
+            routing: RwLock::default(),
+            unopened: Mutex::default(),
             topics: Topics::new(host.clone(), dir),
             inputs: InputCounters::new(host.clone()),
             sources: Sources::default(),
@@ -107,15 +120,24 @@ impl Engine {
             .cloned()
     }
 
-    /// Those with a publisher, then the orphans that still hold something.
+    /// Those with a publisher, then the orphans that hold something or accept a topic.
     pub fn queues(&self) -> Vec<Arc<Queue>> {
+        let routing = self.routing();
         let matters = |queue: &&Arc<Queue>| {
             queue.publisher().is_some()
                 || !queue.store.is_drained()
                 || !queue.store.dead.log.usage().is_drained()
-                || queue.store.dead_points() > 0
+                || !queue.contents().is_empty()
+                || routing
+                    .place_of(queue)
+                    .is_some_and(|it| !it.topics.topics.is_empty())
         };
         self.queues.read().iter().filter(matters).cloned().collect()
+    }
+
+    /// A sentence for each orphan that could not be opened, and so may hold points.
+    pub fn unopened(&self) -> Vec<String> {
+        self.unopened.lock().clone()
     }
 
     fn publishers(&self) -> Vec<(Arc<Queue>, Arc<Publisher>)> {
@@ -135,7 +157,7 @@ impl Engine {
         options: Submit<'_>,
     ) -> Result<Pending, Refused> {
         if let Some(topic) = route.1.as_ref().filter(|_| !points.is_empty()) {
-            route.names().for_each(|it| self.topics.note_use(it, topic));
+            (route.0.iter()).for_each(|(queue, _)| self.topics.note_use(queue.folder(), topic));
         }
         self.admission
             .submit(route, points, options, Exempt::Nothing)
@@ -151,13 +173,25 @@ impl Engine {
         self.transfer(observer).retry_dead(queue).await
     }
 
-    /// Hands an orphan's points and dead letters to a publisher, and returns how many of each.
+    /// Hands an orphan's points, dead letters and senders to a publisher. Returns how many points
+    /// and letters that was.
     pub async fn move_points(
         &self,
         (from, to): (&Arc<Queue>, &Arc<Queue>),
         observer: &mut dyn Observer,
     ) -> anyhow::Result<(u64, u64)> {
-        self.transfer(observer).move_points(from, to).await
+        let (points, letters) = self.transfer(observer).move_points(from, to).await?;
+        let routing = self.routing();
+        if routing
+            .place_of(from)
+            .is_none_or(|it| it.entry.standing != Standing::Stranded)
+        {
+            return Ok((points, letters));
+        }
+        // The senders go over only now, so that they overtake no more than what came meanwhile.
+        self.hand_over_topics(from, to, observer)?;
+        let (more_points, more_letters) = self.transfer(observer).move_points(from, to).await?;
+        Ok((points + more_points, letters + more_letters))
     }
 
     /// Orders that the delivered points of `from` which arrived in that period be sent again, to
@@ -182,7 +216,17 @@ impl Engine {
             return Ok(());
         };
         let (queues, name) = (self.queues.clone(), ordered.order.to.clone());
-        let to = Box::new(move || queues.read().iter().find(|it| it.name() == name).cloned());
+        // Found once, so that a rename does not send the rest to whoever takes the name next.
+        let found = OnceLock::new();
+        let to = Box::new(move || {
+            if found.get().is_none() {
+                let queues = queues.read();
+                let named = queues.iter().find(|it| it.name() == name);
+                let queue = named.or_else(|| queues.iter().find(|it| it.folder() == name))?;
+                found.get_or_init(|| queue.clone());
+            }
+            found.get().cloned()
+        });
         self.spawn("replay", replay::run(from.clone(), to, ordered).boxed())
     }
 
@@ -298,17 +342,6 @@ impl Engine {
         self.purpose == Purpose::Deliver
     }
 
-    pub fn status(&self) -> Vec<PublisherStatus> {
-        self.queues()
-            .iter()
-            .map(|queue| PublisherStatus {
-                input_topics: self.topics.of(queue.name()).topics,
-                possible_double_feed: self.topics.possible_double_feed(queue.name()),
-                ..queue.status(self.delivers())
-            })
-            .collect()
-    }
-
     pub fn started_ms(&self) -> u64 {
         self.started_ms
     }
@@ -381,14 +414,18 @@ impl Engine {
     }
 
     /// Whether points are being accepted.
-    pub fn health(&self) -> Result<(), String> {
+    pub fn accepts_points(&self) -> Result<(), String> {
         self.alive()?;
-        let refusal = self.publishers().into_iter().find_map(|(queue, _)| {
-            let faults = &queue.store.report.faults;
-            faults
-                .ongoing(Fault::Disk)
-                .or_else(|| faults.ongoing(Fault::Full))
-        });
+        let refusal = self
+            .routing()
+            .select(|_| true)
+            .into_iter()
+            .find_map(|(queue, _)| {
+                let faults = &queue.store.report.faults;
+                faults
+                    .ongoing(Fault::Disk)
+                    .or_else(|| faults.ongoing(Fault::Full))
+            });
         refusal.map_or(Ok(()), |(error, _)| Err(error.text))
     }
 }

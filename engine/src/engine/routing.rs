@@ -1,31 +1,66 @@
 //! Which queues a sender's topic selects.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sdp_formats::text::printable;
 
 use super::Engine;
 use crate::admission::{Route, UnknownTopic};
+use crate::layout::{Layout, Place, Standing};
+use crate::queue::Queue;
+use crate::report::PublisherStatus;
+use crate::settings::Publisher;
+
+/// The layout that is in force.
+#[derive(Default)]
+pub(super) struct Routing {
+    pub layout: Layout,
+    /// For each of the layout's queues that accepts points: it, and the settings that store them.
+    pub inlets: Vec<Option<(Arc<Queue>, Arc<Publisher>)>>,
+    pub fed_by_sources: Vec<String>,
+}
+
+impl Routing {
+    pub fn select(
+        &self,
+        is_selected: impl Fn(&Place) -> bool,
+    ) -> Vec<(Arc<Queue>, Arc<Publisher>)> {
+        let all = self.layout.queues.iter().zip(&self.inlets);
+        let selected = all.filter(|(place, _)| is_selected(place));
+        selected.filter_map(|(_, inlet)| inlet.clone()).collect()
+    }
+
+    pub fn place_of(&self, queue: &Queue) -> Option<&Place> {
+        self.layout
+            .queues
+            .iter()
+            .find(|it| it.folder() == queue.folder())
+    }
+}
 
 impl Engine {
-    /// The publisher of that name, or else every publisher that takes that topic; all if there is none.
+    /// The publisher of that name, or else every queue that takes that topic. Without a topic, every
+    /// queue that takes such points.
     pub fn route(&self, topic: Option<&str>) -> Result<Route, UnknownTopic> {
-        let mut publishers = self.publishers();
+        let routing = self.routing();
         let Some(topic) = topic else {
-            return Ok(Route(publishers, None));
+            return Ok(Route(
+                routing.select(|it| it.takes_points_without_topic),
+                None,
+            ));
         };
-        let is_name = publishers.iter().any(|(queue, _)| queue.name() == topic);
-        match is_name {
-            true => publishers.retain(|(queue, _)| queue.name() == topic),
-            false => publishers.retain(|(_, it)| it.input_topics.iter().any(|it| it == topic)),
+        let mut queues = routing.select(|it| is_configured(it) && it.name() == topic);
+        if queues.is_empty() {
+            queues = routing.select(|it| it.topics.topics.iter().any(|it| it == topic));
         }
-        if publishers.is_empty() {
+        if queues.is_empty() {
             return Err(UnknownTopic {
                 topic: printable(topic),
                 known: self.topics().join(", "),
             });
         }
-        Ok(Route(publishers, (!is_name).then(|| topic.to_owned())))
+        Ok(Route(queues, Some(topic.to_owned())))
     }
 
     /// `None` if one of them is no longer a publisher.
@@ -35,19 +70,61 @@ impl Engine {
         (publishers.len() == names.len()).then_some(Route(publishers, None))
     }
 
-    /// Every topic that selects a publisher.
+    /// Every topic that selects a queue.
     pub fn topics(&self) -> Vec<String> {
-        let publishers = self.publishers().into_iter();
-        let topics = publishers
-            .flat_map(|(_, it)| [vec![it.settings.name.clone()], it.input_topics.clone()]);
-        Vec::from_iter(topics.flatten().collect::<BTreeSet<_>>())
+        let (routing, mut topics) = (self.routing(), BTreeSet::new());
+        for place in &routing.layout.queues {
+            topics.extend(is_configured(place).then(|| place.name().to_owned()));
+            topics.extend(place.topics.topics.iter().cloned());
+        }
+        Vec::from_iter(topics)
     }
 
-    /// What the operator should know of the topics now in force.
+    /// What the operator should know of the topics, as of the last start or reload.
     pub fn topic_warnings(&self) -> Vec<String> {
-        let publishers = self.publishers().into_iter();
-        publishers
-            .flat_map(|(queue, _)| self.topics.of(queue.name()).warnings)
-            .collect()
+        let routing = self.routing();
+        (routing.layout).warnings(|name| routing.fed_by_sources.iter().any(|it| it == name))
     }
+
+    /// What a reload would have refused of the publishers that the service started with.
+    pub fn refusals(&self) -> Vec<String> {
+        self.routing().layout.refusals.clone()
+    }
+
+    pub(super) fn routing(&self) -> Arc<Routing> {
+        self.routing.read().clone()
+    }
+
+    pub fn status(&self) -> Vec<PublisherStatus> {
+        let routing = self.routing();
+        let served = routing
+            .layout
+            .queues
+            .iter()
+            .filter(|it| it.entry.standing != Standing::Removed);
+        let in_use = served
+            .flat_map(|it| self.topics.used(it.folder()).0)
+            .collect();
+        let of = |queue: &Arc<Queue>| {
+            let mut status = queue.status(self.delivers());
+            let Some(place) = routing.place_of(queue) else {
+                return status;
+            };
+            let (folder, topics) = (place.folder(), &place.topics);
+            status.input_topics.clone_from(&topics.topics);
+            if is_configured(place) {
+                status.possible_double_feed = self.topics.possible_double_feed(folder, topics);
+                status.remembered_topic_in_use = self.topics.reliance_on_memory(folder, topics);
+                let is_fed = queue.metrics().stored_points.get() > 0
+                    || routing.fed_by_sources.contains(&status.name);
+                status.unfed = topics.why_unfed(place.name(), &in_use).filter(|_| !is_fed);
+            }
+            status
+        };
+        self.queues().iter().map(of).collect()
+    }
+}
+
+fn is_configured(place: &Place) -> bool {
+    place.entry.standing == Standing::Configured
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use crate::host::Host;
+use crate::queue_name::QueueName;
 use crate::throttle::Throttle;
 
 const LOG_PERIOD: Duration = Duration::from_secs(30);
@@ -43,7 +44,7 @@ pub(crate) struct LastError {
 }
 
 pub(crate) struct Faults {
-    publisher: String,
+    publisher: QueueName,
     host: Arc<dyn Host>,
     throttles: [Throttle; KINDS],
     state: Mutex<FaultState>,
@@ -63,10 +64,10 @@ struct Ongoing {
 }
 
 impl Faults {
-    pub fn new(publisher: &str, last: Option<LastError>, host: Arc<dyn Host>) -> Self {
+    pub fn new(publisher: QueueName, last: Option<LastError>, host: Arc<dyn Host>) -> Self {
         Self {
             host,
-            publisher: publisher.to_owned(),
+            publisher,
             throttles: std::array::from_fn(|_| Throttle::new(LOG_PERIOD)),
             state: Mutex::new(FaultState {
                 last,
@@ -82,8 +83,8 @@ impl Faults {
         };
         let ready = self.throttles[fault as usize].ready();
         match ready {
-            Some(0) => warn!(publisher = self.publisher, "{}", error.text),
-            Some(repeats) => warn!(publisher = self.publisher, repeats, "{}", error.text),
+            Some(0) => warn!(publisher = self.publisher.get(), "{}", error.text),
+            Some(repeats) => warn!(publisher = self.publisher.get(), repeats, "{}", error.text),
             None => {}
         }
         let now = self.host.now();
@@ -106,7 +107,7 @@ impl Faults {
                 Fault::Delivery => "delivery has resumed",
                 _ => "the queue takes points again",
             };
-            info!(publisher = self.publisher, "{what} after {seconds} s");
+            info!(publisher = self.publisher.get(), "{what} after {seconds} s");
         }
     }
 

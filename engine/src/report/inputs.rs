@@ -19,6 +19,10 @@ pub enum Input {
     Source,
 }
 
+/// In the cursor store, once the Kafka listener has had points, so that a restart does not pass
+/// for the end of SDP's silence. HTTP has none: one trial by hand would fail health for good.
+const KAFKA_HAS_HAD_POINTS: &str = "input/kafka";
+
 pub const INPUT_LABELS: [&str; 4] = ["http", "kafka", "file", "source"];
 
 #[derive(Clone)]
@@ -57,6 +61,10 @@ impl InputCounters {
             unacknowledged_requests: Counter::default(),
             duplicate_points: Counter::default(),
         };
+        let has_had_points = counters.host.cursors().get(KAFKA_HAS_HAD_POINTS).is_some();
+        counters.senders[Input::Kafka as usize]
+            .lock()
+            .expected_since = has_had_points.then(|| counters.host.now());
         // An alert on a rise misses a series that begins at 1.
         for input in [Input::Http, Input::Kafka] {
             for reason in [
@@ -67,6 +75,11 @@ impl InputCounters {
                 "unauthorized",
                 "unknown_topic",
                 "tls",
+                "busy",
+                "timeout",
+                "too_slow",
+                "unsupported",
+                "out_of_order",
             ] {
                 counters.refusals(input, reason);
             }
@@ -87,6 +100,10 @@ impl InputCounters {
     pub fn accepted_from(&self, input: Input, peer: SocketAddr, points: u64) {
         self.accepted(input, points);
         let mut senders = self.senders[input as usize].lock();
+        if input == Input::Kafka && senders.expected_since.is_none() {
+            senders.expected_since = Some(self.host.now());
+            self.host.cursors().put(KAFKA_HAS_HAD_POINTS, Vec::new());
+        }
         senders.accepted(peer.ip().to_canonical(), points, self.host.now());
     }
 

@@ -3,6 +3,7 @@
 mod faults;
 mod histogram;
 mod inputs;
+mod loss;
 mod meter;
 mod metrics;
 mod senders;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::faults::{Fault, Faults, LastError};
 pub use self::histogram::Histogram;
 pub use self::inputs::{Connected, INPUT_LABELS, Input, InputCounters};
+pub use self::loss::Loss;
 pub use self::metrics::QueueMetrics;
 pub use self::senders::{InputStatus, Traffic};
 pub use self::sources::{SourceHealth, SourceStatus, Sources};
@@ -27,6 +29,7 @@ pub(crate) use self::status::Facts;
 pub use self::status::{PartitionFault, PublisherStatus, QueueState, ReplayStatus};
 use crate::connection::Written;
 use crate::host::Host;
+use crate::queue_name::QueueName;
 
 /// A bottleneck is only looked for while points are in flight.
 const BOTTLENECK_LASTS: Duration = Duration::from_secs(10);
@@ -46,6 +49,7 @@ pub(crate) struct Totals {
     pub last_error: Option<LastError>,
     /// See [`crate::delivery::unconfirmed`]. Version 0.1 saved none.
     pub may_deliver_unconfirmed: Option<bool>,
+    pub last_loss: Loss,
 }
 
 pub(crate) struct Report {
@@ -57,6 +61,7 @@ pub(crate) struct Report {
     failing_partitions: Mutex<Option<(Vec<PartitionFault>, Instant)>>,
     bottleneck: Mutex<Option<(String, Instant)>>,
     last_misfit: Mutex<Option<String>>,
+    last_loss: Mutex<Loss>,
     fallback: Mutex<Option<String>>,
     awaiting_schema: Mutex<Option<String>>,
     unconfirmed_delivery: Mutex<Option<String>>,
@@ -64,7 +69,7 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub fn new(publisher: &str, totals: Totals, host: &Arc<dyn Host>) -> Self {
+    pub fn new(publisher: QueueName, totals: Totals, host: &Arc<dyn Host>) -> Self {
         Self {
             metrics: QueueMetrics::new(host.now()),
             faults: Faults::new(publisher, totals.last_error.clone(), host.clone()),
@@ -73,6 +78,7 @@ impl Report {
             may_deliver_unconfirmed: AtomicBool::new(
                 (totals.may_deliver_unconfirmed).unwrap_or(totals.delivered_points > 0),
             ),
+            last_loss: Mutex::new(totals.last_loss),
             totals_at_start: totals,
             failing_partitions: Mutex::default(),
             bottleneck: Mutex::default(),
@@ -88,6 +94,25 @@ impl Report {
         self.metrics.disk_errors.inc();
         self.faults.report(Fault::Disk, &cause);
         cause
+    }
+
+    pub fn count_dead_letters(&self, letters: u64) {
+        self.metrics.dead_letters.inc_by(letters);
+        self.last_loss.lock().dead_letter_ms = Some(self.host.unix_ms());
+    }
+
+    pub fn count_dropped(&self, points: u64) {
+        self.metrics.dropped_points.inc_by(points);
+        if points > 0 {
+            self.last_loss.lock().drop_ms = Some(self.host.unix_ms());
+        }
+    }
+
+    /// Counts one damaged stretch, with the points that are known to be lost in it.
+    pub fn count_damage(&self, points: u64) {
+        self.metrics.damaged_blocks.inc();
+        self.metrics.damaged_points.inc_by(points);
+        self.last_loss.lock().damage_ms = Some(self.host.unix_ms());
     }
 
     /// No sender is refused for it.
@@ -194,6 +219,7 @@ impl Report {
             undated_points: start.undated_points + now.undated_points.get(),
             last_error: self.faults.last(),
             may_deliver_unconfirmed: Some(self.may_deliver_unconfirmed()),
+            last_loss: *self.last_loss.lock(),
         }
     }
 }

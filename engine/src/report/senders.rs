@@ -17,6 +17,8 @@ pub struct InputStatus {
     pub name: String,
     #[serde(flatten)]
     pub traffic: Traffic,
+    /// How long it has had no point, if it has had any.
+    pub silent_for_ms: Option<u64>,
     pub senders: Vec<SenderStatus>,
 }
 
@@ -40,6 +42,8 @@ pub struct Traffic {
 }
 
 pub(super) struct Senders {
+    /// The start, if it had points before that.
+    pub expected_since: Option<Instant>,
     all: Tally,
     each: BTreeMap<IpAddr, Tally>,
 }
@@ -56,6 +60,7 @@ struct Tally {
 impl Senders {
     pub fn new(now: Instant) -> Self {
         Self {
+            expected_since: None,
             all: Tally::new(now),
             each: BTreeMap::new(),
         }
@@ -105,6 +110,8 @@ impl Senders {
         InputStatus {
             name: name.to_owned(),
             traffic: self.all.traffic(now),
+            silent_for_ms: (self.all.last_point.or(self.expected_since))
+                .map(|at| (now - at).as_millis() as u64),
             senders: self.each.iter().map(sender).collect(),
         }
     }

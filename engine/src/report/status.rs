@@ -5,8 +5,8 @@ use std::time::Duration;
 use sdp_storage::Usage;
 use serde::{Deserialize, Serialize};
 
-use super::Report;
 use super::faults::Fault;
+use super::{Loss, Report};
 
 const RATE_WINDOW: Duration = Duration::from_secs(10);
 /// SDP sends in bursts, a poll apart, so the disk's outlook takes a longer view.
@@ -95,6 +95,14 @@ pub struct PublisherStatus {
     /// Set, with what to do, while both its topic and an earlier one receive points.
     #[serde(default)]
     pub possible_double_feed: Option<String>,
+    /// Set, with what to do, while a sender reaches it only by a topic that its queue remembers.
+    pub remembered_topic_in_use: Option<String>,
+    /// Set, with what to do, if it has had no point since the start and no sender's topic selects it.
+    pub unfed: Option<String>,
+    /// Points have waited longer than one try may take, and the backlog is not shrinking.
+    pub falling_behind: bool,
+    /// How long ago it last gave up a point.
+    pub last_loss_age: Loss,
     /// Values that a lake put in a sibling column, and a sentence on the last of them.
     #[serde(default)]
     pub misfit_values: u64,
@@ -156,6 +164,7 @@ pub(crate) struct Facts {
     /// `None` for an orphan.
     pub room_bytes: Option<u64>,
     pub longest_wait: Duration,
+    pub send_timeout: Duration,
 }
 
 impl Report {
@@ -201,7 +210,10 @@ impl Report {
         let is_draining = !is_held && rate_out > rate_in;
         let is_behind =
             is_held || Duration::from_millis(oldest_age_ms) > longest_wait + RATE_WINDOW;
-        let growth = meter_in.rate(FILL_WINDOW, now) - if is_held { 0.0 } else { rate_out };
+        let lasting_rate_in = meter_in.rate(FILL_WINDOW, now);
+        let is_late = Duration::from_millis(oldest_age_ms)
+            > longest_wait + facts.send_timeout.max(RATE_WINDOW);
+        let growth = lasting_rate_in - if is_held { 0.0 } else { rate_out };
         let bytes_per_point = usage.queued_bytes as f64 / usage.queued_points as f64;
 
         PublisherStatus {
@@ -234,6 +246,12 @@ impl Report {
             bottleneck: self.bottleneck(),
             input_topics: Vec::new(),
             possible_double_feed: None,
+            remembered_topic_in_use: None,
+            unfed: None,
+            falling_behind: state == QueueState::Delivering
+                && is_late
+                && rate_out <= rate_in.min(lasting_rate_in),
+            last_loss_age: totals.last_loss.ages(now_ms),
             misfit_values: totals.misfit_values,
             last_misfit: totals.last_misfit,
             undated_points: totals.undated_points,

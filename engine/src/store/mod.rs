@@ -15,6 +15,7 @@ use sdp_storage::{Cursor, Damage, Log, Retained};
 use tokio::sync::Notify;
 
 use self::earlier_letters::EarlierLetters;
+pub use self::refused::SetAsideLetter;
 use self::refused::Waiting;
 pub(crate) use self::retention::AllRetained;
 pub(crate) use self::room::{NoRoom, Reservation};
@@ -22,11 +23,14 @@ use crate::avro_schemas::AvroSchemas;
 use crate::dead::{DeadLetters, Letter};
 use crate::host::Host;
 use crate::progress::Progress;
+use crate::queue_name::QueueName;
 use crate::report::{Fault, Report};
 use crate::waiters::Waiters;
 
 pub(crate) struct Store {
-    pub name: String,
+    pub name: QueueName,
+    /// Its name under `queues/`, by which the cursor store knows it too.
+    pub folder: String,
     pub host: Arc<dyn Host>,
     pub log: Arc<Log>,
     pub dead: DeadLetters,
@@ -50,11 +54,12 @@ pub(crate) struct Store {
 impl Store {
     pub fn open(
         name: &str,
+        folder: &str,
         dir: &Path,
         host: &Arc<dyn Host>,
         (avro, all_retained): (&Arc<AvroSchemas>, &AllRetained),
     ) -> sdp_storage::Result<(Self, Progress)> {
-        let saved = |what: &str| host.cursors().get(&format!("{what}/{name}"));
+        let saved = |what: &str| host.cursors().get(&format!("{what}/{folder}"));
         let log = Log::open(host.disk(), dir, saved("cursor").as_deref())?;
         // An earlier version saves the cursor alone, and may have run since.
         let progress = saved("progress").and_then(|saved| Progress::decode(&saved, &log));
@@ -74,11 +79,13 @@ impl Store {
         )?);
         log.retain_in(retained.clone());
         all_retained.add(&retained);
+        let name = QueueName::new(name);
         let store = Self {
             retained,
             all_retained: all_retained.clone(),
             is_replaying: AtomicBool::new(false),
-            name: name.to_owned(),
+            name: name.clone(),
+            folder: folder.to_owned(),
             host: host.clone(),
             earlier_letters: Mutex::new(EarlierLetters::of(&dead)),
             dead: DeadLetters::new(dead, host),
@@ -89,7 +96,10 @@ impl Store {
             reserved_bytes: AtomicU64::new(0),
             set_aside: Mutex::new(
                 set_aside
-                    .map(|point| Waiting { point, story: None })
+                    .map(|point| Waiting {
+                        point,
+                        refusal: None,
+                    })
                     .collect(),
             ),
             has_set_aside: Notify::new(),
@@ -115,7 +125,8 @@ impl Store {
             first_cause.get_or_insert_with(|| letter.cause.clone());
         }))?;
         if let Some(cause) = first_cause {
-            self.report.metrics.dead_letters.inc_by(count);
+            self.report.count_dead_letters(count);
+            self.save_totals();
             let report = format!("dead letter: {cause} (see `admin dead list {}`)", self.name);
             self.report.faults.report(Fault::DeadLetter, &report);
         }
@@ -130,8 +141,7 @@ impl Store {
             return Ok(false);
         }
         *last = Some(damage.clone());
-        self.report.metrics.damaged_blocks.inc();
-        self.report.metrics.damaged_points.inc_by(damage.points);
+        self.report.count_damage(damage.points);
         let report = match damage.bytes {
             0 => format!("skipped {damage}; see that no other program deletes the queue's files"),
             _ => format!(
@@ -165,7 +175,7 @@ impl Store {
     }
 
     pub fn saved(&self, what: &str) -> Option<Vec<u8>> {
-        self.host.cursors().get(&format!("{what}/{}", self.name))
+        self.host.cursors().get(&format!("{what}/{}", self.folder))
     }
 
     pub fn save_totals(&self) {
@@ -177,6 +187,6 @@ impl Store {
     pub fn save(&self, what: &str, value: Vec<u8>) {
         self.host
             .cursors()
-            .put(&format!("{what}/{}", self.name), value);
+            .put(&format!("{what}/{}", self.folder), value);
     }
 }

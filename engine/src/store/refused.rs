@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sdp_storage::{Position, SetAside};
+use sdp_storage::{Log, Position, Record, Records, SetAside};
 
 use super::Store;
 use crate::dead::Letter;
@@ -19,8 +19,44 @@ const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) struct Waiting {
     pub point: SetAside,
-    /// Its cause and origin, which a restart forgets.
-    pub story: Option<(String, String)>,
+    /// `None` after a restart, which forgets it.
+    pub refusal: Option<Refusal>,
+}
+
+/// What a letter says beside its record.
+#[derive(Clone)]
+pub(super) struct Refusal {
+    cause: String,
+    origin: String,
+    time_ms: u64,
+}
+
+/// A point that is set aside, as the dead letter that it will be.
+pub struct SetAsideLetter {
+    log: Arc<Log>,
+    point: SetAside,
+    refusal: Refusal,
+}
+
+impl SetAsideLetter {
+    /// Its one record. `None` if that is damaged, or has joined the dead letters meanwhile.
+    pub fn read(&self) -> sdp_storage::Result<Option<Records>> {
+        self.log.read_set_aside(&self.point)
+    }
+
+    pub fn with<'a>(&self, record: Record<'a>) -> Letter<'a> {
+        let Refusal {
+            cause,
+            origin,
+            time_ms,
+        } = self.refusal.clone();
+        Letter {
+            record,
+            cause,
+            origin,
+            time_ms,
+        }
+    }
 }
 
 impl Store {
@@ -36,8 +72,13 @@ impl Store {
             return Ok(());
         }
         self.check_dead_max_bytes(limits)?;
-        let story = Some((letter.cause.clone(), letter.origin.clone()));
-        let Err(obstacle) = self.add_if_room(letter, limits) else {
+        let refusal = Some(Refusal {
+            cause: letter.cause.clone(),
+            origin: letter.origin.clone(),
+            time_ms: letter.time_ms,
+        });
+        let add = || (self.add_dead_letters([letter].into_iter())).map_err(|it| it.to_string());
+        let Err(obstacle) = self.check_dead_min_free(limits).and_then(|()| add()) else {
             return Ok(());
         };
         let mut set_aside = self.set_aside.lock();
@@ -46,7 +87,8 @@ impl Store {
         }
         let point = self.log.set_aside(position).map_err(|_| obstacle.clone())?;
         set_aside.retain(|earlier| earlier.point != point);
-        set_aside.push_back(Waiting { point, story });
+        set_aside.push_back(Waiting { point, refusal });
+        self.report.count_dead_letters(1);
         let report = format!(
             "{obstacle}. A refused point is set aside, and becomes a dead letter when there is room"
         );
@@ -55,23 +97,35 @@ impl Store {
         Ok(())
     }
 
-    fn add_if_room(&self, letter: Letter<'_>, limits: &QueueLimits) -> Result<(), String> {
-        self.check_dead_min_free(limits)?;
-        (self.add_dead_letters([letter].into_iter())).map_err(|error| error.to_string())
+    pub fn set_aside_letters(&self) -> Vec<SetAsideLetter> {
+        self.set_aside
+            .lock()
+            .iter()
+            .map(|it| self.letter_of(it))
+            .collect()
+    }
+
+    fn letter_of(&self, waiting: &Waiting) -> SetAsideLetter {
+        let forgotten = || Refusal {
+            cause: "the broker refused it while the disk was full".into(),
+            origin: "the queue".into(),
+            time_ms: self.host.unix_ms(),
+        };
+        SetAsideLetter {
+            log: self.log.clone(),
+            point: waiting.point,
+            refusal: waiting.refusal.clone().unwrap_or_else(forgotten),
+        }
     }
 
     /// Makes dead letters of what is set aside, as far as there is room.
     pub fn take_up_set_aside(&self, limits: &QueueLimits) -> Result<(), String> {
         let mut set_aside = self.set_aside.lock();
-        while let Some(Waiting { point, story }) = set_aside.front() {
+        while let Some(letter) = set_aside.front().map(|it| self.letter_of(it)) {
+            let (point, records) = (&letter.point, letter.read().map_err(|it| it.to_string())?);
             let path = self.log.path_of_set_aside(point);
-            let records = self
-                .log
-                .read_set_aside(point)
-                .map_err(|it| it.to_string())?;
             let Some(record) = records.as_ref().and_then(|it| it.iter().next()) else {
-                self.report.metrics.damaged_blocks.inc();
-                self.report.metrics.damaged_points.inc();
+                self.report.count_damage(1);
                 let report = format!(
                     "a refused point in {} is damaged; check the disk",
                     path.display()
@@ -80,20 +134,9 @@ impl Store {
                 set_aside.pop_front();
                 continue;
             };
-            let forgotten = || {
-                (
-                    "the broker refused it while the disk was full".into(),
-                    "the queue".into(),
-                )
-            };
-            let (cause, origin) = story.clone().unwrap_or_else(forgotten);
-            let letter = Letter {
-                record,
-                cause,
-                origin,
-                time_ms: self.host.unix_ms(),
-            };
-            self.add_if_room(letter, limits)?;
+            self.check_dead_min_free(limits)?;
+            // It was counted when it was set aside.
+            (self.dead.add([letter.with(record)].into_iter())).map_err(|it| it.to_string())?;
             let deleted = self.log.delete_set_aside(point);
             set_aside.pop_front();
             deleted.map_err(|error| self.report.disk_failed(&error))?;

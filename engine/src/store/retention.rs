@@ -67,16 +67,19 @@ impl Store {
         {}
     }
 
-    /// Without `limits` the queue is an orphan. It ends once nothing is retained, or is to be.
+    /// Ends once nothing is retained, or is to be. Without `limits` the queue is an orphan, which
+    /// keeps what it has, for a publisher that may yet take it over.
     pub async fn tend_retained(self: Arc<Self>, limits: Option<QueueLimits>) {
-        let limits = limits.filter(|it| !it.retain.is_zero());
+        let Some(limits) = limits else {
+            return;
+        };
         loop {
-            let tended = match &limits {
-                Some(limits) => self.start_retaining().and_then(|()| self.expire(limits)),
-                None => self.retained.turn_off(),
+            let tended = match limits.retain.is_zero() {
+                false => self.start_retaining().and_then(|()| self.expire(&limits)),
+                true => self.retained.turn_off(),
             };
             match tended {
-                Ok(()) if limits.is_none() => return,
+                Ok(()) if limits.retain.is_zero() => return,
                 Ok(()) => {}
                 Err(error) => self.report.retention_failed(&error),
             }

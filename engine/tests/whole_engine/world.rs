@@ -11,7 +11,7 @@ use fastrand::Rng;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use sdp_engine::producers::Producers;
-use sdp_engine::settings::{Fallback, RecordFormat, Settings};
+use sdp_engine::settings::{Fallback, NewConnector, RecordFormat, Settings};
 use sdp_engine::{Engine, Observer, PublisherStatus, Purpose, Queue};
 
 use crate::broker::{Broker, Dialler};
@@ -107,7 +107,9 @@ impl World {
                 gathers,
                 is_exactly_once: settings.is_exactly_once,
             };
-            (settings, Arc::new(dialler) as _)
+            let dialler = Arc::new(dialler);
+            let connector: NewConnector = Box::new(move |_| dialler.clone());
+            (settings, connector)
         };
         self.ledger.lock().excuses.failing_over = plan.extras.map(|it| it.fallback_after.is_some());
         let fallback = |at: usize| {
@@ -131,6 +133,7 @@ impl World {
             avro_schema: Some(plan.avro_schema()),
             schema: None,
             sources: Vec::new(),
+            fed_by_sources: Vec::new(),
             host_name: "h".into(),
         }
     }

@@ -50,6 +50,7 @@ fn closing(format: BatchFormat) -> &'static [u8] {
 /// A message, or why the first point cannot be put in one.
 pub type Encoded = Result<Message, String>;
 
+#[derive(Clone)]
 pub struct Encoder {
     pub batching: Batching,
     pub key_fields: KeyFields,

@@ -33,7 +33,7 @@ fn a_file_without_a_forwarder_section_gets_the_documented_defaults() {
         retain: Duration::ZERO,
         max_bytes: 10 << 30,
         dead_max_bytes: 1 << 30,
-        min_free: MinFree::Percent(5.0),
+        min_free: MinFree::Default,
         when_full: WhenFull::Block,
     };
     assert_eq!(publisher.queue, queue);
@@ -276,12 +276,33 @@ fn only_a_max_memory_that_is_written_refuses_publishers_that_do_not_fit() {
 }
 
 #[test]
-fn a_publisher_that_sdp_would_not_run_is_active_with_a_warning() {
-    let with = |live| {
-        load(&publisher(&format!(
-            "type: file\npath: out\nisLive: {live}"
-        )))
+fn a_publisher_that_sdp_filters_or_feeds_history_shares_no_topic() {
+    for (line, expected) in [
+        ("isLive: false", true),
+        ("isLive: \"False\"", true),
+        ("isLive: true", false),
+        ("filters: [Core]", true),
+        ("filters: [Everything, Core]", true),
+        ("filters: [{name: Core}]", true),
+        ("filters: [everything]", false),
+        ("filters: Everything", false),
+        ("filters: []", false),
+    ] {
+        let config = load(&publisher(&format!("type: file\npath: out\n{line}")));
+        assert_eq!(config.publishers[0].shares_no_topic, expected, "{line}");
+    }
+}
+
+#[test]
+fn renamed_from_may_name_neither_a_publisher_nor_what_another_takes_over() {
+    let with = |other: &str| {
+        let second = format!("  - {{type: file, path: b, {other}}}\n");
+        publisher("type: file\npath: out\nrenamed-from: old") + &second
     };
-    assert_notice(&with(false), "active all the same");
-    assert!(!with(true).notices.concat().contains("active"));
+    assert!(load(&with("name: b")).publishers[0].renamed_from.is_some());
+    refuses(&with("name: old"), "`old` is still a publisher");
+    refuses(
+        &with("name: b, renamed-from: old"),
+        "only one can take over",
+    );
 }

@@ -14,18 +14,18 @@ use tokio_util::sync::CancellationToken;
 use super::memory::Budget;
 use super::port::Port;
 use super::{access, tls};
-use sdp_engine::Engine;
+use crate::status::Monitor;
 
 /// Once stopped, takes no new request, answers those already submitted and returns.
 pub async fn serve(
     socket: TcpListener,
     access: access::Current,
-    engine: Arc<Engine>,
+    monitor: Monitor,
     budget: Arc<Budget>,
     stop: CancellationToken,
 ) {
-    let inputs = engine.inputs().clone();
-    let router = routes::router(engine, access.clone());
+    let inputs = monitor.engine.inputs().clone();
+    let router = routes::router(monitor, access.clone());
     let acceptor = || access.borrow().http_tls.clone();
     let plain_bytes = connection::memory_bytes(&budget);
     let buffer_bytes = || plain_bytes + tls::memory_bytes(acceptor().as_ref());

@@ -18,6 +18,7 @@ use super::refusal::Refusal;
 use crate::input::access;
 use crate::input::port::Seat;
 use crate::logging::{Throttle, printable};
+use crate::status::Monitor;
 use sdp_engine::{Engine, Input, NoAck, Refused, Submit, Synced};
 
 /// How long a request waits for room in a full queue.
@@ -29,6 +30,7 @@ static REFUSALS: Throttle = Throttle::new(Duration::from_secs(10));
 
 struct Shared {
     engine: Arc<Engine>,
+    monitor: Monitor,
     access: access::Current,
 }
 
@@ -46,14 +48,19 @@ enum Ack {
     Broker,
 }
 
-pub fn router(engine: Arc<Engine>, access: access::Current) -> Router {
+pub fn router(monitor: Monitor, access: access::Current) -> Router {
+    let engine = monitor.engine.clone();
     Router::new()
         .route("/v1/points", post(points))
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))
         .fallback(async || no_such_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(async || no_such_route(StatusCode::METHOD_NOT_ALLOWED))
-        .with_state(Arc::new(Shared { engine, access }))
+        .with_state(Arc::new(Shared {
+            engine,
+            monitor,
+            access,
+        }))
 }
 
 fn no_such_route(status: StatusCode) -> Response {
@@ -62,7 +69,7 @@ fn no_such_route(status: StatusCode) -> Response {
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
-    match shared.engine.health() {
+    match shared.engine.accepts_points() {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
     }
@@ -79,7 +86,7 @@ async fn metrics(
             header::CONTENT_TYPE,
             prometheus_client::encoding::prometheus_text::CONTENT_TYPE,
         )],
-        crate::metrics::render(&shared.engine, certificates),
+        crate::metrics::render(&shared.monitor, certificates),
     )
         .into_response())
 }

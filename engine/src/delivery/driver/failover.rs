@@ -107,7 +107,7 @@ impl Driver {
 
     pub(super) fn return_to_primary(&mut self) {
         info!(
-            publisher = self.store.name,
+            publisher = self.store.name.get(),
             "the first destination acks again, so the fallback is no longer used"
         );
         self.use_primary(self.failover.primary.clone());

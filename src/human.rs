@@ -1,7 +1,7 @@
 //! Figures as an operator reads them.
 
 /// Three digits at most: `999`, `1.20k`, `34.5M`.
-pub(super) fn count(value: f64) -> String {
+pub fn count(value: f64) -> String {
     let mut scaled = value;
     for unit in ["", "k", "M", "G", "T"] {
         match scaled {
@@ -15,7 +15,7 @@ pub(super) fn count(value: f64) -> String {
     format!("{value:.0e}")
 }
 
-pub(super) fn rate(per_second: f64) -> String {
+pub fn rate(per_second: f64) -> String {
     match per_second {
         0.05..9.95 => format!("{per_second:.1}"),
         _ => count(per_second),
@@ -23,7 +23,7 @@ pub(super) fn rate(per_second: f64) -> String {
 }
 
 /// The two largest units: `45s`, `3m 20s`, `2d 4h`; or words, for a long time.
-pub(super) fn duration(seconds: u64) -> String {
+pub fn duration(seconds: u64) -> String {
     const DAY: u64 = 86_400;
     const YEAR: u64 = 365 * DAY;
     match seconds {
@@ -38,7 +38,7 @@ pub(super) fn duration(seconds: u64) -> String {
 }
 
 /// Breaks at spaces; a word longer than the line stays whole, so that a path can be copied.
-pub(super) fn wrap(text: &str, indent: usize, width: usize) -> String {
+pub fn wrap(text: &str, indent: usize, width: usize) -> String {
     let (mut out, mut column) = (String::new(), 0);
     for word in text.split(' ') {
         let length = word.chars().count();

@@ -1,0 +1,244 @@
+//! The one judgement of whether all is well. `admin health`, the metrics `healthy` and `unhealthy`
+//! and the alerts on them only repeat it.
+
+mod cause;
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use sdp_engine::{InputStatus, PublisherStatus, QueueState, SourceStatus};
+use serde::{Deserialize, Serialize};
+
+pub use self::cause::Cause;
+use crate::human;
+use crate::logging::printable;
+
+/// A refusal is only seen when a sender tries, so it counts for a while.
+const REFUSAL_LASTS_MS: u64 = 60_000;
+/// A loss is over at once, so it counts for long enough that someone who looks now and then sees it.
+const LOSS_LASTS_MS: u64 = 15 * 60_000;
+/// With less room than this, an ordinary request may not fit.
+const LEAST_ROOM_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub cause: Cause,
+    /// What is wrong, and what to do.
+    pub message: String,
+}
+
+/// What the service knows of its configuration, as of the last start or reload.
+#[derive(Clone, Default)]
+pub struct Setup {
+    /// The faults of the file that it started with.
+    pub refusals: Vec<String>,
+    pub last_reload_error: Option<String>,
+    /// A sentence for each change in the file that is not in force.
+    pub awaiting_restart: Vec<String>,
+    /// The names of the listeners that are open.
+    pub listeners: Vec<&'static str>,
+    /// `forwarder.input-silence-ms`.
+    pub input_silence: Duration,
+}
+
+pub struct Facts {
+    pub is_running: bool,
+    pub engine_failure: Option<String>,
+    pub layout_refusals: Vec<String>,
+    pub unopened_queues: Vec<String>,
+    pub publishers: Vec<PublisherStatus>,
+    pub sources: Vec<SourceStatus>,
+    pub inputs: Vec<InputStatus>,
+    pub setup: Setup,
+}
+
+/// Every problem that holds. The forwarder is healthy if there is none.
+pub fn judge(facts: &Facts) -> Vec<Problem> {
+    let mut found = Problems::default();
+    if !facts.is_running {
+        found.add(
+            Cause::NotRunning,
+            Some("the service is not running; start it".into()),
+        );
+        return found.0;
+    }
+    found.add(Cause::DiskError, facts.engine_failure.clone());
+    for status in &facts.publishers {
+        found.in_delivery(status);
+        found.in_storage(status);
+    }
+    found.add(Cause::Orphan, facts.unopened_queues.clone());
+    facts
+        .inputs
+        .iter()
+        .for_each(|it| found.in_input(it, &facts.setup));
+    facts.sources.iter().for_each(|it| found.in_source(it));
+
+    let setup = &facts.setup;
+    let refusals = setup.refusals.iter().chain(&facts.layout_refusals);
+    found.add(
+        Cause::Configuration,
+        refusals.map(|it| format!("mend the configuration, and reload: {it}")),
+    );
+    let failed = setup.last_reload_error.as_ref();
+    found.add(
+        Cause::ReloadFailed,
+        failed.map(|it| format!("the last reload failed: {it}")),
+    );
+    found.add(Cause::RestartNeeded, setup.awaiting_restart.clone());
+    found.0
+}
+
+#[derive(Default)]
+struct Problems(Vec<Problem>);
+
+impl Problems {
+    fn add(&mut self, cause: Cause, messages: impl IntoIterator<Item = String>) {
+        let messages = messages.into_iter();
+        self.0
+            .extend(messages.map(|message| Problem { cause, message }));
+    }
+
+    fn in_delivery(&mut self, status: &PublisherStatus) {
+        let name = printable(&status.name);
+        let error = status.last_error.as_deref().unwrap_or("see `admin status`");
+        let state = match status.state {
+            QueueState::Retrying => Some((Cause::Retrying, "is retrying")),
+            QueueState::Full => Some((Cause::Full, "is full, and refuses senders")),
+            QueueState::DiskError => {
+                Some((Cause::DiskError, "has a disk-error, and refuses senders"))
+            }
+            _ => None,
+        };
+        if let Some((cause, what)) = state {
+            self.add(cause, Some(format!("{name} {what}: {error}")));
+        }
+        if status.falling_behind && status.awaiting_schema.is_none() {
+            let waited = human::duration(status.oldest_age_ms / 1000);
+            let advice = "check the link to the broker, and any rate limit";
+            let why = status.bottleneck.as_deref().unwrap_or(advice);
+            let message = format!(
+                "{name} is falling behind, and its oldest point has waited {waited}: {why}"
+            );
+            self.add(Cause::FallingBehind, Some(message));
+        }
+        let replay_error = status.replay.as_ref().and_then(|it| it.error.clone());
+        for (cause, lead, text) in [
+            (
+                Cause::Fallback,
+                " uses its fallback; of the first destination",
+                &status.fallback_cause,
+            ),
+            (
+                Cause::AwaitingSchema,
+                " has points that wait for a schema",
+                &status.awaiting_schema,
+            ),
+            (
+                Cause::ReplayWaiting,
+                " has a replay that waits",
+                &replay_error,
+            ),
+            (Cause::UnconfirmedDelivery, "", &status.unconfirmed_delivery),
+            (Cause::DoubleFeed, "", &status.possible_double_feed),
+            (Cause::RememberedTopic, "", &status.remembered_topic_in_use),
+        ] {
+            self.add(
+                cause,
+                text.as_ref().map(|text| format!("{name}{lead}: {text}")),
+            );
+        }
+    }
+
+    fn in_storage(&mut self, status: &PublisherStatus) {
+        let (name, held) = (
+            printable(&status.name),
+            status.queued_points + status.dead_points,
+        );
+        if status.state == QueueState::Orphaned && held > 0 {
+            let message = format!(
+                "the orphaned queue {name} holds {held} points that no publisher will deliver; put \
+                 its publisher back, set `renamed-from: {name}` on another, or run `admin move \
+                 {name} TO` or `admin purge {name}`"
+            );
+            self.add(Cause::Orphan, Some(message));
+        }
+        let room = status.room_bytes.filter(|&room| room < LEAST_ROOM_BYTES);
+        if let Some(room) = room.filter(|_| status.state != QueueState::Full) {
+            let message = format!(
+                "the queue of {name} has no room to grow ({} left), so it cannot outlast an outage; \
+                 free some disk space, lower min-free or raise max-bytes",
+                ByteSize(room)
+            );
+            self.add(Cause::NoRoom, Some(message));
+        }
+        let ages = status.last_loss_age;
+        for (cause, age_ms, what) in [
+            (
+                Cause::DeadLetters,
+                ages.dead_letter_ms,
+                format!("made dead letters; see `admin dead list {name}`"),
+            ),
+            (
+                Cause::Dropped,
+                ages.drop_ms,
+                "dropped points, by drop-oldest or a purge; restore delivery or raise max-bytes"
+                    .into(),
+            ),
+            (
+                Cause::Damage,
+                ages.damage_ms,
+                "found damage in its queue; see `admin status`, and check the disk".into(),
+            ),
+        ] {
+            self.add(
+                cause,
+                recently(age_ms, LOSS_LASTS_MS).map(|ago| format!("{ago} ago {name} {what}")),
+            );
+        }
+    }
+
+    fn in_input(&mut self, input: &InputStatus, setup: &Setup) {
+        let (name, traffic) = (&input.name, &input.traffic);
+        let refusal =
+            recently(traffic.last_error_age_ms, REFUSAL_LASTS_MS).zip(traffic.last_error.as_ref());
+        self.add(
+            Cause::SenderRefused,
+            refusal.map(|(ago, cause)| format!("{ago} ago the {name} input refused {cause}")),
+        );
+
+        let is_watched = !setup.input_silence.is_zero() && setup.listeners.contains(&name.as_str());
+        let silence = input
+            .silent_for_ms
+            .filter(|&ms| is_watched && Duration::from_millis(ms) >= setup.input_silence);
+        let describe = |ms: u64| {
+            format!(
+                "the {name} input has had no point for {}; see that its sender runs and can reach \
+                 the port, or if such a silence is normal, change forwarder.input-silence-ms",
+                human::duration(ms / 1000)
+            )
+        };
+        self.add(Cause::InputSilent, silence.map(describe));
+    }
+
+    fn in_source(&mut self, source: &SourceStatus) {
+        let name = printable(&source.name);
+        let error = source.error.as_ref();
+        self.add(
+            Cause::SourceNotReading,
+            error.map(|it| format!("the source {name} is not reading: {it}")),
+        );
+        let loss = recently(source.last_loss_age_ms, LOSS_LASTS_MS).zip(source.last_loss.as_ref());
+        self.add(
+            Cause::SourceLoss,
+            loss.map(|(ago, loss)| format!("{ago} ago the source {name} lost records: {loss}")),
+        );
+    }
+}
+
+/// How long ago, if that is within `lasts_ms`.
+fn recently(age_ms: Option<u64>, lasts_ms: u64) -> Option<String> {
+    age_ms
+        .filter(|&it| it < lasts_ms)
+        .map(|it| human::duration(it / 1000))
+}
