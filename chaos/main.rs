@@ -4,6 +4,7 @@
 mod brokers;
 mod damage;
 mod faults;
+mod health;
 mod run;
 mod setting;
 mod table;
@@ -79,12 +80,12 @@ fn main() -> ExitCode {
     };
     let run = |kind: &Kind| {
         eprintln!("chaos: {kind:?}, seed {}, {length:?}", options.seed);
-        run::run(
-            kind.start(),
-            &Scene::new(options.setting),
-            options.seed,
-            length,
-        )
+        let broker = &mut *kind.start();
+        // It uses none of the settings, so once is enough.
+        if options.setting == Setting::None {
+            health::check(broker, options.seed);
+        }
+        run::run(broker, &Scene::new(options.setting), options.seed, length)
     };
     let outcomes: Vec<_> = options.brokers.iter().map(run).collect();
 

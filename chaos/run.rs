@@ -64,8 +64,7 @@ impl Outcome {
     }
 }
 
-pub fn run(mut broker: Box<dyn Target>, scene: &Scene, seed: u64, length: Length) -> Outcome {
-    let broker = &mut *broker;
+pub fn run(broker: &mut dyn Target, scene: &Scene, seed: u64, length: Length) -> Outcome {
     let topics = PUBLISHERS.map(|_| broker.create_topic(4));
     let mut forwarder = Forwarder::prepare_on(
         &scene.configure(config(broker, &topics)),
@@ -137,7 +136,7 @@ pub fn run(mut broker: Box<dyn Target>, scene: &Scene, seed: u64, length: Length
     outcome
 }
 
-fn config(broker: &dyn Target, topics: &[String; 2]) -> Config {
+pub fn config(broker: &dyn Target, topics: &[String; 2]) -> Config {
     let [batched, single] = PUBLISHERS;
     Config::new()
         .with("output:\n  default:\n    send-timeout-ms: 5000")

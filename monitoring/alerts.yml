@@ -9,6 +9,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The forwarder on {{ $labels.instance }} does not answer."
+      # It fails most of the time, so a broker's blip does not count, and a fault that comes and goes does.
+      - alert: SdpForwarderUnhealthy
+        expr: max_over_time(sdp_forwarder_unhealthy[3m]) == 1 and ignoring (cause) avg_over_time(sdp_forwarder_healthy[3m]) < 0.5
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The forwarder is unhealthy ({{ $labels.cause }}); admin health says what to do."
       - alert: SdpForwarderInputSilent
         expr: sum without (input) (increase(sdp_forwarder_accepted_points_total[15m])) == 0
         for: 5m
@@ -21,12 +28,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.sender }} has sent no point for 15 minutes."
+      # SDP drops what is refused, so one refusal is enough. increase() misses what was counted before the
+      # first scrape of a new process, hence the second half, here and below.
       - alert: SdpForwarderSenderRefused
-        expr: increase(sdp_forwarder_refused_requests_total{reason=~"unauthorized|unknown_topic|tls|invalid|too_large"}[5m]) > 0
-        for: 6m
+        expr: >-
+          increase(sdp_forwarder_refused_requests_total[15m]) > 0 or
+          (sdp_forwarder_refused_requests_total > 0 and ignoring (input, reason) time() - sdp_forwarder_start_time_seconds < 900)
         labels: {severity: critical}
         annotations:
-          summary: "The {{ $labels.input }} input keeps refusing a sender ({{ $labels.reason }}); admin status says who."
+          summary: "The {{ $labels.input }} input refused a sender ({{ $labels.reason }}); admin status says who."
       - alert: SdpForwarderCertificateExpiring
         expr: sdp_forwarder_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: {severity: warning}
@@ -51,12 +61,10 @@ groups:
         annotations:
           summary: "The queue of {{ $labels.publisher }} will be full within four hours."
       - alert: SdpForwarderRefusingPoints
-        expr: sdp_forwarder_state{state=~"full|disk-error"} == 1
-        for: 1m
+        expr: max_over_time(sdp_forwarder_state{state=~"full|disk-error"}[15m]) == 1
         labels: {severity: critical}
         annotations:
-          summary: "The queue of {{ $labels.publisher }} refuses points: {{ $labels.state }}."
-      # increase() misses what was counted before the first scrape of a new process, hence the second halves.
+          summary: "The queue of {{ $labels.publisher }} refused points: {{ $labels.state }}."
       - alert: SdpForwarderDeadLettersGrowing
         expr: >-
           increase(sdp_forwarder_dead_letters_total[15m]) > 0 or

@@ -39,7 +39,7 @@ tests:
             exp_annotations: {summary: The queue of out had damaged blocks; check the disk.}
       - {eval_time: 200m, alertname: SdpForwarderQueueDamaged}
 
-  # One of two senders stops. A third is refused once, and later for good.
+  # One of two senders stops. A third is refused once, and much later for good.
   - interval: 1m
     input_series:
       - series: sdp_forwarder_last_point_age_seconds{input="kafka",sender="10.0.0.1"}
@@ -52,20 +52,58 @@ tests:
         values: 2593800x60
     alert_rule_test:
       - {eval_time: 10m, alertname: SdpForwarderSenderSilent}
-      - {eval_time: 4m, alertname: SdpForwarderSenderRefused}
+      - eval_time: 2m
+        alertname: SdpForwarderSenderRefused
+        exp_alerts: &refused
+          - exp_labels: {severity: critical, input: kafka, reason: unauthorized}
+            exp_annotations: {summary: The kafka input refused a sender (unauthorized); admin status says who.}
+      - {eval_time: 20m, alertname: SdpForwarderSenderRefused}
       - {eval_time: 20m, alertname: SdpForwarderCertificateExpiring}
       - eval_time: 20m
         alertname: SdpForwarderSenderSilent
         exp_alerts:
           - exp_labels: {severity: warning, input: kafka, sender: 10.0.0.2}
             exp_annotations: {summary: 10.0.0.2 has sent no point for 15 minutes.}
-      - eval_time: 40m
-        alertname: SdpForwarderSenderRefused
-        exp_alerts:
-          - exp_labels: {severity: critical, input: kafka, reason: unauthorized}
-            exp_annotations: {summary: The kafka input keeps refusing a sender (unauthorized); admin status says who.}
+      - {eval_time: 40m, alertname: SdpForwarderSenderRefused, exp_alerts: *refused}
       - eval_time: 40m
         alertname: SdpForwarderCertificateExpiring
         exp_alerts:
           - exp_labels: {severity: warning, file: listener.pem}
             exp_annotations: {summary: "listener.pem expires within 30 days, or has expired."}
+
+  # From the fifth minute, the queue is full for 45 s at each poll, for an hour.
+  - interval: 15s
+    input_series:
+      - series: sdp_forwarder_state{publisher="out",state="full"}
+        values: 0x19 1x2 0x16 1x2 0x16 1x2 0x16 1x2 0x16 1x2 0x16 1x2 0x16 1x2 0x16 1x2 0x16 1x2 0x16 1x2 0x16 1x2 0x16 1x2 0x16
+      - series: sdp_forwarder_refused_requests_total{input="kafka",reason="full"}
+        values: 0x19 10+10x2 30x16 40+10x2 60x16 70+10x2 90x16 100+10x2 120x16 130+10x2 150x16 160+10x2 180x16 190+10x2 210x16 220+10x2 240x16 250+10x2 270x16 280+10x2 300x16 310+10x2 330x16 340+10x2 360x16
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SdpForwarderRefusingPoints}
+      - {eval_time: 4m, alertname: SdpForwarderSenderRefused}
+      - eval_time: 6m
+        alertname: SdpForwarderRefusingPoints
+        exp_alerts: &full
+          - exp_labels: {severity: critical, publisher: out, state: full}
+            exp_annotations: {summary: "The queue of out refused points: full."}
+      - {eval_time: 59m, alertname: SdpForwarderRefusingPoints, exp_alerts: *full}
+      - eval_time: 9m
+        alertname: SdpForwarderSenderRefused
+        exp_alerts:
+          - exp_labels: {severity: critical, input: kafka, reason: full}
+            exp_annotations: {summary: The kafka input refused a sender (full); admin status says who.}
+
+  # A broker is away for half a minute. From the tenth minute it is there for one scrape in four.
+  - interval: 15s
+    input_series:
+      - series: sdp_forwarder_healthy
+        values: 1x19 0 0 1x17 0x2 1 0x2 1 0x2 1 0x2 1 0x2 1 0x2 1
+      - series: sdp_forwarder_unhealthy{cause="retrying"}
+        values: 0x19 1 1 0x17 1x2 0 1x2 0 1x2 0 1x2 0 1x2 0 1x2 0
+    alert_rule_test:
+      - {eval_time: 7m, alertname: SdpForwarderUnhealthy}
+      - eval_time: 15m
+        alertname: SdpForwarderUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: retrying}
+            exp_annotations: {summary: The forwarder is unhealthy (retrying); admin health says what to do.}

@@ -1,8 +1,8 @@
 //! `max-bytes`, `min-free`, `when-full`, and a file system that is really full.
 
 use sdp_harness::{
-    Answer, Broker, Checker, Fault, Faults, Forwarder, SmallDisk, bulky_point, point, points,
-    points_in, wait_until,
+    Answer, Broker, Checker, Config, Fault, Faults, Forwarder, SmallDisk, bulky_point, point,
+    points, points_in, wait_until,
 };
 
 use crate::topic::{OUT, Topic};
@@ -232,4 +232,15 @@ fn a_backlog_of_more_files_than_descriptors_and_more_bytes_than_memory_drains() 
     let ids: std::collections::HashSet<_> = messages.iter().map(|it| it.batch_id()).collect();
     assert_eq!(ids.len(), FILES * 4);
     assert_eq!(points_in(messages.last().unwrap()), request[6..]);
+}
+
+#[test]
+fn by_default_a_large_disk_keeps_2_gib_free_and_not_a_twentieth() {
+    // A tmpfs takes memory only for what is written to it.
+    let config = Config::new().publish_to_file(OUT);
+    let config = config.queue("min-free:\nmax-bytes: 2TiB");
+    let mut forwarder = Forwarder::prepare_on(&config, SmallDisk::new(1 << 20));
+    forwarder.start();
+    let kept_free = forwarder.disk().free_bytes() as f64 - forwarder.metric(&["room_bytes"]);
+    assert_eq!((kept_free / (1 << 30) as f64).round(), 2.0);
 }

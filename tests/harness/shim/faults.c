@@ -93,8 +93,20 @@ int unlink(const char *path) {
     return fails ? -1 : syscall(SYS_unlinkat, AT_FDCWD, path, 0);
 }
 
+/* The length of the file, which a test can change in one step. */
+static time_t seconds_ahead(void) {
+    char path[PATH_MAX];
+    struct stat flag;
+    int saved = errno;
+    time_t seconds = stat(flag_path(path, "clock-ahead"), &flag) == 0 ? flag.st_size : 0;
+    errno = saved;
+    return seconds;
+}
+
 int clock_gettime(clockid_t clock, struct timespec *now) {
     int result = syscall(SYS_clock_gettime, clock, now);
-    if (result == 0 && clock == CLOCK_REALTIME && is_on("clock-back")) now->tv_sec -= 86400;
+    if (result != 0 || clock != CLOCK_REALTIME) return result;
+    if (is_on("clock-back")) now->tv_sec -= 86400;
+    now->tv_sec += seconds_ahead();
     return result;
 }

@@ -7,7 +7,8 @@ use crate::{Broker, binary, free_port};
 
 /// Later settings replace earlier ones of the same name, and nested mappings merge.
 ///
-/// The queue is in the forwarder's own folder, and both listeners keep their ports across restarts.
+/// The queue is in the forwarder's own folder, and both listeners keep their ports across restarts
+/// and across changes of the configuration.
 #[derive(Clone)]
 pub struct Config {
     settings: Mapping,
@@ -15,6 +16,8 @@ pub struct Config {
     pub(crate) env: Vec<(String, OsString)>,
     pub(crate) wrapper: Vec<String>,
     pub(crate) program: PathBuf,
+    /// For the HTTP and the Kafka listener, unless a setting gives them others.
+    pub(crate) ports: [u16; 2],
 }
 
 impl Default for Config {
@@ -31,12 +34,10 @@ impl Config {
             env: Vec::new(),
             wrapper: Vec::new(),
             program: binary(),
+            ports: [free_port(), free_port()],
         };
-        empty
-            // The default, a share of the disk, would make tests depend on how full the machine is.
-            .queue("min-free: 1MiB")
-            .http(&format!("listen: 127.0.0.1:{}", free_port()))
-            .kafka_listener(&format!("listen: 127.0.0.1:{}", free_port()))
+        // The default, a share of the disk, would make tests depend on how full the machine is.
+        empty.queue("min-free: 1MiB")
     }
 
     /// Top-level YAML, other than `output.publishers`.
@@ -128,6 +129,13 @@ impl Config {
 
     pub(crate) fn render(&self, queue_dir: &Path) -> String {
         let mut config = self.clone().queue(&format!("dir: {}", queue_dir.display()));
+        let own = entry(&mut config.settings.children, "forwarder");
+        for (name, port) in ["http", "kafka"].into_iter().zip(self.ports) {
+            let listen = entry(&mut entry(&mut own.children, name).children, "listen");
+            if listen.value.is_empty() {
+                listen.value = format!(" 127.0.0.1:{port}");
+            }
+        }
         let output = entry(&mut config.settings.children, "output");
         let list = entry(&mut output.children, "publishers");
         for (name, publisher) in &self.publishers {

@@ -8,7 +8,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::forwarder::text_of;
-use crate::{Config, Forwarder, cached, files_under, run_ok};
+use crate::{Config, Forwarder, SmallDisk, cached, files_under, run_ok};
 
 const SOURCE: &str = include_str!("../shim/faults.c");
 
@@ -41,10 +41,18 @@ impl Faults {
 
     /// As [`Faults::run`], but only the queues whose names start with `publisher` are touched.
     pub fn run_on(config: &Config, publisher: &str) -> (Forwarder, Self) {
+        Self::start(Forwarder::prepare(config), config, publisher)
+    }
+
+    /// As [`Faults::run`], with the queue on a file system of its own, which no disk fault touches.
+    pub fn run_on_small_disk(config: &Config, disk: SmallDisk) -> (Forwarder, Self) {
+        Self::start(Forwarder::prepare_on(config, disk), config, "")
+    }
+
+    fn start(mut forwarder: Forwarder, config: &Config, publisher: &str) -> (Forwarder, Self) {
         let faults = Self {
             flags: TempDir::with_prefix("sdp-faults-").unwrap(),
         };
-        let mut forwarder = Forwarder::prepare(config);
         let scope = forwarder
             .folder()
             .canonicalize()
@@ -66,6 +74,18 @@ impl Faults {
 
     pub fn off(&self, fault: Fault) {
         fs::remove_file(self.flag(fault)).unwrap();
+    }
+
+    /// Moves the time of day forward.
+    pub fn skip_minutes(&self, minutes: u64) {
+        let path = self.flags.path().join("clock-ahead");
+        let flag = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .unwrap();
+        flag.set_len(flag.metadata().unwrap().len() + minutes * 60)
+            .unwrap();
     }
 
     /// How many syncs [`Fault::HoldSync`] has caught so far.

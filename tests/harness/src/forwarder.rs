@@ -89,8 +89,10 @@ impl Forwarder {
 
     /// Rewrites the file. It takes effect at the next start or SIGHUP.
     pub fn configure(&mut self, config: &Config) {
+        let ports = self.config.ports;
         self.config = config.clone();
-        fs::write(self.config_file(), config.render(&self.queue_dir)).unwrap();
+        self.config.ports = ports;
+        fs::write(self.config_file(), self.config.render(&self.queue_dir)).unwrap();
     }
 
     /// The working folder, which also holds the configuration file.

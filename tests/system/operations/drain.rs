@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use sdp_harness::{Config, Forwarder, Load, points};
+use sdp_harness::{Broker, Config, Forwarder, Load, SmallDisk, bulky_point, points};
 
-use super::expect;
+use super::{expect, expect_health};
+use crate::listener::raw::{ACKED, Connection, build::NO_PRODUCER};
+use crate::topic::{OUT, Topic};
 
 #[test]
 fn drain_seals_an_open_batch_and_returns_once_it_is_delivered_though_input_goes_on() {
@@ -59,4 +61,64 @@ fn drain_does_not_call_a_purged_backlog_delivered() {
     forwarder.admin(&["purge", "out", "--yes"]);
     assert_eq!(draining.wait().code(), Some(1));
     assert!(has_said("9 points of out were dropped"));
+}
+
+#[test]
+fn drain_fails_while_dead_letters_from_before_are_held() {
+    let config = Config::new().batching(10, 20).publish_to_file("out");
+    let mut forwarder = Forwarder::run(&config);
+    let broken = ["{".to_owned(), "[1,".to_owned()];
+    assert_eq!(
+        Connection::to(&forwarder).produce(NO_PRODUCER, &broken),
+        ACKED
+    );
+    forwarder.send(&points(0..5));
+    let held = ["2 points of out are dead letters", "admin dead list out"];
+    expect(forwarder.admin(&["drain"]), 1, &held);
+    forwarder.stop();
+    expect(forwarder.admin(&["drain"]), 1, &held);
+    expect(forwarder.admin(&["dead", "purge", "out"]), 0, &[]);
+    expect(forwarder.admin(&["drain"]), 0, &[]);
+}
+
+#[test]
+fn a_refused_point_that_a_full_disk_sets_aside_is_listed_and_fails_drain_and_health() {
+    let mut topic = Topic::new();
+    topic.kafka.limit_message_bytes(&topic.name, 2000);
+    let mut forwarder = Forwarder::prepare_on(&topic.config(), SmallDisk::new(16));
+    forwarder.start();
+    forwarder.admin(&["pause", OUT]);
+    let large = bulky_point(0, 50_000);
+    forwarder.send(std::slice::from_ref(&large));
+    forwarder.disk().fill();
+    expect(forwarder.admin(&["resume", OUT]), 0, &[]);
+
+    expect(
+        forwarder.admin(&["drain"]),
+        1,
+        &["1 points of out are dead"],
+    );
+    assert!(forwarder.log().contains("set aside"));
+    let size = format!("{} bytes", large.len());
+    expect(forwarder.admin(&["dead", "list", OUT]), 0, &[&size]);
+    assert!(
+        forwarder
+            .admin(&["dead", "show", OUT])
+            .stdout
+            .contains(&large)
+    );
+    expect_health(&forwarder, 1, &["made dead letters"]);
+
+    forwarder.disk().free();
+    let is_a_letter = || !forwarder.log_files(&format!("{OUT}/dead")).is_empty();
+    sdp_harness::wait_until("the letter to be written", is_a_letter);
+    forwarder.restart();
+    assert_eq!(
+        forwarder
+            .admin(&["dead", "list", OUT])
+            .stdout
+            .lines()
+            .count(),
+        1
+    );
 }

@@ -3,12 +3,15 @@
 mod check;
 mod drain;
 mod export;
+mod filters;
 mod finding;
+mod health;
 mod inputs;
 mod reload;
+mod renames;
 mod topics;
 
-use sdp_harness::{Certificates, Finished, Forwarder};
+use sdp_harness::{Certificates, Finished, Forwarder, point};
 use serde_json::Value;
 
 /// The command ended with `code`, and said each of `parts`, on either stream.
@@ -32,6 +35,12 @@ fn report(forwarder: &Forwarder) -> Value {
 fn expect_health(forwarder: &Forwarder, code: i32, parts: &[&str]) {
     let finished = expect(forwarder.admin(&["health"]), code, parts);
     assert_eq!(finished.stdout.lines().count(), 1, "{finished:?}");
+}
+
+/// Posts one point on a topic, and returns the answer's status.
+fn post(forwarder: &Forwarder, topic: &str, serial: u64) -> u16 {
+    let query = format!("?topic={topic}");
+    forwarder.http().post(&query, point(serial)).status
 }
 
 /// A listener's settings.

@@ -15,8 +15,11 @@ fn a_reload_is_in_force_when_the_command_returns_and_fails_without_a_service() {
     assert_eq!(forwarder.http().post("", point(0)).status, 401);
 
     forwarder.configure(&config.http(&format!("listen: {}", free_port())));
-    let postponed = ["except forwarder.http", "restart"];
-    expect(forwarder.admin(&["reload"]), 0, &postponed);
+    let postponed = ["forwarder.http", "wait for a restart"];
+    expect(forwarder.admin(&["reload"]), 1, &postponed);
+    expect_health(&forwarder, 1, &postponed);
+    forwarder.restart();
+    expect_health(&forwarder, 0, &[]);
     forwarder.stop();
     expect(forwarder.admin(&["reload"]), 1, &["not running"]);
     expect_health(&forwarder, 1, &["not running"]);
@@ -60,4 +63,39 @@ fn health_names_a_publisher_that_is_retrying_while_status_still_succeeds() {
     forwarder.wait_error("out");
     expect_health(&forwarder, 1, &["out is retrying", "bootstrap.servers"]);
     expect(forwarder.admin(&["status"]), 0, &["retrying"]);
+}
+
+#[test]
+fn an_alert_follows_a_failed_reload() {
+    let config = Config::new().publish_to_file("out");
+    let mut forwarder = Forwarder::run(&config);
+    let healthy = forwarder.scrape();
+    forwarder.configure(&config.queue("max-byte: 1GiB"));
+    expect(forwarder.admin(&["reload"]), 2, &[]);
+    assert_eq!(forwarder.scrape().causes(), ["reload_failed"].into());
+    healthy.assert_alert_follows(&forwarder.scrape());
+}
+
+#[test]
+fn check_and_the_reload_mention_the_points_that_another_queue_folder_would_leave_behind() {
+    let forwarder = Forwarder::run(&Config::new().publish_to_file("out"));
+    forwarder.admin(&["pause", "out"]);
+    forwarder.send(&points(0..239));
+    let (file, old) = (
+        forwarder.config_file(),
+        forwarder.queue_dir().display().to_string(),
+    );
+    let text = fs::read_to_string(&file).unwrap();
+    fs::write(&file, text.replace(&old, &format!("{old}-2"))).unwrap();
+    let left = [
+        &*format!("{old} holds 239 undelivered points"),
+        "admin drain",
+    ];
+    expect(forwarder.execute(&["check"]), 0, &left);
+    expect(forwarder.admin(&["reload"]), 1, &left);
+    expect_health(&forwarder, 1, &left);
+
+    fs::write(&file, text).unwrap();
+    expect(forwarder.admin(&["reload"]), 0, &[]);
+    expect_health(&forwarder, 0, &[]);
 }

@@ -6,16 +6,11 @@ use std::fs;
 use sdp_harness::{Broker, Config, Forwarder, Kafka, SaramaLoad, point, points_in};
 use serde_json::json;
 
-use super::{expect, expect_health, report};
+use super::{expect, expect_health, post, report};
 use crate::ports::{inheriting, socket, start_with};
 
 fn with_topic(topic: &str) -> Config {
     (Config::new().publish_to_file("out")).publisher("out", &format!("topic: {topic}"))
-}
-
-fn post(forwarder: &Forwarder, topic: &str) -> u16 {
-    let query = format!("?topic={topic}");
-    forwarder.http().post(&query, point(0)).status
 }
 
 #[test]
@@ -59,7 +54,7 @@ fn sarama_loses_nothing_when_the_topic_changes_by_reload_and_then_by_restart() {
 #[test]
 fn only_a_topic_that_was_used_is_remembered_and_input_topics_replaces_the_memory() {
     let mut forwarder = Forwarder::run(&with_topic("first"));
-    assert_eq!(post(&forwarder, "first"), 200);
+    assert_eq!(post(&forwarder, "first", 0), 200);
     forwarder.configure(&with_topic("unused"));
     expect(forwarder.admin(&["reload"]), 0, &[]);
     forwarder.stop();
@@ -69,13 +64,13 @@ fn only_a_topic_that_was_used_is_remembered_and_input_topics_replaces_the_memory
     expect(forwarder.admin(&["status"]), 0, &["topics: third, first."]);
     forwarder.start();
     assert_eq!(
-        ["first", "unused"].map(|it| post(&forwarder, it)),
+        ["first", "unused"].map(|it| post(&forwarder, it, 0)),
         [200, 404]
     );
 
     forwarder.configure(&with_topic("third").publisher("out", "input-topics: [a, b]"));
     expect(forwarder.admin(&["reload"]), 0, &[]);
-    let answers = ["a", "out", "first", "third"].map(|it| post(&forwarder, it));
+    let answers = ["a", "out", "first", "third"].map(|it| post(&forwarder, it, 0));
     assert_eq!(answers, [200, 200, 404, 404]);
 
     forwarder.configure(&with_topic("third"));
@@ -87,13 +82,13 @@ fn only_a_topic_that_was_used_is_remembered_and_input_topics_replaces_the_memory
 #[test]
 fn a_remembered_topic_yields_to_the_publisher_that_now_has_it_with_a_warning() {
     let mut forwarder = Forwarder::run(&with_topic("sdp"));
-    assert_eq!(post(&forwarder, "sdp"), 200);
+    assert_eq!(post(&forwarder, "sdp", 0), 200);
     let config = with_topic("new").publish_to_file("other");
     forwarder.configure(&config.publisher("other", "topic: sdp"));
     let warning = ["`sdp` to reach `out`", "selects `other`", "input-topics"];
     expect(forwarder.execute(&["check"]), 0, &warning);
     expect(forwarder.admin(&["reload"]), 0, &warning);
-    assert_eq!(post(&forwarder, "sdp"), 200);
+    assert_eq!(post(&forwarder, "sdp", 0), 200);
     expect(forwarder.admin(&["drain"]), 0, &[]);
     assert_eq!(
         ["out", "other"].map(|it| forwarder.written(it).len()),
@@ -102,26 +97,26 @@ fn a_remembered_topic_yields_to_the_publisher_that_now_has_it_with_a_warning() {
 }
 
 #[test]
-fn health_fails_while_both_the_old_and_the_new_topic_receive_points() {
+fn health_fails_while_a_remembered_topic_receives_points_alone_or_beside_the_new_one() {
     let mut forwarder = Forwarder::run(&with_topic("old"));
-    assert_eq!(post(&forwarder, "old"), 200);
+    assert_eq!(post(&forwarder, "old", 0), 200);
     forwarder.configure(&with_topic("new"));
     expect(forwarder.admin(&["reload"]), 0, &[]);
-    assert_eq!(post(&forwarder, "old"), 200);
-    expect_health(&forwarder, 0, &[]);
-    assert_eq!(post(&forwarder, "new"), 200);
+    assert_eq!(post(&forwarder, "old", 0), 200);
+    expect_health(&forwarder, 1, &["a new disk", "input-topics: [new, old]"]);
+    assert_eq!(post(&forwarder, "new", 0), 200);
     expect_health(&forwarder, 1, &["one feed twice", "input-topics: [new]"]);
 
     forwarder.configure(&with_topic("new").publisher("out", "input-topics: [old, new]"));
     expect(forwarder.admin(&["reload"]), 0, &[]);
-    assert_eq!(["old", "new"].map(|it| post(&forwarder, it)), [200, 200]);
+    assert_eq!(["old", "new"].map(|it| post(&forwarder, it, 0)), [200, 200]);
     expect_health(&forwarder, 0, &[]);
 }
 
 #[test]
 fn topics_that_cannot_be_read_at_a_start_are_kept_and_a_reload_reads_them() {
     let mut forwarder = Forwarder::run(&with_topic("old"));
-    assert_eq!(post(&forwarder, "old"), 200);
+    assert_eq!(post(&forwarder, "old", 0), 200);
     forwarder.stop();
     let file = forwarder.queue_dir().join("queues/out/input-topics");
     let aside = forwarder.folder().join("aside");
@@ -130,11 +125,32 @@ fn topics_that_cannot_be_read_at_a_start_are_kept_and_a_reload_reads_them() {
     std::os::unix::fs::symlink(forwarder.folder(), &file).unwrap();
     forwarder.configure(&with_topic("new"));
     forwarder.start();
-    assert_eq!(["new", "old"].map(|it| post(&forwarder, it)), [200, 404]);
+    assert_eq!(["new", "old"].map(|it| post(&forwarder, it, 0)), [200, 404]);
     assert!(file.is_symlink());
     assert!(forwarder.log().contains("until a reload can read them"));
 
     fs::rename(&aside, &file).unwrap();
     expect(forwarder.admin(&["reload"]), 0, &[]);
-    assert_eq!(post(&forwarder, "old"), 200);
+    assert_eq!(post(&forwarder, "old", 0), 200);
+}
+
+#[test]
+fn check_and_status_name_a_publisher_that_no_senders_topic_selects() {
+    let mut forwarder = Forwarder::run(&with_topic("sdp"));
+    assert_eq!(post(&forwarder, "sdp", 0), 200);
+    let added = with_topic("sdp").publish_to_file("archive");
+    forwarder.configure(&added.clone().publisher("archive", "topic: archive-2026"));
+    let unfed = ["no sender's topic selects `archive`", "senders use sdp"];
+    for command in [&["check"][..], &["admin", "reload"], &["admin", "status"]] {
+        expect(forwarder.execute(command), 0, &unfed);
+    }
+
+    forwarder.configure(&added.publisher("archive", "input-topics: [sdp]"));
+    for command in [&["check"][..], &["admin", "reload"], &["admin", "status"]] {
+        let finished = expect(forwarder.execute(command), 0, &[]);
+        assert!(
+            !format!("{finished:?}").contains("no sender's"),
+            "{finished:?}"
+        );
+    }
 }
