@@ -77,6 +77,8 @@ pub struct SourceConfig {
     pub topic: String,
     pub consumer: KafkaSettings,
     pub publishers: Vec<String>,
+    /// Those of them that are lakes, which tell resends by what they hold.
+    pub lakes: Vec<String>,
     /// Those of them that write to a Kafka topic of the same name, at other addresses.
     pub namesakes: Vec<(String, KafkaSettings)>,
     /// In place of the forwarder's.

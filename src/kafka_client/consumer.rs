@@ -11,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
-use rdkafka::{ClientContext, TopicPartitionList, bindings};
+use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings};
 use sdp_formats::message::{BATCH_ID_HEADER, BatchId};
 
 use super::KafkaSettings;
@@ -20,11 +20,18 @@ use super::login::LoggedIn;
 use crate::oauth::Grant;
 
 pub type Consumer = LoggedIn<BaseConsumer<Context>>;
+/// An offset for each of some partitions of one topic.
+pub type Offsets = BTreeMap<i32, i64>;
+
+/// How librdkafka words a record batch whose bytes have changed. Its error codes for these also
+/// stand for faults of the connection.
+const SIGNS_OF_DAMAGE: [&str; 2] = ["failed CRC32", "Unsupported Message(Set) MagicByte"];
 
 pub struct Context {
     grant: Option<Grant>,
     trouble: Mutex<Option<String>>,
-    resets: Mutex<BTreeMap<i32, i64>>,
+    damage: Mutex<Option<String>>,
+    resets: Mutex<Offsets>,
 }
 
 impl Context {
@@ -33,8 +40,17 @@ impl Context {
         self.trouble.lock().take()
     }
 
+    /// The first damaged record batch since the last call, in words that are the same each time
+    /// that it is fetched. They do not name its partition.
+    ///
+    /// The client then reads on from the wrong byte, and may take what it finds there for an offset.
+    /// So trust nothing that it returns afterwards.
+    pub fn take_damage(&self) -> Option<String> {
+        self.damage.lock().take()
+    }
+
     /// Since the last call: each partition that no longer had the offset asked for, and that offset.
-    pub fn take_resets(&self) -> BTreeMap<i32, i64> {
+    pub fn take_resets(&self) -> Offsets {
         std::mem::take(&mut self.resets.lock())
     }
 }
@@ -61,6 +77,9 @@ impl ClientContext for Context {
         if let (Code::Authentication, Some(grant)) = (code, &self.grant) {
             grant.report_refusal();
         }
+        if SIGNS_OF_DAMAGE.iter().any(|sign| reason.contains(sign)) {
+            self.damage.lock().get_or_insert_with(|| reason.to_owned());
+        }
         let mut trouble = self.trouble.lock();
         if code != Code::AllBrokersDown || trouble.is_none() {
             *trouble = Some(trouble_from(code, reason));
@@ -78,9 +97,10 @@ impl ConsumerContext for Context {
     }
 }
 
-/// `overrides` take precedence over `settings`.
+/// `overrides` take precedence over `settings`. Checksums are verified unless those say otherwise.
 pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Consumer, String> {
     let mut config = settings.client_config();
+    config.set("check.crcs", settings.get("check.crcs").unwrap_or("true"));
     for (name, value) in overrides {
         config.set(*name, *value);
     }
@@ -88,6 +108,7 @@ pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Co
     let consumer = config.create_with_context(Context {
         grant: settings.grant(),
         trouble: Mutex::default(),
+        damage: Mutex::default(),
         resets: Mutex::default(),
     });
     LoggedIn::new(consumer.map_err(creation_failure)?, settings)
@@ -123,6 +144,52 @@ pub fn partitions(
             Err(format!("Kafka topic {topic}: {code}{}", advice(code)))
         }
     }
+}
+
+/// Where these partitions begin, for [`Offset::Beginning`], or end, for [`Offset::End`].
+pub fn edges(
+    consumer: &Consumer,
+    (topic, partitions): (&str, &[i32]),
+    edge: Offset,
+    patience: Duration,
+) -> Result<Offsets, String> {
+    look_up((topic, partitions), edge, |list| {
+        consumer.offsets_for_times(list, patience)
+    })
+    .map_err(|error| format!("cannot look up the offsets of {topic}: {error}"))
+}
+
+/// The group's offsets, for those of the partitions that have one.
+pub fn committed(
+    consumer: &Consumer,
+    (topic, partitions): (&str, &[i32]),
+    patience: Duration,
+) -> Result<Offsets, String> {
+    look_up((topic, partitions), Offset::Invalid, |list| {
+        consumer.committed_offsets(list, patience)
+    })
+    .map_err(|error| format!("cannot look up the group's offsets in {topic}: {error}"))
+}
+
+fn look_up(
+    (topic, partitions): (&str, &[i32]),
+    question: Offset,
+    ask: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
+) -> KafkaResult<Offsets> {
+    let (mut list, mut offsets) = (TopicPartitionList::new(), Offsets::new());
+    if partitions.is_empty() {
+        return Ok(offsets);
+    }
+    for &partition in partitions {
+        list.add_partition_offset(topic, partition, question)?;
+    }
+    for answer in ask(list)?.elements() {
+        answer.error()?;
+        if let Offset::Offset(offset) = answer.offset() {
+            offsets.insert(answer.partition(), offset);
+        }
+    }
+    Ok(offsets)
 }
 
 /// The one that the last forwarder on its way gave it.

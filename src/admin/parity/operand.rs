@@ -192,7 +192,7 @@ fn read_lines(path: &Path, summary: &mut Summary) -> anyhow::Result<()> {
             "line {number} starts a value that spans lines; put each on one line with `jq -c .`"
         );
         if !text.is_empty() {
-            summary.add_message(text, |_| true);
+            summary.add_message(text, |_, _| true);
         }
     }
     Ok(())

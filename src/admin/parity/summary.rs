@@ -73,8 +73,8 @@ impl Summary {
         }
     }
 
-    /// Adds each point of a message whose index `is_new` accepts.
-    pub fn add_message(&mut self, body: &[u8], mut is_new: impl FnMut(u64) -> bool) {
+    /// Adds each point of a message that `is_new` accepts, by its index and bytes.
+    pub fn add_message(&mut self, body: &[u8], mut is_new: impl FnMut(u64, &[u8]) -> bool) {
         let inflated = &mut Vec::new();
         let records = match unpack(body, inflated) {
             Unpacked::One(record) => vec![record],
@@ -82,7 +82,7 @@ impl Summary {
         };
         for (index, record) in (0..).zip(records) {
             let decoded = &mut Vec::new();
-            if !is_new(index) {
+            if !is_new(index, record) {
                 self.resent += 1;
             } else if let Ok(point) = json::check_point(record) {
                 self.add_point(&point);

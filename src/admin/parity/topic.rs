@@ -11,15 +11,19 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use super::summary::Summary;
 use crate::kafka_client::KafkaSettings;
 use crate::kafka_client::consumer;
-use sdp_formats::resends::Seen;
+use sdp_formats::resends::{Seen, checksum};
 
 const LOOKUP: Duration = Duration::from_secs(10);
 const STALL: Duration = Duration::from_secs(30);
+/// Enough to know the resends among 40 million points. One that is missed shows as a row too many.
+const SEEN_BYTES: usize = 256 << 20;
 /// It joins no group and commits nothing, but the client wants a name.
 const READ_ONLY: &[(&str, &str)] = &[
     ("group.id", "sdp-forwarder-parity"),
     ("enable.auto.commit", "false"),
     ("enable.partition.eof", "true"),
+    // If retention overtakes it, it must not jump to the end.
+    ("auto.offset.reset", "earliest"),
     ("fetch.queue.backoff.ms", "10"),
 ];
 
@@ -39,7 +43,7 @@ pub(super) fn read(
         }
     }
     client.assign(&assignment)?;
-    let (mut seen, mut progress_at, mut error) = (Seen::within(usize::MAX), Instant::now(), None);
+    let (mut seen, mut progress_at, mut error) = (Seen::within(SEEN_BYTES), Instant::now(), None);
     while !ends.is_empty() {
         if progress_at.elapsed() > STALL {
             let cause = client.context().take_trouble().or(error);
@@ -48,7 +52,13 @@ pub(super) fn read(
                 cause.as_deref().unwrap_or("the brokers stopped sending")
             );
         }
-        let message = match client.poll(Duration::from_secs(1)) {
+        let polled = client.poll(Duration::from_secs(1));
+        if let Some(complaint) = client.context().take_damage() {
+            bail!(
+                "{topic} has a damaged record batch, so it cannot be compared; check the broker's disk: {complaint}"
+            );
+        }
+        let message = match polled {
             Some(Ok(message)) => message,
             Some(Err(KafkaError::PartitionEOF(partition))) => {
                 ends.remove(&partition);
@@ -68,8 +78,10 @@ pub(super) fn read(
         progress_at = Instant::now();
         if message.offset() < end {
             let id = consumer::batch_id(&message);
-            let is_new =
-                |index| id.is_none_or(|id| seen.insert(id.stream, id.first.saturating_add(index)));
+            let is_new = |index, record: &[u8]| {
+                let sum = checksum(None, record);
+                id.is_none_or(|id| seen.insert(id.stream, id.first.saturating_add(index), sum))
+            };
             summary.add_message(message.payload().unwrap_or_default(), is_new);
         }
         if message.offset() + 1 >= end {

@@ -11,7 +11,7 @@ use sdp_formats::json;
 use sdp_formats::message::BATCH_ID_HEADER;
 use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
 use sdp_formats::provenance::{Provenance, Read, SOURCE_HEADER};
-use sdp_formats::resends::Seen;
+use sdp_formats::resends::{Seen, checksum};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// They describe the message's wrapping, which does not go on.
@@ -19,18 +19,19 @@ const DROPPED_HEADERS: [&str; 3] = [BATCH_ID_HEADER, SOURCE_HEADER, "content-enc
 
 #[derive(Default)]
 pub(super) struct Chunk {
+    /// For every publisher.
     pub points: Points,
+    /// Those that the source had before, with the same id and bytes. Only lakes take them.
+    pub resent: Points,
     /// For each partition, the last offset whose points are here.
     pub offsets: BTreeMap<i32, i64>,
-    /// Points that were dropped, as the source had them before under the same stream and number.
-    pub resent: u64,
     messages: usize,
 }
 
 impl Chunk {
     pub fn bytes(&self) -> usize {
         // Messages without a point must end a chunk too.
-        self.points.bytes() + self.messages * 32
+        self.points.bytes() + self.resent.bytes() + self.messages * 32
     }
 
     /// About what [`Chunk::add`] will add. A gzip stream ends with its plain size.
@@ -42,8 +43,13 @@ impl Chunk {
     }
 
     /// What is no point goes in as a record, for the engine to make a dead letter of.
-    /// `topic` has the parts that all of the source's points share.
-    pub fn add(&mut self, message: &BorrowedMessage<'_>, topic: Read<'_>, seen: &mut Seen) {
+    /// `topic` has the parts that all of the source's points share. Without `seen`, all are new.
+    pub fn add(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        topic: Read<'_>,
+        mut seen: Option<&mut Seen>,
+    ) {
         let (partition, offset) = (message.partition(), message.offset());
         self.offsets.insert(partition, offset);
         self.messages += 1;
@@ -55,33 +61,35 @@ impl Chunk {
         };
         // With another count, something on the way has changed the body and kept the header.
         let id = consumer::batch_id(message).filter(|id| id.count == count);
-        let mut is_new = |points: &mut Points, index: Option<u32>, frame| {
-            let upstream = id.map(|id| (id.stream, id.first + u64::from(index.unwrap_or(0))));
+        let upstream =
+            |index: Option<u32>| id.map(|id| (id.stream, id.first + u64::from(index.unwrap_or(0))));
+        let mut is_new = |index, key: Option<&[u8]>, value: &[u8]| {
+            (seen.as_mut().zip(upstream(index))).is_none_or(|(seen, (stream, number))| {
+                seen.insert(stream, number, checksum(key, value))
+            })
+        };
+        let provenance = |index, frame| {
             let (partition, offset) = (partition.cast_unsigned(), offset.cast_unsigned());
             let read = Some(Read {
                 partition,
                 offset,
                 index,
-                upstream,
+                upstream: upstream(index),
                 frame,
                 ..topic
             });
-            points.set_provenance(Some(&Provenance { sent_ms, read }));
-            let is_new = upstream.is_none_or(|(stream, number)| seen.insert(stream, number));
-            self.resent += u64::from(!is_new);
-            is_new
+            Provenance { sent_ms, read }
         };
         let record = match unpacked {
             None => None,
             Some(Unpacked::One(record)) => Some(record),
             Some(Unpacked::Many(values, _)) => {
                 for (index, value) in (0..).zip(values) {
-                    match is_new(&mut self.points, Some(index), None)
-                        .then(|| json::check_point(value))
-                    {
-                        Some(Ok(point)) => self.points.push_json(&point),
-                        Some(Err(_)) => push_bare(&mut self.points, [value].into_iter()),
-                        None => {}
+                    let points = self.share(is_new(Some(index), None, value));
+                    points.set_provenance(Some(&provenance(Some(index), None)));
+                    match json::check_point(value) {
+                        Ok(point) => points.push_json(&point),
+                        Err(_) => push_bare(points, [value].into_iter()),
                     }
                 }
                 return;
@@ -93,9 +101,8 @@ impl Chunk {
             }
             _ => None,
         };
-        if !is_new(&mut self.points, None, frame) {
-            return;
-        }
+        let points = self.share(is_new(None, message.key(), record.unwrap_or_default()));
+        points.set_provenance(Some(&provenance(None, frame)));
         let headers = consumer::headers(message);
         let was_unwrapped = record.map(<[u8]>::len) != message.payload().map(<[u8]>::len);
         let dropped = &DROPPED_HEADERS[..2 + usize::from(was_unwrapped)];
@@ -109,10 +116,17 @@ impl Chunk {
             .chain(in_headers)
             .flatten();
         if parts.clone().map(<[u8]>::len).sum::<usize>() > MAX_REQUEST_BYTES {
-            return push_bare(&mut self.points, parts);
+            return push_bare(points, parts);
         }
         let timestamp_ms = message.timestamp().to_millis();
-        (self.points).push_record(message.key(), record, timestamp_ms, headers.into_iter());
+        points.push_record(message.key(), record, timestamp_ms, headers.into_iter());
+    }
+
+    fn share(&mut self, is_new: bool) -> &mut Points {
+        match is_new {
+            true => &mut self.points,
+            false => &mut self.resent,
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
 
+use super::first_start::starts_at_newest;
 use crate::config::SourceConfig;
 use crate::kafka_client::consumer::{self, Consumer};
 
@@ -42,6 +43,10 @@ pub(super) fn connect_within(
         .collect();
     // The client refuses a `fetch.max.bytes` below this, which limits only its own requests.
     overrides.push(("message.max.bytes", &lowered[2]));
+    if starts_at_newest(config) {
+        // The client would apply `latest` to each partition that lacks an offset, at any time.
+        overrides.push(("auto.offset.reset", "earliest"));
+    }
     connect_with(config, &overrides, patience)
 }
 

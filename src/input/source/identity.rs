@@ -14,9 +14,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Identity<'a> {
     /// Of its own, as on the reading one a question waits behind each fetch.
-    client: Consumer,
+    pub client: Consumer,
     topic: &'a str,
-    cluster: String,
+    /// Empty if the brokers do not say.
+    pub cluster: String,
     pub id: TopicId,
 }
 
@@ -55,12 +56,5 @@ impl<'a> Identity<'a> {
             let hash = openssl::sha::sha256(format!("{} {high} {low}", self.cluster).as_bytes());
             TopicId(std::array::from_fn(|at| hash[at]))
         }))
-    }
-
-    /// The first offset that a partition holds, and the one after its last.
-    pub fn watermarks(&self, partition: i32) -> Option<(i64, i64)> {
-        self.client
-            .fetch_watermarks(self.topic, partition, PATIENCE)
-            .ok()
     }
 }

@@ -2,13 +2,18 @@
 //!
 //! Invariants:
 //! - An offset is handed to the client to commit only once every point up to it is synced in
-//!   every queue that takes it.
+//!   every queue that takes it, or is reported as lost.
 //! - A point is stored only once its topic is known to have had the same id when it was fetched.
 //! - While a queue refuses points the source is paused, but keeps its place in the group.
 
 mod chunk;
 mod connect;
+mod first_start;
+mod groups;
+mod history;
 mod identity;
+mod obstacles;
+mod probe;
 mod reader;
 
 use std::sync::Arc;
@@ -18,6 +23,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::connect::connect;
+use self::groups::Groups;
 use crate::config::SourceConfig;
 use crate::input::memory::Budget;
 use sdp_engine::Engine;
@@ -37,9 +43,11 @@ pub async fn serve(
             false => stop.run_until_cancelled(budget.for_sources()).await,
         };
         let own_bytes = memory.as_ref().map_or(0, |it| it.bytes() / configs.len());
+        let groups = Groups::default();
         let readers = configs.into_iter().map(|config| {
+            let groups = groups.clone();
             let (engine, budget, leave) = (engine.clone(), budget.clone(), leave.clone());
-            let run = move || reader::run(&config, &engine, &budget, own_bytes, &leave);
+            let run = move || reader::run(&config, &engine, &groups, (&budget, own_bytes), &leave);
             tokio::task::spawn_blocking(run)
         });
         let readers: Vec<_> = readers.collect();

@@ -5,18 +5,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer as _;
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
-use sdp_formats::provenance::{Read, SourceId, TopicId};
+use sdp_formats::point::Points;
+use sdp_formats::provenance::{Read, SourceId};
 use sdp_formats::resends::Seen;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
 use super::chunk::Chunk;
 use super::connect::connect_within;
+use super::first_start::FirstStart;
+use super::groups::Groups;
+use super::history::History;
 use super::identity::Identity;
+use super::obstacles::{Obstacles, Positions, positions};
 use crate::config::SourceConfig;
 use crate::input::memory::{Budget, Claim};
 use crate::kafka_client::consumer::{self, Consumer};
@@ -29,57 +33,33 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// A client that has not complained for this long is asked whether all is well again.
 const QUIET: Duration = Duration::from_secs(6);
 const MAX_CHUNK_BYTES: usize = 1 << 20;
-/// About a megabyte.
-const MAX_RUNS_SEEN: usize = 20_000;
-
-/// What a source knows of its topic beyond one membership of the group.
-#[derive(Default)]
-struct History {
-    id: Option<TopicId>,
-    partitions_read: BTreeSet<i32>,
-    /// Those that were read of an earlier topic of the name. Their offsets may have been committed
-    /// to this one, so they are read from the start.
-    to_rewind: BTreeSet<i32>,
-}
-
-impl History {
-    fn note(&mut self, id: TopicId, config: &SourceConfig) {
-        let (source, topic) = (&config.name, &config.topic);
-        match self.id.replace(id) {
-            None if id == TopicId::UNKNOWN => warn!(
-                source,
-                "the brokers give {topic} no id, so a lake cannot tell a point that is read again from a new one"
-            ),
-            Some(earlier) if earlier != id => {
-                warn!(
-                    source,
-                    "the topic {topic} was deleted and made again; reading the new one"
-                );
-                self.to_rewind.append(&mut self.partitions_read);
-            }
-            _ => {}
-        }
-    }
-}
 
 /// `own_bytes` of the budget are this source's: a quarter for a chunk and its copy in the queues'
-/// hands, and the rest for the client.
+/// hands, and the rest for the client. Up to a quarter more goes to knowing resends.
 pub(super) fn run(
     config: &SourceConfig,
     engine: &Engine,
-    budget: &Arc<Budget>,
-    own_bytes: usize,
+    groups: &Groups,
+    (budget, own_bytes): (&Arc<Budget>, usize),
     leave: &CancellationToken,
 ) {
     let health = engine.sources().enter(&config.name, &config.topic);
-    let mut history = History::default();
+    if let Some(cause) = &config.hold {
+        health.report(cause);
+        return Handle::current().block_on(leave.cancelled());
+    }
+    let (mut history, mut first_start) = (History::default(), FirstStart::default());
+    let mut obstacles = Obstacles::new(config, &health, leave);
+    let feeds_only_lakes = config.lakes.len() == config.publishers.len();
     while !leave.is_cancelled() {
-        let read = join(config, own_bytes / 4 * 3).and_then(|(consumer, identity)| {
-            health.clear();
+        let joined = (first_start.settle(config, leave))
+            .and_then(|()| join(config, groups, own_bytes / 4 * 3));
+        let read = joined.and_then(|(consumer, identity)| {
             history.note(identity.id, config);
             let mut reader = Reader {
                 config,
                 engine,
+                groups,
                 leave,
                 consumer,
                 origin: Read {
@@ -90,12 +70,16 @@ pub(super) fn run(
                 },
                 identity,
                 history: &mut history,
-                seen: Seen::within(MAX_RUNS_SEEN),
+                obstacles: &mut obstacles,
+                seen: (!feeds_only_lakes).then(|| Seen::within(own_bytes / 4)),
+                damage: None,
+                halt: None,
                 health: &health,
                 troubled_at: None,
                 chunk_bytes: (own_bytes / 8).clamp(1, MAX_CHUNK_BYTES),
                 surplus: budget.claim(None),
             };
+            reader.recover();
             reader.read()
         });
         if let Err(cause) = read {
@@ -105,24 +89,45 @@ pub(super) fn run(
     }
 }
 
-fn join(config: &SourceConfig, memory_bytes: usize) -> Result<(Consumer, Identity<'_>), String> {
+fn join<'a>(
+    config: &'a SourceConfig,
+    groups: &Groups,
+    memory_bytes: usize,
+) -> Result<(Consumer, Identity<'a>), String> {
     let consumer = connect_within(config, memory_bytes, LOOKUP)?;
     let identity = Identity::find(config)?;
+    groups.enter(config, &identity.cluster);
+    groups.refuse_rival(config)?;
     let subscribed = consumer.subscribe(&[&config.topic]);
     subscribed.map_err(|error| error.to_string())?;
     Ok((consumer, identity))
 }
 
-struct Reader<'a> {
+/// A damaged record batch that the client has met, and how far it had read by then.
+struct Damage {
+    complaint: String,
+    positions: Positions,
+}
+
+/// One membership of the group.
+struct Reader<'a, 'source> {
     config: &'a SourceConfig,
     engine: &'a Engine,
+    groups: &'a Groups,
     leave: &'a CancellationToken,
     consumer: Consumer,
     /// What all its points share.
     origin: Read<'a>,
     identity: Identity<'a>,
     history: &'a mut History,
-    seen: Seen,
+    obstacles: &'a mut Obstacles<'source>,
+    /// It ends with the membership, as it may have points that were never stored. A lake needs none:
+    /// it knows what it holds, and may have lost what the source has had.
+    seen: Option<Seen>,
+    /// Once set, no further message is taken.
+    damage: Option<Damage>,
+    /// Why the client has given up a partition.
+    halt: Option<String>,
     health: &'a SourceHealth,
     troubled_at: Option<Instant>,
     /// A chunk is full at this size.
@@ -131,7 +136,7 @@ struct Reader<'a> {
     surplus: Claim,
 }
 
-impl Reader<'_> {
+impl Reader<'_, '_> {
     /// Ends without an error when it is to leave, or to join anew.
     fn read(&mut self) -> Result<(), String> {
         let mut confirmed_at = Instant::now();
@@ -140,16 +145,19 @@ impl Reader<'_> {
             while chunk.bytes() < self.chunk_bytes && self.poll(&mut chunk, wait)? {
                 wait = Duration::ZERO;
             }
+            self.groups.refuse_rival(self.config)?;
+            let mut is_reachable = false;
             if !chunk.offsets.is_empty() || confirmed_at.elapsed() > QUIET {
                 confirmed_at = Instant::now();
                 // With nothing read, brokers that are down are no reason to leave the group.
                 match self.identity.is_unchanged() {
                     Ok(false) => return Ok(()),
                     Err(cause) if !chunk.offsets.is_empty() => return Err(cause),
-                    _ => {}
+                    answer => is_reachable = answer.is_ok(),
                 }
             }
-            self.report_resets();
+            let (resets, asking) = (self.consumer.context().take_resets(), &self.identity.client);
+            self.obstacles.report_resets(resets, asking);
             if !chunk.offsets.is_empty() {
                 self.store(chunk)?;
             } else if self.troubled_at.is_some_and(|at| at.elapsed() > QUIET) {
@@ -158,13 +166,46 @@ impl Reader<'_> {
                     self.recover();
                 }
             }
+            // When it is to leave, the chunk may not have been stored, and nothing may be passed.
+            if self.leave.is_cancelled() {
+                break;
+            }
+            if let Some(damage) = self.damage.take() {
+                return self.pass(damage);
+            }
+            if is_reachable && self.obstacles.is_review_due() {
+                let (reading, asking) = (&self.consumer, &self.identity.client);
+                if self.obstacles.review(reading, asking) {
+                    return Ok(());
+                }
+                if self.troubled_at.is_none() {
+                    self.recover();
+                }
+            }
         }
         Ok(())
+    }
+
+    /// Whatever comes of it, the client cannot be used again.
+    fn pass(&mut self, damage: Damage) -> Result<(), String> {
+        let (reading, asking) = (&self.consumer, &self.identity.client);
+        match self
+            .obstacles
+            .pass_damage(damage.positions, reading, asking)?
+        {
+            true => Ok(()),
+            false => Err(format!(
+                "a record batch came damaged, and is fetched again: {}; if this lasts, check the \
+                 network and the broker's disk",
+                damage.complaint
+            )),
+        }
     }
 
     /// Whether a message came.
     fn poll(&mut self, chunk: &mut Chunk, wait: Duration) -> Result<bool, String> {
         let error = match self.consumer.poll(wait) {
+            Some(Ok(_)) if self.damage.is_some() => return Ok(false),
             Some(Ok(message)) => {
                 let (topic, partition) = (&*self.config.topic, message.partition());
                 self.history.partitions_read.insert(partition);
@@ -178,15 +219,30 @@ impl Reader<'_> {
                 }
                 let bytes = chunk.bytes() + Chunk::bytes_of(&message);
                 make_room(&mut self.surplus, bytes.saturating_sub(self.chunk_bytes));
-                chunk.add(&message, self.origin, &mut self.seen);
+                chunk.add(&message, self.origin, self.seen.as_mut());
                 return Ok(true);
             }
             Some(Err(fatal @ KafkaError::MessageConsumptionFatal(_))) => {
                 return Err(fatal.to_string());
             }
+            Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset))) => {
+                let halt = format!(
+                    "the group has no valid offset for a partition of {}, and auto.offset.reset \
+                     is `error`; set the group's offsets, or set it to `earliest`",
+                    self.config.topic
+                );
+                self.halt = Some(halt.clone());
+                Some(halt)
+            }
             Some(Err(error)) => Some(error.to_string()),
             None => None,
         };
+        if let (Some(complaint), None) = (self.consumer.context().take_damage(), &self.damage) {
+            self.damage = Some(Damage {
+                complaint,
+                positions: positions(&self.consumer)?,
+            });
+        }
         if let Some(cause) = self.consumer.context().take_trouble().or(error) {
             self.health.report(&cause);
             self.troubled_at = Some(Instant::now());
@@ -194,38 +250,18 @@ impl Reader<'_> {
         Ok(false)
     }
 
-    fn report_resets(&self) {
-        let (source, topic) = (&self.config.name, &self.config.topic);
-        let goes_to_end = matches!(
-            self.config.consumer.get("auto.offset.reset"),
-            Some("latest" | "largest" | "end")
-        );
-        for (partition, offset) in self.consumer.context().take_resets() {
-            match self.identity.watermarks(partition) {
-                Some((first, end)) if offset < first => {
-                    let last = if goes_to_end { end } else { first } - 1;
-                    let cause = format!(
-                        "offsets {offset} to {last} of {topic}, partition {partition}, are skipped: retention deleted records before they were read; raise the topic's retention"
-                    );
-                    self.health
-                        .count_skipped((last + 1 - offset).cast_unsigned(), &cause);
-                }
-                _ => warn!(
-                    source,
-                    "{topic}, partition {partition}, no longer has offset {offset}; reading goes on as auto.offset.reset says"
-                ),
-            }
-        }
-    }
-
+    /// That some partitions are read says nothing of one that is stuck.
     fn recover(&mut self) {
         self.troubled_at = None;
-        self.health.clear();
+        match self.halt.as_deref().or(self.obstacles.stall()) {
+            Some(cause) => self.health.report(cause),
+            None => self.health.clear(),
+        }
     }
 
     fn store(&mut self, mut chunk: Chunk) -> Result<(), String> {
         let mut paused = BTreeSet::new();
-        let mut lacking = self.config.publishers.clone();
+        let mut lacking = Lacking::all(self.config);
         while let Err(refused) = self.submit(&chunk, &mut lacking) {
             if self.leave.is_cancelled() {
                 return Ok(());
@@ -236,7 +272,7 @@ impl Reader<'_> {
             paused.extend(assigned.elements().iter().map(|it| it.partition()));
             (self.consumer.pause(&assigned)).map_err(|error| error.to_string())?;
             if self.poll(&mut chunk, POLL)? {
-                lacking.clone_from(&self.config.publishers);
+                lacking = Lacking::all(self.config);
                 if !self.identity.is_unchanged()? {
                     return Err("the topic was deleted and made again".into());
                 }
@@ -248,7 +284,7 @@ impl Reader<'_> {
             let _ = self.consumer.store_offset(topic, partition, offset);
         }
         self.engine.inputs().accepted(Input::Source, points);
-        self.health.count(points, chunk.resent);
+        self.health.count(points, chunk.resent.len() as u64);
         self.recover();
         if paused.is_empty() {
             return Ok(());
@@ -261,17 +297,22 @@ impl Reader<'_> {
     }
 
     /// Takes the publishers that store it off `lacking`, so that a retry does not flood them.
-    fn submit(&mut self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), String> {
+    fn submit(&mut self, chunk: &Chunk, lacking: &mut Lacking) -> Result<(), String> {
         Handle::current().block_on(self.engine.ask_registries(&chunk.points))?;
+        Handle::current().block_on(self.engine.ask_registries(&chunk.resent))?;
         let surplus = chunk.bytes().saturating_sub(self.chunk_bytes);
         make_room(&mut self.surplus, surplus);
-        let outcome = self.submit_copy(chunk, lacking);
+        let outcome = (self.submit_copy(&chunk.points, &mut lacking.points))
+            .and_then(|()| self.submit_copy(&chunk.resent, &mut lacking.resent));
         // Even after a refusal: a pause can last for hours, and others must have their turn.
         self.surplus.shrink_to(0);
         outcome.map_err(|refused| refused.to_string())
     }
 
-    fn submit_copy(&self, chunk: &Chunk, lacking: &mut Vec<String>) -> Result<(), Refused> {
+    fn submit_copy(&self, points: &Points, lacking: &mut Vec<String>) -> Result<(), Refused> {
+        if points.is_empty() || lacking.is_empty() {
+            return Ok(());
+        }
         // A reload that took one of the publishers away is about to restart this source.
         let route = self.engine.route_to_all_of(lacking);
         let route = route.ok_or(Refused::Stopping)?;
@@ -282,12 +323,27 @@ impl Reader<'_> {
             origin: &format!("topic {}", self.config.topic),
         };
         Handle::current().block_on(async {
-            let pending = self.engine.submit(&route, chunk.points.clone(), options);
+            let pending = self.engine.submit(&route, points.clone(), options);
             let outcomes = pending.await?.synced_each().await;
             let stored = route.names().zip(&outcomes).filter(|(_, it)| it.is_ok());
             stored.for_each(|(name, _)| lacking.retain(|other| other != name));
             outcomes.into_iter().collect()
         })
+    }
+}
+
+/// The publishers that have yet to store each part of a chunk.
+struct Lacking {
+    points: Vec<String>,
+    resent: Vec<String>,
+}
+
+impl Lacking {
+    fn all(config: &SourceConfig) -> Self {
+        Self {
+            points: config.publishers.clone(),
+            resent: config.lakes.clone(),
+        }
     }
 }
 

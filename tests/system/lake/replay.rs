@@ -1,13 +1,14 @@
 //! A source's points in the lake, however often they are read.
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
-use sdp_harness::{Broker, Config, Forwarder, Kafka, points, wait_until};
+use sdp_harness::{Broker, Config, Forwarder, Kafka, Message, copy_files, points, wait_until};
 use serde_json::json;
 
 use super::{dated, files, lake, query};
-use crate::source::{reading, source};
+use crate::source::{doubled, our_messages, reading, source};
 
 const QUICK: &str = "flush-max-wait-ms: 50";
 
@@ -98,7 +99,7 @@ fn two_topics_keep_their_own_schemas_and_dead_letter_topics_and_retried_letters_
         source(
             &kafka,
             topic,
-            &format!("schema: {{file: {topic}.json}}, dead-letter-topic: '{{topic}}.dlq'"),
+            &format!("publishers: [lake, copy], schema: {{file: {topic}.json}}, dead-letter-topic: '{{topic}}.dlq'"),
         )
     });
     let config = lake(QUICK)
@@ -262,4 +263,102 @@ fn another_forwarders_resends_are_dropped_by_their_numbers_and_its_envelope_date
         query(&forwarder, "SELECT count(*), sum(n), max(year) FROM lake"),
         "6 15 2001"
     );
+}
+
+/// Waits until the source has read all that its topic holds, by a last point, and the lake has it.
+fn wait_caught_up(forwarder: &Forwarder, kafka: &Kafka, topic: &str) {
+    let offset = kafka.read(topic).len();
+    kafka.produce(topic, 1, &[r#"{"time":0}"#]);
+    let name = format!("-{offset:012}-");
+    wait_until("the last point", || {
+        let is_last = |path: &str| path.contains("year=1970") && path.contains(&name);
+        files(forwarder)
+            .iter()
+            .any(|it| is_last(it.to_str().unwrap()))
+    });
+    forwarder.wait_drained("lake");
+}
+
+const POINTS: &str = "SELECT count(*), count(DISTINCT indicatorId) FROM lake WHERE year > 1970";
+
+#[test]
+fn a_day_that_was_deleted_comes_back_by_a_replay_upstream_and_the_others_are_not_doubled() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let retaining = Config::new().queue("retain-ms: 3600000").batching(7, 10);
+    let upstream = Forwarder::run(&retaining.publish_to("out", &kafka, &topic));
+    let both = lake(QUICK).publish_to_file("copy");
+    let forwarder = Forwarder::run(&reading(both, &kafka, &topic));
+    upstream.send(&dated(0..90));
+    upstream.wait_drained("out");
+    wait_caught_up(&forwarder, &kafka, &topic);
+    let day = forwarder
+        .folder()
+        .join("lake/sdp/year=2026/month=09/day=22");
+    fs::remove_dir_all(day).unwrap();
+    assert_eq!(query(&forwarder, POINTS), "60 60");
+
+    let replay = upstream.admin(&["replay", "out", "--since", "1h"]);
+    assert!(kafka.read(&topic).len() > 20, "{replay:?}");
+    wait_caught_up(&forwarder, &kafka, &topic);
+    assert_eq!(query(&forwarder, POINTS), "90 90");
+    forwarder.wait_drained("copy");
+    assert_eq!(forwarder.written("copy").len(), 90 + 2);
+}
+
+#[test]
+fn two_records_that_a_processor_made_of_one_are_two_rows_whenever_the_second_comes() {
+    let mut kafka = Kafka::shared();
+    let (topic, ours) = (kafka.create_topic(1), our_messages(&mut kafka));
+    let forwarder = Forwarder::run(&reading(lake(QUICK), &kafka, &topic));
+    for messages in [&ours[5..11], &doubled(&ours), &doubled(&ours)] {
+        kafka.produce_again(&topic, messages);
+        wait_caught_up(&forwarder, &kafka, &topic);
+    }
+    assert_eq!(query(&forwarder, POINTS), "40 20");
+}
+
+/// `tests/stored/lake-2` is what version 0.1.0 made of the first message. Its keys have no checksums.
+#[test]
+fn a_lake_that_knows_another_forwarders_points_by_number_alone_takes_no_resend_of_them() {
+    let (kafka, topic) = (Kafka::shared(), "stored-lake-2");
+    kafka.create_named_topic(topic, 1);
+    let batch = |first: u64| Message {
+        value: Some(format!("[{}]", points(first..first + 3).join(",")).into()),
+        headers: vec![(
+            "sdp-batch-id".into(),
+            Some(format!("00000000000000ab-0:{first}:3").into()),
+        )],
+        ..Message::default()
+    };
+    let mut forwarder = Forwarder::prepare(&reading(lake(QUICK), &kafka, topic));
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/lake-2");
+    copy_files(Path::new(stored), forwarder.folder());
+    kafka.produce_again(topic, &[batch(0), batch(2)]);
+    forwarder.start();
+    wait_caught_up(&forwarder, &kafka, topic);
+    assert_eq!(query(&forwarder, POINTS), "5 5");
+    assert_eq!(forwarder.metric(&["repeated_points_total"]), 4.0);
+}
+
+#[test]
+fn two_sources_each_feed_the_lake_that_has_their_topic() {
+    let mut kafka = Kafka::shared();
+    let topics = [(); 2].map(|()| kafka.create_topic(1));
+    let sources = topics.each_ref().map(|topic| source(&kafka, topic, ""));
+    let mut config = Config::new().forwarder(&format!("sources: [{}]", sources.join(", ")));
+    for (name, topic) in ["a", "b"].iter().zip(&topics) {
+        let lake = format!("type: parquet\ntopic: {topic}\npath: lake/sdp/{name}\n{QUICK}");
+        config = config.publisher(name, &lake);
+    }
+    kafka.produce(&topics[0], 1, &points(0..10));
+    kafka.produce(&topics[1], 1, &points(10..30));
+    let mut forwarder = Forwarder::run(&config);
+    wait_until("the points", || {
+        forwarder.metric(&["accepted_points_total", "\"source\""]) == 30.0
+    });
+    forwarder.stop();
+    let rows = "SELECT count(*), min(indicatorId) FROM read_parquet('lake/**/*.parquet', filename = true) \
+                GROUP BY parse_path(filename)[3] ORDER BY 1";
+    assert_eq!(query(&forwarder, rows), "10 0\n20 10");
 }

@@ -222,7 +222,7 @@ impl Round {
             let own_micros =
                 point_time::of_point(line.point, &writer.settings.time_fields).or(sent_micros);
             let micros = own_micros.unwrap_or(message.arrived_ms.cast_signed() * 1000);
-            let (series, key) = Series::of(read, (message.id.stream, line.number), topics);
+            let (series, key) = Series::of(&line, message.id.stream, topics);
             let spool = spools.entry((series, Day::of(micros))).or_default();
             self.spool_bytes -= if spool.rows == 0 {
                 0

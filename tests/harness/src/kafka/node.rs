@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 
@@ -214,6 +215,14 @@ impl Node {
             panic!("Kafka answered `{command}` with {answer:?}. Its log ends:\n{log}");
         };
         result.to_owned()
+    }
+}
+
+impl super::Kafka {
+    /// The file in which a partition's first records lie.
+    pub fn first_segment(&self, topic: &str, partition: u32) -> PathBuf {
+        let data = super::lock(&self.node).folder.path().join("data");
+        data.join(format!("{topic}-{partition}/{:020}.log", 0))
     }
 }
 

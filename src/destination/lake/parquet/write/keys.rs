@@ -4,6 +4,8 @@ use std::io::Read;
 
 use sdp_storage::wire;
 
+use super::series::ReadSeries;
+
 /// Of the differences, before compression.
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -31,18 +33,22 @@ impl Keys {
         self.0.binary_search(&key).ok()
     }
 
-    pub fn shared_with(&self, other: &Self) -> Self {
-        Self(
-            self.0
-                .iter()
-                .copied()
-                .filter(|&key| other.index_of(key).is_some())
-                .collect(),
-        )
+    pub fn ids(&self, series: ReadSeries) -> Self {
+        Self::new(self.0.iter().map(|&key| series.id_of(key)).collect())
     }
 
-    pub fn remove(&mut self, others: &Self) {
-        self.0.retain(|&key| others.index_of(key).is_none());
+    fn covers(&self, key: u64, series: ReadSeries) -> bool {
+        self.index_of(key).is_some() || self.index_of(series.id_of(key)).is_some()
+    }
+
+    /// Those that `other` lists, whole or by their ids.
+    pub fn shared_with(&self, other: &Self, series: ReadSeries) -> Self {
+        let keys = self.0.iter().copied();
+        Self(keys.filter(|&key| other.covers(key, series)).collect())
+    }
+
+    pub fn remove(&mut self, others: &Self, series: ReadSeries) {
+        self.0.retain(|&key| !others.covers(key, series));
     }
 
     /// Each one's difference from the last as a varint, then zstd, then Base64.

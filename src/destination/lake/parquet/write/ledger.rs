@@ -22,6 +22,7 @@ use crate::destination::lake::parquet::store::{Denied, Store};
 struct Claim {
     /// Below the topic's folder.
     file: String,
+    /// Only their ids, which take far less room.
     keys: String,
     first: u64,
     last: u64,
@@ -81,13 +82,17 @@ impl<'a> Ledger<'a> {
         lacking: &mut Keys,
         rows: &mut u64,
     ) -> anyhow::Result<()> {
-        let mut settled = BTreeSet::new();
+        let (mut settled, series) = (BTreeSet::new(), part.0);
+        let span_of = |keys: &Keys| {
+            let (first, last) = keys.span()?;
+            Some((series.id_of(first), series.id_of(last)))
+        };
         for _ in 0..MAX_RACES {
             let (numbers, mut reach) = (self.claims.numbers().await?, 0);
             // The newest go first: an older claim's points may have moved to one of them.
             for &number in numbers.iter().rev() {
                 let (Some((first, last)), Some(claim)) =
-                    (lacking.span(), self.claim(number).await?)
+                    (span_of(lacking), self.claim(number).await?)
                 else {
                     continue;
                 };
@@ -99,14 +104,14 @@ impl<'a> Ledger<'a> {
                     *rows += settle(flush, part, claim, lacking).await?;
                 }
             }
-            let Some((first, last)) = lacking.span() else {
+            let Some((first, last)) = span_of(lacking) else {
                 return Ok(());
             };
             let (number, (file, stem)) = (next_after(&numbers), encode(flush, part, lacking)?);
             let path = format!("{stem}-{:016x}-{number}.parquet", digest(&self.name));
             let claim = Claim {
                 file: path[flush.store.topic.len() + 1..].to_owned(),
-                keys: lacking.encode()?,
+                keys: lacking.ids(series).encode()?,
                 first,
                 last,
                 reach: reach.max(last),
@@ -146,7 +151,8 @@ async fn settle(
     claim: &Claim,
     lacking: &mut Keys,
 ) -> anyhow::Result<u64> {
-    let mut shared = lacking.shared_with(&Keys::decode(&claim.keys));
+    let series = part.0;
+    let mut shared = lacking.shared_with(&Keys::decode(&claim.keys), series);
     if shared.span().is_none() {
         return Ok(0);
     }
@@ -158,16 +164,15 @@ async fn settle(
     for _ in 0..MAX_RACES {
         match footer::read(flush.store, &path).await? {
             Found::Footer(footer) => {
-                lacking.remove(&Keys::decode(
-                    footer::value(&footer, KEYS_KEY).unwrap_or_default(),
-                ));
+                let held = footer::value(&footer, KEYS_KEY).unwrap_or_default();
+                lacking.remove(&Keys::decode(held), series);
                 return Ok(0);
             }
             Found::NoParquet => return Ok(0),
             Found::Absent => {
                 let (file, _) = encode(flush, part, &shared)?;
                 if flush.store.create(&path, file.contents.clone()).await? {
-                    lacking.remove(&shared);
+                    lacking.remove(&shared, series);
                     return Ok(flush.count(file));
                 }
             }

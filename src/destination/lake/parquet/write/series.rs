@@ -1,11 +1,15 @@
 //! What tells a point from every other, and so which points can share a file.
 
 use sdp_formats::hash::fnv1a_64;
-use sdp_formats::provenance::{Read, TopicId};
+use sdp_formats::message::Line;
+use sdp_formats::provenance::TopicId;
+use sdp_formats::resends::checksum;
 use sdp_storage::Stream;
 
 /// A ledger covers this many offsets or numbers, as a power of two, so that none grows for ever.
 const BLOCK_BITS: u32 = 20;
+/// A key's upper half is an offset or a number. Its lower half tells apart the points that share it.
+const UPPER_HALF: u64 = u64::MAX << 32;
 
 /// The names of a flush's topics.
 #[derive(Default)]
@@ -28,22 +32,27 @@ pub struct ReadSeries {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Counter {
+    /// The points of one offset are told apart by their places in its message.
     Offsets(TopicId),
     /// Those that another forwarder gave, which its resends have too. Or, for want of the topic's
-    /// id, our own.
+    /// id, our own. A processor may have made several points of one, and a checksum tells those apart.
     Numbers(Stream),
 }
 
 impl Series {
-    /// Also returns the point's key. `own` is its place in our queue.
+    /// Also returns the point's key. `own` is its stream in our queue.
     #[inline]
-    pub fn of(read: Option<&Read<'_>>, own: (Stream, u64), topics: &mut Topics) -> (Self, u64) {
-        let Some(read) = read else {
-            return (Self::Own(own.0), own.1);
+    pub fn of(line: &Line<'_>, own: Stream, topics: &mut Topics) -> (Self, u64) {
+        let Some(read) = &line.provenance.read else {
+            return (Self::Own(own), line.number);
         };
-        let (counter, count, index) = match read.upstream {
-            Some((stream, number)) => (Counter::Numbers(stream), number, 0),
-            None if read.topic_id == TopicId::UNKNOWN => (Counter::Numbers(own.0), own.1, 0),
+        let (counter, count, lower_half) = match read.upstream {
+            Some((stream, number)) => (
+                Counter::Numbers(stream),
+                number,
+                checksum(None, line.point).get(),
+            ),
+            None if read.topic_id == TopicId::UNKNOWN => (Counter::Numbers(own), line.number, 0),
             None => (
                 Counter::Offsets(read.topic_id),
                 read.offset,
@@ -66,7 +75,7 @@ impl Series {
         };
         (
             Self::Read(series),
-            (count % (1 << BLOCK_BITS)) << 32 | u64::from(index),
+            (count % (1 << BLOCK_BITS)) << 32 | u64::from(lower_half),
         )
     }
 }
@@ -74,6 +83,14 @@ impl Series {
 impl ReadSeries {
     pub fn topic<'a>(&self, topics: &'a Topics) -> &'a str {
         &topics.0[self.topic]
+    }
+
+    /// A key without its checksum. In a claim or a footer, that stands for every point of the number.
+    pub fn id_of(&self, key: u64) -> u64 {
+        match self.counter {
+            Counter::Offsets(_) => key,
+            Counter::Numbers(_) => key & UPPER_HALF,
+        }
     }
 
     pub fn ledger_name(&self, topics: &Topics) -> String {

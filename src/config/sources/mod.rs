@@ -1,5 +1,7 @@
 //! `forwarder.sources`: Kafka topics to read.
 
+mod feeds;
+
 use std::time::Duration;
 
 use sdp_engine::settings::PublisherSettings;
@@ -8,7 +10,7 @@ use super::{Config, PublisherConfig, SourceConfig, cross_checks};
 use crate::destination::{Destination, ReadBack};
 use crate::kafka_client::{KafkaSettings, settings as kafka};
 use crate::schema;
-use crate::yaml::{Result, Section, Setting, Value, keys};
+use crate::yaml::{Result, Section, Value, keys};
 
 const MAX_SOURCES: usize = 64;
 const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -21,7 +23,7 @@ pub fn read_all(own: &Section, config: &Config) -> Result<Vec<SourceConfig>> {
     }
     let mut sources: Vec<SourceConfig> = Vec::new();
     for section in &sections {
-        let source = read(section, config)?;
+        let source = read(section, config, sections.len() == 1)?;
         if sources.iter().any(|other| other.name == source.name) {
             return Err(section.error("has the name of another source; give each its own `name`"));
         }
@@ -34,6 +36,16 @@ pub fn read_all(own: &Section, config: &Config) -> Result<Vec<SourceConfig>> {
         sources.push(source);
     }
     share_groups(&sections, &mut sources)?;
+    feeds::check(&sections, &mut sources, config);
+    for source in &mut sources {
+        let is_lake = |it: &&PublisherConfig| matches!(it.destination, Destination::Parquet(_));
+        let lakes = config
+            .publishers
+            .iter()
+            .filter(is_lake)
+            .map(|it| it.name.clone());
+        source.lakes = lakes.filter(|it| source.publishers.contains(it)).collect();
+    }
     for (section, source) in sections.iter().zip(&sources) {
         if leads_back_by_dead_letters(source, &sources) {
             return Err(section
@@ -63,6 +75,7 @@ pub fn read_for_admin(own: &Section) -> Vec<SourceConfig> {
                 properties: Default::default(),
             },
             publishers: Vec::new(),
+            lakes: Vec::new(),
             namesakes: Vec::new(),
             dead_letters: None,
             hold: None,
@@ -90,7 +103,7 @@ fn share_groups(sections: &[Section], sources: &mut [SourceConfig]) -> Result<()
             let (name, topic) = (&fellow.name, section.require("topic")?);
             if !have_a_broker_in_common(&source.consumer, &fellow.consumer) {
                 if fellow.publishers != source.publishers {
-                    topic.notice(format!("if source `{name}` reads the same cluster, each gets only some partitions; give each its own group.id"));
+                    topic.notice(format!("if source `{name}` reads the same cluster, neither will read; give each its own group.id"));
                 }
             } else if fellow.schema != source.schema {
                 return Err(section.error(format!("shares its topic and group with source `{name}`, but not its schema; give each its own group.id")));
@@ -158,23 +171,14 @@ fn dead_letters(
     }))
 }
 
-fn read(section: &Section, config: &Config) -> Result<SourceConfig> {
+fn read(section: &Section, config: &Config, is_alone: bool) -> Result<SourceConfig> {
     section.allow_only(&[keys::SOURCE])?;
     let topic = section.require("topic")?;
     kafka::check_topic(&topic)?;
     let topic = topic.string()?;
-    let named = section.find("publishers").map(Setting::list).transpose()?;
-    let is_known = |name: &&Value| config.publishers.iter().any(|it| it.name == name.text());
-    if let Some(unknown) = named.iter().flatten().find(|name| !is_known(name)) {
-        let known: Vec<&str> = config.publishers.iter().map(|it| &*it.name).collect();
-        return Err(unknown.expected(format!("a publisher's name: {}", known.join(", "))));
-    }
-    let is_named = |publisher: &&PublisherConfig| {
-        (named.as_ref()).is_none_or(|named| named.iter().any(|it| it.text() == publisher.name))
-    };
-    let publishers = config.publishers.iter().filter(is_named);
-    let Some(first) = publishers.clone().next() else {
-        return Err(section.error("has an empty `publishers`; leave it out to mean all"));
+    let publishers = feeds::publishers_of(section, &topic, is_alone, &config.publishers)?;
+    let Some(first) = publishers.first().copied().or(config.publishers.first()) else {
+        return Err(section.error("has no publisher to feed; add one under `output.publishers`"));
     };
     let consumer = kafka::read_consumer(&section.section("consumer")?)?;
     let namesake = |it: &PublisherConfig| Some((it.name.clone(), writer_of(it, &topic)?.clone()));
@@ -185,8 +189,9 @@ fn read(section: &Section, config: &Config) -> Result<SourceConfig> {
         dead_letters: dead_letters(section, &topic, &consumer, first)?,
         consumer,
         hold: None,
-        namesakes: publishers.clone().filter_map(namesake).collect(),
-        publishers: publishers.map(|it| it.name.clone()).collect(),
+        namesakes: publishers.iter().copied().filter_map(namesake).collect(),
+        publishers: publishers.iter().map(|it| it.name.clone()).collect(),
+        lakes: Vec::new(),
         topic,
     })
 }

@@ -1,10 +1,15 @@
 //! Reading an existing Kafka topic.
 
+pub mod damage;
+mod feeds;
+mod latest;
+mod resends;
+
 use std::collections::BTreeSet;
 use std::thread;
 
 use sdp_harness::{
-    Broker, Config, Fault, Faults, Forwarder, Kafka, bulky_point, gzip, points, points_in,
+    Broker, Config, Fault, Faults, Forwarder, Kafka, Message, bulky_point, gzip, points, points_in,
     wait_until,
 };
 
@@ -19,6 +24,44 @@ pub fn source(kafka: &Kafka, topic: &str, more: &str) -> String {
 
 pub fn reading(config: Config, kafka: &Kafka, topic: &str) -> Config {
     config.forwarder(&format!("sources: [{}]", source(kafka, topic, "")))
+}
+
+/// The first source in `admin status --json`.
+fn status(forwarder: &Forwarder) -> serde_json::Value {
+    let status = forwarder.admin(&["status", "--json"]).stdout;
+    serde_json::from_str::<serde_json::Value>(&status).unwrap()["sources"][0].take()
+}
+
+/// Each message as a processor leaves it that makes two of it and keeps the headers. The second has
+/// the field `copy` in each point.
+pub fn doubled(messages: &[Message]) -> Vec<Message> {
+    let both = |message: &Message| {
+        let body = String::from_utf8_lossy(message.body())
+            .replace("{\"deviceId", "{\"copy\":2,\"deviceId");
+        [
+            message.clone(),
+            Message {
+                value: Some(body.into()),
+                ..message.clone()
+            },
+        ]
+    };
+    messages.iter().flat_map(both).collect()
+}
+
+/// What a forwarder makes of twenty points: ten single records, and two batches of five.
+pub fn our_messages(kafka: &mut Kafka) -> Vec<Message> {
+    let topic = kafka.create_topic(1);
+    let single = Config::new().publish_to("out", kafka, &topic);
+    for (config, serials) in [
+        (single.clone(), 0..10),
+        (single.batching(5, 60_000), 10..20),
+    ] {
+        let forwarder = Forwarder::run(&config);
+        forwarder.send(&points(serials));
+        forwarder.wait_drained("out");
+    }
+    kafka.read(&topic)
 }
 
 fn wait_written(forwarder: &Forwarder, count: usize) -> Vec<String> {
@@ -297,4 +340,12 @@ fn offsets_that_retention_deleted_unread_are_logged_and_counted() {
         "offsets 10 to 34 of {topic}, partition 0, are skipped"
     ));
     assert_eq!(forwarder.metric(&["source_skipped_offsets_total"]), 25.0);
+    let status = status(&forwarder);
+    assert!(
+        status["last_loss"]
+            .to_string()
+            .contains("raise the topic's retention"),
+        "{status}"
+    );
+    assert!(status["last_loss_age_ms"].is_u64(), "{status}");
 }
