@@ -7,6 +7,7 @@ pub mod eventhub;
 pub mod file;
 mod indexing;
 pub mod kafka;
+mod keys;
 pub mod lake;
 mod outbox;
 pub mod pulsar;
@@ -20,7 +21,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use sdp_engine::Schema;
-use sdp_engine::connection::{Connecting, Connection, Topic};
+use sdp_engine::connection::{Connecting, Connection, HasPoints, Topic};
 use sdp_engine::settings::PublisherSettings;
 use sdp_formats::batching::Batching;
 
@@ -176,6 +177,8 @@ pub struct Request<'a> {
     pub own_dir: PathBuf,
     /// What a destination that gathers may hold.
     pub memory_bytes: usize,
+    /// Only a point may make a broker create a missing topic. A check has none.
+    pub has_points: HasPoints,
 }
 
 impl<'a> Request<'a> {
@@ -192,6 +195,7 @@ impl<'a> Request<'a> {
             schemas: Vec::new(),
             own_dir: PathBuf::new(),
             memory_bytes: 0,
+            has_points: Arc::new(|| false),
         }
     }
 }
@@ -263,8 +267,8 @@ pub struct Connector {
     pub hold: Option<String>,
 }
 
-impl sdp_engine::connection::Connector for Connector {
-    fn connect(&self, topic: Topic, memory_bytes: usize) -> Connecting {
+impl Connector {
+    fn connect_to(&self, topic: Topic, memory_bytes: usize, has_points: HasPoints) -> Connecting {
         let own = self.clone();
         Box::pin(async move {
             if let Some(cause) = own.hold {
@@ -274,10 +278,22 @@ impl sdp_engine::connection::Connector for Connector {
                 schemas: own.schemas,
                 own_dir: own.own_dir,
                 memory_bytes,
+                has_points,
                 ..Request::new(&own.publisher, topic)
             };
             own.destination.connect(request).await
         })
+    }
+}
+
+impl sdp_engine::connection::Connector for Connector {
+    /// A replay, a probe and the dead letters connect only with a message in hand.
+    fn connect(&self, topic: Topic, memory_bytes: usize) -> Connecting {
+        self.connect_to(topic, memory_bytes, Arc::new(|| true))
+    }
+
+    fn connect_live(&self, memory_bytes: usize, has_points: HasPoints) -> Connecting {
+        self.connect_to(Topic::Own, memory_bytes, has_points)
     }
 
     fn unconfirmed(&self) -> Option<Arc<dyn sdp_engine::connection::Connector>> {

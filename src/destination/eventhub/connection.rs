@@ -15,7 +15,7 @@ use super::target::Target;
 use super::worker::{Work, Worker};
 use crate::destination::outbox::Outboxes;
 
-/// Room for what [`Message::size`] leaves out: the batch id, a lane's key and AMQP's framing.
+/// Room for what [`Message::size`] leaves out: the batch id, a key made from it and AMQP's framing.
 const FRAMING_BYTES: usize = 512;
 
 struct EventHub {

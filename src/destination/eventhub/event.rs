@@ -6,7 +6,8 @@ use sdp_formats::message::{BATCH_ID_HEADER, Message};
 use serde::Serialize;
 use serde_amqp::ser::Serializer;
 
-use super::lane_key;
+use super::partition_key::{self, Place};
+use crate::destination::keys::Contents;
 
 const PARTITION_KEY_ANNOTATION: &str = "x-opt-partition-key";
 const MAX_PARTITION_KEY_BYTES: usize = 128;
@@ -16,15 +17,17 @@ const KEY_PROPERTY: &str = "sdp-key";
 const HEAD_BYTES: usize = 160;
 
 /// The sections of an AMQP message, in their order.
-pub fn encode(message: &Message) -> Result<Vec<u8>, String> {
-    let lane_key = message.slot.map(lane_key::of);
+pub fn encode(mut message: Message, contents: Contents, place: Place) -> Result<Vec<u8>, String> {
+    // A record with a slot came without a key, and one that it shared would let a hub erase it.
+    let needs_own_key = contents.protect_from_compaction(&mut message) || message.slot.is_some();
+    let own_key = needs_own_key.then(|| partition_key::unique(message.id, place));
     let mut properties = ApplicationProperties::default();
     for (name, value) in &message.headers {
         let value = value.as_deref().map_or(SimpleValue::Null, text_or_binary);
         properties.insert(String::from_utf8_lossy(name).into_owned(), value);
     }
     let key = message.key.as_deref().filter(|key| !key.is_empty());
-    let partition_key = lane_key.as_deref().or_else(|| {
+    let partition_key = own_key.as_deref().or_else(|| {
         let key = key.filter(|key| key.len() <= MAX_PARTITION_KEY_BYTES)?;
         str::from_utf8(key).ok()
     });
@@ -39,7 +42,7 @@ pub fn encode(message: &Message) -> Result<Vec<u8>, String> {
             .insert(Symbol::from(PARTITION_KEY_ANNOTATION), key)
             .build()
     });
-    let times = creation_time(message).map(|time| Properties {
+    let times = creation_time(&message).map(|time| Properties {
         creation_time: Some(time),
         ..Default::default()
     });

@@ -12,12 +12,14 @@ use fe2o3_amqp_types::definitions::{ErrorCondition, LinkError};
 use fe2o3_amqp_types::messaging::{Batch, Data, Message as AmqpMessage, Outcome};
 use futures::FutureExt;
 use sdp_engine::connection::Refusal;
+use sdp_formats::message::Message;
 use tokio::sync::Mutex;
 
 use super::amqp::{Amqp, max_transfer_bytes};
 use super::event::encode;
 use super::hub::Hub;
 use super::meter::Transfer;
+use super::partition_key::Place;
 use crate::destination::outbox::Outbox;
 
 /// A message whose body is events, each in a data section.
@@ -130,7 +132,12 @@ impl<'a> Partition<'a> {
     ) -> Result<(), Failure> {
         let link_limit = max_transfer_bytes(&link.sender);
         let limit = link_limit.min(self.packing_limit_bytes.get());
-        let (count, bytes) = fill(events, outbox, limit).map_err(Failure::Refused)?;
+        let place = Place {
+            index: self.index,
+            count: self.hub.partition_ids.lock().len() as u32,
+        };
+        let encode = |message| encode(message, self.hub.target.contents, place);
+        let (count, bytes) = fill(events, outbox, limit, encode).map_err(Failure::Refused)?;
         if count == 0 {
             return Ok(());
         }
@@ -228,6 +235,7 @@ fn fill(
     events: &mut VecDeque<Event>,
     outbox: &Outbox,
     limit_bytes: usize,
+    encode: impl Fn(Message) -> Result<Vec<u8>, String>,
 ) -> Result<(usize, usize), String> {
     let (mut count, mut bytes) = (0, 0);
     loop {
@@ -236,8 +244,8 @@ fn fill(
         {
             events.push_back(Event {
                 number,
-                bytes: encode(&message)?,
                 is_batch: message.is_batch,
+                bytes: encode(message)?,
             });
         }
         match events

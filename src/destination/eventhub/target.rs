@@ -9,6 +9,7 @@ use super::settings::{
 };
 use super::signature;
 use super::{EventHubAuth, EventHubSettings};
+use crate::destination::keys::Contents;
 use crate::logging::printable;
 use crate::oauth::{Grant, Token, TokenUrl, azure};
 use crate::yaml::Secret;
@@ -20,6 +21,7 @@ const RESOURCE: &str = "https://eventhubs.azure.net";
 pub struct Target {
     pub namespace: String,
     pub hub: String,
+    pub contents: Contents,
     pub custom_endpoint: Option<Url>,
     pub credentials: Credentials,
     pub asks_for_websockets: bool,
@@ -101,6 +103,7 @@ impl Target {
         Ok(Self {
             namespace,
             hub: hub.into(),
+            contents: Contents::of(is_dead_letter_topic),
             custom_endpoint,
             credentials,
             asks_for_websockets: wants_websockets,

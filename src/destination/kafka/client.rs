@@ -10,14 +10,17 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message as _};
+use sdp_engine::connection::HasPoints;
 use tokio::sync::oneshot;
 
+use super::creation::Creator;
 use super::health::Health;
 use super::limits::{self, Limits};
 use super::partition::{Lent, Report};
 use super::pump::{Command, Pump};
 use super::transactions::Caller;
-use super::watch;
+use super::watch::Watch;
+use crate::destination::keys::Contents;
 use crate::kafka_client::KafkaSettings;
 use crate::kafka_client::errors::{advice, creation_failure};
 use crate::kafka_client::login::LoggedIn;
@@ -106,6 +109,10 @@ pub(super) struct Plan {
     pub config: ClientConfig,
     pub limits: Limits,
     pub topic: String,
+    pub contents: Contents,
+    /// Whether a broker that calls the topic not compacted is believed.
+    pub is_policy_trusted: bool,
+    pub has_points: HasPoints,
     pub caller: Option<Caller>,
 }
 
@@ -143,7 +150,7 @@ impl Client {
         }
     }
 
-    fn start(plan: Plan, shared: Arc<Shared>) -> Result<(Self, Connected), String> {
+    fn start(mut plan: Plan, shared: Arc<Shared>) -> Result<(Self, Connected), String> {
         let ((commands, incoming), (answer, connected)) = (mpsc::channel(), oneshot::channel());
         let context = Context {
             shared: shared.clone(),
@@ -160,17 +167,22 @@ impl Client {
                 Err(cause) => return drop(answer.send(Err(cause))),
             };
             limits::allow_whole_flights(&**producer, &plan.settings);
-            if let Some(caller) = plan.caller {
+            if let Some(caller) = plan.caller.take() {
                 let (producer, topic) = (producer.clone(), plan.topic.clone());
+                let settings = plan.settings.clone();
                 // Without the thread, each of its orders fails.
                 let _ = spawn("kafka-commit", move || {
-                    caller.run(&producer, &plan.settings, &topic)
+                    caller.run(&producer, &settings, &topic)
                 });
             }
-            let (watched, topic) = (producer.clone(), plan.topic.clone());
-            let watch = move || watch::run(&watched, &topic, answer);
-            if spawn("kafka-watch", watch).is_ok() {
-                Pump::new(&producer, &plan.topic, plan.limits).run(&incoming);
+            let watch = Watch {
+                producer: producer.clone(),
+                topic: plan.topic.clone(),
+                pump: thread::current(),
+            };
+            let creator = Creator::new(&plan.settings, plan.has_points.clone());
+            if spawn("kafka-watch", move || watch.run(creator, answer)).is_ok() {
+                Pump::new(&producer, &plan).run(&incoming);
             }
         })?;
         let client = Self {

@@ -9,7 +9,7 @@ use sdp_engine::connection::Trouble;
 use super::policy::Policy;
 use crate::kafka_client::errors::{advice, trouble_from};
 
-/// Time for a name's other addresses to be tried, or for a topic to be created on first use.
+/// Time for a name's other addresses to be tried, or for a broker to hear of a new topic.
 pub(super) const SECOND_CHANCE: Duration = Duration::from_secs(1);
 /// librdkafka retries a refused request every second, and the topic is looked at every five.
 const FRESH: Duration = Duration::from_secs(10);
@@ -28,6 +28,8 @@ pub(super) struct View {
 pub(super) struct Health {
     pub view: Option<View>,
     pub policy: Policy,
+    /// The topic was there when the client connected, and has been deleted since.
+    pub is_topic_gone: bool,
     /// The latest error since the last ack.
     pub trouble: Option<String>,
     /// When connecting is to be given up.

@@ -5,6 +5,7 @@
 
 mod check;
 mod client;
+mod creation;
 mod health;
 mod limits;
 mod partition;
@@ -30,7 +31,10 @@ use self::record::Parcel;
 pub use self::settings::TYPE;
 use self::transactions::Caller;
 use super::Request;
+use super::keys::Contents;
 use crate::kafka_client::KafkaSettings;
+use crate::kafka_client::settings::brokers;
+use crate::oauth::azure;
 
 struct Kafka {
     client: Client,
@@ -63,6 +67,10 @@ impl Kafka {
             config,
             limits,
             topic: request.topic.to_owned(),
+            contents: Contents::of(request.is_dead_letter_topic),
+            // Event Hubs only imitates Kafka's settings, and keeps a hub's compaction in its own.
+            is_policy_trusted: !(brokers(settings).iter()).any(|it| azure::is_namespace(&it.host)),
+            has_points: request.has_points.clone(),
             caller: transactions.map(|(caller, _)| caller),
         };
         Ok(Self {

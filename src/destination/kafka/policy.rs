@@ -20,33 +20,32 @@ pub(super) enum Policy {
 }
 
 impl Policy {
-    /// A read that fails takes nothing from what is known, or batches would share a key again.
+    /// What is known after another read. That a topic is not compacted holds only while the broker
+    /// keeps saying so, as the topic may have been changed or made anew meanwhile.
     pub fn updated(self, read: Self) -> Self {
         match (self, read) {
-            (_, Self::Unanswered) | (Self::Compact, Self::Hidden(_)) => self,
+            (Self::Compact, Self::Hidden(_) | Self::Unanswered)
+            | (Self::Hidden(_), Self::Unanswered) => self,
             _ => read,
         }
     }
 
-    /// A unique key does no harm, so a passing doubt is settled in its favour.
-    pub fn needs_unique_keys(self) -> bool {
-        matches!(self, Self::Compact | Self::Unanswered)
-    }
-
-    pub fn warning(self, is_batching: bool) -> Option<String> {
+    /// `has_senders_keys` is true where single points go out under the keys that they came with.
+    pub fn warning(self, has_senders_keys: bool) -> Option<String> {
         let cause = match self {
-            Self::Compact if !is_batching => {
+            _ if !has_senders_keys => return None,
+            Self::Delete => return None,
+            Self::Compact => {
                 let warning = "the topic is compacted, so Kafka keeps only each key's last point; \
                                turn batching on, or set its cleanup.policy to delete";
                 return Some(warning.into());
             }
-            Self::Compact | Self::Delete => return None,
             Self::Hidden(code) => code,
             Self::Unanswered => Code::OperationTimedOut,
         };
         Some(format!(
-            "cannot read the topic's cleanup.policy: {cause}; if it is compacted, Kafka may erase \
-             points, so give this user DescribeConfigs on it"
+            "cannot read the topic's cleanup.policy: {cause}; if it is compacted, Kafka keeps only \
+             each key's last point, so turn batching on, or give this user DescribeConfigs on it"
         ))
     }
 }
@@ -128,11 +127,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_answer_ends_the_unique_keys_of_a_compacted_topic() {
+    fn a_topic_is_known_not_to_be_compacted_only_by_the_latest_answer() {
         let denied = Policy::Hidden(Code::TopicAuthorizationFailed);
-        let after = [denied, Policy::Unanswered, Policy::Delete];
-        let after = after.map(|read| Policy::Compact.updated(read).needs_unique_keys());
-        assert_eq!(after, [true, true, false]);
-        assert_eq!(Policy::default().updated(denied), denied);
+        let all = [Policy::Delete, Policy::Compact, denied, Policy::Unanswered];
+        for (known, read) in all
+            .into_iter()
+            .flat_map(|known| all.map(|read| (known, read)))
+        {
+            let is_known = known.updated(read) == Policy::Delete;
+            assert_eq!(is_known, read == Policy::Delete, "{known:?}, then {read:?}");
+        }
+        assert_eq!(Policy::Compact.updated(denied), Policy::Compact);
     }
 }

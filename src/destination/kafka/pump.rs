@@ -15,13 +15,14 @@ use rdkafka::producer::{Producer as _, PurgeConfig};
 use rdkafka::{TopicPartitionList, bindings as c};
 use sdp_formats::message::IdText;
 
-use super::client::Producer;
+use super::client::{Plan, Producer};
 use super::limits::Limits;
 use super::partition::{Partition, Report};
 use super::policy::Policy;
 use super::record::{Parcel, Record};
 use super::stamps::Refused;
 use super::topic::{Label, Topic};
+use crate::destination::keys::Contents;
 use crate::kafka_client::login::Native;
 
 /// The rest of a failed flight comes back to librdkafka's queue a request at a time.
@@ -36,6 +37,8 @@ pub(super) struct Pump<'a> {
     producer: &'a Producer,
     topic: &'a str,
     limits: Limits,
+    contents: Contents,
+    is_policy_trusted: bool,
     /// Each with whether librdkafka has it paused.
     partitions: BTreeMap<u32, (Partition, bool)>,
     refused: Refused,
@@ -43,11 +46,13 @@ pub(super) struct Pump<'a> {
 }
 
 impl<'a> Pump<'a> {
-    pub fn new(producer: &'a Producer, topic: &'a str, limits: Limits) -> Self {
+    pub fn new(producer: &'a Producer, plan: &'a Plan) -> Self {
         Self {
             producer,
-            topic,
-            limits,
+            topic: &plan.topic,
+            limits: plan.limits,
+            contents: plan.contents,
+            is_policy_trusted: plan.is_policy_trusted,
             partitions: BTreeMap::new(),
             refused: Refused::default(),
             recalled_at: Instant::now(),
@@ -67,6 +72,7 @@ impl<'a> Pump<'a> {
                     Command::Resume(number) => self.partition(number).resume(),
                 }
             }
+            self.give_up_if_topic_is_gone();
             self.serve_partitions();
             let recall_at = self.recall();
             let refills = (self.partitions.values()).filter_map(|(it, _)| it.refill_ends_at());
@@ -91,6 +97,26 @@ impl<'a> Pump<'a> {
             }
         }
         reports.clear();
+    }
+
+    /// librdkafka would wait for the topic to come back. Delivery is to connect anew instead,
+    /// which creates the topic for these records where the broker allows that.
+    fn give_up_if_topic_is_gone(&mut self) {
+        const CAUSE: Code = Code::UnknownTopicOrPartition;
+        let mut health = self.producer.context().shared.health.lock();
+        if !health.is_topic_gone {
+            return;
+        }
+        let mut has_records = false;
+        for (partition, _) in self.partitions.values_mut() {
+            has_records |= partition.give_up(CAUSE);
+        }
+        if has_records {
+            // Delivery asks for the failure when it sees the answers, and waits for this lock.
+            health.note_failure(CAUSE);
+            drop(health);
+            (self.producer).purge(PurgeConfig::default().queue().inflight().non_blocking());
+        }
     }
 
     /// Takes back what is left of failed flights. Returns when to do so again.
@@ -158,20 +184,23 @@ impl<'a> Pump<'a> {
     fn produce(&self, number: u32, flight: &mut [Record], policy: Policy) -> Result<usize, Code> {
         let topic = Topic::open(self.producer, self.topic)?;
         let (now_ms, mut ids) = (now_ms(), IdText::default());
+        let may_be_compacted = policy != Policy::Delete || !self.is_policy_trusted;
         for (index, record) in flight.iter_mut().enumerate() {
+            // The limit leaves room for a key made from the id, as it does for our headers.
+            let is_too_large = record.given_bytes > self.limits.message_bytes;
+            if may_be_compacted {
+                self.contents.protect_from_compaction(&mut record.message);
+            }
             let timestamp_ms = record.stamp(&self.refused, now_ms);
             let (message, id) = (&record.message, ids.of(record.message.id));
             let label = Label {
                 partition: number,
                 id,
-                key: match message.is_batch && policy.needs_unique_keys() {
-                    true => Some(id.as_bytes()),
-                    false => message.key.as_deref(),
-                },
+                key: message.key.as_deref(),
                 timestamp_ms,
                 index,
             };
-            let outcome = match message.size() > self.limits.message_bytes {
+            let outcome = match is_too_large {
                 true => Err(Code::MessageSizeTooLarge),
                 // SAFETY: a partition keeps its flight until all its reports are in, or is dropped,
                 // which leaves the bodies with the producer.

@@ -23,6 +23,8 @@ pub(super) struct Parcel {
 
 pub(super) struct Record {
     pub message: Message,
+    /// The message's size as delivery gave it, before any change to its key.
+    pub given_bytes: usize,
     /// What it was last sent with, or the first that is left to try.
     pub stamp: Stamp,
     /// For a message that brings none, the time at which it was first sent.
@@ -53,6 +55,7 @@ impl Record {
         });
         let record = move |(index, message): (usize, Message)| Self {
             own_ms: message.timestamp_ms,
+            given_bytes: message.size(),
             message,
             stamp: Stamp::Own,
             tally: tally.clone(),
@@ -67,7 +70,7 @@ impl Record {
 
     /// No less than the room that it takes in a request.
     pub fn bytes(&self) -> usize {
-        self.message.size() + FRAMING_BYTES + HEADER_FRAMING_BYTES * self.message.headers.len()
+        self.given_bytes + FRAMING_BYTES + HEADER_FRAMING_BYTES * self.message.headers.len()
     }
 
     /// The timestamp to send it with now.

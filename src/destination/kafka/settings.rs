@@ -67,8 +67,8 @@ impl Settings for KafkaSettings {
         }
         let kafka = Kafka::connect(self, &request).await;
         let policy = kafka.map_or(Policy::Unanswered, |kafka| kafka.client.health().policy);
-        let is_batching = request.publisher.batching.enabled && !request.is_dead_letter_topic;
-        warnings.extend(policy.warning(is_batching));
+        let has_senders_keys = !request.publisher.batching.enabled && !request.is_dead_letter_topic;
+        warnings.extend(policy.warning(has_senders_keys));
         Ok(warnings)
     }
 

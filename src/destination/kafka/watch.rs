@@ -1,6 +1,7 @@
 //! The thread that keeps asking about the topic. librdkafka's calls for that block.
 
-use std::thread;
+use std::sync::Arc;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -8,76 +9,119 @@ use rdkafka::producer::Producer as _;
 use tokio::sync::oneshot;
 
 use super::client::Producer;
+use super::creation::Creator;
 use super::health::{SECOND_CHANCE, View};
 use super::policy::{self, Policy};
 use crate::kafka_client::errors::advice;
 
+const MISSING: Code = Code::UnknownTopicOrPartition;
 const PERIOD: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(4);
 const PAUSE: Duration = Duration::from_millis(100);
 /// A broker logs each question that it denies.
 const HIDDEN_POLICY_PERIOD: Duration = Duration::from_secs(600);
 
-pub(super) fn run(
-    producer: &Producer,
-    topic: &str,
-    connected: oneshot::Sender<Result<(), String>>,
-) {
-    let shared = &producer.context().shared;
-    let mut view = match first_view(producer, topic) {
-        Some(Ok(view)) => Some(view),
-        Some(Err(code)) => {
-            let _ = connected.send(Err(format!("Kafka topic {topic}: {code}{}", advice(code))));
-            return;
-        }
-        None => return,
-    };
-    let (mut connected, mut policy_due) = (Some(connected), Instant::now());
-    loop {
-        if let Some(view) = view {
-            let broker = view.broker_id;
-            shared.health.lock().view = Some(view);
-            if Instant::now() >= policy_due && !shared.is_closed() {
-                let policy = policy::read(&**producer, topic, broker, PATIENCE);
-                let known = &mut shared.health.lock().policy;
-                *known = known.updated(policy);
-                if let (Policy::Hidden(_), Policy::Hidden(_)) = (policy, *known) {
-                    policy_due = Instant::now() + HIDDEN_POLICY_PERIOD;
-                }
-            }
-        }
-        if let Some(connected) = connected.take() {
-            let _ = connected.send(Ok(()));
-        }
-        if shared.wait_closed(PERIOD) {
-            return;
-        }
-        view = look(producer, topic, PATIENCE).and_then(Result::ok);
-    }
+pub(super) struct Watch {
+    pub producer: Arc<Producer>,
+    pub topic: String,
+    /// Woken when the topic is gone.
+    pub pump: Thread,
 }
 
-/// The call cannot be cancelled, so its timeout starts short. `None` once the client is dropped.
-fn first_view(producer: &Producer, topic: &str) -> Option<Result<View, Code>> {
-    let shared = &producer.context().shared;
-    let (mut patience, mut first_answer) = (Duration::from_secs(1), None);
-    while !shared.is_closed() {
-        match look(producer, topic, patience) {
-            Some(Ok(view)) => {
-                // librdkafka asks for its producer id when a broker other than the bootstrap
-                // one answers, or else after half a second in which nothing can be sent.
-                let second = look(producer, topic, SECOND_CHANCE).and_then(Result::ok);
-                return Some(Ok(second.unwrap_or(view)));
-            }
+impl Watch {
+    pub fn run(self, mut creator: Creator, connected: oneshot::Sender<Result<(), String>>) {
+        let (producer, topic) = (&*self.producer, &*self.topic);
+        let shared = &producer.context().shared;
+        let mut view = match self.settled_view(|| creator.ask_if_due(topic)) {
+            Some(Ok(view)) => Some(view),
             Some(Err(code)) => {
-                if first_answer.get_or_insert_with(Instant::now).elapsed() > 2 * SECOND_CHANCE {
-                    return Some(Err(code));
+                let remark = if code == MISSING {
+                    creator.remark()
+                } else {
+                    ""
+                };
+                let cause = format!("Kafka topic {topic}: {code}{}{remark}", advice(code));
+                return drop(connected.send(Err(cause)));
+            }
+            None => return,
+        };
+        let (mut connected, mut policy_due) = (Some(connected), Instant::now());
+        loop {
+            if let Some(view) = view {
+                let broker = view.broker_id;
+                shared.health.lock().view = Some(view);
+                if Instant::now() >= policy_due && !shared.is_closed() {
+                    let policy = policy::read(&**producer, topic, broker, PATIENCE);
+                    if let Policy::Hidden(_) = self.note_policy(policy) {
+                        policy_due = Instant::now() + HIDDEN_POLICY_PERIOD;
+                    }
                 }
             }
-            None => patience = (patience * 2).min(Duration::from_secs(16)),
+            if let Some(connected) = connected.take() {
+                let _ = connected.send(Ok(()));
+            }
+            if shared.wait_closed(PERIOD) {
+                return;
+            }
+            view = self.look_again();
         }
-        thread::sleep(PAUSE);
     }
-    None
+
+    /// Returns what is known with it.
+    fn note_policy(&self, read: Policy) -> Policy {
+        let known = &mut self.producer.context().shared.health.lock().policy;
+        *known = known.updated(read);
+        *known
+    }
+
+    /// It creates nothing, since no point may be waiting.
+    fn look_again(&self) -> Option<View> {
+        let mut found = look(&self.producer, &self.topic, PATIENCE);
+        if !matches!(found, Some(Ok(_))) {
+            self.note_policy(Policy::Unanswered);
+        }
+        let health = &self.producer.context().shared.health;
+        if matches!(found, Some(Err(MISSING))) && !health.lock().is_topic_gone {
+            found = self.settled_view(|| false);
+        }
+        let found = found?;
+        let is_gone = matches!(found, Err(MISSING));
+        let was_gone = std::mem::replace(&mut health.lock().is_topic_gone, is_gone);
+        if is_gone && !was_gone {
+            let topic = &self.topic;
+            tracing::warn!("Kafka topic {topic} has been deleted{}", advice(MISSING));
+            self.pump.unpark();
+        }
+        found.ok()
+    }
+
+    /// Looks until a broker describes the topic, or has refused to for a while. `create` is called
+    /// while the topic is missing, and returns whether it has just asked for it.
+    ///
+    /// A look cannot be cancelled, so its timeout starts short. `None` once the client is dropped.
+    fn settled_view(&self, mut create: impl FnMut() -> bool) -> Option<Result<View, Code>> {
+        let (producer, topic) = (&*self.producer, &*self.topic);
+        let (mut patience, mut first_answer) = (Duration::from_secs(1), None);
+        while !producer.context().shared.is_closed() {
+            match look(producer, topic, patience) {
+                Some(Ok(view)) => {
+                    // librdkafka asks for its producer id when a broker other than the bootstrap
+                    // one answers, or else after half a second in which nothing can be sent.
+                    let second = look(producer, topic, SECOND_CHANCE).and_then(Result::ok);
+                    return Some(Ok(second.unwrap_or(view)));
+                }
+                Some(Err(MISSING)) if create() => first_answer = None,
+                Some(Err(code)) => {
+                    if first_answer.get_or_insert_with(Instant::now).elapsed() > 2 * SECOND_CHANCE {
+                        return Some(Err(code));
+                    }
+                }
+                None => patience = (patience * 2).min(Duration::from_secs(16)),
+            }
+            thread::sleep(PAUSE);
+        }
+        None
+    }
 }
 
 /// `None` if no broker answered.

@@ -1,13 +1,13 @@
-//! Finds a broker that answers, a topic's partitions and the broker that owns each.
+//! Finds a broker that answers, and the broker that owns a topic.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use pulsar::proto::CommandLookupTopic;
 use pulsar::proto::base_command::Type;
 use pulsar::proto::command_lookup_topic_response::LookupType;
-use pulsar::proto::{CommandLookupTopic, CommandPartitionedTopicMetadata};
 
 use super::access::Access;
 use super::settings::PulsarSettings;
@@ -33,24 +33,6 @@ impl Cluster {
             hosts: (hosts.collect::<Option<_>>()).ok_or("serviceUrl is not a list of hosts")?,
             good_host: AtomicUsize::new(0),
         })
-    }
-
-    /// Zero for a topic that is not partitioned.
-    pub async fn count_partitions(&self, topic: &str) -> Result<u32, String> {
-        let request = command(Type::PartitionedMetadata, |command| {
-            command.partition_metadata = Some(CommandPartitionedTopicMetadata {
-                topic: topic.into(),
-                ..Default::default()
-            });
-        });
-        let mut socket = self.any_host().await?;
-        let answer = socket.ask(&self.access, topic, request).await?;
-        let unsaid = || (socket.address).blame("it did not say how the topic is partitioned");
-        let metadata = answer.partition_metadata_response.ok_or_else(unsaid)?;
-        match (metadata.error, metadata.partitions) {
-            (None, Some(partitions)) => Ok(partitions),
-            _ => Err(socket.refusal(&self.access, topic, metadata.error(), metadata.message())),
-        }
     }
 
     /// A socket to the broker that owns the topic, which is one partition or not partitioned.
@@ -98,7 +80,7 @@ impl Cluster {
         Err(host.blame(&format!("{topic}: the brokers keep passing the lookup on")))
     }
 
-    async fn any_host(&self) -> Result<Socket, String> {
+    pub async fn any_host(&self) -> Result<Socket, String> {
         let (first, count) = (self.good_host.load(Ordering::Relaxed), self.hosts.len());
         let tries = (first..first + count).map(|turn| async move {
             let index = turn % count;

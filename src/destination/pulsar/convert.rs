@@ -13,6 +13,7 @@ use sdp_formats::message::{BATCH_ID_HEADER, Message};
 
 use super::settings::{PulsarCompression, PulsarSettings};
 use super::socket::command;
+use crate::destination::keys::Contents;
 
 /// Protobuf's tags and lengths around one property, at most.
 const PROPERTY_FRAMING_BYTES: usize = 15;
@@ -33,12 +34,19 @@ pub fn topic_url(settings: &PulsarSettings, topic: &str) -> String {
 pub struct Encoder {
     pub producer_name: String,
     pub compression: PulsarCompression,
+    pub contents: Contents,
     /// For a message's key, body and headers as they are on the wire.
     pub max_message_bytes: usize,
 }
 
 impl Encoder {
-    pub fn frame(&self, sequence_id: u64, message: &Message) -> Result<Frame, Refusal> {
+    pub fn frame(&self, sequence_id: u64, mut message: Message) -> Result<Frame, Refusal> {
+        // Any Pulsar topic can be compacted at any time. A Key_Shared subscription goes by the
+        // ordering key where there is one, so it still gives a lane to one consumer.
+        let given_key = message.key.clone();
+        let is_key_replaced = self.contents.protect_from_compaction(&mut message);
+        let ordering_key = given_key.filter(|_| is_key_replaced).map(Vec::from);
+
         let mut properties: BTreeMap<String, String> = message
             .headers
             .iter()
@@ -50,7 +58,12 @@ impl Encoder {
             .map(|(name, value)| name.len() + value.len() + PROPERTY_FRAMING_BYTES)
             .sum();
         let body = message.body();
-        let bytes = body.len() + key.as_ref().map_or(0, String::len) + property_bytes;
+        // The limit leaves room for a key that is the id.
+        let key_bytes = match is_key_replaced {
+            true => ordering_key.as_ref().map_or(0, Vec::len),
+            false => key.as_ref().map_or(0, String::len),
+        };
+        let bytes = body.len() + key_bytes + property_bytes;
         // The broker answers a message over its limit by closing the socket, without a word.
         if bytes > self.max_message_bytes {
             return Err(Refusal::TooLarge(format!(
@@ -72,6 +85,7 @@ impl Encoder {
                 .collect(),
             partition_key: key,
             partition_key_b64_encoded: key_is_base64.filter(|is_base64| *is_base64),
+            ordering_key,
             event_time: message.timestamp_ms.and_then(|ms| u64::try_from(ms).ok()),
             compression: compression.map(Into::into),
             uncompressed_size: compression.map(|_| body.len() as u32),

@@ -20,15 +20,16 @@ use super::settings::{PulsarCompression, PulsarSettings};
 use super::socket::{
     CLIENT_VERSION, LOGIN_METHOD, PROTOCOL_VERSION, Reader, Socket, Writer, command, pong,
 };
+use crate::destination::keys::Contents;
 use crate::destination::outbox::Outbox;
 
-/// Room for the batch id, the producer's name and the rest of a message's metadata.
+/// Room for the batch id as a property and as the key, the producer's name and the rest of a message's metadata.
 const METADATA_BYTES: usize = 512;
 /// Small messages share a write.
 const WRITE_BYTES: usize = 64 * 1024;
 
 pub struct Producer {
-    socket: Socket,
+    pub socket: Socket,
     topic: String,
     encoder: Encoder,
 }
@@ -45,6 +46,7 @@ impl Producer {
         cluster: &Cluster,
         settings: &PulsarSettings,
         topic: String,
+        contents: Contents,
     ) -> Result<Self, String> {
         let producer_name = fresh_name()?;
         let request = command(Type::Producer, |command| {
@@ -63,27 +65,17 @@ impl Producer {
             );
             return Err(socket.address.blame(&cause));
         }
-        let limit =
-            (settings.max_message_bytes).min(socket.max_message_bytes.unwrap_or(usize::MAX));
-        // Bytes that do not compress grow a little.
-        let growth = match settings.compression {
-            PulsarCompression::None => 0,
-            _ => limit / 128,
-        };
         let encoder = Encoder {
             producer_name,
             compression: settings.compression,
-            max_message_bytes: limit.saturating_sub(METADATA_BYTES + growth),
+            contents,
+            max_message_bytes: max_message_bytes(settings, &socket),
         };
         Ok(Self {
             socket,
             topic,
             encoder,
         })
-    }
-
-    pub fn max_message_bytes(&self) -> usize {
-        self.encoder.max_message_bytes
     }
 
     /// Sends without waiting for receipts, until the producer fails. Returns why it did.
@@ -109,6 +101,17 @@ impl Producer {
     }
 }
 
+/// The most that a message's key, body and headers may have on this socket.
+pub fn max_message_bytes(settings: &PulsarSettings, socket: &Socket) -> usize {
+    let limit = (settings.max_message_bytes).min(socket.max_message_bytes.unwrap_or(usize::MAX));
+    // Bytes that do not compress grow a little.
+    let growth = match settings.compression {
+        PulsarCompression::None => 0,
+        _ => limit / 128,
+    };
+    limit.saturating_sub(METADATA_BYTES + growth)
+}
+
 async fn write(
     writer: &mut Writer,
     encoder: &Encoder,
@@ -124,7 +127,7 @@ async fn write(
             () = outbox.filled() => {
                 let mut bytes = 0;
                 while bytes < WRITE_BYTES && let Some((number, message)) = outbox.take() {
-                    match encoder.frame(number, &message) {
+                    match encoder.frame(number, message) {
                         Ok(frame) => bytes = writer.add(frame)?,
                         Err(Refusal::TryAgain(cause)) => return Err(cause),
                         Err(refusal) => outbox.answer(number, Err(refusal)),

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use sdp_engine::connection::Connection;
 use sdp_formats::hash::KeyHash;
 
+use super::connection::connect;
 use crate::destination::table::{HIDDEN, Table};
 use crate::destination::{Destination, Request, Settings, Type};
 use crate::yaml::address::{self, Address};
@@ -147,7 +148,14 @@ impl Settings for PulsarSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        super::connection::connect(self.clone(), request.topic.into()).await
+        Ok(Box::new(connect(self, &request).await?))
+    }
+
+    async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
+        let unknown = "this broker is too old to say whether the topic exists, and a producer \
+                       would create it, so neither that nor the right to produce was checked";
+        let is_unknown = connect(self, &request).await?.is_topic_unconfirmed;
+        Ok(Vec::from_iter(is_unknown.then(|| unknown.into())))
     }
 
     fn addresses(&self) -> Vec<Address> {

@@ -12,6 +12,7 @@ use tokio_util::codec::{Decoder, Encoder, FramedRead};
 use url::Url;
 
 use super::access::Access;
+use super::newer_fields::announces_asking_without_creating;
 use crate::logging::printable;
 
 /// Bounds what is read from something that is not a Pulsar broker.
@@ -62,7 +63,7 @@ impl Socket {
         let stream = stream(access, &address).await;
         let (reader, writer) = tokio::io::split(stream.map_err(|cause| address.blame(&cause))?);
         let mut socket = Self {
-            reader: Reader(FramedRead::new(reader, BoundedCodec)),
+            reader: Reader(FramedRead::new(reader, BoundedCodec::default())),
             writer: Writer {
                 half: writer,
                 buffer: BytesMut::new(),
@@ -92,6 +93,11 @@ impl Socket {
         Ok(socket)
     }
 
+    /// Whether the broker can be asked about a topic without creating it, and says if it is missing.
+    pub fn tells_missing_topics(&self) -> bool {
+        self.reader.0.decoder().tells_missing_topics
+    }
+
     /// For when nothing else is under way. `topic` is for the error, and may be empty.
     pub async fn ask(
         &mut self,
@@ -99,8 +105,22 @@ impl Socket {
         topic: &str,
         request: Box<BaseCommand>,
     ) -> Result<Box<BaseCommand>, String> {
+        let added = self.writer.add(Frame {
+            command: *request,
+            payload: None,
+        });
+        added.map_err(|cause| self.address.blame(&cause))?;
+        self.answer(access, topic).await
+    }
+
+    /// Sends the one request that the writer holds, and waits for its answer.
+    pub async fn answer(
+        &mut self,
+        access: &Access,
+        topic: &str,
+    ) -> Result<Box<BaseCommand>, String> {
         let exchange = async {
-            self.writer.send(request).await?;
+            self.writer.flush().await?;
             loop {
                 match self.reader.next().await? {
                     answer if answer.ping.is_some() => self.writer.send(pong()).await?,
@@ -159,6 +179,10 @@ impl Writer {
         Ok(self.buffer.len())
     }
 
+    pub fn add_encoded(&mut self, frame: &[u8]) {
+        self.buffer.extend_from_slice(frame);
+    }
+
     pub async fn flush(&mut self) -> Result<(), String> {
         // Taken, so that an idle socket keeps no room for its largest message.
         let bytes = std::mem::take(&mut self.buffer);
@@ -178,7 +202,11 @@ impl Writer {
     }
 }
 
-struct BoundedCodec;
+#[derive(Default)]
+struct BoundedCodec {
+    /// Read from the welcome's bytes, as the crate drops the field.
+    tells_missing_topics: bool,
+}
 
 impl Decoder for BoundedCodec {
     type Item = Box<BaseCommand>;
@@ -189,7 +217,10 @@ impl Decoder for BoundedCodec {
             Some(length) if length > MAX_ANSWER_BYTES => Err(ConnectionError::Decoding(
                 "it is not Pulsar's protocol".into(),
             )),
-            _ => Ok(Codec.decode(bytes)?.map(|frame| Box::new(frame.command))),
+            _ => {
+                self.tells_missing_topics |= announces_asking_without_creating(bytes);
+                Ok(Codec.decode(bytes)?.map(|frame| Box::new(frame.command)))
+            }
         }
     }
 }

@@ -50,10 +50,12 @@ fn is_for_client(name: &str) -> bool {
 }
 
 impl KafkaSettings {
+    /// The client creates no topic. Otherwise each look at a missing one would, with no point sent.
     pub fn client_config(&self) -> ClientConfig {
         let properties = self.properties.iter();
         (properties.filter(|(name, _)| is_for_client(name)))
             .map(|(name, value)| (name.clone(), value.expose().to_owned()))
+            .chain([("allow.auto.create.topics".into(), "false".into())])
             .collect()
     }
 }

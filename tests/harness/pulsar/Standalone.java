@@ -127,8 +127,10 @@ public class Standalone {
     private static Object answer(PulsarClient client, String[] words) {
         try {
             return switch (words[0]) {
-                case "read" -> read(client, words[1]);
+                case "read" -> read(client, words[1], false);
+                case "read-compacted" -> read(client, words[1], true);
                 case "send" -> send(client, words[1], words[2], List.of(words).subList(3, words.length));
+                case "send-bodies" -> sendBodies(client, words[1], words[2], List.of(words).subList(3, words.length));
                 case "hold" -> hold(client, words[1]);
                 case "release" -> release(words[1]);
                 default -> throw new IllegalArgumentException(words[0]);
@@ -139,16 +141,18 @@ public class Standalone {
     }
 
     /** Every message, partition after partition. Bytes travel as Base64. */
-    private static Object read(PulsarClient client, String topic) throws Exception {
+    private static Object read(PulsarClient client, String topic, boolean isCompacted) throws Exception {
         List<Map<String, Object>> messages = new ArrayList<>();
         List<String> partitions = client.getPartitionsForTopic(topic, false).get();
         for (String partition : partitions) {
-            try (var reader = client.newReader().topic(partition).startMessageId(MessageId.earliest).create()) {
+            var builder = client.newReader().topic(partition).readCompacted(isCompacted);
+            try (var reader = builder.startMessageId(MessageId.earliest).create()) {
                 while (reader.hasMessageAvailable()) {
                     Message<byte[]> message = reader.readNext(1, TimeUnit.MINUTES);
                     Map<String, Object> fields = new HashMap<>();
                     fields.put("partition", partitions.indexOf(partition));
                     fields.put("key", message.hasKey() ? message.getKeyBytes() : null);
+                    fields.put("ordering_key", message.hasOrderingKey() ? message.getOrderingKey() : null);
                     fields.put("value", message.getData());
                     fields.put("properties", message.getProperties());
                     fields.put("event_time", message.getEventTime());
@@ -168,6 +172,16 @@ public class Standalone {
 
     private static Object release(String topic) throws Exception {
         EXCLUSIVE.remove(topic).close();
+        return Map.of();
+    }
+
+    private static Object sendBodies(PulsarClient client, String topic, String key, List<String> bodies)
+            throws Exception {
+        try (var producer = client.newProducer().topic(topic).enableBatching(false).create()) {
+            for (String body : bodies) {
+                producer.newMessage().key(key).value(body.getBytes(StandardCharsets.UTF_8)).send();
+            }
+        }
         return Map.of();
     }
 

@@ -1,5 +1,6 @@
 //! What is particular to the Event Hubs publisher, against the stand-in in `tests/eventhub`.
 
+mod compaction;
 mod faults;
 mod kafka_endpoint;
 mod login;

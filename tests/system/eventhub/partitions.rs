@@ -17,7 +17,7 @@ fn with_a_key_each(count: u64) -> Vec<String> {
 }
 
 #[test]
-fn each_lane_has_one_partition_key_and_a_partition_of_its_own() {
+fn each_lane_has_a_partition_of_its_own() {
     let site = Site::new();
     let forwarder = Forwarder::run(&site.config().batching(20, 50).sdp("batch-lanes: 4"));
     let sent = [points(0..500), with_a_key_each(500)].concat();
@@ -29,14 +29,10 @@ fn each_lane_has_one_partition_key_and_a_partition_of_its_own() {
         .iter()
         .map(|event| {
             let (stream, _) = event.batch_id().unwrap().split_once(':').unwrap();
-            (
-                event.partition,
-                event.key.clone().unwrap(),
-                stream.to_owned(),
-            )
+            (event.partition, stream.to_owned())
         })
         .collect();
-    let partitions: Vec<_> = lanes.iter().map(|(partition, ..)| *partition).collect();
+    let partitions: Vec<_> = lanes.iter().map(|(partition, _)| *partition).collect();
     assert_eq!(partitions, [0, 1, 2, 3], "{lanes:?}");
 }
 
@@ -50,8 +46,8 @@ fn one_lane_keeps_its_partition_across_a_restart() {
     forwarder.restart();
     forwarder.send(&sent[50..]);
     site.report(&forwarder, &sent).assert_exactly_once();
-    let keys: HashSet<_> = site.events().into_iter().map(|event| event.key).collect();
-    assert_eq!(keys.len(), 1, "{keys:?}");
+    let partitions: HashSet<_> = site.events().iter().map(|event| event.partition).collect();
+    assert_eq!(partitions.len(), 1, "{partitions:?}");
 }
 
 #[test]

@@ -2,8 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use sdp_harness::{Broker, Checker, Config, Forwarder, Message, Mode, points, wait_until};
+use rdkafka::ClientConfig;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use sdp_harness::{
+    Broker, Checker, Config, Forwarder, Kafka, Message, Mode, bulky_point, point, points,
+    points_in, wait_for, wait_until,
+};
 
+use super::{now_ms, send_records};
 use crate::topic::{NEVER, OUT, Topic};
 
 pub(super) fn compacted() -> Topic {
@@ -16,30 +22,124 @@ fn keys(messages: &[Message]) -> BTreeSet<Option<Vec<u8>>> {
     messages.iter().map(|it| it.key.clone()).collect()
 }
 
+/// What a compacted topic holds once the cleaner has been over all of it. The proof is that the
+/// first of some later control messages, which share a key, is gone from each partition.
+fn cleaned(kafka: &Kafka, topic: &str, partitions: i32) -> Vec<Message> {
+    const CONTROL: &[u8] = b"control";
+    for (setting, value) in [("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0")] {
+        kafka.configure_topic(topic, setting, value);
+    }
+    let producer: FutureProducer = ClientConfig::new()
+        .set("bootstrap.servers", kafka.address().to_string())
+        .create()
+        .unwrap();
+    let send_control = |body: &str| {
+        for partition in 0..partitions {
+            let record = FutureRecord::to(topic).partition(partition).key(CONTROL);
+            let delivery = producer.send_result(record.payload(body)).ok().unwrap();
+            futures::executor::block_on(delivery).unwrap().unwrap();
+        }
+    };
+    send_control("first");
+    let mut messages = wait_for("the cleaner", || {
+        send_control("later");
+        Some(kafka.read(topic)).filter(|all| all.iter().all(|it| it.body() != b"first"))
+    });
+    messages.retain(|message| message.key.as_deref() != Some(CONTROL));
+    messages
+}
+
 #[test]
 fn the_cleaner_erases_no_batch() {
     let topic = compacted();
-    for (setting, value) in [("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0")] {
-        topic.kafka.configure_topic(&topic.name, setting, value);
-    }
     let forwarder = Forwarder::run(&topic.config().batching(10, NEVER));
     let sent = points(0..500);
     forwarder.send(&sent);
     forwarder.wait_drained(OUT);
-
-    // Single points do share keys. Once the first of these is gone, the cleaner has come by.
-    let witness = Forwarder::run(&topic.config());
-    let mut serials = (1000..).step_by(16);
-    let first = points(1000..1001).remove(0).into_bytes();
-    wait_until("the cleaner", || {
-        let serial = serials.next().unwrap();
-        witness.send(&points(serial..serial + 1));
-        witness.wait_drained(OUT);
-        !topic.read().iter().any(|it| it.body() == first)
-    });
-    let mut batches = topic.read();
-    batches.retain(|message| message.body().starts_with(b"["));
+    let batches = cleaned(&topic.kafka, &topic.name, 1);
     Checker::of(&sent).check(&batches).assert_exactly_once();
+}
+
+/// The user may only write and describe, and so cannot learn that the topics are compacted.
+#[test]
+fn the_cleaner_erases_no_batch_of_a_user_who_cannot_read_the_policy() {
+    let mut kafka = Kafka::with_acls();
+    let [live, split, replayed, once] = [(); 4].map(|()| kafka.create_topic(3));
+    for topic in [&live, &split, &replayed, &once] {
+        kafka.configure_topic(topic, "cleanup.policy", "compact");
+        kafka.allow(topic, "WRITE");
+        kafka.allow(topic, "DESCRIBE");
+    }
+    kafka.limit_message_bytes(&split, 4000);
+    // What transactions need beyond that.
+    kafka.allow(&once, "READ");
+    kafka.allow_prefix("TRANSACTIONAL_ID", "sdp-forwarder-", "WRITE");
+    kafka.allow_prefix("GROUP", "sdp-forwarder-", "READ");
+
+    let config = Config::new().batching(20, 50).sdp("batch-lanes: 3");
+    let config = (config.queue("retain-ms: 3600000"))
+        .publish_to("live", &kafka, &live)
+        .publish_to("split", &kafka, &split)
+        .publisher("split", "producer:\n  compression.type: none")
+        .publish_to("once", &kafka, &once)
+        .publisher("once", "delivery: exactly-once");
+    let mut forwarder = Forwarder::run(&config);
+    let sent = points(0..1000);
+    forwarder.send(&sent);
+    for publisher in ["live", "split", "once"] {
+        forwarder.wait_drained(publisher);
+    }
+    assert!(forwarder.metric(&["splits_total", "\"split\""]) > 0.0);
+    // The second replay replaces the first one's batches, as it gives them the same keys.
+    forwarder.configure(&config.publish_to("live", &kafka, &replayed));
+    forwarder.restart();
+    for _ in 0..2 {
+        let replay = forwarder.admin(&["replay", "live", "--since", "1h"]);
+        assert_eq!(replay.code, Some(0), "{replay:?}");
+    }
+
+    for topic in [live, split, replayed, once] {
+        let batches = cleaned(&kafka, &topic, 3);
+        Checker::of(&sent).check(&batches).assert_exactly_once();
+        let partitions: BTreeSet<_> = batches.iter().map(|it| it.partition).collect();
+        assert_eq!(partitions.len(), 3);
+    }
+}
+
+#[test]
+fn the_cleaner_erases_no_dead_letter_and_other_topics_get_the_records_own_key() {
+    let (mut topic, compacted, plain) = (Topic::new(), compacted(), Topic::new());
+    topic.kafka.limit_message_bytes(&topic.name, 5000);
+    let sent: Vec<_> = (0..5).map(|serial| bulky_point(serial, 20_000)).collect();
+    for letters in [&compacted, &plain] {
+        let setting = format!("dead-letter-topic: {}", letters.name);
+        let forwarder = Forwarder::run(&topic.config().publisher(OUT, &setting));
+        send_records(&forwarder, &sent, |_| (Some("device".into()), now_ms()));
+        letters.wait_messages(sent.len());
+    }
+
+    assert_eq!(keys(&plain.read()), [Some(b"device".into())].into());
+    let letters = cleaned(&compacted.kafka, &compacted.name, 1);
+    assert_eq!(letters.len(), sent.len());
+    assert_eq!(letters.iter().flat_map(points_in).collect::<Vec<_>>(), sent);
+    assert!((letters.iter()).all(|it| it.header("sdp-dead-key") == Some("device")));
+}
+
+#[test]
+fn batches_get_keys_of_their_own_when_the_topic_becomes_compacted() {
+    let topic = Topic::new();
+    let forwarder = Forwarder::run(&topic.config().batching(1, NEVER));
+    let mut serials = 0..;
+    let mut has_own_key = || {
+        let serial = serials.next().unwrap();
+        forwarder.send(&[point(serial)]);
+        forwarder.wait_drained(OUT);
+        let batch = topic.read().pop().unwrap();
+        batch.key.as_deref() == batch.batch_id().map(str::as_bytes)
+    };
+    assert!(!has_own_key());
+    (topic.kafka).configure_topic(&topic.name, "cleanup.policy", "compact");
+    wait_until("a key that is the id", has_own_key);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod compaction;
+mod creation;
 mod links;
 mod login;
 mod memory;

@@ -9,7 +9,7 @@ use sdp_harness::{Broker, Config, Forwarder, Pulsar};
 
 use super::{OUT, assert_delivers, config};
 
-type Record<'a> = FutureRecord<'a, [u8], [u8]>;
+pub(super) type Record<'a> = FutureRecord<'a, [u8], [u8]>;
 
 /// Passes Kafka records through with batching off.
 fn pass_through<'a>(pulsar: &Pulsar, topic: &str, records: impl IntoIterator<Item = Record<'a>>) {
@@ -19,6 +19,11 @@ fn pass_through<'a>(pulsar: &Pulsar, topic: &str, records: impl IntoIterator<Ite
 fn pass_through_with<'a>(config: Config, records: impl IntoIterator<Item = Record<'a>>) {
     let settings = config.sdp("enable-batching: false");
     let forwarder = Forwarder::run(&settings.publisher(OUT, "producer:\n  compressionType: LZ4"));
+    send(&forwarder, records);
+}
+
+/// Sends them to the listener, and waits for the queue to drain.
+pub(super) fn send<'a>(forwarder: &Forwarder, records: impl IntoIterator<Item = Record<'a>>) {
     let producer: FutureProducer = ClientConfig::new()
         .set("bootstrap.servers", forwarder.kafka_address().to_string())
         .create()

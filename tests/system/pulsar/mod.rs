@@ -1,9 +1,11 @@
 //! What is Pulsar's alone. The scenarios that every broker must pass are in `every_broker`.
 
 mod access;
+mod compaction;
 mod faults;
 mod hosts;
 mod messages;
+mod topics;
 
 use sdp_harness::{Broker, Checker, Config, Forwarder, Pulsar, points, wait_for};
 

@@ -84,8 +84,10 @@ impl Driver {
         let memory_bytes = publisher.memory.gathering_bytes();
         unconfirmed::note_settings(&self.store, &publisher);
         let connector = unconfirmed::connector_of(&self.store, &publisher);
-        let store = self.store.clone();
-        let has_points = Arc::new(move || store.log.usage().queued_points > 0);
+        // A client's thread may outlive the queue, and must not keep it open.
+        let store = Arc::downgrade(&self.store);
+        let has_points =
+            Arc::new(move || (store.upgrade()).is_some_and(|it| it.log.usage().queued_points > 0));
         self.connecting = Some(connector.connect_live(memory_bytes, has_points));
         let is_new = !(self.publisher.as_ref()).is_some_and(|old| Arc::ptr_eq(old, &publisher));
         if is_new || self.tending.is_none() {

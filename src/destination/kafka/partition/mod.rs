@@ -91,6 +91,17 @@ impl Partition {
         self.refuse_all_if_held();
     }
 
+    /// Answers "try again" for all that is not in flight, and for the flight's failures as it
+    /// lands. Returns whether there was any record.
+    pub fn give_up(&mut self, code: Code) -> bool {
+        let has_records = !self.records.is_empty();
+        if has_records {
+            self.fail(code);
+            self.refuse_all_if_held();
+        }
+        has_records
+    }
+
     pub fn resume(&mut self) {
         (self.failure, self.awaited) = (None, None);
     }

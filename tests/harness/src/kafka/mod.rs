@@ -46,6 +46,19 @@ impl Kafka {
         Self::on(Mutex::new(Node::new(Plan::alone())).into(), true)
     }
 
+    /// A second shared broker. As Kafka does by default, it creates a topic that a client asks
+    /// about, here with three partitions.
+    pub fn creating_topics() -> Self {
+        static NODE: LazyLock<Arc<Mutex<Node>>> = LazyLock::new(|| {
+            let plan = Plan {
+                settings: "auto.create.topics.enable=true\nnum.partitions=3\n".into(),
+                ..Plan::alone()
+            };
+            Mutex::new(Node::new(plan)).into()
+        });
+        Self::on(NODE.clone(), false)
+    }
+
     /// A private broker on which the SCRAM user may do only what [`Kafka::allow`] grants.
     pub fn with_acls() -> Self {
         let settings = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\n\
@@ -166,6 +179,18 @@ impl Kafka {
             sent.map_err(|(error, _)| error).unwrap();
         }
         producer.flush(crate::PATIENCE).unwrap();
+    }
+
+    /// Asked in a way that creates none, once the broker has applied all earlier changes.
+    pub fn has_topic(&self, topic: &str) -> bool {
+        use rdkafka::consumer::{BaseConsumer, Consumer};
+        self.command("ping");
+        let consumer: BaseConsumer = rdkafka::ClientConfig::new()
+            .set("bootstrap.servers", self.address().to_string())
+            .create()
+            .unwrap();
+        let all = consumer.fetch_metadata(None, crate::PATIENCE).unwrap();
+        all.topics().iter().any(|it| it.name() == topic)
     }
 
     pub fn delete_topic(&self, topic: &str) {

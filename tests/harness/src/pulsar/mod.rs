@@ -4,13 +4,14 @@ pub(crate) mod issuer;
 mod node;
 pub(crate) mod token;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use issuer::PulsarIssuer;
-use node::{Node, SUPERUSER};
+use node::{LATEST, Node, SUPERUSER};
 use openssl::base64::{decode_block, encode_block};
 use reqwest::Method;
 use reqwest::blocking::Client;
@@ -37,14 +38,20 @@ impl Pulsar {
     /// The test process's one broker. [`Broker::stop`] closes only this value's proxy, and
     /// [`Broker::limit_message_bytes`] sets the topic's policy.
     pub fn shared() -> Self {
-        static NODE: LazyLock<Arc<Mutex<Node>>> = LazyLock::new(|| Mutex::new(Node::new()).into());
+        static NODE: LazyLock<Arc<Mutex<Node>>> =
+            LazyLock::new(|| Mutex::new(Node::new(LATEST)).into());
         Self::on(NODE.clone(), false)
     }
 
     /// A broker of its own, which [`Broker::stop`] really shuts down, and which
     /// [`Broker::limit_message_bytes`] restarts with another `maxMessageSize`. It starts slowly.
     pub fn private() -> Self {
-        Self::on(Mutex::new(Node::new()).into(), true)
+        Self::on(Mutex::new(Node::new(LATEST)).into(), true)
+    }
+
+    /// A private broker of another version, such as `3.0.7`.
+    pub fn of_version(version: &'static str) -> Self {
+        Self::on(Mutex::new(Node::new(version)).into(), true)
     }
 
     fn on(node: Arc<Mutex<Node>>, is_private: bool) -> Self {
@@ -114,6 +121,68 @@ impl Pulsar {
         };
     }
 
+    /// Even while it has producers. `partitions` is as it was created with.
+    pub fn delete_topic(&self, topic: &str, partitions: u32) {
+        let kind = if partitions == 1 { "" } else { "/partitions" };
+        let action = format!("{kind}?force=true");
+        self.topic_admin(Method::DELETE, topic, &action, Value::Null);
+    }
+
+    /// Lets clients create topics in the namespace, as a broker does by default. With one
+    /// partition they are not partitioned ones.
+    pub fn create_topics_on_use(&self, partitions: u32) {
+        let policy = match partitions {
+            1 => json!({"allowAutoTopicCreation": true, "topicType": "non-partitioned"}),
+            _ => json!({
+                "allowAutoTopicCreation": true,
+                "topicType": "partitioned",
+                "defaultNumPartitions": partitions,
+            }),
+        };
+        let path = format!("{}/autoTopicCreation", self.namespace_path());
+        self.admin(Method::POST, &path, policy);
+    }
+
+    /// The namespace's topics and partitions by their short names, without Pulsar's own.
+    pub fn topics(&self) -> BTreeSet<String> {
+        let path = format!("persistent/{}/{}", self.tenant, Self::NAMESPACE);
+        let list = |kind| self.admin(Method::GET, &format!("{path}{kind}"), Value::Null);
+        let lists = ["", "/partitioned"].map(list);
+        (lists.iter().flat_map(|list| list.as_array().unwrap()))
+            .map(|url| url.as_str().unwrap().rsplit('/').next().unwrap().to_owned())
+            .filter(|name| !name.starts_with("__"))
+            .collect()
+    }
+
+    /// Runs the compactor on a topic that is not partitioned, or on one partition, and returns
+    /// what a consumer with `readCompacted` then gets.
+    pub fn compact(&self, topic: &str) -> Vec<Message> {
+        self.topic_admin(Method::PUT, topic, "/compaction", Value::Null);
+        wait_until("the compactor", || {
+            let state = self.topic_admin(Method::GET, topic, "/compaction", Value::Null);
+            assert_ne!(state["status"], "ERROR", "{state}");
+            state["status"] == "SUCCESS"
+        });
+        self.read_fields("read-compacted", topic)
+            .iter()
+            .map(message)
+            .collect()
+    }
+
+    /// Those of the messages that [`Broker::read`] gives.
+    pub fn ordering_keys(&self, topic: &str) -> Vec<Option<Vec<u8>>> {
+        let messages = self.read_fields("read", topic);
+        messages
+            .iter()
+            .map(|fields| bytes_of(fields, "ordering_key"))
+            .collect()
+    }
+
+    fn read_fields(&self, verb: &str, topic: &str) -> Vec<Value> {
+        let mut answer = lock(&self.node).command(&format!("{verb} {}", self.topic_url(topic)));
+        std::mem::take(answer["messages"].as_array_mut().unwrap())
+    }
+
     /// Calls the REST API on a topic. `action` is such as `/stats`.
     pub fn topic_admin(&self, method: Method, topic: &str, action: &str, body: Value) -> Value {
         let path = self.topic_url(topic).replace("://", "/");
@@ -148,6 +217,12 @@ impl Pulsar {
             self.topic_url(topic),
             keys.join(" ")
         ));
+    }
+
+    /// Has the Java client send these words under one key.
+    pub fn send_bodies(&self, topic: &str, key: &str, bodies: &[&str]) {
+        let (url, bodies) = (self.topic_url(topic), bodies.join(" "));
+        lock(&self.node).command(&format!("send-bodies {url} {key} {bodies}"));
     }
 
     fn namespace_path(&self) -> String {
@@ -249,27 +324,23 @@ impl Broker for Pulsar {
     }
 
     fn read(&self, topic: &str) -> Vec<Message> {
-        let answer = lock(&self.node).command(&format!("read {}", self.topic_url(topic)));
-        answer["messages"]
-            .as_array()
-            .unwrap()
+        self.read_fields("read", topic)
             .iter()
             .map(message)
             .collect()
     }
 }
 
+fn bytes_of(fields: &Value, name: &str) -> Option<Vec<u8>> {
+    (fields[name].as_str()).map(|text| decode_block(text).unwrap())
+}
+
 fn message(fields: &Value) -> Message {
-    let bytes = |name: &str| {
-        fields[name]
-            .as_str()
-            .map(|text| decode_block(text).unwrap())
-    };
     let properties = fields["properties"].as_object().unwrap().iter();
     Message {
         partition: fields["partition"].as_i64().unwrap() as i32,
-        key: bytes("key"),
-        value: bytes("value"),
+        key: bytes_of(fields, "key"),
+        value: bytes_of(fields, "value"),
         headers: properties
             .map(|(name, value)| (name.clone(), value.as_str().map(Into::into)))
             .collect(),

@@ -24,6 +24,8 @@ const QUICK_JVM: [&str; 6] = [
     "-Djava.net.preferIPv4Stack=true",
     "-DdeleteFolder=true",
 ];
+/// The one in the pom.
+pub const LATEST: &str = "4.2.4";
 pub const SUPERUSER: &str = "admin";
 
 pub struct Node {
@@ -33,6 +35,7 @@ pub struct Node {
     pub certificates: Certificates,
     /// Takes effect at the next start.
     pub max_message_bytes: usize,
+    version: &'static str,
     bookie_port: u16,
     jvm: Option<Jvm>,
     folder: TempDir,
@@ -45,7 +48,7 @@ struct Jvm {
 }
 
 impl Node {
-    pub fn new() -> Self {
+    pub fn new(version: &'static str) -> Self {
         let folder = TempDir::with_prefix("sdp-pulsar-").unwrap();
         let address = || SocketAddr::from(([127, 0, 0, 1], free_port()));
         let mut node = Self {
@@ -54,6 +57,7 @@ impl Node {
             web: address(),
             certificates: Certificates::create(folder.path()),
             max_message_bytes: 5 << 20,
+            version,
             bookie_port: free_port(),
             jvm: None,
             folder,
@@ -90,8 +94,10 @@ impl Node {
         if self.is_running() {
             return;
         }
-        let jars = format!("{}/*", maven_jars("pulsar", POM).display());
-        let classes = cached("pulsar-launcher", &[POM, LAUNCHER].concat(), |folder| {
+        assert!(POM.contains(LATEST), "the pom names another Pulsar");
+        let pom = POM.replace(LATEST, self.version);
+        let jars = format!("{}/*", maven_jars("pulsar", &pom).display());
+        let classes = cached("pulsar-launcher", &(pom + LAUNCHER), |folder| {
             fs::write(folder.join("Standalone.java"), LAUNCHER).unwrap();
             let arguments = ["-proc:none", "-cp", &jars, "Standalone.java"];
             run_ok(Command::new("javac").current_dir(folder).args(arguments));
