@@ -52,6 +52,21 @@ fn tls_delivers_only_with_a_client_certificate_that_kafka_trusts() {
 }
 
 #[test]
+fn named_authorities_replace_the_systems() {
+    let (topic, folder) = (Topic::new(), tempfile::tempdir().unwrap());
+    let (brokers, stranger) = (
+        topic.kafka.certificates(),
+        Certificates::create(folder.path()),
+    );
+    let config = over_tls(&topic, &stranger, &brokers).env("SSL_CERT_FILE", &brokers.ca);
+    let checked = Forwarder::prepare(&config).execute(&["check", "--connect"]);
+    assert!(
+        checked.code == Some(1) && checked.stdout.contains("certificate verify failed"),
+        "{checked:?}"
+    );
+}
+
+#[test]
 fn tls_delivers_only_to_a_broker_that_the_forwarder_trusts() {
     let topic = Topic::new();
     let folder = tempfile::tempdir().unwrap();

@@ -88,6 +88,8 @@ fn tls(settings: &PulsarSettings) -> Result<TlsConnector, String> {
         for certificate in read().map_err(unusable)? {
             builder.add_root_certificate(certificate);
         }
+        // Whoever names the authorities means that no other may vouch for where the token goes.
+        builder.disable_built_in_roots(true);
     }
     builder.danger_accept_invalid_certs(settings.allow_insecure_tls);
     builder

@@ -49,6 +49,10 @@ const PULSAR_PRODUCER: Keys = &[
     "autoUpdatePartitionsIntervalSeconds",
 ];
 
+/// The Java client's other way to name authorities.
+const USE_TRUST_STORE: &str = "useKeyStoreTls";
+const TRUST_STORE: &str = "tlsTrustStorePath";
+
 /// The broker's own default.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 5 << 20;
 /// The Java client's default.
@@ -167,13 +171,13 @@ impl Settings for PulsarSettings {
 
 fn read(publisher: &Section, producer: &Section) -> Result<PulsarSettings> {
     let client = publisher.section("client")?;
-    client.allow_foreign(&[PULSAR_CLIENT])?;
+    client.allow_foreign_and(&[PULSAR_CLIENT], &[USE_TRUST_STORE, TRUST_STORE])?;
     producer.allow_foreign(&[PULSAR_PRODUCER])?;
     publisher.read("topic-type", topic_type)?;
 
     let service_url = service_url(&client)?;
     let trust_certs_file = match service_url.starts_with("pulsar+ssl:") {
-        true => client.read("tlsTrustCertsFilePath", Value::readable_file)?,
+        true => trusted_authorities(&client)?,
         false => {
             if let Some(file) = client.filled("tlsTrustCertsFilePath")? {
                 file.notice("TLS is off; turn it on with a `serviceUrl` of pulsar+ssl://HOST:6651");
@@ -201,6 +205,28 @@ fn read(publisher: &Section, producer: &Section) -> Result<PulsarSettings> {
         key_hash: key_hash.unwrap_or(KeyHash::JavaString),
         partitions_interval: partitions_interval.unwrap_or(DEFAULT_PARTITIONS_INTERVAL),
     })
+}
+
+/// The file whose authorities replace the system's. A Java trust store cannot be read, but it stays
+/// the file: connecting then fails, and the token goes to no server that the store would not trust.
+fn trusted_authorities(client: &Section) -> Result<Option<PathBuf>> {
+    if let Some(file) = client.read("tlsTrustCertsFilePath", Value::readable_file)? {
+        return Ok(Some(file));
+    }
+    let is_used = client.read(USE_TRUST_STORE, Value::boolean) == Ok(Some(true));
+    let Some(store) = client
+        .filled(TRUST_STORE)
+        .ok()
+        .flatten()
+        .filter(|_| is_used)
+    else {
+        return Ok(None);
+    };
+    client.reader.refuse(store.error(
+        "a Java trust store cannot be read; convert it with `keytool -list -rfc -keystore STORE > \
+         ca.pem`, and name that file in `tlsTrustCertsFilePath`",
+    ));
+    Ok(Some(store.path().unwrap_or_else(|_| store.text().into())))
 }
 
 /// For a key that SDP's own file may hold with a value that we do not know. That must load.

@@ -12,6 +12,17 @@ fn tls_needs_the_authority_and_the_client_certificate() {
     let server = StandIn::start_with_tls(&files, search.relay());
     let config = publisher(&format!("https://{}", server.address), &index);
     expect_check(&Forwarder::prepare(&config), 1, "certificate verify failed");
+    // The file's authorities replace the system's, which would vouch for this server.
+    let other_folder = tempfile::tempdir().unwrap();
+    let others = format!(
+        "tls:\n  ca-file: {:?}",
+        Certificates::create(other_folder.path()).ca
+    );
+    let wrong = config
+        .clone()
+        .env("SSL_CERT_FILE", &files.ca)
+        .publisher(OUT, &others);
+    expect_check(&Forwarder::prepare(&wrong), 1, "certificate verify failed");
     let config = config.publisher(OUT, &format!("tls:\n  ca-file: {:?}", files.ca));
     expect_check(
         &Forwarder::prepare(&config),

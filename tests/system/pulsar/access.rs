@@ -59,6 +59,49 @@ fn a_broker_of_another_authority_is_refused_unless_checks_are_off() {
 }
 
 #[test]
+fn the_systems_authorities_are_trusted_only_if_no_file_names_others() {
+    let mut pulsar = Pulsar::shared();
+    let topic = pulsar.create_topic(1);
+    let (folder, brokers) = (tempfile::tempdir().unwrap(), pulsar.certificates().ca);
+    let named = over_tls(&pulsar, &topic, &Certificates::create(folder.path()).ca);
+    let forwarder = Forwarder::prepare(&named.env("SSL_CERT_FILE", &brokers));
+    let checked = forwarder.execute(&["check", "--connect"]);
+    assert!(
+        checked.code == Some(1) && checked.stdout.contains("certificate verify failed"),
+        "{checked:?}"
+    );
+
+    let url = format!(
+        "client:\n  serviceUrl: pulsar+ssl://{}",
+        pulsar.tls_address()
+    );
+    let unnamed = config(&pulsar, &topic).publisher(OUT, &url);
+    assert_delivers(&unnamed.env("SSL_CERT_FILE", &brokers), &pulsar, &topic);
+}
+
+#[test]
+fn a_java_trust_store_is_not_replaced_by_the_systems_authorities() {
+    let mut pulsar = Pulsar::shared();
+    let topic = pulsar.create_topic(1);
+    let store = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&store, [0xfe, 0xed, 0xfe, 0xed]).unwrap();
+    let client = format!(
+        "client:\n  serviceUrl: pulsar+ssl://{}\n  useKeyStoreTls: true\n  \
+         tlsTrustStoreType: JKS\n  tlsTrustStorePath: {}",
+        pulsar.tls_address(),
+        store.path().display()
+    );
+    let config = config(&pulsar, &topic).publisher(OUT, &client);
+    let config = config.env("SSL_CERT_FILE", pulsar.certificates().ca);
+    let checked = Forwarder::prepare(&config).execute(&["check", "--connect"]);
+    assert!(
+        checked.code == Some(2) && checked.stderr.contains("keytool"),
+        "{checked:?}"
+    );
+    assert_held(&config, "no PEM certificate");
+}
+
+#[test]
 fn a_broker_of_another_name_is_refused_unless_that_check_is_off() {
     let mut pulsar = Pulsar::shared();
     let topic = pulsar.create_topic(1);
