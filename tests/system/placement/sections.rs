@@ -90,11 +90,14 @@ impl Section {
 
     /// A file that is right, but for these keys in this section.
     pub fn with(&self, keys: &[&str]) -> Config {
-        // Either kind of Kafka client checks the values of the other's properties.
+        // The values of these are checked even where they have no effect.
         let value = |key: &str| match key {
             "acks" | "linger.ms" | "batch.size" => "1",
-            "enable.idempotence" => "false",
-            "compression.type" => "none",
+            "batch-size" | "batch-max-wait-ms" | "batch-max-bytes" | "batch-lanes" => "2",
+            "max-in-flight" | "max-bytes-per-second" | "max-messages-per-second" => "2",
+            "enable.idempotence" | "enable-batching" => "false",
+            "compression.type" | "batch-compression" => "none",
+            "batch-format" => "array",
             "partitioner" => "java",
             "auto.offset.reset" => "latest",
             _ => "x",
