@@ -156,7 +156,7 @@ fn crash_in_a_write(theirs: &str, sent: &[String]) -> Forwarder {
 #[test]
 fn a_line_that_a_crash_cut_short_is_removed_and_written_again() {
     // It is larger than any file of the queue, so only the output meets the limit.
-    let (theirs, sent) = ("\0".repeat(4 << 20), points(0..4));
+    let (theirs, sent) = ("x".repeat(4 << 20), points(0..4));
     for loses_its_note in [false, true] {
         let mut forwarder = crash_in_a_write(&theirs, &sent);
         for file in files_under(&forwarder.queue_dir()) {

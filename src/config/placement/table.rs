@@ -1,5 +1,7 @@
 //! The table of all our keys, by the places where each has an effect.
 
+use std::collections::BTreeSet;
+
 use crate::destination::{TYPES, Type};
 use crate::kafka_client::settings::is_consumer_property;
 use crate::yaml::keys::{self, Place};
@@ -126,19 +128,21 @@ pub fn homes(key: &str) -> Vec<String> {
     } else if direct.is_among(keys::FALLBACK) {
         homes.push("under `fallback` on a publisher".into());
     }
-    let first_section = |kind: &Type| Some(kind.sections.iter().find(|it| it.takes(key))?.path);
-    let mut paths = Vec::from_iter(TYPES.into_iter().filter_map(first_section));
-    paths.dedup();
-    for path in paths {
-        let takers = either(&types(|kind| first_section(kind) == Some(path)));
+    // A section such as `kafka-producer` is only another name for `producer`.
+    let sections = of_types().filter(|it| it.takes(key) && !it.path.ends_with("-producer"));
+    for path in BTreeSet::from_iter(sections.map(|place| place.path)) {
+        let takers = either(&types(|kind| Spot { path, key }.is_of_type(kind)));
         homes.push(format!("under `{path}` on a publisher of type {takers}"));
     }
     homes
 }
 
 fn all_places() -> impl Iterator<Item = &'static Place> {
-    let of_types = TYPES.into_iter().flat_map(|kind| kind.sections);
-    OF_THE_FILE.iter().chain(OF_EVERY_TYPE).chain(of_types)
+    OF_THE_FILE.iter().chain(OF_EVERY_TYPE).chain(of_types())
+}
+
+fn of_types() -> impl Iterator<Item = &'static Place> {
+    TYPES.into_iter().flat_map(|kind| kind.sections)
 }
 
 fn types(is_wanted: impl Fn(&Type) -> bool) -> Vec<&'static str> {
