@@ -36,9 +36,3 @@ impl fmt::Display for QueueName {
         f.write_str(self.get())
     }
 }
-
-impl PartialEq<QueueName> for String {
-    fn eq(&self, other: &QueueName) -> bool {
-        self == other.get()
-    }
-}

@@ -231,7 +231,7 @@ impl<'a> Sending<'a> {
         parts: Vec<Part>,
     ) -> Result<Vec<(Part, Result<(), Refusal>)>, String> {
         let (store, partitions) = (&self.from.store, link.connection.partitions());
-        let is_another = link.publisher.settings.name != store.name;
+        let is_another = link.publisher.settings.name != store.name.get();
         let (mut answers, mut shares) = (
             Vec::new(),
             BTreeMap::<u32, VecDeque<(Part, Message)>>::new(),

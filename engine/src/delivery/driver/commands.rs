@@ -122,7 +122,7 @@ impl Driver {
         self.end_schema_wait();
         self.store.waiters.fail_before(end, cause);
         if matches!(cause, NoAck::Lost(_)) {
-            self.store.report.metrics.dropped_points.inc_by(points);
+            self.store.report.count_dropped(points);
         }
         self.machine
             .discard_before(end, points, self.store.host.now());
