@@ -300,6 +300,11 @@ fn a_queue_that_delivered_without_acknowledgement_goes_on_and_says_so_until_it_h
     forwarder.wait_drained(OUT);
     let said = status(&forwarder)["unconfirmed_delivery"].to_string();
     assert!(said.contains(LACKS_IT), "{said}");
+    let health = forwarder.admin(&["health"]);
+    assert!(
+        health.code == Some(1) && health.stdout.contains(LACKS_IT),
+        "{health:?}"
+    );
     let before = splunk.collector().taken_events;
     forwarder.admin(&["replay", OUT, "--since", "1h"]);
     assert!(splunk.collector().taken_events >= before + 10);

@@ -119,6 +119,13 @@ fn with_a_misspelt_subject_points_wait_through_kills_and_are_checked_once_it_is_
     assert!(stopping.elapsed() < Duration::from_secs(6));
     wait_awaiting(&forwarder, OUT, "sdp-valeu");
     assert_eq!(forwarder.status(OUT).queued_points, 48);
+    let health = forwarder.admin(&["health"]);
+    assert!(
+        health.code == Some(1) && health.stdout.contains("sdp-valeu"),
+        "{health:?}"
+    );
+    let exported = forwarder.admin(&["export", OUT]).stdout;
+    assert_eq!(Vec::from_iter(exported.lines()), mixed(&good[..40]));
 
     forwarder.configure(&registry.checks(&config, SUBJECT));
     succeed(&forwarder, &["reload"]);
@@ -165,6 +172,29 @@ fn a_registry_that_is_down_at_the_first_start_holds_up_every_kind_of_delivery() 
         assert_eq!(arrived.iter().flat_map(points_in).count(), good.len());
         Checker::of(&good).check(&arrived).assert_exactly_once();
     }
+}
+
+#[test]
+fn kills_while_the_waiting_points_are_checked_lose_and_double_nothing() {
+    let (registry, good) = (Registry::down(), points(0..5000));
+    let topic = Topic::on(Kafka::shared(), 3);
+    let config = (topic.config().batching(50, 20).sdp("batch-lanes: 3"))
+        .publisher(OUT, "delivery: exactly-once\nmax-messages-per-second: 300");
+    let mut forwarder = Forwarder::run(&registry.checks(&config, SUBJECT));
+    forwarder.send(&mixed(&good));
+    wait_awaiting(&forwarder, OUT, "503");
+    registry.set_up(true);
+    for letters in [100.0, 400.0, 700.0] {
+        wait_until("more letters", || {
+            forwarder.metric(&["dead_points"]) >= letters
+        });
+        forwarder.kill();
+        forwarder.start();
+    }
+    topic
+        .check(&forwarder, &Checker::of(&good))
+        .assert_exactly_once();
+    assert_eq!(forwarder.status(OUT).dead_points, 1000);
 }
 
 #[cfg(feature = "parquet")]
