@@ -175,6 +175,15 @@ impl Engine {
             layout,
             inlets,
             fed_by_sources,
+            stored_before: publishers
+                .iter()
+                .map(|(queue, _)| {
+                    (
+                        queue.folder().to_owned(),
+                        queue.metrics().stored_points.get(),
+                    )
+                })
+                .collect(),
         });
     }
 

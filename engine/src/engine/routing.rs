@@ -1,6 +1,6 @@
 //! Which queues a sender's topic selects.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sdp_formats::text::printable;
@@ -19,6 +19,8 @@ pub(super) struct Routing {
     /// For each of the layout's queues that accepts points: it, and the settings that store them.
     pub inlets: Vec<Option<(Arc<Queue>, Arc<Publisher>)>>,
     pub fed_by_sources: Vec<String>,
+    /// For each queue's folder, how many points it had stored when this came into force.
+    pub stored_before: BTreeMap<String, u64>,
 }
 
 impl Routing {
@@ -115,7 +117,8 @@ impl Engine {
             if is_configured(place) {
                 status.possible_double_feed = self.topics.possible_double_feed(folder, topics);
                 status.remembered_topic_in_use = self.topics.reliance_on_memory(folder, topics);
-                let is_fed = queue.metrics().stored_points.get() > 0
+                let is_fed = Some(&queue.metrics().stored_points.get())
+                    > routing.stored_before.get(folder)
                     || routing.fed_by_sources.contains(&status.name);
                 status.unfed = topics.why_unfed(place.name(), &in_use).filter(|_| !is_fed);
             }

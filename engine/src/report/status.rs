@@ -97,7 +97,8 @@ pub struct PublisherStatus {
     pub possible_double_feed: Option<String>,
     /// Set, with what to do, while a sender reaches it only by a topic that its queue remembers.
     pub remembered_topic_in_use: Option<String>,
-    /// Set, with what to do, if it has had no point since the start and no sender's topic selects it.
+    /// Set, with what to do, if no sender's topic selects it, and it has had no point since the
+    /// last start or reload.
     pub unfed: Option<String>,
     /// Points have waited longer than one try may take, and the backlog is not shrinking.
     pub falling_behind: bool,

@@ -90,6 +90,18 @@ impl Candidate<'_> {
 }
 
 impl InputTopics {
+    /// Those of `own`, one of `all`, by the settings alone: as if no sender had used a topic yet.
+    pub fn configured(own: &PublisherSettings, all: &[&PublisherSettings]) -> Vec<String> {
+        let unused = |settings| Candidate {
+            settings,
+            used: &[],
+            former_names: &[],
+        };
+        unused(own)
+            .resolve(&Vec::from_iter(all.iter().copied().map(unused)))
+            .topics
+    }
+
     /// Why the publisher `name` gets nothing from the senders, who are known to use `in_use`.
     pub(crate) fn why_unfed(&self, name: &str, in_use: &BTreeSet<String>) -> Option<String> {
         if in_use.contains(name) || self.topics.iter().any(|it| in_use.contains(it)) {

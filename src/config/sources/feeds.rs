@@ -1,5 +1,7 @@
 //! Which publishers each source feeds.
 
+use sdp_engine::InputTopics;
+
 use crate::config::{Config, PublisherConfig, SourceConfig};
 use crate::yaml::{Result, Section, Setting, Value};
 
@@ -33,14 +35,8 @@ fn selects(topic: &str, publisher: &PublisherConfig, all: &[PublisherConfig]) ->
     if all.iter().any(|it| it.name == topic) {
         return publisher.name == topic;
     }
-    let is_own = |it: &PublisherConfig| it.topic.as_deref() == Some(topic);
-    let is_listed = |it: &PublisherConfig| it.input_topics.iter().flatten().any(|it| it == topic);
-    if publisher.input_topics.is_some() {
-        return is_listed(publisher);
-    }
-    let mut others = all.iter().filter(|it| it.name != publisher.name);
-    is_own(publisher)
-        && !(publisher.shares_no_topic && others.any(|it| is_own(it) || is_listed(it)))
+    let all: Vec<_> = all.iter().map(|it| &it.settings).collect();
+    (InputTopics::configured(publisher, &all).iter()).any(|it| it == topic)
 }
 
 /// Refuses and holds each source that feeds no publisher, and names each publisher that none feeds.
