@@ -89,10 +89,12 @@ pub async fn run(
     let (stop_reading, close_input) = (CancellationToken::new(), CancellationToken::new());
     let current = access.subscribe();
     let servers = listeners::serve(sockets, &config, &current, &monitor, &budget, &close_input)?;
+    let queue_dir = config.queue_dir.clone();
     let mut reading = pin!(async {
         match input {
             None => {
-                source::serve(sources.subscribe(), &engine, &budget, &stop_reading).await;
+                let sources = sources.subscribe();
+                source::serve(sources, &engine, &queue_dir, &budget, &stop_reading).await;
                 Ok(())
             }
             Some(file) => feed::deliver(file, &engine, &budget, &stop_reading).await,

@@ -1,20 +1,27 @@
-//! `auto.offset.reset: latest`, which applies once: when the group has no offset in the topic.
+//! `auto.offset.reset: latest`, which applies once: at the group's first start in the topic.
 //!
 //! Then every partition's end is committed, before anything is read. From there on a partition
 //! without an offset is one that was added, so it is read from its start.
+//!
+//! Kafka forgets a group's offsets when they expire or the topic is deleted. A file in the queue
+//! folder tells that from a first start, and keeps the ends through a crash before their commit.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::KafkaResult;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART as UNKNOWN_TOPIC;
 use rdkafka::{Offset, TopicPartitionList};
+use sdp_formats::hash::fnv1a_64;
+use sdp_storage::{OsDisk, write_durably};
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::probe::SMALL_FETCHES;
 use crate::config::SourceConfig;
 use crate::kafka_client::consumer::{self, Consumer, Offsets};
+use crate::yaml::read_text;
 
 const LOOKUP: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(200);
@@ -26,20 +33,26 @@ pub(super) fn starts_at_newest(config: &SourceConfig) -> bool {
     (["latest", "largest", "end"].iter()).any(|word| given.eq_ignore_ascii_case(word))
 }
 
-#[derive(Default)]
-pub(super) struct FirstStart {
+pub(super) struct FirstStart<'a> {
+    config: &'a SourceConfig,
+    queue_dir: &'a Path,
     /// The partitions' ends when the source first saw the topic, so that a retry does not move them.
     /// Empty once they are of no more use, or if there was no topic: all that comes then is new.
     ends: Option<Offsets>,
 }
 
-impl FirstStart {
+impl<'a> FirstStart<'a> {
+    pub fn new(config: &'a SourceConfig, queue_dir: &'a Path) -> Self {
+        Self {
+            config,
+            queue_dir,
+            ends: None,
+        }
+    }
+
     /// Once this has succeeded, the source may read with `earliest`.
-    pub fn settle(
-        &mut self,
-        config: &SourceConfig,
-        leave: &CancellationToken,
-    ) -> Result<(), String> {
+    pub fn settle(&mut self, leave: &CancellationToken) -> Result<(), String> {
+        let config = self.config;
         if !starts_at_newest(config) {
             return Ok(());
         }
@@ -47,26 +60,67 @@ impl FirstStart {
         let partitions =
             consumer::partitions(&client, &config.topic, LOOKUP).inspect_err(|_| {
                 if is_missing(&client, &config.topic) {
-                    self.ends = Some(Offsets::new());
+                    self.remember(Offsets::new(), &self.file(&client));
                 }
             })?;
-        let all = (&*config.topic, &*partitions);
+        let (all, file) = ((&*config.topic, &*partitions), self.file(&client));
+        self.ends = self.ends.take().or_else(|| load(&file));
         // The ends come first, as finding the group can take seconds. Only a first start needs them.
         let ends = (self.ends.clone())
             .map_or_else(|| consumer::edges(&client, all, Offset::End, LOOKUP), Ok);
-        self.ends = ends.clone().ok();
+        if let Ok(ends) = &ends {
+            self.remember(ends.clone(), &file);
+        }
         if consumer::committed(&client, all, LOOKUP)?.is_empty() {
-            let mut starts = consumer::edges(&client, all, Offset::Beginning, LOOKUP)?;
-            starts.extend(ends?);
+            let (mut starts, ends) = (
+                consumer::edges(&client, all, Offset::Beginning, LOOKUP)?,
+                ends?,
+            );
+            let place = match ends.is_empty() {
+                true => "the oldest messages, as all came after its first start",
+                false => "the newest messages",
+            };
+            starts.extend(ends);
             commit_first(&client, all, &starts, leave)?;
             info!(
                 source = config.name,
-                "its group is new to {}, and starts at the newest messages", config.topic
+                "its group has no offset in {}, and starts at {place}", config.topic
             );
         }
-        self.ends = Some(Offsets::new());
+        self.remember(Offsets::new(), &file);
         Ok(())
     }
+
+    /// There is one for each cluster, group and topic, whatever the source is called.
+    fn file(&self, client: &Consumer) -> PathBuf {
+        let cluster = client.client().fetch_cluster_id(LOOKUP).unwrap_or_default();
+        let group = self.config.consumer.get("group.id").unwrap_or_default();
+        let hash = fnv1a_64(format!("{cluster}\n{group}\n{}", self.config.topic).as_bytes());
+        self.queue_dir
+            .join(format!("source-start-{hash:016x}.json"))
+    }
+
+    /// A disk that fails stops no source: the group's offsets are then all there is to go by.
+    fn remember(&mut self, ends: Offsets, file: &Path) {
+        if self.ends.as_ref() != Some(&ends) {
+            let json = serde_json::to_vec(&ends).unwrap_or_default();
+            if let Err(error) = write_durably(&OsDisk, file, &json) {
+                warn!(
+                    source = self.config.name,
+                    "cannot note that its group has started: {error}"
+                );
+            }
+        }
+        self.ends = Some(ends);
+    }
+}
+
+/// A file that cannot be read still proves a start, and from the oldest messages none is lost.
+fn load(file: &Path) -> Option<Offsets> {
+    let ends = read_text(file)
+        .ok()
+        .and_then(|it| serde_json::from_str(&it).ok());
+    file.exists().then(|| ends.unwrap_or_default())
 }
 
 fn is_missing(client: &Consumer, topic: &str) -> bool {

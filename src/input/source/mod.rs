@@ -16,6 +16,7 @@ mod obstacles;
 mod probe;
 mod reader;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::connect::connect;
 use self::groups::Groups;
+use self::reader::Shared;
 use crate::config::SourceConfig;
 use crate::input::memory::Budget;
 use sdp_engine::Engine;
@@ -32,6 +34,7 @@ use sdp_engine::Engine;
 pub async fn serve(
     mut sources: watch::Receiver<Vec<SourceConfig>>,
     engine: &Arc<Engine>,
+    queue_dir: &Path,
     budget: &Arc<Budget>,
     stop: &CancellationToken,
 ) {
@@ -42,13 +45,17 @@ pub async fn serve(
             true => None,
             false => stop.run_until_cancelled(budget.for_sources()).await,
         };
-        let own_bytes = memory.as_ref().map_or(0, |it| it.bytes() / configs.len());
-        let groups = Groups::default();
+        let shared = Arc::new(Shared {
+            engine: engine.clone(),
+            queue_dir: queue_dir.to_owned(),
+            groups: Groups::default(),
+            budget: budget.clone(),
+            own_bytes: memory.as_ref().map_or(0, |it| it.bytes() / configs.len()),
+            leave: leave.clone(),
+        });
         let readers = configs.into_iter().map(|config| {
-            let groups = groups.clone();
-            let (engine, budget, leave) = (engine.clone(), budget.clone(), leave.clone());
-            let run = move || reader::run(&config, &engine, &groups, (&budget, own_bytes), &leave);
-            tokio::task::spawn_blocking(run)
+            let shared = shared.clone();
+            tokio::task::spawn_blocking(move || reader::run(&config, &shared))
         });
         let readers: Vec<_> = readers.collect();
         if let Some(Err(_)) = stop.run_until_cancelled(sources.changed()).await {

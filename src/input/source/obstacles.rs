@@ -84,9 +84,9 @@ impl<'a> Obstacles<'a> {
         self.findings.values().find_map(|it| it.stall.as_deref())
     }
 
-    /// The client has gone on at the start of each of these partitions.
-    pub fn report_resets(&mut self, resets: Offsets, asking: &Consumer) {
-        for (partition, offset) in resets {
+    /// Reports the offsets that the client found gone. It has gone on at their partitions' starts.
+    pub fn report_resets(&mut self, reading: &Consumer, asking: &Consumer) {
+        for (partition, offset) in reading.context().take_resets() {
             self.resets.entry(partition).or_insert(offset);
         }
         let (topic, partitions) = (
@@ -105,6 +105,12 @@ impl<'a> Obstacles<'a> {
                          retention deleted records before they were read; raise the topic's retention",
                         first - 1
                     );
+                    // If no record follows, nothing else keeps each start from reporting it again.
+                    if !self.leave.is_cancelled()
+                        && positions(reading).is_ok_and(|it| it.get(&partition) == Some(&None))
+                    {
+                        let _ = reading.store_offset(topic, partition, first - 1);
+                    }
                     self.health.count_skipped(first.abs_diff(offset), &cause);
                 }
                 _ => warn!(

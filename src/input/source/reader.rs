@@ -1,6 +1,7 @@
 //! One source's thread: consume, store, and only then hand over the offsets.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,26 +35,38 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const QUIET: Duration = Duration::from_secs(6);
 const MAX_CHUNK_BYTES: usize = 1 << 20;
 
-/// `own_bytes` of the budget are this source's: a quarter for a chunk and its copy in the queues'
-/// hands, and the rest for the client. Up to a quarter more goes to knowing resends.
-pub(super) fn run(
-    config: &SourceConfig,
-    engine: &Engine,
-    groups: &Groups,
-    (budget, own_bytes): (&Arc<Budget>, usize),
-    leave: &CancellationToken,
-) {
+/// What the sources of one configuration share.
+pub(super) struct Shared {
+    pub engine: Arc<Engine>,
+    pub queue_dir: PathBuf,
+    pub groups: Groups,
+    pub budget: Arc<Budget>,
+    /// Each source's part of the budget: a quarter for a chunk and its copy in the queues' hands,
+    /// and the rest for the client. Up to a quarter more goes to knowing resends.
+    pub own_bytes: usize,
+    pub leave: CancellationToken,
+}
+
+pub(super) fn run(config: &SourceConfig, shared: &Shared) {
+    let Shared {
+        engine,
+        queue_dir,
+        groups,
+        budget,
+        own_bytes,
+        leave,
+    } = shared;
     let health = engine.sources().enter(&config.name, &config.topic);
     if let Some(cause) = &config.hold {
         health.report(cause);
         return Handle::current().block_on(leave.cancelled());
     }
-    let (mut history, mut first_start) = (History::default(), FirstStart::default());
+    let (mut history, mut first_start) = (History::default(), FirstStart::new(config, queue_dir));
     let mut obstacles = Obstacles::new(config, &health, leave);
     let feeds_only_lakes = config.lakes.len() == config.publishers.len();
     while !leave.is_cancelled() {
-        let joined = (first_start.settle(config, leave))
-            .and_then(|()| join(config, groups, own_bytes / 4 * 3));
+        let joined =
+            (first_start.settle(leave)).and_then(|()| join(config, groups, own_bytes / 4 * 3));
         let read = joined.and_then(|(consumer, identity)| {
             history.note(identity.id, config);
             let mut reader = Reader {
@@ -156,8 +169,6 @@ impl Reader<'_, '_> {
                     answer => is_reachable = answer.is_ok(),
                 }
             }
-            let (resets, asking) = (self.consumer.context().take_resets(), &self.identity.client);
-            self.obstacles.report_resets(resets, asking);
             if !chunk.offsets.is_empty() {
                 self.store(chunk)?;
             } else if self.troubled_at.is_some_and(|at| at.elapsed() > QUIET) {
@@ -166,6 +177,8 @@ impl Reader<'_, '_> {
                     self.recover();
                 }
             }
+            let (reading, asking) = (&self.consumer, &self.identity.client);
+            self.obstacles.report_resets(reading, asking);
             // When it is to leave, the chunk may not have been stored, and nothing may be passed.
             if self.leave.is_cancelled() {
                 break;
@@ -174,7 +187,6 @@ impl Reader<'_, '_> {
                 return self.pass(damage);
             }
             if is_reachable && self.obstacles.is_review_due() {
-                let (reading, asking) = (&self.consumer, &self.identity.client);
                 if self.obstacles.review(reading, asking) {
                     return Ok(());
                 }

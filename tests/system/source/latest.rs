@@ -89,6 +89,20 @@ fn latest_skips_nothing_of_a_topic_that_is_made_after_the_start() {
 }
 
 #[test]
+fn latest_is_not_applied_again_when_kafka_has_forgotten_the_group_with_its_topic() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let mut forwarder = Forwarder::run(&starting_at("latest", &kafka, &topic, &topic));
+    wait_reading(&forwarder, &kafka, &topic);
+    forwarder.stop();
+    kafka.delete_topic(&topic);
+    kafka.create_named_topic(&topic, 1);
+    kafka.produce(&topic, 1, &points(0..50));
+    forwarder.start();
+    assert_read(&forwarder, &kafka, (&topic, 1), points(0..50));
+}
+
+#[test]
 fn latest_skips_only_what_retention_has_deleted() {
     let mut kafka = Kafka::shared();
     let topic = kafka.create_topic(1);

@@ -349,3 +349,25 @@ fn offsets_that_retention_deleted_unread_are_logged_and_counted() {
     );
     assert!(status["last_loss_age_ms"].is_u64(), "{status}");
 }
+
+#[test]
+fn a_loss_that_no_record_follows_is_reported_once() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let mut forwarder = Forwarder::run(&reading(
+        Config::new().publish_to_file("out"),
+        &kafka,
+        &topic,
+    ));
+    kafka.produce(&topic, 1, &points(0..10));
+    wait_written(&forwarder, 10);
+    forwarder.stop();
+    kafka.produce(&topic, 1, &points(10..50));
+    kafka.delete_before(&topic, 50);
+    forwarder.start();
+    wait_until("the loss", || status(&forwarder)["skipped_offsets"] == 40);
+    forwarder.restart();
+    kafka.produce(&topic, 1, &points(50..51));
+    wait_written(&forwarder, 11);
+    assert_eq!(status(&forwarder)["skipped_offsets"], 0);
+}
