@@ -30,6 +30,7 @@ struct Recipient<'s, 'a> {
     config: &'s PublisherConfig,
     /// Its own, then those of `output.default`.
     keys: Vec<&'s Found<'a>>,
+    is_of_default_type: bool,
 }
 
 /// Also refuses the settings that stand in their place, but that another one leaves without effect.
@@ -37,8 +38,11 @@ pub fn apply(survey: &Survey, config: &mut Config) {
     let mut recipients = Vec::new();
     for (publisher, found) in config.publishers.iter().zip(&survey.publishers) {
         for (config, own) in publisher.destinations().zip([&found.own, &found.fallback]) {
-            let keys = own.iter().chain(&survey.default).collect();
-            recipients.push(Recipient { config, keys });
+            recipients.push(Recipient {
+                config,
+                keys: own.iter().chain(&survey.default).collect(),
+                is_of_default_type: config.destination.kind().name == survey.default_type,
+            });
         }
     }
     let holds = Vec::from_iter(recipients.iter().map(|recipient| {
@@ -113,7 +117,8 @@ impl Recipient<'_, '_> {
             };
             if !all.iter().any(uses_it) {
                 let refusal = found.setting.refuse_as_misplaced(why);
-                idle_tls = idle_tls.or(asks_for_tls(found).then_some(refusal));
+                let could_leak = asks_for_tls(found) && self.is_in_clear_text();
+                idle_tls = idle_tls.or(could_leak.then_some(refusal));
             }
         }
         idle_tls
@@ -126,6 +131,12 @@ impl Recipient<'_, '_> {
     /// What to do about a setting that it reads and then has no use for.
     fn why_idle(&self, found: &Found) -> Option<&'static str> {
         match (&self.config.destination, found.setting.key()) {
+            _ if found.is_inherited && found.path == "producer" && !self.is_of_default_type => {
+                Some(
+                    "it belongs under `kafka-producer` or `pulsar-producer`, as only publishers of the \
+                 default `type` inherit `producer`",
+                )
+            }
             (Destination::Parquet(lake), "s3") if !matches!(lake.place, LakePlace::S3 { .. }) => {
                 Some("it belongs on a publisher whose `path` is s3://BUCKET/PREFIX")
             }

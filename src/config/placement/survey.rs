@@ -11,6 +11,8 @@ pub struct Survey<'a> {
     pub file: Vec<Found<'a>>,
     pub sources: Vec<Vec<Found<'a>>>,
     pub default: Vec<Found<'a>>,
+    /// The name of the `type` under `output.default`.
+    pub default_type: &'static str,
     pub publishers: Vec<OfPublisher<'a>>,
 }
 
@@ -23,6 +25,8 @@ pub struct Found<'a> {
     pub setting: Setting<'a>,
     /// Of its section, as the table has it.
     pub path: String,
+    /// Whether it stands under `output.default`.
+    pub is_inherited: bool,
     /// Set if it has no effect there.
     pub refusal: Option<ConfigError>,
 }
@@ -73,6 +77,7 @@ impl<'a> Survey<'a> {
         if !all_types.is_empty() {
             self.default = walk(Scope::Default(&all_types), &default, "");
         }
+        self.default_type = type_of(&default)?.name;
         Ok(())
     }
 }
@@ -86,6 +91,7 @@ fn walk<'a>(scope: Scope, section: &Section<'a>, path: &str) -> Vec<Found<'a>> {
         let with = |refusal| Found {
             setting: setting.clone(),
             path: path.to_owned(),
+            is_inherited: matches!(scope, Scope::Default(_)),
             refusal,
         };
         if scope.heeds(spot) {

@@ -170,6 +170,12 @@ fn a_hold_spares_those_whom_the_key_does_not_speak_of() {
     );
     assert_eq!(held(&output("tls: {}", &[FILE, KAFKA])), [false, true]);
     assert_eq!(held(&output("index: a", &[KAFKA, SPLUNK])), [false, true]);
+    let for_another_type = "type: file, producer: {security.protocol: SSL}";
+    let kafka = format!("type: kafka, {KAFKA}");
+    assert_eq!(
+        held(&output(for_another_type, &[FILE, &kafka])),
+        [false, true]
+    );
     let fallback = format!("fallback: {{{}}}", kafka_producer("tls: true"));
     assert_eq!(held(&one(FILE, &fallback)), [false, true]);
 
