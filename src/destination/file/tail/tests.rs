@@ -150,7 +150,11 @@ fn without_a_note_only_the_start_of_a_line_that_is_written_again_goes() {
         (NEXT.into(), true),
         (other[..40].into(), true),
     ] {
-        let kept = is_kept.then(|| format!("{last}\n")).unwrap_or_default();
+        let kept = if is_kept {
+            format!("{last}\n")
+        } else {
+            String::new()
+        };
         let site = Site::with(&format!("{{}}\n{last}"));
         assert_eq!(site.after_a_restart(), format!("{{}}\n{kept}"));
     }
