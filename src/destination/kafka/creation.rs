@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use rdkafka::consumer::Consumer as _;
 use sdp_engine::connection::HasPoints;
 
 use crate::kafka_client::{KafkaSettings, consumer};
 
 const ALLOW: &str = "allow.auto.create.topics";
-const PATIENCE: Duration = Duration::from_secs(4);
+/// For each try.
+const PATIENCE_MS: [u64; 4] = [500, 1000, 2000, 4000];
 
 /// A client that may create topics does so each time that it looks at one, and librdkafka looks
 /// by itself. So the producer never may, and a client that lives for one question asks instead.
@@ -38,10 +40,14 @@ impl Creator {
         }
         self.has_asked = true;
         if let Ok(client) = consumer::create(&self.settings, &[(ALLOW, "true")]) {
-            // A login by Kerberos needs its client polled.
-            let _ = client.poll(Duration::ZERO);
-            // A broker that is creating the topic still calls it unknown. The next look tells.
-            let _ = consumer::partitions(&client, topic, PATIENCE);
+            // A login by Kerberos needs its client polled, which cannot be done during a question.
+            // A broker that is creating the topic still calls it unknown, so any answer will do.
+            for patience in PATIENCE_MS.map(Duration::from_millis) {
+                let _ = client.poll(Duration::ZERO);
+                if client.fetch_metadata(Some(topic), patience).is_ok() {
+                    break;
+                }
+            }
         }
         true
     }

@@ -32,6 +32,15 @@ fn deliver_across_an_expiry(topic: &mut Topic, forwarder: &Forwarder) {
     topic.check(forwarder, &load.finish()).assert_exactly_once();
 }
 
+/// The client that asks for a topic has to log in too.
+fn create_the_topic_again(topic: &Topic, forwarder: &Forwarder) {
+    topic.kafka.delete_topic(&topic.name);
+    let sent = points(0..10);
+    forwarder.send(&sent);
+    let report = topic.check(forwarder, &Checker::of(&sent));
+    report.assert_exactly_once();
+}
+
 #[test]
 fn kerberos_delivers_across_a_tickets_expiry() {
     // The broker is up before the first ticket is issued.
@@ -48,6 +57,7 @@ fn kerberos_delivers_across_a_tickets_expiry() {
     let forwarder = Forwarder::run(&config);
     deliver_across_an_expiry(&mut topic, &forwarder);
     assert!(kdc.broker_tickets() >= 2);
+    create_the_topic_again(&topic, &forwarder);
 }
 
 #[test]

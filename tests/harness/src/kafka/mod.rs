@@ -80,7 +80,9 @@ impl Kafka {
         Self::with_login(issuer.broker_plan())
     }
 
-    fn with_login(plan: Plan) -> Self {
+    /// It creates topics on use, which takes a login of its own.
+    fn with_login(mut plan: Plan) -> Self {
+        plan.settings += "auto.create.topics.enable=true\n";
         let mut kafka = Self::on(Mutex::new(Node::new(plan)).into(), true);
         let login = lock(&kafka.node).login;
         kafka.proxy = Proxy::to_kafka(login);
