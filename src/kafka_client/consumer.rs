@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
@@ -32,6 +32,7 @@ pub struct Context {
     trouble: Mutex<Option<String>>,
     damage: Mutex<Option<String>>,
     resets: Mutex<Offsets>,
+    assigned: Mutex<Vec<i32>>,
 }
 
 impl Context {
@@ -52,6 +53,11 @@ impl Context {
     /// Since the last call: each partition that no longer had the offset asked for, and that offset.
     pub fn take_resets(&self) -> Offsets {
         std::mem::take(&mut self.resets.lock())
+    }
+
+    /// The partitions that the group has assigned to this client since the last call.
+    pub fn take_assigned(&self) -> Vec<i32> {
+        std::mem::take(&mut self.assigned.lock())
     }
 }
 
@@ -88,6 +94,15 @@ impl ClientContext for Context {
 }
 
 impl ConsumerContext for Context {
+    fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(list) = rebalance {
+            let mut assigned = self.assigned.lock();
+            assigned.extend(list.elements().iter().map(|it| it.partition()));
+            assigned.sort_unstable();
+            assigned.dedup();
+        }
+    }
+
     fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
         if let Err(error) = result
             && error.rdkafka_error_code() != Some(Code::NoOffset)
@@ -110,6 +125,7 @@ pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Co
         trouble: Mutex::default(),
         damage: Mutex::default(),
         resets: Mutex::default(),
+        assigned: Mutex::default(),
     });
     LoggedIn::new(consumer.map_err(creation_failure)?, settings)
 }

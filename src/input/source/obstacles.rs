@@ -84,6 +84,31 @@ impl<'a> Obstacles<'a> {
         self.findings.values().find_map(|it| it.stall.as_deref())
     }
 
+    /// Commits the starts of those `partitions` for which the group has no offset, and returns them.
+    /// Without an offset, nothing would show that retention has deleted records while none read them.
+    /// This passes no record, so it may be called while messages wait to be stored.
+    pub fn anchor(
+        &self,
+        partitions: &[i32],
+        reading: &Consumer,
+        asking: &Consumer,
+    ) -> Result<Offsets, String> {
+        let reset = self.config.consumer.get("auto.offset.reset");
+        if reset.is_some_and(|it| it.eq_ignore_ascii_case("error")) {
+            return Ok(Offsets::new());
+        }
+        let topic = &*self.config.topic;
+        let committed = consumer::committed(asking, (topic, partitions), LOOKUP)?;
+        let mut lacking = partitions.to_vec();
+        lacking.retain(|partition| !committed.contains_key(partition));
+        let firsts = consumer::edges(asking, (topic, &lacking), Offset::Beginning, REVIEW_LOOKUP)?;
+        for (&partition, first) in &firsts {
+            // This fails if the partition has gone to another member, who does the same.
+            let _ = reading.store_offset(topic, partition, first - 1);
+        }
+        Ok(firsts)
+    }
+
     /// Reports the offsets that the client found gone. It has gone on at their partitions' starts.
     pub fn report_resets(&mut self, reading: &Consumer, asking: &Consumer) {
         for (partition, offset) in reading.context().take_resets() {

@@ -87,6 +87,7 @@ pub(super) fn run(config: &SourceConfig, shared: &Shared) {
                 seen: (!feeds_only_lakes).then(|| Seen::within(own_bytes / 4)),
                 damage: None,
                 halt: None,
+                unanchored: BTreeSet::new(),
                 health: &health,
                 troubled_at: None,
                 chunk_bytes: (own_bytes / 8).clamp(1, MAX_CHUNK_BYTES),
@@ -141,6 +142,8 @@ struct Reader<'a, 'source> {
     damage: Option<Damage>,
     /// Why the client has given up a partition.
     halt: Option<String>,
+    /// Assigned partitions for which the group may have no offset yet.
+    unanchored: BTreeSet<i32>,
     health: &'a SourceHealth,
     troubled_at: Option<Instant>,
     /// A chunk is full at this size.
@@ -169,6 +172,11 @@ impl Reader<'_, '_> {
                     answer => is_reachable = answer.is_ok(),
                 }
             }
+            let assigned = self.consumer.context().take_assigned();
+            self.unanchored.extend(&assigned);
+            if !assigned.is_empty() || (is_reachable && self.obstacles.is_review_due()) {
+                self.anchor();
+            }
             if !chunk.offsets.is_empty() {
                 self.store(chunk)?;
             } else if self.troubled_at.is_some_and(|at| at.elapsed() > QUIET) {
@@ -196,6 +204,16 @@ impl Reader<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// If the broker does not answer, the next review tries again.
+    fn anchor(&mut self) {
+        let partitions = Vec::from_iter(self.unanchored.iter().copied());
+        let (reading, asking) = (&self.consumer, &self.identity.client);
+        if let Ok(anchored) = self.obstacles.anchor(&partitions, reading, asking) {
+            self.history.partitions_read.extend(anchored.into_keys());
+            self.unanchored.clear();
+        }
     }
 
     /// Whatever comes of it, the client cannot be used again.
@@ -294,6 +312,7 @@ impl Reader<'_, '_> {
         for (partition, offset) in chunk.offsets {
             // This fails if the partition has gone to another member, who reads it again.
             let _ = self.consumer.store_offset(topic, partition, offset);
+            self.unanchored.remove(&partition);
         }
         self.engine.inputs().accepted(Input::Source, points);
         self.health.count(points, chunk.resent.len() as u64);

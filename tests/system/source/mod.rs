@@ -8,6 +8,8 @@ mod resends;
 use std::collections::BTreeSet;
 use std::thread;
 
+use rdkafka::ClientConfig;
+use rdkafka::producer::{FutureProducer, FutureRecord};
 use sdp_harness::{
     Broker, Config, Fault, Faults, Forwarder, Kafka, Message, bulky_point, gzip, points, points_in,
     wait_until,
@@ -348,6 +350,29 @@ fn offsets_that_retention_deleted_unread_are_logged_and_counted() {
         "{status}"
     );
     assert!(status["last_loss_age_ms"].is_u64(), "{status}");
+}
+
+#[test]
+fn a_loss_is_reported_on_a_partition_of_which_the_group_has_read_nothing() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(2);
+    let producer: FutureProducer = ClientConfig::new()
+        .set("bootstrap.servers", kafka.address().to_string())
+        .create()
+        .unwrap();
+    let record = FutureRecord::<(), _>::to(&topic).partition(1).payload("{}");
+    let delivery = producer.send_result(record).ok().unwrap();
+    futures::executor::block_on(delivery).unwrap().unwrap();
+    let config = reading(Config::new().publish_to_file("out"), &kafka, &topic);
+    let mut forwarder = Forwarder::run(&config);
+    wait_written(&forwarder, 1);
+    forwarder.stop();
+
+    kafka.produce(&topic, 1, &points(0..40));
+    kafka.delete_before(&topic, 25);
+    forwarder.start();
+    assert_eq!(wait_written(&forwarder, 16)[1..], points(25..40));
+    wait_until("the loss", || status(&forwarder)["skipped_offsets"] == 25);
 }
 
 #[test]
