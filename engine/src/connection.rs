@@ -50,7 +50,7 @@ impl Partitions {
     /// As delivery would pick it.
     pub fn of(self, message: &Message) -> u32 {
         let by_slot = message.slot.map(|slot| self.hash.of_slot(slot));
-        let by_key = || self.hash.of_key(message.key.as_deref()?);
+        let by_key = || self.hash.of_key(message.routing_key()?);
         let any = || keyless_slot(message.id.stream, message.id.first);
         by_slot.or_else(by_key).unwrap_or_else(any) % self.count.max(1)
     }

@@ -11,6 +11,10 @@ use crate::provenance::Provenance;
 
 /// The header, or property, that carries a message's [`BatchId`].
 pub const BATCH_ID_HEADER: &str = "sdp-batch-id";
+/// On Kafka, the header that has the lane's key where a batch has a key of its own.
+pub const LANE_HEADER: &str = "sdp-lane";
+/// On Kafka, the header that tells what an operator had sent again from what a fault did.
+pub const REPLAY_HEADER: &str = "sdp-replay";
 
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -66,6 +70,14 @@ impl Message {
 
     pub fn body(&self) -> &[u8] {
         self.body.as_deref().unwrap_or_default()
+    }
+
+    /// Its key, unless it is another forwarder's batch that names its lane. A lane's batches keep
+    /// their order only on one partition.
+    pub fn routing_key(&self) -> Option<&[u8]> {
+        let key = self.key.as_deref()?;
+        let lane = self.headers.iter().find(|(name, _)| name == LANE_HEADER);
+        lane.and_then(|(_, lane)| lane.as_deref()).or(Some(key))
     }
 
     /// Key, body and headers, without the broker's framing.

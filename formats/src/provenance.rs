@@ -1,11 +1,13 @@
 //! Where a point was before it came here. It stays with the record, in the queue and in a dead letter.
 
-use std::fmt::Write;
+use std::fmt::{self, Display, Write};
 
 use sdp_storage::{Stream, wire};
 
 /// The header, or property, that gives the offsets of a message's points.
 pub const SOURCE_HEADER: &str = "sdp-source";
+/// The one that gives the ids which another forwarder gave them.
+pub const UPSTREAM_HEADER: &str = "sdp-upstream";
 
 const HAS_SENT: u8 = 1;
 const HAS_READ: u8 = 2;
@@ -32,8 +34,8 @@ impl SourceId {
     }
 }
 
-impl std::fmt::Display for SourceId {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl Display for SourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:08x}", self.0)
     }
 }
@@ -125,51 +127,96 @@ impl<'a> Provenance<'a> {
     }
 }
 
-/// The value of [`SOURCE_HEADER`] for a message's points, in their order, such as
-/// `sdp:0:10-19,25;sdp:1:3#0-99;+2`. `None` if no source read any.
-pub fn source_header<'a>(reads: impl Iterator<Item = Option<Read<'a>>>) -> Option<String> {
-    let (mut reads, mut text) = (reads.peekable(), String::new());
-    let (mut partition, mut has_any) = (None, false);
+/// The names and values of [`SOURCE_HEADER`] and [`UPSTREAM_HEADER`] for a message's points. Each
+/// is left out if it would name no point.
+pub fn source_headers<'a>(
+    reads: impl Iterator<Item = Option<Read<'a>>> + Clone,
+) -> impl Iterator<Item = (&'static str, String)> {
+    let mut has_upstream = false;
+    let source = list(reads.clone().map(|read| {
+        let read = read?;
+        has_upstream |= read.upstream.is_some();
+        Some(Place {
+            series: TopicPartition(read.topic, read.partition),
+            number: read.offset,
+            index: read.index,
+        })
+    }));
+    let upstream_place = |read: Option<Read<'_>>| {
+        let (series, number) = read?.upstream?;
+        Some(Place {
+            series,
+            number,
+            index: None,
+        })
+    };
+    let upstream = has_upstream.then(|| list(reads.map(upstream_place)));
+    [
+        (SOURCE_HEADER, source),
+        (UPSTREAM_HEADER, upstream.flatten()),
+    ]
+    .into_iter()
+    .filter_map(|(name, value)| Some((name, value?)))
+}
+
+/// A point's offset in a partition, or its number in a stream.
+#[derive(Clone, Copy)]
+struct Place<Series> {
+    series: Series,
+    number: u64,
+    index: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct TopicPartition<'a>(&'a str, u32);
+
+impl Display for TopicPartition<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0, self.1)
+    }
+}
+
+/// The places in their order, such as `sdp:0:10-19,25;sdp:1:3#0-99;+2`. `None` if no point has one.
+fn list<Series: Copy + Display + PartialEq>(
+    places: impl Iterator<Item = Option<Place<Series>>>,
+) -> Option<String> {
+    let (mut places, mut text) = (places.peekable(), String::new());
+    let (mut series, mut has_any) = (None, false);
     // Writing to a string cannot fail.
-    while let Some(next) = reads.next() {
+    while let Some(next) = places.next() {
         let separator = if text.is_empty() { "" } else { ";" };
         let Some(first) = next else {
-            let others = 1 + std::iter::from_fn(|| reads.next_if(Option::is_none)).count();
+            let others = 1 + std::iter::from_fn(|| places.next_if(Option::is_none)).count();
             _ = write!(text, "{separator}+{others}");
-            partition = None;
+            series = None;
             continue;
         };
         has_any = true;
-        let own = Some((first.topic, first.partition));
-        _ = match std::mem::replace(&mut partition, own) == own {
-            true => write!(text, ",{}", first.offset),
-            false => write!(
-                text,
-                "{separator}{}:{}:{}",
-                first.topic, first.partition, first.offset
-            ),
+        _ = match series.replace(first.series) == Some(first.series) {
+            true => write!(text, ",{}", first.number),
+            false => write!(text, "{separator}{}:{}", first.series, first.number),
         };
         let mut last = first;
-        while let Some(Some(next)) = reads.next_if(|it| it.is_some_and(|it| it.follows(&last))) {
+        while let Some(Some(next)) = places.next_if(|it| it.is_some_and(|it| it.follows(&last))) {
             last = next;
         }
         _ = match first.index.zip(last.index) {
             Some((from, to)) if from < to => write!(text, "#{from}-{to}"),
             Some((index, _)) => write!(text, "#{index}"),
-            None if first.offset < last.offset => write!(text, "-{}", last.offset),
+            None if first.number < last.number => write!(text, "-{}", last.number),
             None => Ok(()),
         };
     }
     has_any.then_some(text)
 }
 
-impl Read<'_> {
+impl<Series: PartialEq> Place<Series> {
     fn follows(&self, last: &Self) -> bool {
-        (self.topic, self.partition) == (last.topic, last.partition)
+        self.series == last.series
             && match (last.index, self.index) {
-                (None, None) => self.offset.checked_sub(1) == Some(last.offset),
+                (None, None) => self.number.checked_sub(1) == Some(last.number),
                 (Some(before), Some(index)) => {
-                    self.offset == last.offset && index.checked_sub(1) == Some(before)
+                    self.number == last.number && index.checked_sub(1) == Some(before)
                 }
                 _ => false,
             }
@@ -195,11 +242,27 @@ mod tests {
         let singles = [10, 11, 12, 14].map(|offset| read(0, offset, None));
         let batch = [0, 1, 3].map(|index| read(1, 15, Some(index)));
         let all = (singles.into_iter().chain(batch)).chain([None, None, read(1, 16, None)]);
+        let source = "sdp:0:10-12,14;sdp:1:15#0-1,15#3;+2;sdp:1:16";
         assert_eq!(
-            source_header(all).unwrap(),
-            "sdp:0:10-12,14;sdp:1:15#0-1,15#3;+2;sdp:1:16"
+            Vec::from_iter(source_headers(all)),
+            [(SOURCE_HEADER, source.into())]
         );
-        assert_eq!(source_header([None].into_iter()), None);
+        assert_eq!(source_headers([None].into_iter()).count(), 0);
+    }
+
+    #[test]
+    fn another_forwarders_ids_are_listed_in_the_same_form() {
+        let with_id = |(lane, number)| {
+            let upstream = Some((Stream { run: 0xab, lane }, number));
+            read(0, 0, None).map(|read| Read { upstream, ..read })
+        };
+        let ids = [(0, 7), (0, 8), (0, 3), (1, 4)].map(with_id);
+        let all = ids.into_iter().chain([read(0, 1, None), None]);
+        let upstream = "00000000000000ab-0:7-8,3;00000000000000ab-1:4;+2";
+        assert_eq!(
+            source_headers(all).last(),
+            Some((UPSTREAM_HEADER, upstream.into()))
+        );
     }
 
     #[test]

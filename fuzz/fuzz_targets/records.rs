@@ -9,7 +9,7 @@ use sdp_formats::batching::unpack;
 use sdp_formats::json::check_point;
 use sdp_formats::point::Points;
 use sdp_formats::point_time::{self, Day};
-use sdp_formats::provenance::{Provenance, source_header};
+use sdp_formats::provenance::{Provenance, source_headers};
 use sdp_formats::record_line::RecordLine;
 
 static SDP: LazyLock<Decoder> = LazyLock::new(|| Decoder::new(None).unwrap());
@@ -35,7 +35,7 @@ fn provenance(data: &[u8]) {
         let mut bytes = Vec::new();
         provenance.put(&mut bytes);
         assert_eq!(Provenance::parse(&bytes).unwrap_or_default(), provenance);
-        source_header([provenance.read; 2].into_iter());
+        source_headers([provenance.read; 2].into_iter()).for_each(drop);
     }
 }
 

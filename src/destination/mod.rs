@@ -170,6 +170,7 @@ pub struct Request<'a> {
     /// The publisher's own, or its dead-letter topic.
     pub topic: &'a str,
     pub is_dead_letter_topic: bool,
+    pub is_replay: bool,
     pub is_transactional: bool,
     /// Those that its points may have been checked against.
     pub schemas: Vec<Arc<dyn Schema>>,
@@ -191,6 +192,7 @@ impl<'a> Request<'a> {
             publisher,
             topic: name.as_deref().unwrap_or_default(),
             is_dead_letter_topic: topic == Topic::DeadLetters,
+            is_replay: topic == Topic::Replay,
             is_transactional: topic == Topic::Own && publisher.is_exactly_once,
             schemas: Vec::new(),
             own_dir: PathBuf::new(),

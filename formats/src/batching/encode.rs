@@ -12,9 +12,9 @@ use super::{BatchCompression, BatchFormat, Batching, append_json};
 use crate::avro::Decoders;
 use crate::hash::stable_hash;
 use crate::json::{self, KeyFields};
-use crate::message::{BatchId, Details, Message};
+use crate::message::{BatchId, Details, LANE_HEADER, Message};
 use crate::point::{KafkaRecord, provenance_bytes, read_of};
-use crate::provenance::{Provenance, SOURCE_HEADER, source_header};
+use crate::provenance::{Provenance, source_headers};
 use crate::time::rfc3339;
 
 const GZIP_LEVEL: u32 = 4;
@@ -120,9 +120,9 @@ impl Encoder {
         }
         body.extend_from_slice(closing(format));
         let mut rest = provenances.as_slice();
-        let reads = std::iter::from_fn(|| wire::take_bytes(&mut rest))
+        let reads = std::iter::from_fn(move || wire::take_bytes(&mut rest))
             .map(|bytes| Provenance::parse(bytes)?.read);
-        let mut headers = Vec::from_iter(source_header(reads).map(as_source_header));
+        let mut headers = Vec::from_iter(source_headers(reads).map(as_header));
         let has_details =
             format == BatchFormat::Lines && !(provenances.is_empty() && avro.is_empty());
         let details = has_details.then(|| {
@@ -152,11 +152,11 @@ impl Encoder {
     }
 }
 
-fn as_source_header(text: String) -> (Bytes, Option<Bytes>) {
-    (SOURCE_HEADER.into(), Some(text.into()))
+fn as_header((name, text): (&'static str, String)) -> (Bytes, Option<Bytes>) {
+    (name.into(), Some(text.into()))
 }
 
-/// What picks a single point's partition: its message's key or its slot, if either.
+/// What picks a single point's partition: its [`Message::routing_key`] or its slot, if either.
 #[inline]
 pub fn key_or_slot<'a>(
     record: Record<'a>,
@@ -164,8 +164,9 @@ pub fn key_or_slot<'a>(
     scratch: &'a mut Vec<u8>,
 ) -> (Option<&'a [u8]>, Option<u32>) {
     let kafka = KafkaRecord::of(record);
-    if let Some(key) = kafka.and_then(|kafka| kafka.key) {
-        return (Some(key), None);
+    if let Some(kafka @ KafkaRecord { key: Some(key), .. }) = kafka {
+        let lane = (kafka.headers()).find(|(name, _)| *name == LANE_HEADER.as_bytes());
+        return (lane.and_then(|(_, lane)| lane).or(Some(key)), None);
     }
     scratch.clear();
     match (json::key_of(record.value, fields, scratch), kafka) {
@@ -188,7 +189,7 @@ pub fn pass_through(
         headers.push((own(name), value.map(&own)));
     }
     if let Some(read) = read_of(record) {
-        headers.extend(source_header([Some(read)].into_iter()).map(as_source_header));
+        headers.extend(source_headers([Some(read)].into_iter()).map(as_header));
     }
     Message {
         id,

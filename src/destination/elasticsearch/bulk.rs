@@ -39,11 +39,8 @@ impl Bulk {
             Vec::with_capacity(points.iter().map(|it| it.json.len() + ACTION_BYTES).sum());
         let mut index = self.index.clone();
         for point in points {
-            let (index, Point { stream, number, .. }) = (index.at(point.micros), point);
-            let _ = writeln!(
-                body,
-                r#"{{"create":{{"_index":"{index}","_id":"{stream}:{number}"}}}}"#
-            );
+            let (index, id) = (index.at(point.micros), point.id);
+            let _ = writeln!(body, r#"{{"create":{{"_index":"{index}","_id":"{id}"}}}}"#);
             let mut rest = point.json;
             if self.adds_timestamp
                 && !has_timestamp(rest)
@@ -109,6 +106,7 @@ impl Indexer for Bulk {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::destination::indexing::PointId;
 
     #[test]
     fn a_timestamp_goes_first_unless_the_point_has_one() {
@@ -127,8 +125,11 @@ mod tests {
             (r#"{"a":1,"@timestamp":2}"#, r#"{"a":1,"@timestamp":2}"#),
         ] {
             let point = Point {
-                stream,
-                number: 7,
+                id: PointId {
+                    stream,
+                    number: 7,
+                    checksum: None,
+                },
                 json: json.as_bytes(),
                 micros: 1_500_000,
             };

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::settled::{Fate, Settled};
-use super::{Client, Indexer, Point, Server, Setback, Verdict};
+use super::{Client, Indexer, Point, PointId, Server, Setback, Verdict};
 
 /// Before the rest of a request goes again, when the server has taken some of it. If it took
 /// none, delivery backs off.
@@ -84,8 +84,7 @@ impl<I: Indexer> Node<I> {
             let own_time = fields.map(|fields| point_time::of_point(line.point, fields));
             let arrival = || (message.arrived_ms as i64).saturating_mul(1000);
             points.push(Point {
-                stream: message.id.stream,
-                number: line.number,
+                id: PointId::of(&line, message.id.stream),
                 json: line.point,
                 micros: own_time.flatten().unwrap_or_else(arrival),
             });

@@ -40,6 +40,7 @@ struct Kafka {
     client: Client,
     hash: KeyHash,
     max_message_bytes: usize,
+    is_replay: bool,
 }
 
 impl Kafka {
@@ -77,6 +78,7 @@ impl Kafka {
             client: Client::connect(plan, request.publisher.send_timeout).await?,
             hash: key_hash(settings.get("partitioner")),
             max_message_bytes: limits.message_bytes,
+            is_replay: request.is_replay,
         })
     }
 }
@@ -101,7 +103,7 @@ impl Connection for Kafka {
     }
 
     fn send(&mut self, partition: u32, messages: Vec<Message>) -> Receipt {
-        let (parcel, receipt) = Parcel::of(messages);
+        let (parcel, receipt) = Parcel::of(messages, self.is_replay);
         self.client.command(Command::Send(partition, parcel));
         receipt
     }

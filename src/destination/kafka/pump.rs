@@ -189,7 +189,7 @@ impl<'a> Pump<'a> {
             // The limit leaves room for a key made from the id, as it does for our headers.
             let is_too_large = record.given_bytes > self.limits.message_bytes;
             if may_be_compacted {
-                self.contents.protect_from_compaction(&mut record.message);
+                record.protect_from_compaction(self.contents);
             }
             let timestamp_ms = record.stamp(&self.refused, now_ms);
             let (message, id) = (&record.message, ids.of(record.message.id));

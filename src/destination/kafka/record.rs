@@ -3,11 +3,13 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use sdp_engine::connection::{Answers, Receipt, Refusal};
-use sdp_formats::message::{BATCH_ID_HEADER, Message};
+use sdp_formats::message::{BATCH_ID_HEADER, LANE_HEADER, Message, REPLAY_HEADER};
 use tokio::sync::oneshot;
 
 use super::stamps::{Refused, Stamp};
+use crate::destination::keys::Contents;
 
 /// Holds the time of a record that was sent with another.
 const TIMESTAMP_HEADER: &str = "sdp-timestamp";
@@ -18,6 +20,7 @@ const HEADER_FRAMING_BYTES: usize = 20;
 /// The messages of one send, on their way to the thread that makes records of them.
 pub(super) struct Parcel {
     pub messages: Vec<Message>,
+    is_replayed: bool,
     receipt: oneshot::Sender<Answers>,
 }
 
@@ -29,6 +32,9 @@ pub(super) struct Record {
     pub stamp: Stamp,
     /// For a message that brings none, the time at which it was first sent.
     own_ms: Option<i64>,
+    /// The key that a batch had before it got one of its own.
+    lane_key: Option<Bytes>,
+    is_replayed: bool,
     tally: Rc<Tally>,
     index: usize,
 }
@@ -40,15 +46,27 @@ struct Tally {
 }
 
 impl Parcel {
-    pub fn of(messages: Vec<Message>) -> (Self, Receipt) {
+    pub fn of(messages: Vec<Message>, is_replayed: bool) -> (Self, Receipt) {
         let ((receipt, answers), count) = (oneshot::channel(), messages.len());
         let answers = async move { answers.await.unwrap_or_else(|_| vec![unsent(); count]) };
-        (Self { messages, receipt }, Box::pin(answers))
+        (
+            Self {
+                messages,
+                is_replayed,
+                receipt,
+            },
+            Box::pin(answers),
+        )
     }
 }
 
 impl Record {
-    pub fn all_of(Parcel { messages, receipt }: Parcel) -> impl Iterator<Item = Self> {
+    pub fn all_of(parcel: Parcel) -> impl Iterator<Item = Self> {
+        let Parcel {
+            messages,
+            is_replayed,
+            receipt,
+        } = parcel;
         let tally = Rc::new(Tally {
             answers: RefCell::new(vec![None; messages.len()]),
             receipt: Some(receipt),
@@ -58,6 +76,8 @@ impl Record {
             given_bytes: message.size(),
             message,
             stamp: Stamp::Own,
+            lane_key: None,
+            is_replayed,
             tally: tally.clone(),
             index,
         };
@@ -66,6 +86,13 @@ impl Record {
 
     pub fn answer(self, answer: Result<(), Refusal>) {
         self.tally.answers.borrow_mut()[self.index] = Some(answer);
+    }
+
+    pub fn protect_from_compaction(&mut self, contents: Contents) {
+        if self.message.is_batch && self.lane_key.is_none() {
+            self.lane_key = self.message.key.clone();
+        }
+        contents.protect_from_compaction(&mut self.message);
     }
 
     /// No less than the room that it takes in a request.
@@ -104,6 +131,12 @@ impl Record {
         };
         if let Some(replaced_ms) = replaced_ms {
             add(TIMESTAMP_HEADER, Some(replaced_ms.to_string().as_bytes()));
+        }
+        if let Some(lane_key) = &self.lane_key {
+            add(LANE_HEADER, Some(lane_key));
+        }
+        if self.is_replayed {
+            add(REPLAY_HEADER, Some(b"true"));
         }
         add(BATCH_ID_HEADER, Some(id.as_bytes()));
     }

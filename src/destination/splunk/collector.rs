@@ -85,17 +85,11 @@ impl Collector {
     fn body(&self, points: &[Point<'_>]) -> Vec<u8> {
         let each_bytes = ENVELOPE_BYTES + self.metadata.len();
         let mut body = Vec::with_capacity(points.iter().map(|it| it.json.len() + each_bytes).sum());
-        for Point {
-            stream,
-            number,
-            json,
-            micros,
-        } in points
-        {
+        for Point { id, json, micros } in points {
             let (ms, metadata) = (micros.max(&0) / 1000, &self.metadata);
             let _ = write!(
                 body,
-                r#"{{"time":{}.{:03},{metadata}"fields":{{"sdp_id":"{stream}:{number}"}},"event":"#,
+                r#"{{"time":{}.{:03},{metadata}"fields":{{"sdp_id":"{id}"}},"event":"#,
                 ms / 1000,
                 ms % 1000
             );

@@ -8,14 +8,20 @@ use rdkafka::message::BorrowedMessage;
 use crate::kafka_client::consumer;
 use sdp_formats::batching::{Unpacked, unpack};
 use sdp_formats::json;
-use sdp_formats::message::BATCH_ID_HEADER;
+use sdp_formats::message::{BATCH_ID_HEADER, REPLAY_HEADER};
 use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
-use sdp_formats::provenance::{Provenance, Read, SOURCE_HEADER};
+use sdp_formats::provenance::{Provenance, Read, SOURCE_HEADER, UPSTREAM_HEADER};
 use sdp_formats::resends::{Seen, checksum};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// They describe the message's wrapping, which does not go on.
-const DROPPED_HEADERS: [&str; 3] = [BATCH_ID_HEADER, SOURCE_HEADER, "content-encoding"];
+const DROPPED_HEADERS: [&str; 5] = [
+    BATCH_ID_HEADER,
+    REPLAY_HEADER,
+    SOURCE_HEADER,
+    UPSTREAM_HEADER,
+    "content-encoding",
+];
 
 #[derive(Default)]
 pub(super) struct Chunk {
@@ -44,12 +50,7 @@ impl Chunk {
 
     /// What is no point goes in as a record, for the engine to make a dead letter of.
     /// `topic` has the parts that all of the source's points share. Without `seen`, all are new.
-    pub fn add(
-        &mut self,
-        message: &BorrowedMessage<'_>,
-        topic: Read<'_>,
-        mut seen: Option<&mut Seen>,
-    ) {
+    pub fn add(&mut self, message: &BorrowedMessage<'_>, topic: Read<'_>, seen: Option<&mut Seen>) {
         let (partition, offset) = (message.partition(), message.offset());
         self.offsets.insert(partition, offset);
         self.messages += 1;
@@ -63,6 +64,9 @@ impl Chunk {
         let id = consumer::batch_id(message).filter(|id| id.count == count);
         let upstream =
             |index: Option<u32>| id.map(|id| (id.stream, id.first + u64::from(index.unwrap_or(0))));
+        // A replay is for a destination that has lost points, so having had them is no reason to drop them.
+        let is_replayed = || consumer::headers(message).any(|it| it.0 == REPLAY_HEADER.as_bytes());
+        let mut seen = seen.filter(|_| id.is_some() && !is_replayed());
         let mut is_new = |index, key: Option<&[u8]>, value: &[u8]| {
             (seen.as_mut().zip(upstream(index))).is_none_or(|(seen, (stream, number))| {
                 seen.insert(stream, number, checksum(key, value))
@@ -105,7 +109,7 @@ impl Chunk {
         points.set_provenance(Some(&provenance(None, frame)));
         let headers = consumer::headers(message);
         let was_unwrapped = record.map(<[u8]>::len) != message.payload().map(<[u8]>::len);
-        let dropped = &DROPPED_HEADERS[..2 + usize::from(was_unwrapped)];
+        let dropped = &DROPPED_HEADERS[..DROPPED_HEADERS.len() - usize::from(!was_unwrapped)];
         let headers = headers.filter(|(name, _)| !dropped.iter().any(|it| it.as_bytes() == *name));
         let headers: Vec<_> = headers.collect();
         let in_headers = headers

@@ -1,9 +1,10 @@
 //! Which index a point goes to, and as what.
 
-use sdp_harness::{Forwarder, OpenSearch, points};
+use sdp_harness::{Broker, Config, Forwarder, Kafka, OpenSearch, points, wait_until};
 use serde_json::{Value, json};
 
 use super::{OUT, expect_check, straight_to, template_for, templated, wait_for_error_with};
+use crate::source::{doubled, reading};
 
 #[test]
 fn a_point_goes_to_the_index_of_its_own_day_with_its_own_bytes() {
@@ -103,4 +104,37 @@ fn a_replay_makes_no_second_document() {
         Some(0)
     );
     assert_eq!(search.count(&index), 2000);
+}
+
+#[test]
+fn a_day_that_was_deleted_behind_a_source_comes_back_by_a_replay_and_no_other_is_doubled() {
+    let (search, mut kafka) = (OpenSearch::shared(), Kafka::shared());
+    let (name, topic) = (templated(&search), kafka.create_topic(1));
+    let retaining = Config::new().queue("retain-ms: 3600000").batching(7, 10);
+    let upstream = Forwarder::run(&retaining.publish_to("out", &kafka, &topic));
+    let config = straight_to(&search, &format!("{name}-%d"));
+    let forwarder = Forwarder::run(&reading(config, &kafka, &topic));
+    let indexed_after = |read: f64| {
+        wait_until("the source", || {
+            let count = |name| forwarder.metric(&[name]);
+            count("accepted_points_total") + count("source_resent_points_total") == read
+        });
+        forwarder.wait_drained(OUT);
+        search.count(&format!("{name}-*"))
+    };
+    let in_three_days = |serial: u64| {
+        let time = 1_790_000_000 + serial % 3 * 86_400;
+        format!(r#"{{"deviceId":{serial},"time":{time}}}"#)
+    };
+    upstream.send(&Vec::from_iter((0..30).map(in_three_days)));
+    assert_eq!(indexed_after(30.0), 30);
+    let originals = kafka.read(&topic);
+
+    search.call("DELETE", &format!("/{name}-22"), json!(null));
+    upstream.wait_drained("out");
+    upstream.admin(&["replay", "out", "--since", "1h"]);
+    assert_eq!(indexed_after(60.0), 30);
+
+    kafka.produce_again(&topic, &doubled(&originals));
+    assert_eq!(indexed_after(120.0), 60);
 }

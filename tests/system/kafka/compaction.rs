@@ -197,3 +197,25 @@ fn check_warns_of_a_policy_that_it_cannot_read() {
             .contains("cannot read the topic's cleanup.policy")
     );
 }
+
+#[test]
+fn a_lane_keeps_to_one_partition_through_the_listener_of_another_forwarder() {
+    let mut kafka = Kafka::shared();
+    let (topic, sent) = (kafka.create_topic(8), points(0..200));
+    let relay = Forwarder::run(&Config::new().publish_to(OUT, &kafka, &topic));
+    let to_relay = format!(
+        "topic: {OUT}\nproducer:\n  bootstrap.servers: {}",
+        relay.kafka_address()
+    );
+    let mut forwarder = Forwarder::run(&Config::new().batching(5, 20).publisher(OUT, &to_relay));
+    for half in sent.chunks(100) {
+        forwarder.send(half);
+        forwarder.wait_drained(OUT);
+        forwarder.restart();
+    }
+    relay.wait_drained(OUT);
+    let batches = kafka.read(&topic);
+    let partitions = BTreeSet::from_iter(batches.iter().map(|it| it.partition));
+    assert_eq!((partitions.len(), keys(&batches).len()), (1, batches.len()));
+    assert_eq!(Vec::from_iter(batches.iter().flat_map(points_in)), sent);
+}

@@ -303,7 +303,7 @@ fn a_day_that_was_deleted_comes_back_by_a_replay_upstream_and_the_others_are_not
     wait_caught_up(&forwarder, &kafka, &topic);
     assert_eq!(query(&forwarder, POINTS), "90 90");
     forwarder.wait_drained("copy");
-    assert_eq!(forwarder.written("copy").len(), 90 + 2);
+    assert_eq!(forwarder.written("copy").len(), 2 * 90 + 2);
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn push(partition: &mut Partition, firsts: impl Iterator<Item = u64>, count: usi
         arrived_ms: 0,
         details: None,
     };
-    let (parcel, receipt) = Parcel::of(firsts.map(message).collect());
+    let (parcel, receipt) = Parcel::of(firsts.map(message).collect(), false);
     partition.push(parcel);
     receipt
 }
