@@ -5,6 +5,7 @@ import argparse
 import gzip
 import io
 import json
+import marshal
 import sqlite3
 import sys
 import time
@@ -29,11 +30,23 @@ INSERT = "INSERT OR IGNORE INTO points VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 KEEP = "INSERT OR IGNORE INTO unreadable VALUES (?, ?)"
 FIELDS = ("deviceId", "objectId", "indicatorId", "time", "value")
 BULK_ROWS = 10_000
-SDP_SCHEMA = Path(__file__).resolve().parent.parent / "formats/src/avro/sdp.avsc"
+SDP_FIELDS = """
+    deviceId:int deviceName:string deviceIp:string peerId:int objectId:int
+    objectName:string objectDesc:string pluginId:int pluginName:string indicatorId:int
+    indicatorName:string format:int value:string time:double clusterName:string
+    peerIp:string objectType:string units:string"""
 
 Point = dict[str, Any]
 Id = tuple[str, int]
 Row = tuple[object, ...]
+
+
+def avro_schema(file: Path | None) -> Any:
+    if file:
+        return fastavro.parse_schema(json.loads(file.read_text()))
+    pairs = (field.split(":") for field in SDP_FIELDS.split())
+    fields = [{"name": name, "type": kind} for name, kind in pairs]
+    return fastavro.parse_schema({"type": "record", "name": "point", "fields": fields})
 
 
 def json_points(body: bytes) -> list[Point]:
@@ -45,7 +58,9 @@ def json_points(body: bytes) -> list[Point]:
     except json.JSONDecodeError:
         value = [json.loads(line.decode()) for line in body.rstrip().split(b"\n")]
     if isinstance(value, dict):
-        value = value["Events"] if value.keys() == {"Timestamp", "Events"} else [value]
+        if value.keys() != {"Timestamp", "Events"}:
+            return [value]
+        value = value["Events"]
     if not isinstance(value, list) or not all(isinstance(it, dict) for it in value):
         raise ValueError("it is JSON, but not points")
     return value
@@ -79,8 +94,8 @@ def span(text: str) -> range:
     return range(int(first), int(last or first) + 1)
 
 
-def source_ids(header: str) -> Iterator[Id | None]:
-    """Where a source read each point, from a text such as `sdp:0:10-19,25#0-9;+2`."""
+def listed_ids(header: str) -> Iterator[Id | None]:
+    """Each point's place in a list such as `sdp:0:10-19,25#0-9;+2`, if it has one."""
     for part in header.split(";"):
         if part.startswith("+"):
             yield from [None] * int(part)
@@ -100,24 +115,35 @@ def place_of(message: Message) -> str:
 def ids_in(message: Message, count: int) -> list[Id]:
     """A header that is missing, or that does not fit the points, is passed over."""
     headers: dict[str, Any] = dict(message.headers() or [])
-    stream, first = place_of(message), 0
-    with suppress(ValueError):
-        named, start, size = (headers.get("sdp-batch-id") or b"").decode().split(":")
-        if int(size) == count:
-            stream, first = named, int(start)
-    ids = [(stream, first + index) for index in range(count)]
+    try:
+        stream, start, size = (headers.get("sdp-batch-id") or b"").decode().split(":")
+        first, fits = int(start), int(size) == count
+    except ValueError:
+        fits = False
+    if not fits:
+        stream, first = place_of(message), 0
+    ids = [(stream, number) for number in range(first, first + count)]
     # What a source reads twice has two batch ids, but one place in the source's topic.
-    if header := headers.get("sdp-source"):
-        with suppress(ValueError):
-            pairs = zip(source_ids(header.decode()), ids, strict=True)
-            return [read or own for read, own in pairs]
+    # What another forwarder sends twice has two places there, but one id of its own.
+    for name in ("sdp-source", "sdp-upstream"):
+        if header := headers.get(name):
+            with suppress(ValueError):
+                pairs = zip(listed_ids(header.decode()), ids, strict=True)
+                ids = [earlier or later for earlier, later in pairs]
     return ids
+
+
+def checksum(point: Point) -> int:
+    # This is twice as fast as any text. Version 2 gives equal points the same bytes.
+    try:
+        return zlib.crc32(marshal.dumps(point, 2))
+    except ValueError:
+        return zlib.crc32(ascii(point).encode())  # It has a logical type of Avro's.
 
 
 def rows(message: Message, points: list[Point]) -> Iterator[Row]:
     for (stream, number), point in zip(ids_in(message, len(points)), points):
-        checksum = zlib.crc32(ascii(point).encode())
-        yield (stream, number, checksum, *map(point.get, FIELDS))
+        yield (stream, number, checksum(point), *map(point.get, FIELDS))
 
 
 def storable(value: object) -> object:
@@ -149,11 +175,11 @@ def main() -> None:
     parser.add_argument("topic")
     parser.add_argument("database")
     parser.add_argument("--group", default="to-sqlite")
-    parser.add_argument("--avro-schema", type=Path, default=SDP_SCHEMA, metavar="FILE")
+    parser.add_argument("--avro-schema", type=Path, metavar="FILE")
     parser.add_argument("--points", type=int, help="stop after reading this many")
     args = parser.parse_args()
 
-    schema = fastavro.parse_schema(json.loads(args.avro_schema.read_text()))
+    schema = avro_schema(args.avro_schema)
     database = sqlite3.connect(args.database)
     database.executescript(TABLES)
     consumer = Consumer(

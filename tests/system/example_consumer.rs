@@ -1,5 +1,6 @@
 //! `examples/to_sqlite.py`, against what the forwarder really sends.
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
@@ -23,9 +24,12 @@ struct Database {
 
 impl Database {
     fn new() -> Self {
+        // The packages install it apart from the source code.
+        let folder = TempDir::new().unwrap();
+        fs::copy(SCRIPT, folder.path().join("to_sqlite.py")).unwrap();
         Self {
             python: python_with("example", include_str!("../../examples/requirements.txt")),
-            folder: TempDir::new().unwrap(),
+            folder,
         }
     }
 
@@ -33,7 +37,12 @@ impl Database {
     fn copy(&self, kafka: &Kafka, topic: &str, group: &str, points: usize) -> Output {
         let mut consumer = Command::new("timeout");
         consumer.arg("120").arg(&self.python);
-        consumer.args([SCRIPT, &kafka.address().to_string(), topic, "points.db"]);
+        consumer.args([
+            "to_sqlite.py",
+            &kafka.address().to_string(),
+            topic,
+            "points.db",
+        ]);
         consumer.args([
             format!("--points={points}"),
             format!("--group={topic}-{group}"),
@@ -132,6 +141,29 @@ fn it_stores_once_what_a_source_reads_twice_in_any_form_and_both_records_of_a_pr
     let copied = database.copy(&kafka, &topic, "only", 2 * 123 + 80);
     assert!(copied.status.success(), "{copied:?}");
     assert_eq!(database.query(POINTS), "166 146");
+}
+
+#[test]
+fn it_stores_once_what_another_forwarder_sends_again_to_a_source_that_has_restarted() {
+    let (mut kafka, database) = (Kafka::shared(), Database::new());
+    let [input, topic] = [(); 2].map(|()| kafka.create_topic(1));
+    let upstream = doubled(&our_messages(&mut kafka));
+    let single = reading(
+        Config::new().publish_to("out", &kafka, &topic),
+        &kafka,
+        &input,
+    );
+    for config in [single.clone(), single.batching(7, 100)] {
+        kafka.produce_again(&input, &upstream);
+        let mut forwarder = Forwarder::run(&config);
+        wait_until("the points", || {
+            forwarder.status("out").delivered_points == 40
+        });
+        forwarder.stop();
+    }
+    let copied = database.copy(&kafka, &topic, "only", 80);
+    assert!(copied.status.success(), "{copied:?}");
+    assert_eq!(database.query(POINTS), "40 20");
 }
 
 #[test]
