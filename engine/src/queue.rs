@@ -13,7 +13,7 @@ use crate::append::{Appending, Job};
 use crate::delivery::{Command, Delivery, Discard, Hold};
 use crate::layout::Contents;
 use crate::replay_state::Replay;
-use crate::report::{Facts, PublisherStatus, QueueMetrics};
+use crate::report::{Facts, Fault, PublisherStatus, QueueMetrics};
 use crate::settings::Publisher;
 use crate::store::{SetAsideLetter, Store};
 use crate::walk::Walk;
@@ -171,6 +171,14 @@ impl Queue {
     /// Every block that is on disk, of the points and then of the dead letters.
     pub fn all_blocks(&self) -> [Walk; 2] {
         [&self.store.log, &self.store.dead.log].map(Walk::whole)
+    }
+
+    /// Has health fail for damage that a walk met. It is counted when delivery comes to it.
+    pub fn note_damage_found(&self) {
+        let report = &self.store.report;
+        report.note_damage_found();
+        (report.faults).report(Fault::Damage, "`admin verify` found damage; check the disk");
+        self.store.save_totals();
     }
 
     /// Discards the backlog, and returns how many points that was. An orphan's retained points go

@@ -20,11 +20,20 @@ pub(crate) struct Order {
     /// Random, so that no other's progress passes for its own.
     pub id: u64,
     pub to: String,
+    /// The folder of that queue, so that a rename does not send the rest to whoever takes the name.
+    pub to_folder: Option<String>,
     pub arrived_ms: Range<u64>,
     /// The last file that had any of its points, and the index after the last of them.
     pub end: (u64, u64),
     pub points: u64,
     pub has_gaps: bool,
+}
+
+impl Order {
+    /// Version 0.1 saved none, as every folder had its queue's name.
+    pub fn folder(&self) -> &str {
+        self.to_folder.as_ref().unwrap_or(&self.to)
+    }
 }
 
 /// In the cursor store. Without it, the replay starts over.

@@ -88,7 +88,7 @@ impl Backlog {
             QueueState::Orphaned => Some(format!("it has no publisher; see `admin move {name}`")),
             _ if status.paused => Some(format!("it is paused until `admin resume {name}`")),
             _ if status.failing_for_ms.is_some() => status.last_error,
-            _ => None,
+            _ => (status.awaiting_schema).map(|it| format!("its points wait for a schema: {it}")),
         }
     }
 

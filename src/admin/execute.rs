@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use super::command::{Command, DeadCommand};
 use super::inspect::{Inspection, View};
@@ -50,7 +50,10 @@ pub(super) fn execute(
                 Some(name) => vec![find(name)?],
                 None => engine.queues(),
             };
-            drain::drain(engine, queues, timeout_ms.map(Duration::from_millis), out)?
+            let done = drain::drain(engine, queues, timeout_ms.map(Duration::from_millis), out)?;
+            let unopened = engine.unopened();
+            ensure!(name.is_some() || unopened.is_empty(), unopened.join("; "));
+            done
         }
         Command::Peek { name, count } => return inspect(View::Points(*count), &[find(name)?]),
         Command::Export { name, records } => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -33,8 +33,8 @@ pub(super) enum View {
 /// It holds nothing of the engine, so the folder's lock can go before it runs.
 pub(super) struct Inspection {
     view: View,
-    /// Each queue's name, and what there is to go through.
-    queues: Vec<(String, Vec<Walk>)>,
+    /// Each queue with its name, and what there is to go through.
+    queues: Vec<(Weak<Queue>, String, Vec<Walk>)>,
     /// The dead letters that wait for room, which follow the others.
     set_aside: Vec<SetAsideLetter>,
     avro: Arc<AvroSchemas>,
@@ -51,7 +51,7 @@ impl Inspection {
             view,
             queues: queues
                 .iter()
-                .map(|it| (printable(it.name()), walks(it)))
+                .map(|it| (Arc::downgrade(it), printable(it.name()), walks(it)))
                 .collect(),
             set_aside: queues
                 .iter()
@@ -63,7 +63,7 @@ impl Inspection {
 
     pub fn run(mut self, out: &mut dyn Output) -> anyhow::Result<()> {
         let mut damaged = 0;
-        for (name, walks) in std::mem::take(&mut self.queues) {
+        for (queue, name, walks) in std::mem::take(&mut self.queues) {
             match self.view {
                 View::Points(most) => print(walks, most, out, |record, line| {
                     self.put_point(record, line)
@@ -78,7 +78,13 @@ impl Inspection {
                 View::DeadWhole => {
                     self.print_letters(walks, out, |letter, line| self.put_letter(letter, line))?
                 }
-                View::Checksums => damaged += verify(&name, walks, out)?,
+                View::Checksums => {
+                    let found = verify(&name, walks, out)?;
+                    if let Some(queue) = queue.upgrade().filter(|_| found > 0) {
+                        queue.note_damage_found();
+                    }
+                    damaged += found;
+                }
             }
         }
         ensure!(

@@ -26,7 +26,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// What a request costs beyond its points, so that tiny ones are bounded in number too.
 const REQUEST_OVERHEAD_BYTES: usize = 512;
 
-/// The queues that a topic selects; and that topic, unless it is a publisher's name.
+/// The queues that a topic selects, and that topic.
 #[derive(Clone)]
 pub struct Route(
     pub(crate) Vec<(Arc<Queue>, Arc<Publisher>)>,

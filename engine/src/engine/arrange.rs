@@ -41,6 +41,11 @@ impl Engine {
         let (mut folders, mut unopened) =
             (self.host.folders(&self.dir.join("queues")), BTreeMap::new());
         folders.extend(self.queues.read().iter().map(|it| it.folder().to_owned()));
+        if arranging.roster.is_none() {
+            // A publisher that has had no point has no folder, and must not pass for a new one.
+            let names = publishers.iter().map(|it| it.name.clone());
+            folders.extend(names.filter(|name| Store::has_run(&*self.host, name)));
+        }
         let mut known = Vec::new();
         for entry in Roster::complete(arranging.roster.as_ref(), &folders) {
             let exists = folders.contains(&entry.folder);
@@ -226,7 +231,7 @@ impl Engine {
             .ok_or_else(|| anyhow!("{} has just lost its publisher", to.name()))?;
         if !topics.is_empty() && publisher.settings.input_topics.is_some() {
             return Ok(observer.warning(&format!(
-                "{} goes on accepting {}; add that to the input-topics of {}, and reload",
+                "{} goes on accepting {}; add that to the input-topics of {}, reload, and move again",
                 printable(from.name()),
                 printable(&topics.join(", ")),
                 to.name()

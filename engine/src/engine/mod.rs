@@ -6,7 +6,7 @@ mod routing;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -40,6 +40,8 @@ const HUNG_WRITE: Duration = Duration::from_secs(120);
 /// The part of a shutdown that is kept for closing files and saving cursors.
 const CLOSING_TIME: Duration = Duration::from_millis(500);
 const DRAIN_POLL: Duration = Duration::from_millis(100);
+/// How often `move` goes back for points that reached an orphan as its senders went over.
+const MAX_SWEEPS: usize = 50;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -180,18 +182,26 @@ impl Engine {
         (from, to): (&Arc<Queue>, &Arc<Queue>),
         observer: &mut dyn Observer,
     ) -> anyhow::Result<(u64, u64)> {
-        let (points, letters) = self.transfer(observer).move_points(from, to).await?;
-        let routing = self.routing();
-        if routing
-            .place_of(from)
-            .is_none_or(|it| it.entry.standing != Standing::Stranded)
-        {
+        let (mut points, mut letters) = self.transfer(observer).move_points(from, to).await?;
+        let is_stranded = || {
+            let routing = self.routing();
+            (routing.place_of(from)).is_some_and(|it| it.entry.standing == Standing::Stranded)
+        };
+        if !is_stranded() {
             return Ok((points, letters));
         }
         // The senders go over only now, so that they overtake no more than what came meanwhile.
         self.hand_over_topics(from, to, observer)?;
-        let (more_points, more_letters) = self.transfer(observer).move_points(from, to).await?;
-        Ok((points + more_points, letters + more_letters))
+        // Requests that were routed before that may still be on their way to the disk.
+        for _ in 0..MAX_SWEEPS {
+            self.host.sleep(DRAIN_POLL).await;
+            let more = self.transfer(observer).move_points(from, to).await?;
+            (points, letters) = (points + more.0, letters + more.1);
+            if from.store.is_drained() || is_stranded() {
+                break;
+            }
+        }
+        Ok((points, letters))
     }
 
     /// Orders that the delivered points of `from` which arrived in that period be sent again, to
@@ -215,17 +225,10 @@ impl Engine {
         let Some(ordered) = from.replay.lock().clone().filter(|_| self.delivers()) else {
             return Ok(());
         };
-        let (queues, name) = (self.queues.clone(), ordered.order.to.clone());
-        // Found once, so that a rename does not send the rest to whoever takes the name next.
-        let found = OnceLock::new();
+        let (queues, folder) = (self.queues.clone(), ordered.order.folder().to_owned());
         let to = Box::new(move || {
-            if found.get().is_none() {
-                let queues = queues.read();
-                let named = queues.iter().find(|it| it.name() == name);
-                let queue = named.or_else(|| queues.iter().find(|it| it.folder() == name))?;
-                found.get_or_init(|| queue.clone());
-            }
-            found.get().cloned()
+            let queues = queues.read();
+            queues.iter().find(|it| it.folder() == folder).cloned()
         });
         self.spawn("replay", replay::run(from.clone(), to, ordered).boxed())
     }

@@ -115,7 +115,8 @@ impl Engine {
             let (folder, topics) = (place.folder(), &place.topics);
             status.input_topics.clone_from(&topics.topics);
             if is_configured(place) {
-                status.possible_double_feed = self.topics.possible_double_feed(folder, topics);
+                status.possible_double_feed =
+                    (self.topics).possible_double_feed(folder, topics, &place.entry.former_names);
                 status.remembered_topic_in_use = self.topics.reliance_on_memory(folder, topics);
                 let is_fed = Some(&queue.metrics().stored_points.get())
                     > routing.stored_before.get(folder)

@@ -66,6 +66,20 @@ impl Place {
         &self.entry.folder
     }
 
+    /// Its publisher's name and topics, as the last layout that had that publisher left them.
+    fn last_topics(&self) -> impl Iterator<Item = &String> {
+        self.entry.topics.iter().flatten().chain([&self.entry.name])
+    }
+
+    /// For an orphan: whether its publisher went as another came, now or before.
+    fn may_be_renamed(&self, has_newcomer: bool) -> bool {
+        match self.entry.standing {
+            Standing::Configured => has_newcomer,
+            Standing::Stranded => true,
+            Standing::Removed => false,
+        }
+    }
+
     pub(crate) fn candidate<'a>(&'a self, settings: &'a PublisherSettings) -> Candidate<'a> {
         Candidate {
             settings,
@@ -98,25 +112,27 @@ impl Layout {
 
     /// `known` are the queues as they stood under the settings before these.
     pub(crate) fn plan(known: Vec<Place>, publishers: &[&PublisherSettings]) -> Self {
+        let is_configured = |it: &Place| it.entry.standing == Standing::Configured;
+        let configured = known.iter().filter(|it| is_configured(it));
+        let served_before = configured.flat_map(Place::last_topics).cloned().collect();
         let mut layout = Self {
             queues: known,
             refusals: Vec::new(),
         };
         publishers.iter().for_each(|it| layout.take_over(it));
-        let newcomer = publishers.iter().position(|publisher| {
-            let known = layout
-                .position(&publisher.name)
-                .map(|at| &layout.queues[at]);
-            known.is_none_or(|it| it.entry.standing != Standing::Configured)
-        });
+        let are_new = Vec::from_iter(publishers.iter().map(|publisher| {
+            let at = layout.position(&publisher.name);
+            at.is_none_or(|at| !is_configured(&layout.queues[at]))
+        }));
+        let newcomer = are_new.iter().position(|&is_new| is_new);
         for (at, publisher) in publishers.iter().enumerate() {
             let from = layout.position_or_add(&publisher.name);
             layout.queues[at..=from].rotate_right(1);
             layout.queues[at].entry.standing = Standing::Configured;
         }
-        layout.select_publishers(publishers);
+        layout.select_publishers(publishers, &are_new);
         for orphan in publishers.len()..layout.queues.len() {
-            layout.settle_orphan(orphan, newcomer, publishers.len());
+            layout.settle_orphan(orphan, newcomer, publishers.len(), &served_before);
         }
         layout.hold_unrouted(publishers);
         layout
@@ -169,16 +185,47 @@ impl Layout {
         (queue.entry.name, queue.entry.standing) = (name.clone(), Standing::Configured);
     }
 
-    fn select_publishers(&mut self, publishers: &[&PublisherSettings]) {
+    fn select_publishers(&mut self, publishers: &[&PublisherSettings], are_new: &[bool]) {
         let places = self.queues.iter().zip(publishers);
         let all: Vec<_> = places.map(|(place, it)| place.candidate(it)).collect();
-        let resolved: Vec<_> = all.iter().map(|it| it.resolve(&all)).collect();
+        let mut resolved: Vec<_> = all.iter().map(|it| it.resolve(&all)).collect();
+        for (at, publisher) in publishers.iter().enumerate() {
+            if publisher.shares_no_topic && publisher.input_topics.is_none() && !are_new[at] {
+                self.guard_orphans_feeds(&self.queues[at], &mut resolved[at], are_new);
+            }
+        }
         for ((place, publisher), mut topics) in self.queues.iter_mut().zip(publishers).zip(resolved)
         {
             topics.warnings.append(&mut place.topics.warnings);
             place.entry.topics = Some(topics.topics.clone());
             place.takes_points_without_topic = !publisher.shares_no_topic;
             place.topics = topics;
+        }
+    }
+
+    /// A filtered publisher gains its topic once no other has it, yet SDP may still send another's
+    /// feed there. So a rename does not free the topic, and a removal does so with a warning.
+    fn guard_orphans_feeds(&self, filtered: &Place, topics: &mut InputTopics, are_new: &[bool]) {
+        let orphans = self.queues.iter().skip(are_new.len());
+        for orphan in orphans.filter(|it| it.entry.standing != Standing::Removed) {
+            for topic in &orphan.used {
+                if !topics.topics.contains(topic) || filtered.last_topics().any(|it| it == topic) {
+                    continue;
+                }
+                if orphan.may_be_renamed(are_new.contains(&true)) {
+                    topics.topics.retain(|it| it != topic);
+                    topics.remembered.retain(|it| it != topic);
+                    topics.withheld.push(topic.clone());
+                } else {
+                    topics.warnings.push(format!(
+                        "senders used the topic `{}` to reach `{}`, and it now selects `{}`, which \
+                         has `filters` or `isLive: false`; see that SDP sends no other feed there",
+                        printable(topic),
+                        printable(orphan.name()),
+                        filtered.name()
+                    ));
+                }
+            }
         }
     }
 
@@ -189,27 +236,32 @@ impl Layout {
     }
 
     /// `newcomer` is the index of a publisher that has just come, and not by a rename.
-    fn settle_orphan(&mut self, orphan: usize, newcomer: Option<usize>, publishers: usize) {
-        let Place {
-            entry,
-            used,
-            contents,
-            ..
-        } = &self.queues[orphan];
+    /// `served_before` are the topics that selected a publisher until now.
+    fn settle_orphan(
+        &mut self,
+        orphan: usize,
+        newcomer: Option<usize>,
+        publishers: usize,
+        served_before: &BTreeSet<String>,
+    ) {
+        let place = &self.queues[orphan];
+        let (entry, used) = (&place.entry, &place.used);
         let is_unserved = |topic: &&String| !self.selects(topic, publishers);
         let cut_off: Vec<String> = used.iter().filter(is_unserved).cloned().collect();
-        let mut at_stake = contents.phrases();
+        let mut at_stake = place.contents.phrases();
         at_stake
             .extend((cut_off.iter()).map(|it| format!("senders on the topic `{}`", printable(it))));
         let (name, standing) = (printable(&entry.name), entry.standing);
-        let is_stranded = !at_stake.is_empty()
-            && (standing == Standing::Stranded
-                || standing == Standing::Configured && newcomer.is_some());
-        let earlier = entry.topics.iter().flatten().chain([&entry.name]);
+        // It fills for as long as it has senders, so it cannot be emptied before they go over.
+        let is_relieved = standing == Standing::Stranded
+            && cut_off.is_empty()
+            && used.iter().any(|it| !served_before.contains(it));
+        let is_stranded =
+            !at_stake.is_empty() && !is_relieved && place.may_be_renamed(newcomer.is_some());
         let mut accepted = cut_off.clone();
         topics::remember(
             &mut accepted,
-            &Vec::from_iter(earlier.filter(is_unserved).cloned()),
+            &Vec::from_iter(place.last_topics().filter(is_unserved).cloned()),
         );
 
         let place = &mut self.queues[orphan];
@@ -240,7 +292,7 @@ impl Layout {
     /// without a topic if no publisher takes those. SDP would drop what we refused.
     fn hold_unrouted(&mut self, publishers: &[&PublisherSettings]) {
         let withheld = self.queues.iter().flat_map(|it| &it.topics.withheld);
-        let unrouted = withheld.filter(|topic| !self.selects(topic, publishers.len()));
+        let unrouted = withheld.filter(|topic| !self.selects(topic, self.queues.len()));
         for topic in BTreeSet::from_iter(unrouted.cloned()) {
             let has_it = |at: &usize| self.queues[*at].topics.withheld.contains(&topic);
             let claimants: Vec<usize> = (0..publishers.len()).filter(has_it).collect();
@@ -254,11 +306,9 @@ impl Layout {
                 printable(&topic),
                 names.collect::<Vec<_>>().join(" and ")
             ));
-            if !self.selects(&topic, self.queues.len()) {
-                let holder = self.add_holder(&holder_name(&topic), publishers);
-                holder.stores_like = claimants.first().copied();
-                holder.topics.topics.push(topic);
-            }
+            let holder = self.add_holder(&holder_name(&topic), publishers);
+            holder.stores_like = claimants.first().copied();
+            holder.topics.topics.push(topic);
         }
         if publishers.iter().all(|it| it.shares_no_topic) && !publishers.is_empty() {
             let holder = self.add_holder(UNROUTED, publishers);

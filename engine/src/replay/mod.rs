@@ -50,6 +50,7 @@ pub(crate) fn order(
     let mut order = Order {
         id: store.host.random().context("cannot draw a random number")?,
         to: to.name().into(),
+        to_folder: Some(to.folder().into()),
         end: (0, 0),
         points: 0,
         has_gaps: store.retained.deleted().overlaps(&arrived_ms),

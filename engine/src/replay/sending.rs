@@ -85,8 +85,9 @@ impl<'a> Sending<'a> {
     }
 
     fn publisher(&self) -> Result<Arc<Publisher>, String> {
-        let name = printable(&self.replay.order.to);
-        match (self.to)().and_then(|to| Some((to.publisher()?, to.is_paused()))) {
+        let to = (self.to)();
+        let name = printable(to.as_ref().map_or(&self.replay.order.to, |it| it.name()));
+        match to.and_then(|to| Some((to.publisher()?, to.is_paused()))) {
             Some((publisher, false)) => Ok(publisher),
             Some(_) => Err(format!("{name} is paused until `admin resume {name}`")),
             None => Err(format!(

@@ -112,6 +112,10 @@ impl Report {
     pub fn count_damage(&self, points: u64) {
         self.metrics.damaged_blocks.inc();
         self.metrics.damaged_points.inc_by(points);
+        self.note_damage_found();
+    }
+
+    pub fn note_damage_found(&self) {
         self.last_loss.lock().damage_ms = Some(self.host.unix_ms());
     }
 

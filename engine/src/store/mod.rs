@@ -174,6 +174,11 @@ impl Store {
         log.decode(&self.saved(what)?)
     }
 
+    /// Whether a service has had the queue in `folder` open before.
+    pub fn has_run(host: &dyn Host, folder: &str) -> bool {
+        host.cursors().get(&format!("totals/{folder}")).is_some()
+    }
+
     pub fn saved(&self, what: &str) -> Option<Vec<u8>> {
         self.host.cursors().get(&format!("{what}/{}", self.folder))
     }

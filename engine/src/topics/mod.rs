@@ -148,14 +148,23 @@ impl Topics {
     }
 
     /// What to do, if points are coming on both the current topic and a remembered one.
-    pub fn possible_double_feed(&self, queue: &str, resolved: &InputTopics) -> Option<String> {
+    pub fn possible_double_feed(
+        &self,
+        queue: &str,
+        resolved: &InputTopics,
+        former_names: &[String],
+    ) -> Option<String> {
         let current = self.by_queue.lock().get(queue)?.current.clone()?;
         let current = self.receiving(queue, &[current], RECEIVING)?;
         let earlier = self.receiving(queue, &resolved.remembered, RECEIVING)?;
+        // No list of topics cuts off a sender that uses an earlier name.
+        let take_one = match former_names.iter().any(|it| printable(it) == earlier) {
+            true => format!("stop the sender that uses `{earlier}`, or set"),
+            false => format!("set `input-topics: [{current}]` to take only that, or"),
+        };
         Some(format!(
             "points come on both its earlier topic `{earlier}` and its topic `{current}`, which \
-             may be one feed twice; set `input-topics: [{current}]` to take only that, or \
-             `input-topics: [{earlier}, {current}]` to take both"
+             may be one feed twice; {take_one} `input-topics: [{earlier}, {current}]` to take both"
         ))
     }
 }

@@ -14,6 +14,8 @@ pub struct InputTopics {
     pub remembered: Vec<String>,
     /// Those that it would take, if it shared topics with other publishers.
     pub withheld: Vec<String>,
+    /// Those of `topics` that are another publisher's name, and so select that one alone.
+    pub shadowed: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -85,6 +87,8 @@ impl Candidate<'_> {
             }
         }
         resolved.topics.extend(resolved.remembered.iter().cloned());
+        let is_a_name = |topic: &&String| others().any(|it| it.settings.name == **topic);
+        resolved.shadowed = resolved.topics.iter().filter(is_a_name).cloned().collect();
         resolved
     }
 }
@@ -104,8 +108,17 @@ impl InputTopics {
 
     /// Why the publisher `name` gets nothing from the senders, who are known to use `in_use`.
     pub(crate) fn why_unfed(&self, name: &str, in_use: &BTreeSet<String>) -> Option<String> {
-        if in_use.contains(name) || self.topics.iter().any(|it| in_use.contains(it)) {
+        let feeds_it = |topic| in_use.contains(topic) && !self.shadowed.contains(topic);
+        if in_use.contains(name) || self.topics.iter().any(feeds_it) {
             return None;
+        }
+        if let Some(topic) = self.shadowed.iter().find(|it| in_use.contains(*it)) {
+            return Some(format!(
+                "no sender's topic selects `{name}`, so it gets none of their points: `{}` is \
+                 another publisher's name, and selects that one alone. Rename that publisher, or \
+                 have a sender use the topic `{name}`",
+                printable(topic)
+            ));
         }
         if let Some(topic) = self.withheld.first().filter(|_| self.topics.is_empty()) {
             return Some(format!(

@@ -93,9 +93,9 @@ impl Recipient<'_, '_> {
         match spelling::letters(key).as_str() {
             _ if found.setting.is_null() => false,
             _ if asks_for_tls(found) => self.is_in_clear_text(),
-            "enabled" | "enable" | "active" => switch() != Ok(true),
+            "enabled" | "enable" | "active" | "islive" => switch() != Ok(true),
             "disabled" | "disable" | "paused" => switch() != Ok(false),
-            "include" | "exclude" | "filter" => true,
+            "include" | "exclude" | "filter" | "filters" => true,
             "topic" | "index" | "indexname" if kind.name == "file" => false,
             "index" | "indexname" => kind.sdp_keys.is_empty() && is_another_topic(),
             "topic" => is_another_topic(),

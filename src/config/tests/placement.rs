@@ -133,6 +133,8 @@ fn a_start_holds_a_publisher_only_if_delivering_could_leak_or_misroute() {
         (one(KAFKA, "enabled: false"), true),
         (one(KAFKA, "enabled: true"), false),
         (one(FILE, "disabled: true"), true),
+        (one(FILE, "is-live: false"), true),
+        (one(FILE, "Filters: [Core]"), true),
         (one(KAFKA, "tls: {ca-file: ca.pem}"), true),
         (one(KAFKA, "tls: false"), false),
         (one(&secure, "tls: {ca-file: ca.pem}"), false),

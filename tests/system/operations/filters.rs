@@ -77,3 +77,27 @@ fn a_topic_that_is_left_with_no_publisher_is_refused_and_after_a_start_held() {
         &["no topic"],
     );
 }
+
+#[test]
+fn a_rename_does_not_hand_its_feed_to_a_filtered_publisher_and_a_removal_warns() {
+    let core = on_one_topic(&OWN_FEEDS[..1]);
+    let mut forwarder = Forwarder::run(&on_one_topic(&[OWN_FEEDS[0], ("all", "")]));
+    assert_eq!(post(&forwarder, "sdp", 0), 200);
+    forwarder.wait_drained("all");
+    forwarder.configure(&core);
+    let warning = ["to reach `all`, and it now selects `core`"];
+    expect(forwarder.execute(&["check"]), 0, &warning);
+
+    let renamed = core.publish_to_file("new");
+    forwarder.configure(&renamed.clone().publisher("new", "topic: batched"));
+    expect(forwarder.admin(&["reload"]), 2, &["renamed-from: all"]);
+    for serial in 1..3 {
+        forwarder.restart();
+        assert_eq!(post(&forwarder, "sdp", serial), 200);
+    }
+    forwarder.configure(&renamed.publisher("new", "topic: batched\nrenamed-from: all"));
+    expect(forwarder.admin(&["reload"]), 0, &[]);
+    expect(forwarder.admin(&["drain"]), 0, &[]);
+    let written = ["new", "core"].map(|it| forwarder.written(it));
+    assert_eq!(written, [points(1..3), vec![]]);
+}

@@ -70,6 +70,19 @@ fn damage_fails_it_for_15_minutes() {
 }
 
 #[test]
+fn damage_that_verify_finds_fails_it_before_delivery_comes_to_it() {
+    let flip = |forwarder: &mut Forwarder| {
+        forwarder.admin(&["pause", "out"]);
+        forwarder.send(&points(0..5));
+        forwarder.send(&points(5..10));
+        forwarder.restart();
+        flip_byte(&forwarder.log_files("out")[0], 60);
+        expect(forwarder.admin(&["verify"]), 1, &["DAMAGED"]);
+    };
+    expect_failure_for_15_minutes(flip, "damage", &["check the disk"]);
+}
+
+#[test]
 fn an_orphan_fails_it_while_it_holds_points() {
     let mut forwarder = Forwarder::run(&plain().publish_to_nobody("gone"));
     forwarder.send(&points(0..5));
@@ -90,6 +103,7 @@ fn an_orphan_that_cannot_be_opened_fails_it() {
     fs::write(folder.join(name), "points").unwrap();
     forwarder.start();
     expect_only(&forwarder, "orphan", &["cannot be opened", "format 99"]);
+    expect(forwarder.admin(&["drain"]), 1, &["cannot be opened"]);
 }
 
 #[test]

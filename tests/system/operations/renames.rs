@@ -1,9 +1,11 @@
 //! A publisher that is renamed, with `renamed-from` and without.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
+use std::{fs, thread};
 
-use sdp_harness::{Broker, Config, Forwarder, Kafka, Load, point, points};
+use sdp_harness::{Broker, Config, Forwarder, Kafka, Load, point, points, wait_until};
 
 use super::{expect, expect_health, post, report};
 use crate::listener::raw::{ACKED, Connection, build::NO_PRODUCER};
@@ -165,4 +167,98 @@ fn renames_under_load_lose_repeat_and_reorder_nothing_and_move_no_lane() {
         BTreeSet::from_iter(messages.iter().map(|it| it.partition)).len(),
         1
     );
+}
+
+#[test]
+fn a_reload_may_give_a_stranded_orphans_senders_to_a_publisher_with_input_topics() {
+    let mut forwarder = with_a_history();
+    forwarder.configure(&named("new", "input-topics: [other]"));
+    forwarder.restart();
+    let advice = ["add that to the input-topics of new, reload, and move again"];
+    expect(forwarder.admin(&["move", "out", "new"]), 0, &advice);
+    assert_eq!(post(&forwarder, "sdp", 20), 200);
+
+    forwarder.configure(&named("new", "input-topics: [other, sdp]"));
+    expect(forwarder.execute(&["check"]), 0, &[]);
+    expect(forwarder.admin(&["reload"]), 0, &[]);
+    expect(forwarder.admin(&["move", "out", "new"]), 0, &["1 points"]);
+    assert_eq!(post(&forwarder, "sdp", 21), 200);
+    expect(forwarder.admin(&["drain"]), 0, &[]);
+    assert_eq!(forwarder.written("all"), points(0..22));
+    expect_health(&forwarder, 0, &[]);
+}
+
+#[test]
+fn a_replay_follows_its_publisher_through_a_rename_though_another_takes_the_name() {
+    let base = named("out", "topic: sdp");
+    let mut forwarder = Forwarder::run(&base.clone().publish_to_file("copy"));
+    assert_eq!(post(&forwarder, "sdp", 0), 200);
+    forwarder.wait_drained("out");
+    forwarder.admin(&["pause", "copy"]);
+    forwarder.stop();
+    let replay = ["replay", "out", "--since", "1h", "--to", "copy"];
+    expect(forwarder.admin(&replay), 0, &[]);
+
+    let renamed = base.publish_to_file("new");
+    forwarder.configure(&renamed.clone().publisher("new", "renamed-from: copy"));
+    forwarder.start();
+    forwarder.configure(&renamed.publish_to_file("copy"));
+    forwarder.restart();
+    wait_until("the replay to wait", || !forwarder.is_healthy());
+    expect_health(&forwarder, 1, &["admin resume new"]);
+    forwarder.admin(&["resume", "new"]);
+    wait_until("the replay", || forwarder.written("new") == points(0..1));
+    assert!(forwarder.written("copy").is_empty());
+}
+
+#[test]
+fn without_a_roster_an_old_orphan_and_an_idle_publisher_do_not_pass_for_a_rename() {
+    let idle = Config::new().publish_to_file("idle");
+    let both = idle.clone().publish_to_file("gone");
+    let mut forwarder = Forwarder::run(&both.publisher("gone", "topic: sdp"));
+    assert_eq!(post(&forwarder, "sdp", 0), 200);
+    forwarder.configure(&idle);
+    forwarder.wait_drained("gone");
+    expect(forwarder.admin(&["reload"]), 0, &[]);
+    forwarder.stop();
+    // As version 0.1 leaves the folder.
+    _ = fs::remove_file(forwarder.queue_dir().join("roster"));
+    _ = fs::remove_dir_all(forwarder.queue_dir().join("queues/idle"));
+    forwarder.start();
+    expect_health(&forwarder, 0, &[]);
+    expect(forwarder.admin(&["reload"]), 0, &[]);
+}
+
+#[test]
+fn the_advice_on_a_double_feed_does_not_promise_to_cut_off_an_earlier_name() {
+    let mut forwarder = Forwarder::run(&named("sdp", ""));
+    assert_eq!(post(&forwarder, "sdp", 0), 200);
+    forwarder.configure(&named("new", "topic: b\nrenamed-from: sdp"));
+    expect(forwarder.admin(&["reload"]), 0, &[]);
+    assert_eq!(["sdp", "b"].map(|it| post(&forwarder, it, 1)), [200, 200]);
+    expect_health(&forwarder, 1, &["stop the sender that uses `sdp`"]);
+}
+
+#[test]
+fn a_move_under_load_leaves_no_point_in_the_orphan() {
+    let mut forwarder = Forwarder::run(&named("out", "topic: sdp"));
+    assert_eq!(post(&forwarder, "sdp", 0), 200);
+    forwarder.configure(&named("new", "topic: batched"));
+    forwarder.restart();
+    let (is_moved, forwarder) = (&AtomicBool::new(false), &forwarder);
+    let moved = thread::scope(|scope| {
+        for _ in 0..8 {
+            let http = forwarder.http();
+            scope.spawn(move || {
+                while !is_moved.load(SeqCst) {
+                    assert_eq!(http.post("?topic=sdp", point(1)).status, 200);
+                }
+            });
+        }
+        let moved = forwarder.admin(&["move", "out", "new"]);
+        is_moved.store(true, SeqCst);
+        moved
+    });
+    expect(moved, 0, &[]);
+    expect(forwarder.admin(&["drain"]), 0, &[]);
 }

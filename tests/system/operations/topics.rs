@@ -154,3 +154,11 @@ fn check_and_status_name_a_publisher_that_no_senders_topic_selects() {
         );
     }
 }
+
+#[test]
+fn status_names_a_publisher_whose_topic_is_the_name_of_another() {
+    let forwarder = Forwarder::run(&with_topic("sdp").publish_to_file("sdp"));
+    assert_eq!(post(&forwarder, "sdp", 0), 200);
+    let unfed = ["selects `out`", "`sdp` is another publisher's name"];
+    expect(forwarder.admin(&["status"]), 0, &unfed);
+}

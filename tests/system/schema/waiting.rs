@@ -124,6 +124,8 @@ fn with_a_misspelt_subject_points_wait_through_kills_and_are_checked_once_it_is_
         health.code == Some(1) && health.stdout.contains("sdp-valeu"),
         "{health:?}"
     );
+    let drain = forwarder.admin(&["drain", "--timeout-ms", "100"]);
+    assert!(drain.stderr.contains("wait for a schema"), "{drain:?}");
     let exported = forwarder.admin(&["export", OUT]).stdout;
     assert_eq!(Vec::from_iter(exported.lines()), mixed(&good[..40]));
 
