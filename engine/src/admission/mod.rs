@@ -176,16 +176,14 @@ impl Admission {
             let asked = screen.ask_for_ids(points.records()).await;
             answered = asked.is_ok().then_some(screen);
         }
-        let mut shared: [[Option<Arc<Verdicts>>; 3]; 3] = Default::default();
+        let mut shared: [[Option<Arc<Verdicts>>; 2]; 3] = Default::default();
         let mut targets = Vec::with_capacity(route.0.len());
         for (queue, routed) in &route.0 {
             let publisher = queue.publisher().unwrap_or_else(|| routed.clone());
             let need = publisher.settings.need();
-            let batching = &publisher.settings.batching;
             // A reload meanwhile has brought a screen that has asked for nothing.
             let unknown_ids = match &answered {
                 Some(screen) if Arc::ptr_eq(screen, &publisher.screen) => UnknownIds::AreBad,
-                _ if batching.enabled && batching.lanes > 1 => UnknownIds::WaitIfKeyed,
                 _ => UnknownIds::Wait,
             };
             let judge = || Arc::new(publisher.screen.verdicts(&points, need, unknown_ids));

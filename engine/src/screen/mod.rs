@@ -158,7 +158,7 @@ impl Screen {
         verdicts.contents.reserve(points.len());
         let mut look = Look::new(self);
         for (at, record) in points.records().enumerate() {
-            if unknown_ids.lets_wait(record) && self.unknown_id(record).is_some() {
+            if unknown_ids == UnknownIds::Wait && self.unknown_id(record).is_some() {
                 verdicts.contents.push(Content::Unscreened);
                 verdicts.are_unchecked.push(true);
                 continue;

@@ -8,9 +8,7 @@
 use std::sync::Arc;
 
 use sdp_formats::avro::{self, SchemaId};
-use sdp_formats::point::{
-    Content, KafkaRecord, MAX_POINT_BYTES, Points, is_unchecked, screened_meta,
-};
+use sdp_formats::point::{Content, MAX_POINT_BYTES, Points, is_unchecked, screened_meta};
 use sdp_storage::{Record, Records};
 
 use super::look::Look;
@@ -25,18 +23,6 @@ pub(crate) enum UnknownIds {
     /// The registry does answer, and the request has more ids than it is asked for.
     AreBad,
     Wait,
-    /// Without a key, the record's fields pick its lane, and a wrong lane would reorder its series.
-    WaitIfKeyed,
-}
-
-impl UnknownIds {
-    pub(super) fn lets_wait(self, record: Record<'_>) -> bool {
-        match self {
-            Self::AreBad => false,
-            Self::Wait => true,
-            Self::WaitIfKeyed => KafkaRecord::of(record).is_some_and(|it| it.key.is_some()),
-        }
-    }
 }
 
 impl Screen {

@@ -335,6 +335,9 @@ fn avro_whose_id_cannot_be_looked_up_waits_in_its_place() {
     let config = Config::new()
         .batching(1, NEVER)
         .publish_to_file(OUT)
+        .publish_to_file("lanes")
+        .publisher("lanes", "input-topics: [all]\nbatch-lanes: 4")
+        .publisher(OUT, "input-topics: [all]")
         .queue("retain-ms: 3600000");
     registry.set_up(true);
     let mut forwarder = Forwarder::run(&registry.checks(&config, SUBJECT));
@@ -349,9 +352,9 @@ fn avro_whose_id_cannot_be_looked_up_waits_in_its_place() {
     ];
     let mut producer = Connection::to(&forwarder);
     let batch = build::batch(0, build::NO_PRODUCER, &sent);
-    producer.write(&build::produce(-1, OUT, &[&batch]));
+    producer.write(&build::produce(-1, "all", &[&batch]));
     assert_eq!(producer.code(), ACKED);
-    assert_eq!(forwarder.status(OUT).dead_points, 0);
+    assert!(forwarder.statuses().iter().all(|it| it.dead_points == 0));
     wait_awaiting(&forwarder, OUT, "cannot load Avro schema");
     forwarder.kill();
 
@@ -360,6 +363,10 @@ fn avro_whose_id_cannot_be_looked_up_waits_in_its_place() {
     forwarder.wait_drained(OUT);
     let good = [r#"[{"id":1}]"#, r#"[{"id":2}]"#, r#"[{"id":3}]"#];
     assert_eq!(forwarder.written(OUT), good);
+    forwarder.wait_drained("lanes");
+    let mut in_lanes = forwarder.written("lanes");
+    in_lanes.sort();
+    assert_eq!(in_lanes, good);
     let found = BTreeSet::from_iter(causes(&forwarder, OUT));
     for cause in ["field /bad", "no Avro schema of that id"] {
         assert!(found.iter().any(|it| it.contains(cause)), "{found:?}");
