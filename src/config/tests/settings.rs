@@ -280,6 +280,8 @@ fn a_publisher_that_sdp_filters_or_feeds_history_shares_no_topic() {
     for (line, expected) in [
         ("isLive: false", true),
         ("isLive: \"False\"", true),
+        ("is-live: false", true),
+        ("Filters: [Core]", true),
         ("isLive: true", false),
         ("filters: [Core]", true),
         ("filters: [Everything, Core]", true),
@@ -288,7 +290,10 @@ fn a_publisher_that_sdp_filters_or_feeds_history_shares_no_topic() {
         ("filters: Everything", false),
         ("filters: []", false),
     ] {
-        let config = load(&publisher(&format!("type: file\npath: out\n{line}")));
+        let text = publisher(&format!(
+            "topic: t\nproducer: {{bootstrap.servers: b}}\n{line}"
+        ));
+        let config = Site::new().read_to_start(&text, Purpose::Run).unwrap();
         assert_eq!(config.publishers[0].shares_no_topic, expected, "{line}");
     }
 }
