@@ -10,6 +10,9 @@ mod item;
 #[allow(dead_code)]
 #[path = "../../src/destination/lake/parquet/write/keys.rs"]
 mod keys;
+#[allow(dead_code)]
+#[path = "../../src/destination/lake/parquet/write/series.rs"]
+mod series;
 
 /// What `item` takes from the rest of the service.
 mod destination {
