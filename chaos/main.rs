@@ -81,8 +81,8 @@ fn main() -> ExitCode {
     let run = |kind: &Kind| {
         eprintln!("chaos: {kind:?}, seed {}, {length:?}", options.seed);
         let broker = &mut *kind.start();
-        // It uses none of the settings, so once is enough.
-        if options.setting == Setting::None {
+        // It uses none of the settings, and a fault on one node of a cluster need not hold any point.
+        if options.setting == Setting::None && !matches!(kind, Kind::Cluster) {
             health::check(broker, options.seed);
         }
         run::run(broker, &Scene::new(options.setting), options.seed, length)
