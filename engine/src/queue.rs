@@ -13,7 +13,7 @@ use crate::append::{Appending, Job};
 use crate::delivery::{Command, Delivery, Discard, Hold};
 use crate::layout::Contents;
 use crate::replay_state::Replay;
-use crate::report::{Facts, Fault, PublisherStatus, QueueMetrics};
+use crate::report::{Facts, PublisherStatus, QueueMetrics};
 use crate::settings::Publisher;
 use crate::store::{SetAsideLetter, Store};
 use crate::walk::Walk;
@@ -173,11 +173,10 @@ impl Queue {
         [&self.store.log, &self.store.dead.log].map(Walk::whole)
     }
 
-    /// Has health fail for damage that a walk met. It is counted when delivery comes to it.
+    /// Has health fail for damage that a walk met. It is counted and logged when delivery comes
+    /// to it.
     pub fn note_damage_found(&self) {
-        let report = &self.store.report;
-        report.note_damage_found();
-        (report.faults).report(Fault::Damage, "`admin verify` found damage; check the disk");
+        self.store.report.note_damage_found();
         self.store.save_totals();
     }
 
