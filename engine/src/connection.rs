@@ -81,6 +81,12 @@ pub trait Connection: Send {
         true
     }
 
+    /// Whether the topic may keep only the last message of each key. An old single point would then
+    /// erase a newer one that had gone ahead of it, so single points keep to order.
+    fn may_be_compacted(&self) -> bool {
+        false
+    }
+
     /// Why the connection is of no more use to any partition. Asked after each "try again".
     fn failure(&mut self) -> Option<String> {
         None

@@ -69,6 +69,18 @@ pub struct PublisherSettings {
     pub takes_only_points: bool,
     /// Its connection keeps the contract of [`Connection::commit`](crate::connection::Connection::commit).
     pub is_exactly_once: bool,
+    /// Never [`Backlog::FreshFirst`] together with `is_exactly_once`.
+    pub backlog: Backlog,
+}
+
+/// Which points go first when the destination answers and a backlog is waiting.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Backlog {
+    /// The oldest points go first, so each key's points arrive in order.
+    #[default]
+    InOrder,
+    /// New points go first, and the backlog drains in the capacity that they leave.
+    FreshFirst,
 }
 
 impl PublisherSettings {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sdp_engine::settings::{MinFree, PublisherSettings, QueueLimits, WhenFull};
+use sdp_engine::settings::{Backlog, MinFree, PublisherSettings, QueueLimits, WhenFull};
 use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
 use sdp_formats::json::KeyFields;
 
@@ -120,6 +120,7 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
         gathering: None,
         takes_only_points: kind.takes_only_points,
         is_exactly_once: is_exactly_once(kind, &all)?,
+        backlog: (own.reader).or_refuse(backlog(kind, &all), Backlog::default),
     };
     let fallback = fallback(own, defaults, &batching_keys, &settings);
     let fallback = own.reader.needed_to_run(fallback, || None)?;
@@ -179,7 +180,25 @@ fn is_exactly_once(kind: &Type, all: &Section) -> Result<bool> {
     }
 }
 
-/// It shares the queue, so it has the publisher's keys and limits, and unless it says so its topic.
+fn backlog(kind: &Type, all: &Section) -> Result<Backlog> {
+    let Some(value) = all.filled("backlog")? else {
+        return Ok(Backlog::InOrder);
+    };
+    let choices = [
+        ("in-order", Backlog::InOrder),
+        ("fresh-first", Backlog::FreshFirst),
+    ];
+    match value.choice(&choices)? {
+        Backlog::FreshFirst if is_exactly_once(kind, all)? => Err(value.error(
+            "fresh-first cannot hold with exactly-once, whose commits each mark one place in the \
+             queue; keep either this or `delivery: exactly-once`",
+        )),
+        backlog => Ok(backlog),
+    }
+}
+
+/// It shares the queue, so it has the publisher's keys, limits and `backlog`. Unless it names a
+/// topic, it has the publisher's topic too.
 fn fallback<'a>(
     publisher: &Section<'a>,
     defaults: &Defaults<'a>,

@@ -51,6 +51,7 @@ fn publisher(name: &str, topic: &str) -> PublisherSettings {
         gathering: None,
         takes_only_points: false,
         is_exactly_once: false,
+        backlog: Default::default(),
     }
 }
 

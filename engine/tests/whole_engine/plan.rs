@@ -136,6 +136,7 @@ pub fn plain_publisher(at: usize) -> PublisherSettings {
         dead_letter_topic: None,
         gathering: None,
         takes_only_points: false,
+        backlog: Default::default(),
         is_exactly_once: false,
     }
 }
