@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use sdp_engine::WrongUsage;
+use sdp_settings::ConfigError;
 use tracing::Level;
 
 use crate::host::block_on;
 use crate::input::file::FileInput;
-use crate::yaml::ConfigError;
 use crate::{admin, check, config, demo, logging, service};
 
 #[derive(Parser)]

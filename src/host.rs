@@ -15,7 +15,6 @@ use tokio::runtime::Handle;
 
 use crate::clock::now_ms;
 use crate::config::{Config, PublisherConfig, SourceConfig};
-use crate::destination;
 use crate::schema::{Schema, SchemaSource};
 
 /// The listeners need few threads: each queue has two of its own.
@@ -128,7 +127,7 @@ fn connector(
 ) -> NewConnector {
     let publisher = publisher.clone();
     Box::new(move |queue_folder| {
-        Arc::new(destination::Connector {
+        Arc::new(sdp_destination::Connector {
             publisher: publisher.settings.clone(),
             destination: publisher.destination.clone(),
             schemas: schemas.clone(),

@@ -7,7 +7,6 @@ mod admin;
 mod certificate;
 mod check;
 mod cli;
-mod clock;
 mod compressed;
 mod config;
 mod demo;
@@ -16,15 +15,14 @@ mod health;
 mod host;
 mod human;
 mod input;
-mod kafka_client;
 mod left_behind;
 mod logging;
 mod metrics;
-mod oauth;
 mod process;
 mod schema;
 mod service;
 mod status;
-mod yaml;
+
+use sdp_destination::clock;
 
 pub use cli::main;

@@ -16,10 +16,8 @@ pub use self::queue::{Stderr, detach, dropped_lines, flush};
 
 /// Only our own crates log: the brokers' clients flood, and some print credentials.
 pub fn init(level: Level) {
-    let ours = Targets::new()
-        .with_target("sdp_forwarder", level)
-        .with_target("sdp_engine", level)
-        .with_target("sdp_storage", level);
+    // A target is matched as a prefix, so this covers every crate of the workspace.
+    let ours = Targets::new().with_target("sdp_", level);
     let layer = tracing_subscriber::fmt::layer()
         .with_writer(|| Stderr)
         .with_ansi(io::stderr().is_terminal())

@@ -3,30 +3,25 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../src/destination/elasticsearch/index_name.rs"]
+#[path = "../../destinations/indexing/src/elasticsearch/index_name.rs"]
 mod index_name;
-#[path = "../../src/destination/elasticsearch/item.rs"]
+#[path = "../../destinations/indexing/src/elasticsearch/item.rs"]
 mod item;
 #[allow(dead_code)]
-#[path = "../../src/destination/lake/parquet/write/keys.rs"]
+#[path = "../../destinations/lake/src/parquet/write/keys.rs"]
 mod keys;
 #[allow(dead_code)]
-#[path = "../../src/destination/lake/parquet/write/series.rs"]
+#[path = "../../destinations/lake/src/parquet/write/series.rs"]
 mod series;
 
-/// What `item` takes from the rest of the service.
-mod destination {
-    pub mod indexing {
-        #[allow(dead_code)]
-        pub enum Verdict {
-            Stored,
-            WasThere,
-            Again(String),
-            Rejected(String),
-        }
-    }
+/// What `item` takes from the rest of its crate.
+#[allow(dead_code)]
+pub enum Verdict {
+    Stored,
+    WasThere,
+    Again(String),
+    Rejected(String),
 }
-use sdp_formats::text as logging;
 
 use self::destination::indexing::Verdict;
 use self::keys::Keys;

@@ -4,12 +4,13 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use sdp_settings::ConfigError;
+
 use super::socket;
 use crate::config::{self, Config, queue_dir};
 use crate::host;
 use crate::logging::printable;
 use crate::process::Service;
-use crate::yaml::ConfigError;
 
 pub(super) struct Place {
     pub config: Config,

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use sdp_destination::Request;
 use sdp_engine::connection::Topic;
 
 use super::{Finding, Outcome};
 use crate::config::{Config, PublisherConfig};
-use crate::destination::Request;
 use crate::input::source;
 use crate::schema::{self, SchemaSource};
 

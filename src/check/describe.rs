@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 
 use bytesize::ByteSize;
+use sdp_destination::table::{HIDDEN, Table};
 use sdp_engine::settings::{MinFree, RecordFormat, WhenFull};
 use sdp_engine::{InputTopics, Layout};
 use sdp_formats::batching::{BatchCompression, BatchFormat};
 
 use crate::config::{Config, PublisherConfig, ServerTls, SourceConfig};
-use crate::destination::table::{HIDDEN, Table};
 use crate::logging::printable;
 use crate::schema::SchemaSource;
 

@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use sdp_settings::read_text;
+
 use crate::config::{from_environment, is_packaged};
-use crate::yaml::read_text;
 
 const FILE: &str = "/etc/sdp-forwarder/environment";
 

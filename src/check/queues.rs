@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use sdp_engine::{Contents, Layout, PublisherStatus};
+use sdp_settings::ConfigError;
 
 use crate::config::Config;
 use crate::process::Service;
-use crate::yaml::ConfigError;
 use crate::{admin, host, left_behind};
 
 /// The layout that a reload would give. Its refusals and warnings join those of `config`.

@@ -1,13 +1,14 @@
 //! Faults that lie between settings, each of which is right by itself.
 
 use bytesize::ByteSize;
+use sdp_destination::ReadBack;
 use sdp_engine::Memory;
+use sdp_indexing::splunk::SplunkSettings;
+use sdp_settings::address::Address;
+use sdp_settings::{Reader, Result, Section};
 
 use super::Config;
 use super::publisher::Located;
-use crate::destination::{Destination, ReadBack};
-use crate::yaml::address::Address;
-use crate::yaml::{Reader, Result, Section};
 
 pub fn run(reader: &Reader, config: &Config, publishers: &[Located]) -> Result<()> {
     for (index, publisher) in publishers.iter().enumerate() {
@@ -48,8 +49,7 @@ pub fn check_selectable(root: &Section, config: &Config) -> Result<()> {
         let has_a_source =
             (config.sources.iter()).any(|it| it.publishers.contains(&publisher.name));
         let has_a_topic = publisher.topic.is_some() || publisher.input_topics.is_some();
-        if matches!(publisher.destination, Destination::Splunk(_)) && !has_a_topic && !has_a_source
-        {
+        if publisher.destination.is::<SplunkSettings>() && !has_a_topic && !has_a_source {
             return Err(section.error(
                 "has no topic, so nothing selects it; set `input-topics`, such as [sdp], or feed \
                  it from a source",

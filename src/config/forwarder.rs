@@ -4,10 +4,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use sdp_engine::settings::RecordFormat;
+use sdp_settings::{Login, Result, Secret, Section, Value, address, keys};
 
 use super::{Config, HttpListener, KafkaListener, ServerTls};
 use crate::schema;
-use crate::yaml::{Login, Result, Secret, Section, Value, address, keys};
 
 const DEFAULT_MAX_MEMORY_BYTES: usize = 256 << 20;
 pub const DEFAULT_QUEUE_DIR: &str = "/var/lib/sdp-forwarder";

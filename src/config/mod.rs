@@ -16,11 +16,12 @@ pub mod written_paths;
 
 use std::path::Path;
 
+use sdp_settings::{ConfigError, Purpose, Reader, Result, Section, keys, read_text, tree};
+
 pub use self::forwarder::DEFAULT_QUEUE_DIR;
 pub use self::model::*;
 use self::placement::Survey;
 pub use self::publisher::key_field_names;
-use crate::yaml::{ConfigError, Purpose, Reader, Result, Section, keys, read_text, tree};
 
 pub const DEFAULT_FILE: &str = "/etc/sdp-forwarder/config.yml";
 

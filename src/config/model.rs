@@ -5,12 +5,12 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use sdp_destination::Destination;
 use sdp_engine::settings::{PublisherSettings, RecordFormat};
+use sdp_kafka_client::KafkaSettings;
+use sdp_settings::{ConfigError, Login, Secret};
 
-use crate::destination::Destination;
-use crate::kafka_client::KafkaSettings;
 use crate::schema::SchemaSource;
-use crate::yaml::{ConfigError, Login, Secret};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use sdp_destination::{Destination, Entry, Type};
 use sdp_engine::settings::{Backlog, MinFree, PublisherSettings, QueueLimits, WhenFull};
 use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
 use sdp_formats::json::KeyFields;
+use sdp_indexing::splunk::SplunkSettings;
+use sdp_settings::keys::{self, Keys};
+use sdp_settings::{Result, Section, Setting, Value};
 
 use super::{PublisherConfig, routing};
-use crate::destination::{Destination, Entry, TYPES, Type};
-use crate::yaml::keys::{self, Keys};
-use crate::yaml::{Result, Section, Setting, Value};
+use crate::destination::{TYPES, unresolved};
 
 pub const MAX_PUBLISHERS: usize = 256;
 const MAX_SIZE: u64 = 1 << 60;
@@ -97,9 +99,7 @@ fn read<'a>(own: &Section<'a>, defaults: &Defaults<'a>) -> Result<PublisherConfi
         batching_of(kind, &batching_keys)?,
     );
     let destination = destination(kind, own, defaults, send_timeout, &batching);
-    let destination = own
-        .reader
-        .needed_to_run(destination, Destination::unresolved)?;
+    let destination = own.reader.needed_to_run(destination, unresolved)?;
     let topic = topic(kind, &all, &destination);
     let topic = own.reader.needed_to_run(topic, || None)?;
     let mut settings = PublisherSettings {
@@ -221,7 +221,7 @@ fn fallback<'a>(
     let (send_timeout, batching) = (send_timeout(kind, &all)?, batching_of(kind, batching_keys)?);
     let destination = destination(kind, &own, defaults, send_timeout, &batching)?;
     // Splunk drops the events for an index that it lacks, and another type's topic is no index.
-    let keeps_to_its_token = matches!(destination, Destination::Splunk(_))
+    let keeps_to_its_token = destination.is::<SplunkSettings>()
         && type_of(&publisher.over(&defaults.output))?.name != kind.name;
     let has_own_topic = own.mentions("topic") || destination.own_topic().is_some();
     let topic = match has_own_topic || (keeps_to_its_token && !kind.needs_topic) {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use sdp_settings::keys::TO_QUEUE_DIR;
+use sdp_settings::tree::{self, Content, Node};
+use sdp_settings::{Purpose, Reader, Result, read_text};
+
 use super::forwarder::DEFAULT_QUEUE_DIR;
 use super::{Config, PublisherConfig, from_environment, resolve};
-use crate::yaml::keys::TO_QUEUE_DIR;
-use crate::yaml::tree::{self, Content, Node};
-use crate::yaml::{Purpose, Reader, Result, read_text};
 
 pub struct QueueDir {
     /// As the file has it, before variables are filled in.

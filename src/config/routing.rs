@@ -1,6 +1,6 @@
 //! What the file says of which topic selects which publisher.
 
-use crate::yaml::{Section, Setting, spelling};
+use sdp_settings::{Section, Setting, spelling};
 
 /// SDP's default filter, which lets every point through.
 const NO_FILTER: &str = "Everything";

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
+use sdp_destination::ReadBack;
 
 use super::{Config, PublisherConfig};
-use crate::destination::ReadBack;
 
 #[derive(PartialEq)]
 pub struct WrittenPath {

@@ -1,13 +1,13 @@
 //! What a listener demands of its clients. A reload replaces it.
 
 use openssl::sha::sha256;
+use sdp_engine::WrongUsage;
+use sdp_settings::{Login, Secret};
 use tokio::sync::watch;
 
 use super::tls::Acceptor;
 use crate::certificate::Certificate;
 use crate::config::{Config, ServerTls};
-use crate::yaml::{Login, Secret};
-use sdp_engine::WrongUsage;
 
 /// Always the latest.
 pub type Current = watch::Receiver<Access>;

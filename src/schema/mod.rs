@@ -15,11 +15,11 @@ use futures::future::BoxFuture;
 use parking_lot::RwLock;
 use sdp_engine::Schema as _;
 use sdp_formats::avro::Decoder;
+use sdp_settings::read_text;
 use tracing::info;
 
 use self::rules::Rules;
 pub use self::settings::{SchemaRegistry, SchemaSource, read};
-use crate::yaml::read_text;
 
 /// Past this many, all are asked for anew.
 const MAX_IDS_KNOWN: usize = 1000;

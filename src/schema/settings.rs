@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use sdp_settings::{Login, Purpose, Result, Section, keys};
+
 use super::Rules;
-use crate::yaml::{Login, Purpose, Result, Section, keys};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SchemaSource {

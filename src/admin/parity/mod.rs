@@ -10,13 +10,13 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use sdp_destination::DEFAULT_TIME_FIELDS;
 use serde::{Deserialize, Serialize};
 
 use self::operand::Operand;
 use self::summary::{Scope, Summary};
 use super::moment::Moment;
 use crate::config;
-use crate::destination::DEFAULT_TIME_FIELDS;
 use crate::logging::printable;
 
 const MAX_LISTED: usize = 10;

@@ -5,19 +5,20 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use sdp_destination::ReadBack;
+use sdp_engine::{Schema as _, WrongUsage};
+use sdp_formats::point::MAX_REQUEST_BYTES;
+use sdp_formats::{avro, json};
+use sdp_kafka_client::KafkaSettings;
+use sdp_settings::Secret;
 
 use super::summary::{DecodeAvro, Scope, Summary};
 use super::topic;
 use crate::compressed;
 use crate::config::{self, Config, SourceConfig};
-use crate::destination::ReadBack;
-use crate::kafka_client::KafkaSettings;
+use crate::destination::kafka_client;
 use crate::logging::printable;
 use crate::schema::{Schema, SchemaSource};
-use crate::yaml::Secret;
-use sdp_engine::{Schema as _, WrongUsage};
-use sdp_formats::point::MAX_REQUEST_BYTES;
-use sdp_formats::{avro, json};
 
 /// Below a lake's root are the topic, year, month and day.
 const MAX_FOLDER_DEPTH: usize = 8;
@@ -119,8 +120,10 @@ fn configured(text: &str, config: &Config) -> Option<Place> {
             return on(&source.consumer, &source.topic);
         };
         let own = publisher.topic.as_deref().unwrap_or_default();
+        if let Some(settings) = kafka_client(&publisher.destination) {
+            return on(settings, own);
+        }
         match publisher.destination.read_back(topic.unwrap_or(own))? {
-            ReadBack::Topic(settings) => on(settings, own),
             ReadBack::Lines(path) | ReadBack::Folder(path) => Some(Place::Path(path)),
         }
     };
@@ -151,7 +154,7 @@ fn read_lake(path: &Path, depth: usize, summary: &mut Summary) -> anyhow::Result
 
 #[cfg(feature = "parquet")]
 fn read_parquet(path: &Path, summary: &mut Summary) -> anyhow::Result<()> {
-    crate::destination::lake::rows(File::open(path)?, |row| {
+    sdp_lake::rows(File::open(path)?, |row| {
         summary.add_point(row.point);
         Ok(())
     })

@@ -7,11 +7,11 @@ use anyhow::{anyhow, bail};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
+use sdp_formats::resends::{Seen, checksum};
+use sdp_kafka_client::KafkaSettings;
+use sdp_kafka_client::consumer;
 
 use super::summary::Summary;
-use crate::kafka_client::KafkaSettings;
-use crate::kafka_client::consumer;
-use sdp_formats::resends::{Seen, checksum};
 
 const LOOKUP: Duration = Duration::from_secs(10);
 const STALL: Duration = Duration::from_secs(30);

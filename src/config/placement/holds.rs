@@ -5,13 +5,15 @@
 
 use std::collections::HashSet;
 
+use sdp_kafka_client::KafkaSettings;
+use sdp_lake::{LakePlace, LakeSettings};
+use sdp_pulsar::PulsarSettings;
+use sdp_settings::{ConfigError, Setting, spelling};
+
 use super::survey::{Found, Survey};
 use super::table;
 use crate::config::{Config, PublisherConfig, SourceConfig};
-use crate::destination::Destination;
-use crate::destination::lake::LakePlace;
-use crate::kafka_client::KafkaSettings;
-use crate::yaml::{ConfigError, Setting, spelling};
+use crate::destination::kafka_client;
 
 /// The keys that say where points go, or which points.
 const ROUTING: [&str; 8] = [
@@ -130,35 +132,41 @@ impl Recipient<'_, '_> {
 
     /// What to do about a setting that it reads and then has no use for.
     fn why_idle(&self, found: &Found) -> Option<&'static str> {
-        match (&self.config.destination, found.setting.key()) {
+        let destination = &self.config.destination;
+        let lake = destination.downcast::<LakeSettings>();
+        match (lake, kafka_client(destination), found.setting.key()) {
             _ if found.is_inherited && found.path == "producer" && !self.is_of_default_type => {
                 Some(
                     "it belongs under `kafka-producer` or `pulsar-producer`, as only publishers of the \
                  default `type` inherit `producer`",
                 )
             }
-            (Destination::Parquet(lake), "s3") if !matches!(lake.place, LakePlace::S3 { .. }) => {
+            (Some(lake), _, "s3") if !matches!(lake.place, LakePlace::S3 { .. }) => {
                 Some("it belongs on a publisher whose `path` is s3://BUCKET/PREFIX")
             }
-            (Destination::Parquet(lake), "azure") => {
+            (Some(lake), _, "azure") => {
                 let is_azure = matches!(lake.place, LakePlace::Azure { .. });
                 (!is_azure)
                     .then_some("it belongs on a publisher whose `path` is az://CONTAINER/PREFIX")
             }
-            (Destination::Kafka(client), _) => why_certificate_is_idle(client, found),
+            (_, Some(client), _) => why_certificate_is_idle(client, found),
             _ if !asks_for_tls(found) || !self.is_in_clear_text() => None,
-            (_, "tlsTrustCertsFilePath") if self.written("useTls").is_none() => {
+            (_, _, "tlsTrustCertsFilePath") if self.written("useTls").is_none() => {
                 Some("it belongs with a `serviceUrl` of pulsar+ssl://, or else remove it")
             }
-            (_, "tls") => Some("it belongs with a `url` of https://, or else remove it"),
+            (_, _, "tls") => Some("it belongs with a `url` of https://, or else remove it"),
             _ => None,
         }
     }
 
     fn is_in_clear_text(&self) -> bool {
-        match &self.config.destination {
-            Destination::Kafka(client) => lacks_tls(client),
-            Destination::Pulsar(client) => client.service_url.starts_with("pulsar:"),
+        let destination = &self.config.destination;
+        match (
+            kafka_client(destination),
+            destination.downcast::<PulsarSettings>(),
+        ) {
+            (Some(client), _) => lacks_tls(client),
+            (_, Some(client)) => client.service_url.starts_with("pulsar:"),
             _ => {
                 let urls = self.written("url").and_then(|urls| urls.list().ok());
                 let is_plain = |url: &str| url.to_ascii_lowercase().starts_with("http:");

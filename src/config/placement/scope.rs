@@ -1,8 +1,9 @@
 //! Whose settings a part of the file holds, and so which keys have an effect there.
 
+use sdp_destination::Type;
+use sdp_settings::{keys, spelling};
+
 use super::table::{self, Spot};
-use crate::destination::Type;
-use crate::yaml::{keys, spelling};
 
 /// The types of a publisher's destinations.
 #[derive(Clone, Copy)]

@@ -1,9 +1,10 @@
 //! Walks the whole file before it is read, and refuses each key that has no effect where it stands.
 
+use sdp_settings::{ConfigError, Section, Setting};
+
 use super::scope::{Scope, Types};
 use super::table::{self, Spot};
 use crate::config::publisher::{MAX_PUBLISHERS, type_of};
-use crate::yaml::{ConfigError, Section, Setting};
 
 /// The keys of the file, by whose they are. The lists are in the order of the file.
 #[derive(Default)]

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::destination::{TYPES, Type};
-use crate::kafka_client::settings::is_consumer_property;
-use crate::yaml::keys::{self, Place};
+use sdp_destination::Type;
+use sdp_kafka_client::settings::is_consumer_property;
+use sdp_settings::keys::{self, Place};
+
+use crate::destination::TYPES;
 
 pub const SOURCES: &str = "forwarder.sources";
 

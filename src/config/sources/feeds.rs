@@ -1,9 +1,9 @@
 //! Which publishers each source feeds.
 
 use sdp_engine::InputTopics;
+use sdp_settings::{Result, Section, Setting, Value};
 
 use crate::config::{Config, PublisherConfig, SourceConfig};
-use crate::yaml::{Result, Section, Setting, Value};
 
 /// The publishers of a source of `topic`, which may be none. `is_alone` if there is no other source.
 pub fn publishers_of<'a>(

@@ -4,13 +4,16 @@ mod feeds;
 
 use std::time::Duration;
 
+use sdp_destination::Destination;
 use sdp_engine::settings::PublisherSettings;
+use sdp_kafka::ProducerSettings;
+use sdp_kafka_client::{KafkaSettings, settings as kafka};
+use sdp_lake::LakeSettings;
+use sdp_settings::{Result, Section, Value, keys};
 
 use super::{Config, PublisherConfig, SourceConfig, cross_checks};
-use crate::destination::{Destination, ReadBack};
-use crate::kafka_client::{KafkaSettings, settings as kafka};
+use crate::destination::kafka_client;
 use crate::schema;
-use crate::yaml::{Result, Section, Value, keys};
 
 const MAX_SOURCES: usize = 64;
 const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,7 +41,7 @@ pub fn read_all(own: &Section, config: &Config) -> Result<Vec<SourceConfig>> {
     share_groups(&sections, &mut sources)?;
     feeds::check(&sections, &mut sources, config);
     for source in &mut sources {
-        let is_lake = |it: &&PublisherConfig| matches!(it.destination, Destination::Parquet(_));
+        let is_lake = |it: &&PublisherConfig| it.destination.is::<LakeSettings>();
         let lakes = config
             .publishers
             .iter()
@@ -167,7 +170,9 @@ fn dead_letters(
         settings,
         fallback: None,
         hold: None,
-        destination: Destination::Kafka(kafka::producer_beside(consumer)),
+        destination: Destination::new(ProducerSettings {
+            client: kafka::producer_beside(consumer),
+        }),
     }))
 }
 
@@ -203,10 +208,7 @@ fn writer_of<'a>(publisher: &'a PublisherConfig, topic: &str) -> Option<&'a Kafk
             .into_iter()
             .flatten()
             .any(|it| it == topic);
-        match it.destination.read_back(topic)? {
-            ReadBack::Topic(settings) if is_written => Some(settings),
-            _ => None,
-        }
+        kafka_client(&it.destination).filter(|_| is_written)
     })
 }
 

@@ -8,18 +8,18 @@ fn pulsar_text(client: &str) -> String {
 }
 
 fn pulsar(config: Config) -> PulsarSettings {
-    match &config.publishers[0].destination {
-        Destination::Pulsar(settings) => settings.clone(),
-        other => panic!("not Pulsar: {other:?}"),
-    }
+    let destination = &config.publishers[0].destination;
+    destination.downcast::<PulsarSettings>().unwrap().clone()
 }
 
 fn event_hub_auth(lines: &str) -> EventHubAuth {
     let config = load(&publisher(&format!("type: eventhub\ntopic: hub\n{lines}")));
-    match &config.publishers[0].destination {
-        Destination::EventHub(settings) => settings.auth.clone(),
-        other => panic!("not Event Hubs: {other:?}"),
-    }
+    let destination = &config.publishers[0].destination;
+    destination
+        .downcast::<EventHubSettings>()
+        .unwrap()
+        .auth
+        .clone()
 }
 
 #[test]

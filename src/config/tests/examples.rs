@@ -103,8 +103,13 @@ fn every_yaml_example_in_the_docs_loads() {
 #[test]
 fn the_reference_mentions_every_key() {
     let reference = include_str!("../../../docs/configuration.md");
-    let files = sdp_harness::files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
-    let sources: String = files.iter().flat_map(fs::read_to_string).collect();
+    let folders = ["src", "settings", "kafka-client", "destinations"];
+    let files = folders.map(|folder| sdp_harness::files_under(&Path::new(PROJECT).join(folder)));
+    let sources: String = files
+        .iter()
+        .flatten()
+        .flat_map(fs::read_to_string)
+        .collect();
     let lists = sources.split("const ").filter_map(|item| {
         let (name, list) = item
             .split_once(';')?

@@ -8,7 +8,7 @@ fn producer(lines: &str) -> String {
 }
 
 fn property<'a>(publisher: &'a PublisherConfig, name: &str) -> Option<&'a str> {
-    let Destination::Kafka(settings) = &publisher.destination else {
+    let Some(settings) = crate::destination::kafka_client(&publisher.destination) else {
         panic!("not a Kafka publisher: {publisher:?}");
     };
     settings.properties.get(name).map(Secret::expose)

@@ -9,17 +9,15 @@ mod settings;
 
 use std::fs;
 
+use sdp_engine::settings::*;
+use sdp_eventhub::*;
+use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
 use sdp_harness::Certificates;
+use sdp_pulsar::*;
+use sdp_settings::Secret;
 use tempfile::TempDir;
 
-use sdp_engine::settings::*;
-use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
-
 use super::*;
-use crate::destination::Destination;
-use crate::destination::eventhub::*;
-use crate::destination::pulsar::*;
-use crate::yaml::Secret;
 
 /// A folder for the configuration, with certificates and a secret in it.
 struct Site(TempDir);

@@ -7,6 +7,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sdp_engine::{Engine, Input};
+use sdp_formats::batching::{Unpacked, open_envelope};
+use sdp_formats::json::{self, Splitter};
+use sdp_formats::point::{MAX_POINT_BYTES, MAX_REQUEST_BYTES, Points};
+use sdp_formats::provenance::Provenance;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -14,11 +19,6 @@ use super::open::{Opened, open};
 use super::progress::Progress;
 use super::records::Records;
 use crate::input::memory::{Budget, Claim};
-use sdp_engine::{Engine, Input};
-use sdp_formats::batching::{Unpacked, open_envelope};
-use sdp_formats::json::{self, Splitter};
-use sdp_formats::point::{MAX_POINT_BYTES, MAX_REQUEST_BYTES, Points};
-use sdp_formats::provenance::Provenance;
 
 const READ_BYTES: usize = 512 * 1024;
 const CHUNKS_AHEAD: usize = 4;
@@ -97,7 +97,7 @@ fn pass_on_rows(
             .map_err(|_| io::Error::other("stopped"))
     };
     let mut points = Points::default();
-    let read = crate::destination::lake::rows(file, |row: crate::destination::lake::Row<'_>| {
+    let read = sdp_lake::rows(file, |row: sdp_lake::Row<'_>| {
         points.set_provenance(Some(&Provenance {
             sent_ms: row.provenance.sent_ms.or(midnight_ms),
             ..row.provenance

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use sdp_engine::Input;
 use sdp_engine::producers::Session;
+use sdp_formats::point::MAX_REQUEST_BYTES;
+use sdp_settings::Login;
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
@@ -23,8 +25,6 @@ use super::{Listener, cluster, frame, sasl};
 use crate::input::memory::Claim;
 use crate::input::port::Seat;
 use crate::input::{access, tls};
-use crate::yaml::Login;
-use sdp_formats::point::MAX_REQUEST_BYTES;
 
 /// Kafka's own `connections.max.idle.ms`, which clients are tuned to stay under.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
 use openssl::sha::sha256;
+use sdp_settings::Login;
 use tokio::io::{AsyncBufRead, AsyncWrite};
 
 use super::complaints::Complaint;
@@ -12,7 +13,6 @@ use super::connection::{Client, Hangup};
 use super::response::Envelope;
 use super::wire::{Body, Request, SMALL_REQUEST_BYTES};
 use super::{cluster, frame};
-use crate::yaml::Login;
 
 const MECHANISM: &str = "PLAIN";
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -146,7 +146,7 @@ fn unauthorized(cause: &str) -> Hangup {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::yaml::Secret;
+    use sdp_settings::Secret;
 
     #[test]
     fn only_the_exact_user_and_password_are_accepted() {

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
-
-use crate::kafka_client::consumer;
 use sdp_formats::batching::{Unpacked, unpack};
 use sdp_formats::json;
 use sdp_formats::message::{BATCH_ID_HEADER, REPLAY_HEADER};
 use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
 use sdp_formats::provenance::{Provenance, Read, SOURCE_HEADER, UPSTREAM_HEADER};
 use sdp_formats::resends::{Seen, checksum};
+use sdp_kafka_client::consumer;
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// They describe the message's wrapping, which does not go on.

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
+use sdp_kafka_client::consumer::{self, Consumer};
 
 use super::first_start::starts_at_newest;
 use crate::config::SourceConfig;
-use crate::kafka_client::consumer::{self, Consumer};
 
 /// What librdkafka keeps for each message that it has fetched.
 const BYTES_BESIDE_MESSAGE: usize = 512;

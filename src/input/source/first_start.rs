@@ -14,14 +14,14 @@ use rdkafka::error::KafkaResult;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART as UNKNOWN_TOPIC;
 use rdkafka::{Offset, TopicPartitionList};
 use sdp_formats::hash::fnv1a_64;
+use sdp_kafka_client::consumer::{self, Consumer, Offsets};
+use sdp_settings::read_text;
 use sdp_storage::{OsDisk, write_durably};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::probe::SMALL_FETCHES;
 use crate::config::SourceConfig;
-use crate::kafka_client::consumer::{self, Consumer, Offsets};
-use crate::yaml::read_text;
 
 const LOOKUP: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(200);

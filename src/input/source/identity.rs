@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
 use sdp_formats::provenance::TopicId;
+use sdp_kafka_client::consumer::{self, Consumer};
+use sdp_kafka_client::describe::describe;
 
 use crate::config::SourceConfig;
-use crate::kafka_client::consumer::{self, Consumer};
-use crate::kafka_client::describe::describe;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 

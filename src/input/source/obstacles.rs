@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
 use sdp_engine::SourceHealth;
+use sdp_kafka_client::consumer::{self, Consumer, Offsets};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::probe::Probe;
 use crate::config::SourceConfig;
-use crate::kafka_client::consumer::{self, Consumer, Offsets};
 
 const LOOKUP: Duration = Duration::from_secs(3);
 const REVIEW_PERIOD: Duration = Duration::from_secs(10);

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
+use sdp_kafka_client::consumer;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::SourceConfig;
-use crate::kafka_client::consumer;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);

@@ -1,0 +1,58 @@
+//! Gives the engine its connections to a destination.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sdp_engine::Schema;
+use sdp_engine::connection::{Connecting, HasPoints, Topic};
+use sdp_engine::settings::PublisherSettings;
+
+use crate::{Destination, Request};
+
+/// A destination as the engine sees it.
+#[derive(Clone)]
+pub struct Connector {
+    pub publisher: PublisherSettings,
+    pub destination: Destination,
+    pub schemas: Vec<Arc<dyn Schema>>,
+    pub own_dir: PathBuf,
+    /// Why nothing may be sent. Live delivery, a replay and the dead letters then all wait.
+    pub hold: Option<String>,
+}
+
+impl Connector {
+    fn connect_to(&self, topic: Topic, memory_bytes: usize, has_points: HasPoints) -> Connecting {
+        let own = self.clone();
+        Box::pin(async move {
+            if let Some(cause) = own.hold {
+                return Err(format!("held until the configuration is mended: {cause}"));
+            }
+            let request = Request {
+                schemas: own.schemas,
+                own_dir: own.own_dir,
+                memory_bytes,
+                has_points,
+                ..Request::new(&own.publisher, topic)
+            };
+            own.destination.connect(request).await
+        })
+    }
+}
+
+impl sdp_engine::connection::Connector for Connector {
+    /// A replay, a probe and the dead letters connect only with a message in hand.
+    fn connect(&self, topic: Topic, memory_bytes: usize) -> Connecting {
+        self.connect_to(topic, memory_bytes, Arc::new(|| true))
+    }
+
+    fn connect_live(&self, memory_bytes: usize, has_points: HasPoints) -> Connecting {
+        self.connect_to(Topic::Own, memory_bytes, has_points)
+    }
+
+    fn unconfirmed(&self) -> Option<Arc<dyn sdp_engine::connection::Connector>> {
+        Some(Arc::new(Self {
+            destination: self.destination.unconfirmed()?,
+            ..self.clone()
+        }))
+    }
+}

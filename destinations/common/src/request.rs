@@ -1,0 +1,46 @@
+//! What a destination is told when it is asked for a connection.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sdp_engine::Schema;
+use sdp_engine::connection::{HasPoints, Topic};
+use sdp_engine::settings::PublisherSettings;
+
+/// What to connect to, and for whom.
+pub struct Request<'a> {
+    pub publisher: &'a PublisherSettings,
+    /// The publisher's own, or its dead-letter topic.
+    pub topic: &'a str,
+    pub is_dead_letter_topic: bool,
+    pub is_replay: bool,
+    pub is_transactional: bool,
+    /// Those that its points may have been checked against.
+    pub schemas: Vec<Arc<dyn Schema>>,
+    /// The folder of the publisher's queue, for what must outlast the cursor store.
+    pub own_dir: PathBuf,
+    /// What a destination that gathers may hold.
+    pub memory_bytes: usize,
+    /// Only a point may make a broker create a missing topic. A check has none.
+    pub has_points: HasPoints,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(publisher: &'a PublisherSettings, topic: Topic) -> Self {
+        let name = match topic {
+            Topic::DeadLetters => &publisher.dead_letter_topic,
+            _ => &publisher.topic,
+        };
+        Self {
+            publisher,
+            topic: name.as_deref().unwrap_or_default(),
+            is_dead_letter_topic: topic == Topic::DeadLetters,
+            is_replay: topic == Topic::Replay,
+            is_transactional: topic == Topic::Own && publisher.is_exactly_once,
+            schemas: Vec::new(),
+            own_dir: PathBuf::new(),
+            memory_bytes: 0,
+            has_points: Arc::new(|| false),
+        }
+    }
+}

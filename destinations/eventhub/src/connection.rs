@@ -1,0 +1,90 @@
+//! Delivery's side of a connection. The work is done on a thread of the connection's own.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use sdp_destination::outbox::Outboxes;
+use sdp_engine::connection::{Connection, Partitions, Receipt};
+use sdp_formats::hash::KeyHash;
+use sdp_formats::message::Message;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::hub::Hub;
+use super::target::Target;
+use super::worker::{Work, Worker};
+
+/// Room for what [`Message::size`] leaves out: the batch id, a key made from it and AMQP's framing.
+const FRAMING_BYTES: usize = 512;
+
+struct EventHub {
+    hub: Arc<Hub>,
+    outboxes: Outboxes,
+    /// A partition has one open outbox at most.
+    work: mpsc::UnboundedSender<Work>,
+    _stop: DropGuard,
+}
+
+pub async fn connect(target: Target) -> Result<Box<dyn Connection>, String> {
+    let hub = Arc::new(Hub::new(target));
+    let (work, inbox) = mpsc::unbounded_channel();
+    let (opened, is_open) = oneshot::channel();
+    let stop = CancellationToken::new();
+    let stop_on_drop = stop.clone().drop_guard();
+
+    let worker = Worker::new(hub.clone(), inbox, opened);
+    std::thread::Builder::new()
+        .name("eventhub".into())
+        .spawn(move || worker.run(&stop))
+        .map_err(|error| format!("cannot start the Event Hubs client's thread: {error}"))?;
+    if is_open.await.is_err() {
+        return Err(hub.failure.get().cloned().unwrap_or_default());
+    }
+    Ok(Box::new(EventHub {
+        hub,
+        outboxes: Outboxes::default(),
+        work,
+        _stop: stop_on_drop,
+    }))
+}
+
+impl Connection for EventHub {
+    fn partitions(&self) -> Partitions {
+        Partitions {
+            count: self.hub.partition_ids.lock().len() as u32,
+            hash: KeyHash::Lookup3,
+        }
+    }
+
+    fn send(&mut self, partition: u32, messages: Vec<Message>) -> Receipt {
+        self.outboxes.send(partition, messages, |outbox| {
+            if self.work.send((partition, outbox.clone())).is_err() {
+                outbox.fail(self.hub.failure.get().cloned().unwrap_or_default());
+            }
+        })
+    }
+
+    fn max_message_bytes(&self) -> Option<usize> {
+        let limit = self.hub.max_transfer_bytes.load(Ordering::Relaxed);
+        Some(limit.saturating_sub(FRAMING_BYTES))
+    }
+
+    fn failure(&mut self) -> Option<String> {
+        self.hub.failure.get().cloned()
+    }
+
+    fn give_up(&mut self, partition: u32) {
+        self.outboxes.give_up(partition);
+    }
+
+    fn resume(&mut self, partition: u32) {
+        self.outboxes.resume(partition);
+    }
+
+    fn bottleneck(&mut self) -> Option<String> {
+        let partitions = self.partitions().count;
+        let mut meter = self.hub.meter.lock();
+        meter.bottleneck(Instant::now(), partitions)
+    }
+}

@@ -1,0 +1,276 @@
+//! Which hub to reach, and as whom.
+
+use std::fmt;
+
+use sdp_destination::keys::Contents;
+use sdp_formats::text::printable;
+use sdp_oauth::{Grant, Token, TokenUrl, azure};
+use sdp_settings::Secret;
+use url::Url;
+
+use super::settings::{
+    NO_EMULATOR, asks_for_emulator, asks_for_websockets, connection_string_part as field,
+};
+use super::signature;
+use super::{EventHubAuth, EventHubSettings};
+
+/// What Entra ID issues tokens for, in every cloud.
+const RESOURCE: &str = "https://eventhubs.azure.net";
+
+#[derive(Clone)]
+pub struct Target {
+    pub namespace: String,
+    pub hub: String,
+    pub contents: Contents,
+    pub custom_endpoint: Option<Url>,
+    pub credentials: Credentials,
+    pub asks_for_websockets: bool,
+}
+
+#[derive(Clone)]
+pub enum Credentials {
+    Key { name: String, key: Secret },
+    Signature(Secret),
+    Entra(Grant),
+}
+
+impl Target {
+    pub fn new(
+        settings: &EventHubSettings,
+        topic: &str,
+        is_dead_letter_topic: bool,
+    ) -> Result<Self, String> {
+        let mut wants_websockets = false;
+        let (address, entity_path, credentials) = match &settings.auth {
+            EventHubAuth::ConnectionString(text) => {
+                let text = text.expose();
+                // A custom endpoint may put TLS in front of it.
+                if asks_for_emulator(text) && settings.custom_endpoint.is_none() {
+                    return Err(NO_EMULATOR.into());
+                }
+                wants_websockets = asks_for_websockets(text);
+                let address = field(text, "Endpoint").ok_or_else(|| lacks("Endpoint"))?;
+                (address, field(text, "EntityPath"), credentials_of(text)?)
+            }
+            EventHubAuth::ClientSecret {
+                namespace,
+                authority_url,
+                tenant_id,
+                client_id,
+                client_secret,
+            } => {
+                let grant = Grant::ClientCredentials {
+                    token_url: TokenUrl::Given(azure::token_url(authority_url, tenant_id)),
+                    scope: Some(format!("{RESOURCE}/.default")),
+                    audience: None,
+                    client_id: client_id.clone(),
+                    client_secret: client_secret.clone(),
+                };
+                (namespace.as_str(), None, Credentials::Entra(grant))
+            }
+            EventHubAuth::ManagedIdentity {
+                namespace,
+                token_url,
+                client_id,
+            } => {
+                let grant = Grant::ManagedIdentity {
+                    resource: RESOURCE.into(),
+                    token_url: token_url.clone(),
+                    client_id: client_id.clone(),
+                };
+                (namespace.as_str(), None, Credentials::Entra(grant))
+            }
+        };
+
+        let (namespace, endpoint) = endpoint_of(address)
+            .ok_or("the namespace is not a host name such as example.servicebus.windows.net")?;
+        let custom_endpoint = match &settings.custom_endpoint {
+            Some(address) => endpoint_of(address)
+                .map(|(_, endpoint)| Some(endpoint))
+                .ok_or("custom-endpoint is not an address such as amqps://gateway:5671")?,
+            // A port is for dialling; tokens name the bare host.
+            None => endpoint.port().is_some().then_some(endpoint),
+        };
+        let hub = entity_path
+            .filter(|_| !is_dead_letter_topic)
+            .unwrap_or(topic);
+        if hub.is_empty() || !hub.chars().all(is_name_character) {
+            return Err(format!(
+                "\"{}\" cannot name an event hub; use letters, digits, '.', '-' and '_'",
+                printable(hub)
+            ));
+        }
+        Ok(Self {
+            namespace,
+            hub: hub.into(),
+            contents: Contents::of(is_dead_letter_topic),
+            custom_endpoint,
+            credentials,
+            asks_for_websockets: wants_websockets,
+        })
+    }
+
+    pub fn address(&self) -> String {
+        format!("amqps://{}/{}", self.namespace, self.hub)
+    }
+
+    pub async fn token(&self) -> Result<Token, String> {
+        match &self.credentials {
+            Credentials::Key { name, key } => signature::sign(&self.address(), name, key)
+                .map_err(|error| format!("cannot sign a token: {error}")),
+            Credentials::Signature(signature) => Ok(signature::token_of(signature)),
+            Credentials::Entra(grant) => grant.token().await,
+        }
+    }
+
+    pub fn report_refusal(&self) {
+        if let Credentials::Entra(grant) = &self.credentials {
+            grant.report_refusal();
+        }
+    }
+
+    /// The error of the service or of a client crate, with what to do about it.
+    pub fn explain(&self, what: &str, cause: &dyn fmt::Display) -> String {
+        const ADVICE: [(&[&str], &str); 4] = [
+            (
+                &["server-busy"],
+                "it is throttling; add throughput units or set max-bytes-per-second",
+            ),
+            (
+                &["StatusCode(401)", "UnauthorizedAccess"],
+                "authorisation failed; check the credentials, their right to send and this host's clock",
+            ),
+            (
+                &["StatusCode(404)", "NotFound"],
+                "there is no such hub; check the topic, or the connection string's EntityPath",
+            ),
+            (
+                &["certificate verify failed"],
+                "its certificate is not trusted; SSL_CERT_FILE can name a CA",
+            ),
+        ];
+        let detail = printable(cause.to_string().trim());
+        let advice =
+            (ADVICE.iter()).find(|(signs, _)| signs.iter().any(|sign| detail.contains(sign)));
+        match advice {
+            Some((_, advice)) => format!("{self}: {what}: {advice} ({detail})"),
+            None => format!("{self}: {what}: {detail}"),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "event hub {}/{}", self.namespace, self.hub)
+    }
+}
+
+fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || ".-_".contains(character)
+}
+
+/// The host, and the address to dial, of `[scheme://]host[:port][/]`.
+fn endpoint_of(address: &str) -> Option<(String, Url)> {
+    let authority = address.split_once("://").map_or(address, |(_, rest)| rest);
+    let url = Url::parse(&format!("amqps://{}", authority.trim_end_matches('/'))).ok()?;
+    let host = url.host_str().filter(|_| url.path().is_empty())?;
+    let is_plain = url.username().is_empty() && host.chars().all(is_name_character);
+    let host = host.to_ascii_lowercase();
+    is_plain.then_some((host, url))
+}
+
+fn credentials_of(connection_string: &str) -> Result<Credentials, String> {
+    if let Some(signature) = field(connection_string, "SharedAccessSignature") {
+        // The order of a signature's fields is free, but azeventhubs wants `sr` first.
+        let fields = signature.trim_start_matches("SharedAccessSignature").trim();
+        let mut fields: Vec<_> = fields.split('&').collect();
+        fields.sort_by_key(|field| !field.starts_with("sr="));
+        let signature = format!("SharedAccessSignature {}", fields.join("&"));
+        return Ok(Credentials::Signature(Secret::new(signature)));
+    }
+    let required = |name| field(connection_string, name).ok_or_else(|| lacks(name));
+    Ok(Credentials::Key {
+        name: required("SharedAccessKeyName")?.into(),
+        key: Secret::new(required("SharedAccessKey")?),
+    })
+}
+
+fn lacks(name: &str) -> String {
+    format!("the connection string has no {name}; copy all of it from the shared access policy")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: &str = "SharedAccessKeyName=send;SharedAccessKey=c2VjcmV0==";
+
+    fn target(connection_string: &str, is_dead_letter_topic: bool) -> Result<Target, String> {
+        let settings = EventHubSettings {
+            auth: EventHubAuth::ConnectionString(Secret::new(connection_string)),
+            custom_endpoint: None,
+        };
+        Target::new(&settings, "topic", is_dead_letter_topic)
+    }
+
+    #[test]
+    fn a_connection_string_may_come_in_any_case_with_a_bom_spaces_and_a_line_end() {
+        let text = "\u{feff}endpoint = sb://NS.example/; sharedaccesskeyname=send;\
+                    SHAREDACCESSKEY=c2VjcmV0==;\r\n";
+        let target = target(text, false).unwrap();
+        assert_eq!(target.namespace, "ns.example");
+        assert_eq!(target.hub, "topic");
+        assert_eq!(target.custom_endpoint, None);
+        let Credentials::Key { name, key } = target.credentials else {
+            panic!("not a key");
+        };
+        assert_eq!((name.as_str(), key.expose()), ("send", "c2VjcmV0=="));
+    }
+
+    #[test]
+    fn entity_path_replaces_the_topic_but_not_the_dead_letter_topic() {
+        let text = format!("Endpoint=sb://ns.example/;{KEY};EntityPath=hub");
+        assert_eq!(target(&text, false).unwrap().hub, "hub");
+        assert_eq!(target(&text, true).unwrap().hub, "topic");
+    }
+
+    #[test]
+    fn a_port_in_the_endpoint_is_dialled() {
+        let target = target(&format!("Endpoint=sb://ns.example:443/;{KEY}"), false).unwrap();
+        assert_eq!(target.namespace, "ns.example");
+        let endpoint = target.custom_endpoint.unwrap();
+        assert_eq!(endpoint.as_str(), "amqps://ns.example:443");
+    }
+
+    #[test]
+    fn a_ready_made_signature_is_kept_whole() {
+        let text = "Endpoint=sb://ns.example;\
+                    SharedAccessSignature=SharedAccessSignature sig=a%3D&se=1&skn=send&sr=ns";
+        let Credentials::Signature(signature) = target(text, false).unwrap().credentials else {
+            panic!("not a signature");
+        };
+        assert_eq!(
+            signature.expose(),
+            "SharedAccessSignature sr=ns&sig=a%3D&se=1&skn=send"
+        );
+    }
+
+    #[test]
+    fn a_faulty_connection_string_is_explained_without_its_key() {
+        for (text, expected) in [
+            (KEY.to_owned(), "has no Endpoint"),
+            ("Endpoint=sb://ns/".into(), "has no SharedAccessKeyName"),
+            (format!("Endpoint=sb://;{KEY}"), "not a host name"),
+            (format!("Endpoint=sb://ns/hub;{KEY}"), "not a host name"),
+            (format!("Endpoint=sb://ns,{KEY};{KEY}"), "not a host name"),
+            (
+                format!("Endpoint=sb://ns;{KEY};EntityPath=a/b"),
+                "cannot name an event hub",
+            ),
+        ] {
+            let error = target(&text, false).err().unwrap();
+            assert!(error.contains(expected), "{text}: {error}");
+            assert!(!error.contains("c2VjcmV0"), "{error}");
+        }
+    }
+}

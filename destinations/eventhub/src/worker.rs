@@ -1,0 +1,175 @@
+//! The connection's thread: one socket, on which the partitions send side by side.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use sdp_destination::outbox::Outbox;
+use sdp_oauth::Token;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::amqp::{Amqp, Login};
+use super::hub::Hub;
+use super::listing;
+use super::partition::Partition;
+use super::runtime::{CLOSED, PANICKED, on_own_runtime};
+
+/// How often the token is renewed, the partitions are listed and an idle socket is closed.
+const UPKEEP_PERIOD: Duration = Duration::from_secs(5 * 60);
+const MIN_UPKEEP_PAUSE: Duration = Duration::from_millis(250);
+const RENEWAL_RETRY_PAUSE: Duration = Duration::from_secs(10);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A partition, and a new outbox for it.
+pub type Work = (u32, Arc<Outbox>);
+
+pub struct Worker {
+    hub: Arc<Hub>,
+    inbox: mpsc::UnboundedReceiver<Work>,
+    /// Told when the first socket is open.
+    opened: Option<oneshot::Sender<()>>,
+    outboxes: RefCell<HashMap<u32, Arc<Outbox>>>,
+}
+
+impl Worker {
+    pub fn new(
+        hub: Arc<Hub>,
+        inbox: mpsc::UnboundedReceiver<Work>,
+        opened: oneshot::Sender<()>,
+    ) -> Self {
+        Self {
+            hub,
+            inbox,
+            opened: Some(opened),
+            outboxes: RefCell::default(),
+        }
+    }
+
+    /// Works until the socket fails with messages unanswered, or until stopped.
+    pub fn run(mut self, stop: &CancellationToken) {
+        let cause = loop {
+            let one_socket = AssertUnwindSafe(|| on_own_runtime(stop, self.use_one_socket()));
+            match catch_unwind(one_socket) {
+                Ok(Ok(())) => {}
+                Ok(Err(cause)) => break cause,
+                Err(_) => break PANICKED.into(),
+            }
+        };
+        // Set first: delivery asks for it as soon as it hears "try again".
+        let cause = self.hub.failure.get_or_init(|| cause);
+        self.inbox.close();
+        let unseen = std::iter::from_fn(|| self.inbox.try_recv().ok());
+        for (_, outbox) in self.outboxes.take().into_iter().chain(unseen) {
+            outbox.fail(cause.clone());
+        }
+    }
+
+    /// `Ok` when the socket ends with nothing under way. The next one opens when there is work.
+    async fn use_one_socket(&mut self) -> Result<(), String> {
+        let (hub, outboxes) = (&*self.hub, &self.outboxes);
+        let target = &hub.target;
+        let mut first_work = None;
+        if self.opened.is_none() {
+            let (index, outbox) = self.inbox.recv().await.ok_or(CLOSED)?;
+            outbox.set_waiting_for(format!("no answer from {target} to the login"));
+            outboxes.borrow_mut().insert(index, outbox.clone());
+            first_work = Some((index, outbox));
+        }
+
+        let token = target.token().await?;
+        let first_listing = (self.opened.is_some()).then(|| listing::start(target, &token));
+        let (amqp, mut login) = Amqp::open(target, &token).await?;
+        (hub.max_transfer_bytes).store(amqp.max_transfer_bytes, Ordering::Relaxed);
+        let list_again = Notify::new();
+        match first_listing {
+            Some(listing) => {
+                let ids = listing.await?;
+                *hub.partition_ids.lock() = ids;
+            }
+            None => list_again.notify_one(),
+        }
+        if let Some(opened) = self.opened.take() {
+            let _ = opened.send(());
+        }
+
+        let retire_all = || outboxes.borrow().values().all(|outbox| outbox.retire());
+        let sending = async {
+            let mut partitions = HashMap::<u32, Rc<Partition>>::new();
+            let mut tasks = FuturesUnordered::new();
+            loop {
+                let (index, outbox) = match first_work.take() {
+                    Some(work) => work,
+                    None => tokio::select! {
+                        Some(work) = self.inbox.recv() => work,
+                        Some(()) = tasks.next() => continue,
+                        else => return,
+                    },
+                };
+                outboxes.borrow_mut().insert(index, outbox.clone());
+                let new = || Rc::new(Partition::new(index, hub, &amqp));
+                let partition = partitions.entry(index).or_insert_with(new).clone();
+                tasks.push(async move { partition.serve(&outbox).await });
+            }
+        };
+        let (session, tokens) = (&mut login.session, &mut login.tokens);
+        let upkeep = async {
+            let mut pause = pause_for(&token);
+            let mut expires_at = token.expires_at;
+            loop {
+                let was_refused = timeout(pause, amqp.token_refused.notified()).await.is_ok();
+                if !amqp.was_used.take() && retire_all() {
+                    return Ok(());
+                }
+                match Login::renew(tokens, target).await {
+                    Ok(token) => (pause, expires_at) = (pause_for(&token), token.expires_at),
+                    Err(cause) if was_refused || expires_at <= SystemTime::now() => {
+                        return Err(cause);
+                    }
+                    Err(cause) => {
+                        tracing::warn!("the old token is kept for now: {cause}");
+                        pause = RENEWAL_RETRY_PAUSE;
+                    }
+                }
+                match was_refused {
+                    true => sleep(MIN_UPKEEP_PAUSE).await,
+                    false => list_again.notify_one(),
+                }
+            }
+        };
+        let ended = tokio::select! {
+            // An outcome that came before the socket's end still counts.
+            biased;
+            () = sending => Err(CLOSED.into()),
+            _ = session.on_end() => Err(amqp.cause_of_loss(target)),
+            ended = upkeep => ended,
+            () = follow_partitions(hub, &list_again) => Ok(()),
+        };
+        ended.or_else(|cause| retire_all().then_some(()).ok_or(cause))
+    }
+}
+
+fn pause_for(token: &Token) -> Duration {
+    let left = token.renew_at.duration_since(SystemTime::now());
+    (left.unwrap_or_default()).clamp(MIN_UPKEEP_PAUSE, UPKEEP_PERIOD)
+}
+
+/// Never returns. Sending goes on with the old list if a new one cannot be had.
+async fn follow_partitions(hub: &Hub, list_again: &Notify) {
+    loop {
+        list_again.notified().await;
+        let list = async { listing::start(&hub.target, &hub.target.token().await?).await };
+        match timeout(LISTING_TIMEOUT, list).await {
+            Ok(Ok(ids)) => *hub.partition_ids.lock() = ids,
+            Ok(Err(cause)) => tracing::debug!("{cause}"),
+            Err(_) => tracing::debug!("{} did not list its partitions", hub.target),
+        }
+    }
+}

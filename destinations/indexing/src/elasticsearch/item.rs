@@ -1,0 +1,168 @@
+//! What one item of a `_bulk` answer means. A 400 alone does not make it the document's fault.
+
+use sdp_formats::text::printable;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Verdict;
+
+const OWN_TYPES: [&str; 4] = [
+    "mapper_parsing_exception",
+    "document_parsing_exception",
+    "strict_dynamic_mapping_exception",
+    "max_bytes_length_exceeded_exception",
+];
+/// Reasons are known by how they start, as the rest may quote the point.
+const OWN_REASONS: [&str; 5] = [
+    "mapper [",
+    "can't merge a non",
+    "docvaluesfield",
+    "document contains at least one immense term",
+    "limit of mapping depth",
+];
+/// They come as mapping errors, but would hit every point that follows. Each with its remedy.
+const SETUP_REASONS: [(&str, &str); 5] = [
+    (
+        "limit of total fields",
+        "raise index.mapping.total_fields.limit",
+    ),
+    ("failed to parse mapping", "mend the index template"),
+    (
+        "data stream timestamp field [@timestamp] is missing",
+        ADD_TIMESTAMP,
+    ),
+    (
+        "documents must contain a single-valued timestamp",
+        ADD_TIMESTAMP,
+    ),
+    (
+        "_id must be unset",
+        "a time-series stream takes no ids, so use an ordinary one",
+    ),
+];
+const ADD_TIMESTAMP: &str = "set add-timestamp to true";
+
+#[derive(Deserialize)]
+pub struct Item {
+    status: u16,
+    #[serde(default)]
+    error: Value,
+    failure_store: Option<String>,
+}
+
+/// The error's type and reason, and those of its causes.
+fn chain(error: &Value) -> impl Iterator<Item = (&str, &str)> {
+    let errors = std::iter::successors(Some(error), |it| it.get("caused_by"));
+    errors.filter_map(|it| {
+        Some((
+            it["type"].as_str()?,
+            it["reason"].as_str().unwrap_or_default(),
+        ))
+    })
+}
+
+pub fn reasons(error: &Value) -> String {
+    let each = chain(error).map(|(kind, reason)| format!("{kind}: {reason}"));
+    let all = each.collect::<Vec<_>>().join("; ");
+    error.as_str().map_or(all, String::from)
+}
+
+pub fn has_timestamp(point: &[u8]) -> bool {
+    sdp_formats::json::members(point).any(|it| it.name == b"@timestamp")
+}
+
+impl Item {
+    pub fn verdict(&self, point: &[u8]) -> Verdict {
+        let said = || {
+            format!(
+                "the server answered {}, {}",
+                self.status,
+                printable(&reasons(&self.error))
+            )
+        };
+        let has_type = |wanted: &str| chain(&self.error).any(|(kind, _)| kind == wanted);
+        let has_reason = |start: &str| {
+            let starts = chain(&self.error).filter_map(|(_, reason)| reason.get(..start.len()));
+            starts.into_iter().any(|it| it.eq_ignore_ascii_case(start))
+        };
+        match self.status {
+            200 | 201 if self.failure_store.as_deref() == Some("used") => Verdict::Rejected(
+                "the server could not index it, and put it in the data stream's failure store"
+                    .into(),
+            ),
+            200 | 201 => Verdict::Stored,
+            409 => Verdict::WasThere,
+            400 => match SETUP_REASONS.iter().find(|(start, _)| has_reason(start)) {
+                Some((_, ADD_TIMESTAMP)) if has_timestamp(point) => Verdict::Rejected(said()),
+                Some((_, remedy)) => Verdict::Again(format!("{}; {remedy}", said())),
+                None if OWN_TYPES.into_iter().any(has_type)
+                    || OWN_REASONS.into_iter().any(has_reason) =>
+                {
+                    Verdict::Rejected(said())
+                }
+                None => Verdict::Again(said()),
+            },
+            _ => Verdict::Again(said()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn verdict(status: u16, kind: &str, cause: &str) -> Verdict {
+        let cause = json!({"type": "illegal_argument_exception", "reason": cause});
+        let error = json!({"type": kind, "reason": "failed to parse", "caused_by": cause});
+        let item: Item = serde_json::from_value(json!({"status": status, "error": error})).unwrap();
+        item.verdict(b"{}")
+    }
+
+    /// OpenSearch's own answers are in the system tests. These are Elasticsearch's.
+    #[test]
+    fn only_a_fault_of_the_document_itself_rejects_it() {
+        let parsing = "document_parsing_exception";
+        for cause in [
+            "For input string: \"x\"",
+            "For input string: \"Limit of total fields\"",
+        ] {
+            assert!(matches!(verdict(400, parsing, cause), Verdict::Rejected(_)));
+        }
+        for (status, kind, cause) in [
+            (
+                400,
+                parsing,
+                "Limit of total fields [1000] has been exceeded",
+            ),
+            (
+                400,
+                parsing,
+                "data stream timestamp field [@timestamp] is missing",
+            ),
+            (400, parsing, "_id must be unset or set to [x] but was [y]"),
+            (
+                400,
+                "validation_exception",
+                "this action would add [2] shards",
+            ),
+            (400, "index_closed_exception", ""),
+            (403, "security_exception", ""),
+            (404, "index_not_found_exception", ""),
+            (429, "es_rejected_execution_exception", ""),
+            (500, parsing, ""),
+        ] {
+            assert!(
+                matches!(verdict(status, kind, cause), Verdict::Again(_)),
+                "{cause}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_went_to_the_failure_store_was_not_indexed() {
+        let item: Item = serde_json::from_str(r#"{"status":201,"failure_store":"used"}"#).unwrap();
+        assert!(matches!(item.verdict(b"{}"), Verdict::Rejected(_)));
+    }
+}

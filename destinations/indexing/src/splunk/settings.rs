@@ -1,0 +1,156 @@
+//! A `splunk` publisher's settings.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sdp_destination::table::Table;
+use sdp_destination::{Destination, Entry, Request, Settings, Type, time_fields};
+use sdp_engine::connection::Connection;
+use sdp_engine::settings::PublisherSettings;
+use sdp_settings::address::Address;
+use sdp_settings::keys::Keys;
+use sdp_settings::{Result, Value};
+use serde_json::json;
+
+use super::collector::{Acknowledgement, Collector};
+use crate::{Indexing, Server, adjust_batching, authorization, base_type};
+
+const KEYS: Keys = &[
+    "url",
+    "tls",
+    "token",
+    "token-file",
+    "acknowledgement",
+    "time-fields",
+    "sourcetype",
+    "source",
+    "host",
+];
+/// The token's own apply to those that are not set.
+const METADATA: [&str; 3] = ["sourcetype", "source", "host"];
+
+pub const TYPE: Type = Type {
+    keys: KEYS,
+    // Without one, events go to the token's own index.
+    needs_topic: false,
+    // An indexer may take minutes to acknowledge.
+    send_timeout: Duration::from_secs(300),
+    ..base_type("splunk", read)
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SplunkSettings {
+    server: Server,
+    acknowledgement: Acknowledgement,
+    metadata: Vec<(&'static str, String)>,
+    time_fields: Vec<String>,
+}
+
+fn read(entry: &Entry<'_, '_>) -> Result<Destination> {
+    let all = entry.all();
+    let token = all.secret("token")?.ok_or_else(|| all.missing("token"))?;
+    let mut server = Server::read(entry, Some(authorization("Splunk", &token)?))?;
+    for url in &mut server.urls {
+        // Splunk shows the address with the endpoint's path.
+        url.truncate(url.find("/services/collector").unwrap_or(url.len()));
+    }
+    let mut metadata = Vec::new();
+    for key in METADATA {
+        metadata.extend(all.read(key, Value::string)?.map(|text| (key, text)));
+    }
+    let choices = [
+        ("required", Acknowledgement::Required),
+        ("none", Acknowledgement::None),
+    ];
+    let acknowledgement = all.read("acknowledgement", |value| value.choice(&choices));
+    let acknowledgement = all.reader.or_refuse(acknowledgement, || None);
+    Ok(Destination::new(SplunkSettings {
+        server,
+        acknowledgement: acknowledgement.unwrap_or(Acknowledgement::Required),
+        metadata,
+        time_fields: time_fields(&all)?,
+    }))
+}
+
+impl SplunkSettings {
+    fn collector(&self, request: &Request<'_>) -> Collector {
+        let metadata = self.metadata.iter().map(|(key, text)| (*key, &**text));
+        let index = (request.publisher.topic.as_deref()).map(|index| ("index", index));
+        let members = index.into_iter().chain(metadata);
+        Collector::new(
+            members
+                .map(|(key, text)| format!(r#""{key}":{},"#, json!(text)))
+                .collect(),
+            self.time_fields.clone(),
+            request.publisher.send_timeout,
+            self.acknowledgement,
+        )
+    }
+}
+
+#[async_trait]
+impl Settings for SplunkSettings {
+    fn kind(&self) -> &'static Type {
+        &TYPE
+    }
+
+    fn describe(&self, table: &mut Table) {
+        self.server.describe(table);
+        let is_required = self.acknowledgement != Acknowledgement::None;
+        table.row(
+            "acknowledgement",
+            if is_required { "required" } else { "none" },
+        );
+        self.metadata
+            .iter()
+            .for_each(|(key, text)| table.row(key, text));
+        table.list("time-fields", &self.time_fields);
+    }
+
+    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+        Indexing::connect(&self.server, self.collector(&request)).await
+    }
+
+    fn unconfirmed(&self) -> Option<Destination> {
+        (self.acknowledgement == Acknowledgement::Required).then(|| {
+            Destination::new(Self {
+                acknowledgement: Acknowledgement::Overdue,
+                ..self.clone()
+            })
+        })
+    }
+
+    async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
+        let collector = self.collector(&request);
+        let mut warnings = self.server.silent_nodes(&collector).await?;
+        let client = self.server.any_node(&collector).await?;
+        if !Collector::acknowledges(&client).await? {
+            warnings.push(
+                "this token has no indexer acknowledgement, so points are released on a 200, which \
+                 comes before they are indexed: a Splunk that crashes then loses them. Turn it on \
+                 for the token, if your Splunk offers it"
+                    .into(),
+            );
+        }
+        warnings.extend(request.publisher.topic.as_ref().map(|index| {
+            format!(
+                "the collector does not tell whether the index {index} exists, and Splunk drops \
+                 events for one that is missing; limit the token to that index, or remove topic \
+                 to use the token's own"
+            )
+        }));
+        Ok(warnings)
+    }
+
+    fn adjust(&self, publisher: &mut PublisherSettings) {
+        adjust_batching(&mut publisher.batching);
+    }
+
+    fn addresses(&self) -> Vec<Address> {
+        self.server.addresses()
+    }
+
+    fn time_fields(&self) -> Option<&[String]> {
+        Some(&self.time_fields)
+    }
+}

@@ -1,0 +1,272 @@
+//! A `parquet` publisher's settings.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sdp_destination::table::{HIDDEN, Table};
+use sdp_destination::{Destination, ReadBack, Request, Settings, Type, time_fields};
+use sdp_engine::connection::Connection;
+use sdp_engine::settings::{Gathering, PublisherSettings};
+use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
+use sdp_formats::text::printable;
+use sdp_settings::keys::{self, Keys, Place};
+use sdp_settings::{Result, Secret, Section, Value};
+
+use super::kind::Kind;
+
+const KEYS: Keys = &[
+    "path",
+    "flush-size",
+    "flush-max-wait-ms",
+    "time-fields",
+    "columns",
+    "s3",
+    "azure",
+];
+const S3: Keys = &[
+    "endpoint",
+    "region",
+    "access-key-id",
+    "secret-access-key",
+    "secret-access-key-file",
+];
+const AZURE: Keys = &[
+    "endpoint",
+    "account",
+    "access-key",
+    "access-key-file",
+    "sas-token",
+    "sas-token-file",
+];
+/// Files are written when a flush is due, so nothing paces the sends.
+const PACING: Keys = &[
+    "max-in-flight",
+    "max-bytes-per-second",
+    "max-messages-per-second",
+];
+
+const NEEDS_FEATURE: &str = "needs a build with the `parquet` feature, as the packages are";
+
+pub const TYPE: Type = Type {
+    keys: KEYS,
+    sections: &[Place::new("s3", &[S3]), Place::new("azure", &[AZURE])],
+    ignored_keys: &[keys::BATCHING, PACING],
+    check_topic: |topic| topic.folder_name().map(drop),
+    is_broker: false,
+    takes_only_points: true,
+    can_be_fallback: false,
+    ..Type::broker("parquet", |entry| read(&entry.all()).map(Destination::new))
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LakeSettings {
+    pub place: LakePlace,
+    pub flush_size: u64,
+    pub flush_max_wait: Duration,
+    pub time_fields: Vec<String>,
+    /// By the fields' names.
+    pub columns: Vec<(String, Kind)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum LakePlace {
+    Folder(PathBuf),
+    S3 {
+        bucket: String,
+        prefix: String,
+        endpoint: Option<String>,
+        region: String,
+        access_key_id: String,
+        secret_access_key: Secret,
+    },
+    Azure {
+        container: String,
+        prefix: String,
+        endpoint: Option<String>,
+        account: String,
+        credential: AzureCredential,
+    },
+}
+
+impl std::fmt::Display for LakePlace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Folder(path) => path.display().fmt(f),
+            Self::S3 { bucket, prefix, .. } => write!(f, "s3://{bucket}/{prefix}"),
+            Self::Azure {
+                container, prefix, ..
+            } => write!(f, "az://{container}/{prefix}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AzureCredential {
+    AccessKey(Secret),
+    SasToken(Secret),
+}
+
+#[async_trait]
+impl Settings for LakeSettings {
+    fn kind(&self) -> &'static Type {
+        &TYPE
+    }
+
+    fn describe(&self, table: &mut Table) {
+        describe(table, self);
+    }
+
+    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+        #[cfg(feature = "parquet")]
+        return super::parquet::connect(self, request).await;
+        #[cfg(not(feature = "parquet"))]
+        Err(format!("{} {NEEDS_FEATURE}", request.publisher.name))
+    }
+
+    #[cfg(feature = "parquet")]
+    async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
+        let unknown = "the store cannot say whether these credentials may write, short of a write";
+        let is_bucket = !matches!(self.place, LakePlace::Folder(_));
+        let of_reading = super::parquet::warnings(self, &request).await?;
+        Ok(is_bucket
+            .then(|| unknown.into())
+            .into_iter()
+            .chain(of_reading)
+            .collect())
+    }
+
+    fn time_fields(&self) -> Option<&[String]> {
+        Some(&self.time_fields)
+    }
+
+    /// The queue is written in one way, whatever `sdp` says. Files are cut by the flush settings.
+    fn adjust(&self, publisher: &mut PublisherSettings) {
+        publisher.batching = Batching {
+            enabled: true,
+            size: self.flush_size.min(1000) as usize,
+            max_wait: self.flush_max_wait.min(Duration::from_secs(1)),
+            max_bytes: 1_000_000,
+            format: BatchFormat::Lines,
+            compression: BatchCompression::None,
+            lanes: 1,
+        };
+        publisher.gathering = Some(Gathering {
+            points: self.flush_size,
+            max_wait: self.flush_max_wait,
+        });
+    }
+
+    fn read_back(&self, topic: &str) -> Option<ReadBack> {
+        match &self.place {
+            LakePlace::Folder(path) => Some(ReadBack::Folder(path.join(topic))),
+            _ => None,
+        }
+    }
+}
+
+fn read(section: &Section) -> Result<LakeSettings> {
+    let path = section.require("path")?;
+    if !cfg!(feature = "parquet") {
+        return Err(section.error(NEEDS_FEATURE));
+    }
+    let size = section.read("flush-size", |v| v.number(1..=100_000_000))?;
+    let max_wait = section.read("flush-max-wait-ms", |v| v.milliseconds(0..=86_400_000))?;
+    let columns = section.section("columns")?;
+    let columns = columns.settings().iter().map(|column| {
+        let kind = column
+            .value()?
+            .choice(&Kind::PLAIN.map(|kind| (kind.name(), kind)))?;
+        Ok((column.key().to_owned(), kind))
+    });
+    Ok(LakeSettings {
+        place: place(section, &path)?,
+        flush_size: size.unwrap_or(1_000_000),
+        flush_max_wait: max_wait.unwrap_or(Duration::from_secs(300)),
+        time_fields: time_fields(section)?,
+        columns: columns.collect::<Result<_>>()?,
+    })
+}
+
+fn place(section: &Section, path: &Value) -> Result<LakePlace> {
+    let Some((scheme, rest)) = path.text().split_once("://") else {
+        return path.path().map(LakePlace::Folder);
+    };
+    let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+    let (bucket, prefix) = (bucket.to_owned(), prefix.trim_matches('/').to_owned());
+    let endpoint = |store: &Section| store.read("endpoint", |v| v.url(&["http", "https"]));
+    let is_named = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
+    let is_bucket = !bucket.is_empty() && bucket.chars().all(is_named);
+    let plain = |value: &Value| match value.text().chars().all(is_named) {
+        true => value.string(),
+        false => Err(value.expected("letters, digits and . - _")),
+    };
+    match scheme.to_ascii_lowercase().as_str() {
+        "s3" if is_bucket => {
+            let s3 = section.section("s3")?;
+            s3.allow_only(&[S3])?;
+            Ok(LakePlace::S3 {
+                bucket,
+                prefix,
+                endpoint: endpoint(&s3)?,
+                region: s3.read("region", plain)?.unwrap_or("us-east-1".into()),
+                access_key_id: plain(&s3.require("access-key-id")?)?,
+                secret_access_key: s3.require_secret("secret-access-key")?,
+            })
+        }
+        "az" if is_bucket => {
+            let azure = section.section("azure")?;
+            azure.allow_only(&[AZURE])?;
+            let credential = match (azure.secret("access-key")?, azure.secret("sas-token")?) {
+                (Some(key), None) => AzureCredential::AccessKey(key.secret()),
+                (None, Some(token)) => AzureCredential::SasToken(token.secret()),
+                _ => return Err(azure.error("needs either `access-key` or `sas-token`")),
+            };
+            Ok(LakePlace::Azure {
+                container: bucket,
+                prefix,
+                endpoint: endpoint(&azure)?,
+                account: plain(&azure.require("account")?)?,
+                credential,
+            })
+        }
+        _ => Err(path.error("expected a folder, s3://BUCKET/PREFIX or az://CONTAINER/PREFIX")),
+    }
+}
+
+fn describe(table: &mut Table, lake: &LakeSettings) {
+    table.row("path", &lake.place);
+    match &lake.place {
+        LakePlace::Folder(_) => {}
+        LakePlace::S3 {
+            endpoint,
+            region,
+            access_key_id,
+            ..
+        } => {
+            table.optional("s3.endpoint", endpoint.as_ref());
+            table.row("s3.region", region);
+            table.row("s3.access-key-id", access_key_id);
+            table.row("s3.secret-access-key", HIDDEN);
+        }
+        LakePlace::Azure {
+            endpoint,
+            account,
+            credential,
+            ..
+        } => {
+            table.optional("azure.endpoint", endpoint.as_ref());
+            table.row("azure.account", account);
+            match credential {
+                AzureCredential::AccessKey(_) => table.row("azure.access-key", HIDDEN),
+                AzureCredential::SasToken(_) => table.row("azure.sas-token", HIDDEN),
+            }
+        }
+    }
+    table.row("flush-size", lake.flush_size);
+    table.row("flush-max-wait-ms", lake.flush_max_wait.as_millis());
+    table.list("time-fields", &lake.time_fields);
+    for (field, kind) in &lake.columns {
+        table.row(&printable(&format!("columns.{field}")), kind.name());
+    }
+}

@@ -1,0 +1,240 @@
+//! librdkafka's consumer, for the sources and for `admin parity`.
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::ptr;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
+use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings};
+use sdp_formats::message::{BATCH_ID_HEADER, BatchId};
+use sdp_oauth::Grant;
+
+use super::KafkaSettings;
+use super::errors::{advice, creation_failure, trouble_from};
+use super::login::LoggedIn;
+
+pub type Consumer = LoggedIn<BaseConsumer<Context>>;
+/// An offset for each of some partitions of one topic.
+pub type Offsets = BTreeMap<i32, i64>;
+
+/// How librdkafka words a record batch whose bytes have changed. Its error codes for these also
+/// stand for faults of the connection.
+const SIGNS_OF_DAMAGE: [&str; 2] = ["failed CRC32", "Unsupported Message(Set) MagicByte"];
+
+pub struct Context {
+    grant: Option<Grant>,
+    trouble: Mutex<Option<String>>,
+    damage: Mutex<Option<String>>,
+    resets: Mutex<Offsets>,
+    assigned: Mutex<Vec<i32>>,
+}
+
+impl Context {
+    /// The latest error since the last call.
+    pub fn take_trouble(&self) -> Option<String> {
+        self.trouble.lock().take()
+    }
+
+    /// The first damaged record batch since the last call, in words that are the same each time
+    /// that it is fetched. They do not name its partition.
+    ///
+    /// The client then reads on from the wrong byte, and may take what it finds there for an offset.
+    /// So trust nothing that it returns afterwards.
+    pub fn take_damage(&self) -> Option<String> {
+        self.damage.lock().take()
+    }
+
+    /// Since the last call: each partition that no longer had the offset asked for, and that offset.
+    pub fn take_resets(&self) -> Offsets {
+        std::mem::take(&mut self.resets.lock())
+    }
+
+    /// The partitions that the group has assigned to this client since the last call.
+    pub fn take_assigned(&self) -> Vec<i32> {
+        std::mem::take(&mut self.assigned.lock())
+    }
+}
+
+impl ClientContext for Context {
+    /// Only the log tells of a reset.
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
+        let reset = || {
+            let (before, after) = line.split_once("]: offset reset (at offset ")?;
+            Some((
+                before.rsplit_once('[')?.1.parse().ok()?,
+                after.split(' ').next()?.parse().ok()?,
+            ))
+        };
+        if facility == "OFFSET"
+            && let Some((partition, offset)) = reset()
+        {
+            self.resets.lock().entry(partition).or_insert(offset);
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+        if let (Code::Authentication, Some(grant)) = (code, &self.grant) {
+            grant.report_refusal();
+        }
+        if SIGNS_OF_DAMAGE.iter().any(|sign| reason.contains(sign)) {
+            self.damage.lock().get_or_insert_with(|| reason.to_owned());
+        }
+        let mut trouble = self.trouble.lock();
+        if code != Code::AllBrokersDown || trouble.is_none() {
+            *trouble = Some(trouble_from(code, reason));
+        }
+    }
+}
+
+impl ConsumerContext for Context {
+    fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(list) = rebalance {
+            let mut assigned = self.assigned.lock();
+            assigned.extend(list.elements().iter().map(|it| it.partition()));
+            assigned.sort_unstable();
+            assigned.dedup();
+        }
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        if let Err(error) = result
+            && error.rdkafka_error_code() != Some(Code::NoOffset)
+        {
+            *self.trouble.lock() = Some(format!("{error}; some points may be read twice"));
+        }
+    }
+}
+
+/// `overrides` take precedence over `settings`. Checksums are verified unless those say otherwise.
+pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Consumer, String> {
+    let mut config = settings.client_config();
+    config.set("check.crcs", settings.get("check.crcs").unwrap_or("true"));
+    for (name, value) in overrides {
+        config.set(*name, *value);
+    }
+    config.set_log_level(RDKafkaLogLevel::Warning);
+    let consumer = config.create_with_context(Context {
+        grant: settings.grant(),
+        trouble: Mutex::default(),
+        damage: Mutex::default(),
+        resets: Mutex::default(),
+        assigned: Mutex::default(),
+    });
+    LoggedIn::new(consumer.map_err(creation_failure)?, settings)
+}
+
+pub fn partitions(
+    consumer: &Consumer,
+    topic: &str,
+    patience: Duration,
+) -> Result<Vec<i32>, String> {
+    let metadata = consumer
+        .fetch_metadata(Some(topic), patience)
+        .map_err(|_| {
+            // Only a poll brings the cause, and it must not swallow a message.
+            if consumer
+                .subscription()
+                .is_ok_and(|topics| topics.count() == 0)
+            {
+                while consumer.poll(Duration::from_millis(10)).is_some() {}
+            }
+            let silent = || format!("no Kafka broker answers{}", advice(Code::OperationTimedOut));
+            let trouble = consumer.context().take_trouble();
+            (trouble.or_else(|| consumer.lack_of_token())).unwrap_or_else(silent)
+        })?;
+    match metadata.topics().first() {
+        Some(found) if found.error().is_none() => {
+            Ok(found.partitions().iter().map(|it| it.id()).collect())
+        }
+        found => {
+            let code = found
+                .and_then(|it| it.error())
+                .map_or(Code::UnknownTopic, Code::from);
+            Err(format!("Kafka topic {topic}: {code}{}", advice(code)))
+        }
+    }
+}
+
+/// Where these partitions begin, for [`Offset::Beginning`], or end, for [`Offset::End`].
+pub fn edges(
+    consumer: &Consumer,
+    (topic, partitions): (&str, &[i32]),
+    edge: Offset,
+    patience: Duration,
+) -> Result<Offsets, String> {
+    look_up((topic, partitions), edge, |list| {
+        consumer.offsets_for_times(list, patience)
+    })
+    .map_err(|error| format!("cannot look up the offsets of {topic}: {error}"))
+}
+
+/// The group's offsets, for those of the partitions that have one.
+pub fn committed(
+    consumer: &Consumer,
+    (topic, partitions): (&str, &[i32]),
+    patience: Duration,
+) -> Result<Offsets, String> {
+    look_up((topic, partitions), Offset::Invalid, |list| {
+        consumer.committed_offsets(list, patience)
+    })
+    .map_err(|error| format!("cannot look up the group's offsets in {topic}: {error}"))
+}
+
+fn look_up(
+    (topic, partitions): (&str, &[i32]),
+    question: Offset,
+    ask: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
+) -> KafkaResult<Offsets> {
+    let (mut list, mut offsets) = (TopicPartitionList::new(), Offsets::new());
+    if partitions.is_empty() {
+        return Ok(offsets);
+    }
+    for &partition in partitions {
+        list.add_partition_offset(topic, partition, question)?;
+    }
+    for answer in ask(list)?.elements() {
+        answer.error()?;
+        if let Offset::Offset(offset) = answer.offset() {
+            offsets.insert(answer.partition(), offset);
+        }
+    }
+    Ok(offsets)
+}
+
+/// The one that the last forwarder on its way gave it.
+pub fn batch_id(message: &BorrowedMessage<'_>) -> Option<BatchId> {
+    let ids = headers(message).filter(|(name, _)| *name == BATCH_ID_HEADER.as_bytes());
+    BatchId::parse(ids.last()?.1?)
+}
+
+/// The crate's own accessor panics on a name that is not UTF-8.
+pub fn headers<'a>(
+    message: &'a BorrowedMessage<'_>,
+) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+    let mut headers = ptr::null_mut();
+    // SAFETY: the message is alive, and keeps ownership of its headers.
+    let has_any =
+        unsafe { bindings::rd_kafka_message_headers(message.ptr(), &mut headers) } == NO_ERROR;
+    (0..).map_while(move |at| {
+        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: on success the name is a C string, and the value is null or `size` bytes.
+        // Both live as long as the message.
+        unsafe {
+            let found = has_any
+                && bindings::rd_kafka_header_get_all(headers, at, &mut name, &mut value, &mut size)
+                    == NO_ERROR;
+            found.then(|| {
+                let value =
+                    (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
+                (CStr::from_ptr(name).to_bytes(), value)
+            })
+        }
+    })
+}
