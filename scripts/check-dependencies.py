@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails on a dependency that no source file names, or whose licence is not known to be permissive."""
+"""Fails on a dependency that is unused, has an unknown licence, or gives the engine a client."""
 
 import json
 import re
@@ -13,6 +13,10 @@ PERMISSIVE = {
     "0BSD", "Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "BSL-1.0", "CC0-1.0", "ISC", "MIT",
     "MIT-0", "Unicode-3.0", "Unlicense", "Zlib",
 }  # fmt: skip
+PURE_CRATES = ["sdp-engine", "sdp-formats"]
+IMPURE = re.compile(
+    "kafka|pulsar|eventhub|amqp|object_store|http|hyper|reqwest|axum|yaml|saphyr"
+)
 
 
 def cargo(*arguments: str) -> str:
@@ -57,8 +61,16 @@ def restrictive() -> Iterator[str]:
             yield f"{package} has the licence `{licence}`; replace it, or allow that here"
 
 
+def impure() -> Iterator[str]:
+    for crate in PURE_CRATES:
+        tree = cargo("tree", "--edges=normal", "--prefix=none", f"--package={crate}")
+        for name in sorted({line.split()[0] for line in tree.splitlines()}):
+            if IMPURE.search(name):
+                yield f"{crate} depends on {name}; brokers, HTTP and YAML belong above it"
+
+
 def main() -> int:
-    faults = [*unused(), *restrictive()]
+    faults = [*unused(), *restrictive(), *impure()]
     for fault in faults:
         print(fault, file=sys.stderr)
     return 1 if faults else 0

@@ -1,114 +1,97 @@
 #!/usr/bin/env python3
-"""Fails on an import cycle between the modules of a crate, or if the engine needs a client."""
+"""Fails on an import cycle between the files of a crate, and on `unsafe` where it is not expected.
 
+Usage: check-layout.py [WORKSPACE]. It builds nothing. Every crate is checked, tests and benchmarks
+too, and rust_imports.py says what counts as an import.
+"""
+
+import json
+import os
 import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-SOURCE_FOLDERS = ["src", "engine/src", "formats/src"]
-PURE_CRATES = ["sdp-engine", "sdp-formats"]
-IMPURE = re.compile(
-    "kafka|pulsar|eventhub|amqp|object_store|http|hyper|reqwest|axum|yaml|saphyr"
-)
-NOT_CODE = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|\bb?r(\#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""",
-    re.DOTALL,
-)
-TOKEN = re.compile(r"\w+|::|\S")
+from rust_imports import imports_of, tokens_of
 
+# The only files and folders that may contain `unsafe`, and what each needs it for.
+UNSAFE_PLACES = {
+    "kafka-client/src": "librdkafka's C interface",
+    "formats/src/json/plain.rs": "SSE2 in the JSON scan",
+    "src/cli.rs": "an exit that skips the C libraries' handlers",
+    "src/service/mod.rs": "the allocator's limits",
+    "src/service/systemd.rs": "the sockets that systemd hands over",
+    "tests/harness/src/process.rs": "a child process that ends with its parent",
+    "tests/system/operations/export.rs": "a pseudo-terminal",
+    "tests/system/ports.rs": "handing sockets to a child process",
+}
+FORBIDS_UNSAFE = re.compile(r'^unsafe_code = "forbid"$', re.MULTILINE)
+INHERITS_LINTS = re.compile(r"^\[lints\]\nworkspace = true$", re.MULTILINE)
 
-def tokens_of(file: Path) -> list[str]:
-    return TOKEN.findall(NOT_CODE.sub(" ", file.read_text()))
-
-
-def first_names(tokens: list[str], at: int) -> Iterator[str]:
-    """What a path names at this place: one name, or the first of each item in braces."""
-    if tokens[at] != "{":
-        yield tokens[at]
-        return
-    depth = 0
-    for place in range(at, len(tokens)):
-        depth += (tokens[place] == "{") - (tokens[place] == "}")
-        if depth == 0:
-            return
-        if depth == 1 and tokens[place] in "{,":
-            yield tokens[place + 1]
+Imports = dict[Path, dict[Path, set[str]]]
 
 
-def names_from_root(tokens: list[str], file_depth: int) -> Iterator[str]:
-    """The names that a file takes from its crate's root, by `crate` or by enough `super`."""
-    braces: list[bool] = []
-    for at, token in enumerate(tokens):
-        if token == "{":
-            braces.append(tokens[at - 2] == "mod")
-        elif token == "}":
-            braces.pop()
-        elif token == "crate" and tokens[at + 1] == "::":
-            yield from first_names(tokens, at + 2)
-        elif token == "super" and tokens[at - 1] != "::":
-            steps = 2 * (file_depth + sum(braces))
-            if tokens[at : at + steps] == ["super", "::"] * (steps // 2):
-                yield from first_names(tokens, at + steps)
+def packages_in(root: Path) -> Iterator[dict[str, Any]]:
+    """The fuzz targets are a workspace of their own."""
+    for folder in filter(Path.exists, [root, root / "fuzz"]):
+        command = ["cargo", "metadata", "--no-deps", "--offline", "--format-version=1"]
+        yield from json.loads(subprocess.check_output(command, cwd=folder))["packages"]
 
 
-def imports_in(folder: Path) -> dict[str, dict[str, Path]]:
-    """For each top-level module, those that it imports, each with a file that does."""
-    files = [
-        it
-        for it in sorted(folder.rglob("*.rs"))
-        if it.parent != folder or it.stem != "lib"
-    ]
-    places = {file: file.relative_to(folder).with_suffix("").parts for file in files}
-    owners = {place[0]: place[0] for place in places.values()}
-    for module, names in re.findall(
-        r"use (\w+)::([^;]*);", (folder / "lib.rs").read_text()
-    ):
-        owners = dict.fromkeys(re.findall(r"\w+", names), module) | owners
-    imports: dict[str, dict[str, Path]] = {}
-    for file, place in places.items():
-        for name in names_from_root(tokens_of(file), len(place) - (place[-1] == "mod")):
-            if owners.get(name, place[0]) != place[0]:
-                imports.setdefault(place[0], {}).setdefault(owners[name], file)
-    return imports
+def reachable(imports: Imports, start: Path) -> set[Path]:
+    found: set[Path] = set()
+    waiting = [start]
+    while waiting:
+        new = imports[waiting.pop()].keys() - found
+        found |= new
+        waiting += new
+    return found
 
 
-def cycles() -> Iterator[str]:
-    for folder in SOURCE_FOLDERS:
-        imports = imports_in(ROOT / folder)
-        try:
-            TopologicalSorter(imports).prepare()
-        except CycleError as error:
-            cycle = error.args[1][::-1]
-            steps = [
-                f"  {imports[user][used].relative_to(ROOT)} imports {used}"
-                for user, used in pairwise(cycle)
-            ]
-            yield "\n".join(
-                [f"{folder} has an import cycle; move what is shared down:", *steps]
-            )
+def cycles(root: Path, imports: Imports) -> Iterator[str]:
+    """One report for each group of files that can all reach each other."""
+    reach = {file: reachable(imports, file) for file in imports}
+    groups = {
+        frozenset(it for it in reach[file] if file in reach[it]) for file in reach
+    }
+    for group in sorted(sorted(it) for it in groups if it):
+        lines = ["These files import each other in a cycle; move what they share down:"]
+        for user in group:
+            for used in sorted(imports[user].keys() & group):
+                names = ", ".join(sorted(imports[user][used]))
+                source = os.path.relpath(used, user.parent)
+                lines.append(f"  {user.relative_to(root)} takes {names} from {source}")
+        yield "\n".join(lines)
 
 
-def impure_dependencies() -> Iterator[str]:
-    for crate in PURE_CRATES:
-        command = [
-            "cargo",
-            "tree",
-            "--locked",
-            "--edges=normal",
-            "--prefix=none",
-            "-p",
-            crate,
-        ]
-        tree = subprocess.check_output(command, cwd=ROOT, text=True)
-        for name in sorted({line.split()[0] for line in tree.splitlines()}):
-            if IMPURE.search(name):
-                yield f"{crate} depends on {name}; brokers, HTTP and YAML belong in src/"
+def unsafe_faults(root: Path, manifest: Path, files: set[Path]) -> Iterator[str]:
+    users = sorted(it.relative_to(root) for it in files if "unsafe" in tokens_of(it))
+    for file in users:
+        if not any(file.is_relative_to(place) for place in UNSAFE_PLACES):
+            yield f"{file} has `unsafe`; only the places in scripts/check-layout.py may"
+    lints = manifest.read_text()
+    if INHERITS_LINTS.search(lints):
+        lints = (root / "Cargo.toml").read_text()
+    if not users and not FORBIDS_UNSAFE.search(lints):
+        yield (
+            f"{manifest.relative_to(root)}: the crate needs no `unsafe`, so forbid it "
+            "with `workspace = true` under [lints]"
+        )
+
+
+def faults(root: Path) -> Iterator[str]:
+    for package in packages_in(root):
+        files: set[Path] = set()
+        for target in package["targets"]:
+            imports = imports_of(Path(target["src_path"]).resolve())
+            files |= imports.keys()
+            yield from cycles(root, imports)
+        yield from unsafe_faults(root, Path(package["manifest_path"]).resolve(), files)
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join([*cycles(), *impure_dependencies()]) or None)
+    workspace = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent.parent
+    # A file that several crates include is reported once.
+    sys.exit("\n".join(dict.fromkeys(faults(workspace.resolve()))) or None)
