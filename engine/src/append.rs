@@ -47,6 +47,8 @@ pub(crate) struct Append {
     pub earlier_verdicts: Vec<Arc<Verdicts>>,
     pub publisher: Arc<Publisher>,
     pub room: Reservation,
+    /// Whether `drop-oldest` is to make room for it, if it overfills the queue.
+    pub may_drop_oldest: bool,
     pub synced: oneshot::Sender<Result<(), String>>,
     pub acked: Option<Answer>,
 }
@@ -105,6 +107,7 @@ impl Appending {
 struct Staged {
     run: Option<Run>,
     points: u64,
+    may_drop_oldest: bool,
     synced: oneshot::Sender<Result<(), String>>,
     _room: Reservation,
 }
@@ -205,6 +208,7 @@ impl Appender {
         self.staged.push(Staged {
             run,
             points,
+            may_drop_oldest: append.may_drop_oldest,
             synced: append.synced,
             _room: append.room,
         });
@@ -360,6 +364,7 @@ impl Appender {
             store.log.mark_ends();
             let drops = limits.filter(|limits| limits.when_full == WhenFull::DropOldest);
             if let Some(max_bytes) = drops.map(|limits| limits.max_bytes)
+                && self.staged.iter().any(|it| it.may_drop_oldest)
                 && store.log.usage().disk_bytes > max_bytes
             {
                 let dropped =

@@ -63,7 +63,8 @@ pub struct Submit<'a> {
     /// How long to wait for room in a full queue.
     pub patience: Duration,
     pub await_broker: bool,
-    /// The points are safe where they are, so they wait for room even under `drop-oldest`.
+    /// The points are safe where they are, as in a file or a source's topic. So they wait for room
+    /// even under `drop-oldest`, and never cause a drop.
     pub can_wait: bool,
     /// Where the points came from, for dead letters.
     pub origin: &'a str,
@@ -131,7 +132,8 @@ impl Synced {
     }
 }
 
-struct Target<'a> {
+/// One queue's part in a request.
+struct Recipient<'a> {
     queue: &'a Queue,
     publisher: Arc<Publisher>,
     verdicts: Arc<Verdicts>,
@@ -177,7 +179,7 @@ impl Admission {
             answered = asked.is_ok().then_some(screen);
         }
         let mut shared: [[Option<Arc<Verdicts>>; 2]; 3] = Default::default();
-        let mut targets = Vec::with_capacity(route.0.len());
+        let mut recipients = Vec::with_capacity(route.0.len());
         for (queue, routed) in &route.0 {
             let publisher = queue.publisher().unwrap_or_else(|| routed.clone());
             let need = publisher.settings.need();
@@ -189,13 +191,13 @@ impl Admission {
             let judge = || Arc::new(publisher.screen.verdicts(&points, need, unknown_ids));
             let verdicts = &mut shared[need as usize][unknown_ids as usize];
             let verdicts = Arc::clone(verdicts.get_or_insert_with(judge));
-            targets.push(Target {
+            recipients.push(Recipient {
                 queue,
                 publisher,
                 verdicts,
             });
         }
-        let rooms = self.reserve(&targets, &points, options, exempt).await?;
+        let rooms = self.reserve(&recipients, &points, options, exempt).await?;
         let bytes = (points.bytes() + REQUEST_OVERHEAD_BYTES).min(UNWRITTEN_BYTES);
         let memory = self.unwritten.clone().acquire_many_owned(bytes as u32);
         let memory = self.host.timeout(STALL_TIMEOUT, memory).await;
@@ -210,33 +212,39 @@ impl Admission {
             synced: Vec::new(),
             acked: Vec::new(),
         };
-        let (is_shared, mut jobs) = (targets.len() > 1, Vec::with_capacity(targets.len()));
+        let (is_shared, mut jobs) = (recipients.len() > 1, Vec::with_capacity(recipients.len()));
         let mut with_letters = Vec::new();
-        for (target, room) in targets.into_iter().zip(rooms) {
+        for (recipient, room) in recipients.into_iter().zip(rooms) {
             let earlier_verdicts = with_letters.clone();
-            with_letters.extend(target.verdicts.has_bad().then(|| target.verdicts.clone()));
+            with_letters.extend(
+                recipient
+                    .verdicts
+                    .has_bad()
+                    .then(|| recipient.verdicts.clone()),
+            );
             let (synced, mut answer) = oneshot::channel();
             let job = Job::Append(Append {
                 request: request.clone(),
-                verdicts: target.verdicts,
+                verdicts: recipient.verdicts,
                 earlier_verdicts,
-                publisher: target.publisher,
+                publisher: recipient.publisher,
                 room,
+                may_drop_oldest: !options.can_wait,
                 synced,
                 acked: options
                     .await_broker
                     .then(|| expect_answer(&mut pending.acked)),
             });
             // It goes first, or each of the sender's retries would leave a copy in the others.
-            if is_shared && target.queue.appending.health().is_failing {
-                target.queue.appending.give(job);
+            if is_shared && recipient.queue.appending.health().is_failing {
+                recipient.queue.appending.give(job);
                 let outcome = self.host.timeout(STALL_TIMEOUT, sync_outcome(answer)).await;
                 outcome.ok_or_else(stalled)??;
                 let done;
                 (done, answer) = oneshot::channel();
                 let _ = done.send(Ok(()));
             } else {
-                jobs.push((target.queue, job));
+                jobs.push((recipient.queue, job));
             }
             pending.synced.push(answer);
         }
@@ -247,7 +255,7 @@ impl Admission {
 
     async fn reserve(
         &self,
-        targets: &[Target<'_>],
+        recipients: &[Recipient<'_>],
         points: &Points,
         options: Submit<'_>,
         exempt: Exempt,
@@ -256,7 +264,7 @@ impl Admission {
         // mark, and a header for each block.
         let per_point = match points.has_kafka_records() {
             true => 20,
-            false if targets.iter().any(|it| it.verdicts.has_unchecked()) => 4,
+            false if recipients.iter().any(|it| it.verdicts.has_unchecked()) => 4,
             false => 2,
         };
         let bytes = (points.bytes() + points.bytes() / 512 + per_point * points.len() + 128) as u64;
@@ -265,22 +273,29 @@ impl Admission {
             if self.unwritten.is_closed() {
                 return Err(Refused::Stopping);
             }
-            let reserve = |target: &Target<'_>| target.reserve(bytes, options.can_wait, exempt);
-            let rooms = targets
+            let reserve =
+                |recipient: &Recipient<'_>| recipient.reserve(bytes, options.can_wait, exempt);
+            let rooms = recipients
                 .iter()
-                .map(|it| reserve(it).map_err(|no_room| (it.queue, no_room)));
-            let (queue, no_room) = match rooms.collect() {
+                .map(|it| reserve(it).map_err(|no_room| (it, no_room)));
+            let (recipient, no_room) = match rooms.collect() {
                 Ok(rooms) => return Ok(rooms),
                 Err(refusal) => refusal,
             };
+            let queue = recipient.queue;
             let (store, waited) = (&queue.store, self.host.now() - began);
             let left = options.patience.saturating_sub(waited);
             // What is in the way may only be waiting for its batch to fill.
             if no_room.is_disk_taken {
                 queue.appending.give(Job::Seal);
             }
-            // A wait for other requests to be written and shrink is not yet a fault.
-            if left.is_zero() || waited >= ROOM_POLL {
+            // A wait for other requests to be written and shrink is not yet a fault. Nor is a wait
+            // under `drop-oldest`, since the listeners' points are still accepted.
+            let serves_listeners = || {
+                recipient.publisher.settings.queue.when_full == WhenFull::DropOldest
+                    && recipient.reserve(bytes, false, exempt).is_ok()
+            };
+            if (left.is_zero() || waited >= ROOM_POLL) && !serves_listeners() {
                 store.report.faults.report(Fault::Full, &no_room.cause);
             }
             if left.is_zero() {
@@ -294,7 +309,7 @@ impl Admission {
     }
 }
 
-impl Target<'_> {
+impl Recipient<'_> {
     fn reserve(&self, bytes: u64, can_wait: bool, exempt: Exempt) -> Result<Reservation, NoRoom> {
         let (store, limits) = (&self.queue.store, &self.publisher.settings.queue);
         if self.verdicts.has_bad() && exempt == Exempt::Nothing {

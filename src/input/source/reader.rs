@@ -350,7 +350,7 @@ impl Reader<'_, '_> {
         let options = Submit {
             patience: PATIENCE,
             await_broker: false,
-            can_wait: false,
+            can_wait: true,
             origin: &format!("topic {}", self.config.topic),
         };
         Handle::current().block_on(async {

@@ -215,24 +215,39 @@ fn a_record_too_large_for_the_queue_becomes_a_dead_letter_and_the_source_goes_on
 
 #[test]
 fn a_full_queue_pauses_the_source_and_it_goes_on_where_it_stopped() {
+    pauses_while_the_queue_is_full("block", |forwarder| {
+        // The alert on refusals must fire during a pause too.
+        assert_eq!(forwarder.status("out").state, "full");
+    });
+}
+
+#[test]
+fn a_full_drop_oldest_queue_pauses_the_source_too_since_its_topic_keeps_the_points() {
+    pauses_while_the_queue_is_full("drop-oldest", |forwarder| {
+        // The listeners would still accept points, so a balancer must not turn them away.
+        assert_eq!(forwarder.http().get("/healthz").status, 200);
+    });
+}
+
+fn pauses_while_the_queue_is_full(when_full: &str, check_while_paused: impl Fn(&Forwarder)) {
     let mut kafka = Kafka::shared();
     let topic = kafka.create_topic(1);
     let config = Config::new()
-        .queue("max-bytes: 16MiB")
+        .queue(&format!("max-bytes: 16MiB\nwhen-full: {when_full}"))
         .publish_to_file("out");
     let forwarder = Forwarder::run(&reading(config, &kafka, &topic));
     forwarder.admin(&["pause", "out"]);
     let sent: Vec<String> = (0..600).map(|serial| bulky_point(serial, 50_000)).collect();
     kafka.produce(&topic, 1, &sent);
     wait_until("the pause", || {
+        assert_eq!(forwarder.status("out").dropped_points, 0);
         forwarder
             .admin(&["status"])
             .stdout
             .contains("Not reading: paused")
     });
     assert_eq!(forwarder.metric(&["source_up"]), 0.0);
-    // The alert on refusals must fire during a pause too.
-    assert_eq!(forwarder.status("out").state, "full");
+    check_while_paused(&forwarder);
     forwarder.admin(&["resume", "out"]);
     assert!(wait_written(&forwarder, 600) == sent);
     assert_eq!(forwarder.metric(&["source_up"]), 1.0);
