@@ -1,7 +1,7 @@
 //! The engine on a real machine: its disk, its clock, and a thread for each of its tasks.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
@@ -11,7 +11,7 @@ use sdp_engine::settings::{Fallback, NewConnector, Settings, SourceSettings};
 use sdp_engine::{Contents, CursorStore, Engine, Host, Layout, Memory, Purpose};
 use sdp_formats::provenance::SourceId;
 use sdp_storage::{Disk, FolderLock, OsDisk, State};
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, Runtime};
 
 use crate::clock::now_ms;
 use crate::config::{Config, PublisherConfig, SourceConfig};
@@ -22,17 +22,19 @@ const MAX_WORKERS: usize = 4;
 /// An `admin` command, or a process that was just killed, may still hold the folder.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
 
-pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+/// It is never shut down. An engine's thread that a stop has given up waiting for may still use its
+/// timers, which would panic, and a name lookup that hangs must not hold up the exit.
+static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     let workers = thread::available_parallelism().map_or(1, usize::from);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+    tokio::runtime::Builder::new_multi_thread()
         .worker_threads(workers.min(MAX_WORKERS))
         .enable_all()
         .build()
-        .context("cannot start the runtime")?;
-    let result = runtime.block_on(work);
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
+});
+
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = RUNTIME.as_ref().context("cannot start the runtime")?;
+    runtime.block_on(work)
 }
 
 /// Opens the queues and starts delivering. It needs a multi-threaded tokio runtime.

@@ -41,7 +41,7 @@ mod walk;
 pub use admission::{Pending, Refused, Route, Submit, Synced, UnknownTopic, producers};
 pub use avro_schemas::AvroSchemas;
 pub use dead::Letter;
-pub use engine::{Engine, Purpose};
+pub use engine::{Engine, Inputs, Purpose};
 pub use host::{CursorStore, Host};
 pub use layout::{Contents, Layout};
 pub use memory::Memory;

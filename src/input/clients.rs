@@ -15,6 +15,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::logging::Throttle;
 
+/// The names of the listeners.
+pub const HTTP: &str = "http";
+pub const KAFKA: &str = "kafka";
+
 /// A client that is this far behind is dismissed even if nobody needs its place.
 const MAX_BEHIND: Duration = Duration::from_secs(60);
 /// A request that comes more slowly than this falls behind.
@@ -51,6 +55,7 @@ struct Table {
 pub struct Client {
     listener: &'static str,
     pub peer: SocketAddr,
+    pub opened_at: Instant,
     /// Cancelled when the client must go: for being slow, or because the service stops.
     pub dismissed: CancellationToken,
     state: Mutex<State>,
@@ -64,6 +69,8 @@ struct State {
     unread_since: Option<Instant>,
     /// For a client that may be idle between requests: when it last did something of use.
     useful_at: Option<Instant>,
+    /// When it last sent something, or was answered over HTTP.
+    active_at: Option<Instant>,
     standing: u8,
     in_request: bool,
     waiting_for_broker: bool,
@@ -89,6 +96,7 @@ impl Clients {
         let client = Arc::new(Client {
             listener,
             peer,
+            opened_at: Instant::now(),
             dismissed,
             state: Mutex::default(),
         });
@@ -99,6 +107,13 @@ impl Clients {
 
     pub fn remove(&self, client: &Arc<Client>) {
         (self.0.lock().open).retain(|other| !Arc::ptr_eq(other, client));
+    }
+
+    /// The open connections of one listener.
+    pub fn of(&self, listener: &str) -> Vec<Arc<Client>> {
+        let table = self.0.lock();
+        let own = table.open.iter().filter(|it| it.listener == listener);
+        own.cloned().collect()
     }
 
     /// Dismisses slow holders of `share`, for as long as it is polled.
@@ -141,7 +156,14 @@ impl Client {
     }
 
     pub fn their_move(&self) {
-        self.state.lock().behind_since = Some(Instant::now());
+        let (mut state, now) = (self.state.lock(), Some(Instant::now()));
+        (state.behind_since, state.active_at) = (now, now);
+    }
+
+    /// How long nothing has passed on its connection.
+    pub fn silence(&self) -> Duration {
+        let active_at = self.state.lock().active_at;
+        active_at.unwrap_or(self.opened_at).elapsed()
     }
 
     /// Time that the client spends waiting for us is not held against it.
@@ -163,8 +185,10 @@ impl Client {
 
     pub fn received(&self, bytes: usize) {
         let earned = Duration::from_micros(bytes as u64 * 1_000_000 / KEEPING_UP_BYTES_PER_SECOND);
-        if let Some(since) = &mut self.state.lock().behind_since {
-            *since = Instant::now().min(*since + earned);
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.active_at = Some(now);
+        if let Some(since) = &mut state.behind_since {
+            *since = now.min(*since + earned);
         }
     }
 
@@ -199,7 +223,8 @@ impl Client {
         let mut state = self.state.lock();
         state.in_request = in_request;
         state.waiting_for_broker = false;
-        state.behind_since = Some(Instant::now());
+        drop(state);
+        self.their_move();
     }
 
     pub fn in_request(&self) -> bool {

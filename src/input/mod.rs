@@ -2,6 +2,7 @@
 
 pub mod access;
 mod clients;
+pub mod closing;
 pub mod file;
 pub mod http;
 pub mod kafka;

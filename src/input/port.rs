@@ -7,10 +7,11 @@ use std::time::Duration;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::clients::{Client, Share};
+use super::closing::{Closing, QUIET, RECHECK};
 use super::memory::{Budget, Claim, Held};
 use crate::logging::Throttle;
 
@@ -23,7 +24,7 @@ pub struct Port {
     name: &'static str,
     budget: Arc<Budget>,
     places: Arc<Semaphore>,
-    stop: CancellationToken,
+    closing: Closing,
 }
 
 /// A client's place and the memory for its buffers, given up when dropped.
@@ -35,7 +36,7 @@ pub struct Seat {
 }
 
 impl Port {
-    pub fn new(name: &'static str, budget: Arc<Budget>, stop: CancellationToken) -> Arc<Self> {
+    pub fn new(name: &'static str, budget: Arc<Budget>, closing: Closing) -> Arc<Self> {
         // Most file descriptors are left to the queues, the brokers and the other listener.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let places = (descriptors / 4).clamp(1, MAX_CONNECTIONS) as usize;
@@ -43,11 +44,11 @@ impl Port {
             name,
             budget,
             places: Arc::new(Semaphore::new(places)),
-            stop,
+            closing,
         })
     }
 
-    /// Runs `converse` for each connection. After the stop, returns when the last has ended.
+    /// Runs `converse` for each connection. Returns when the port is closed and the last has ended.
     pub async fn serve<F: Future<Output = ()> + Send + 'static>(
         self: Arc<Self>,
         socket: TcpListener,
@@ -55,26 +56,31 @@ impl Port {
         converse: impl Fn(TcpStream, Seat) -> F,
     ) {
         let connections = TaskTracker::new();
-        let accepting = async {
-            loop {
-                match socket.accept().await {
-                    Ok((tcp, peer)) => {
-                        let seat = self.admit(peer, buffer_bytes()).await;
-                        connections.spawn(converse(tcp, seat));
+        // Only the wait is cancelled: a connection that was accepted is always served.
+        let accepts_no_more = &self.closing.accepts_no_more;
+        while let Some(accepted) = accepts_no_more.run_until_cancelled(socket.accept()).await {
+            match accepted {
+                Ok((tcp, peer)) => {
+                    let seat = self.admit(peer, buffer_bytes()).await;
+                    connections.spawn(converse(tcp, seat));
+                }
+                Err(error) => {
+                    if let Some(suppressed) = ACCEPT_FAILURES.ready() {
+                        tracing::warn!(input = self.name, %error, suppressed, "cannot accept a connection");
                     }
-                    Err(error) => {
-                        if let Some(suppressed) = ACCEPT_FAILURES.ready() {
-                            tracing::warn!(input = self.name, %error, suppressed, "cannot accept a connection");
-                        }
-                        tokio::time::sleep(ACCEPT_BACKOFF).await;
-                    }
+                    sleep(ACCEPT_BACKOFF).await;
                 }
             }
-        };
-        self.stop.run_until_cancelled(accepting).await;
+        }
         drop(socket);
         connections.close();
-        connections.wait().await;
+        while timeout(RECHECK, connections.wait()).await.is_err() {
+            for client in self.budget.clients.of(self.name) {
+                if client.silence() >= QUIET {
+                    client.dismissed.cancel();
+                }
+            }
+        }
     }
 
     async fn admit(self: &Arc<Self>, peer: SocketAddr, buffer_bytes: usize) -> Seat {
@@ -91,7 +97,7 @@ impl Port {
         };
         Seat {
             port: self.clone(),
-            client: clients.add(self.name, peer, self.stop.child_token()),
+            client: clients.add(self.name, peer, self.closing.dismisses_all.child_token()),
             buffers,
             _place: place,
         }
@@ -113,8 +119,14 @@ impl Seat {
             || !self.budget().has_room_for_connection(self.buffers.bytes())
     }
 
+    /// Whether a stop has begun, so that the client should not count on this connection.
     pub fn is_stopping(&self) -> bool {
-        self.port.stop.is_cancelled()
+        self.port.closing.announced.is_cancelled()
+    }
+
+    /// Returns once the port is closed, and this connection is to end after its current request.
+    pub async fn port_closed(&self) {
+        self.port.closing.accepts_no_more.cancelled().await;
     }
 }
 

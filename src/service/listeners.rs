@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 
 use super::sockets::Sockets;
 use crate::config::Config;
+use crate::input::closing::Closing;
 use crate::input::memory::Budget;
 use crate::input::{access, http, kafka};
 use crate::status::Monitor;
 
-/// The set's tasks end once `stop` is cancelled and the last request is answered.
+/// The set's tasks end once `closing` has ended their last connections.
 pub(super) fn serve(
     sockets: Sockets,
     config: &Config,
     access: &access::Current,
     monitor: &Monitor,
     budget: &Arc<Budget>,
-    stop: &CancellationToken,
+    closing: &Closing,
 ) -> anyhow::Result<JoinSet<()>> {
     let mut servers = JoinSet::new();
     if let Some(socket) = sockets.http {
@@ -28,12 +28,12 @@ pub(super) fn serve(
             access.clone(),
             monitor,
             budget,
-            stop.clone(),
+            closing.clone(),
         ));
     }
     if let Some((socket, settings)) = sockets.kafka.zip(config.kafka.as_ref()) {
         let server = kafka::Server::new(socket, settings, access.clone())?;
-        servers.spawn(server.serve(monitor.engine.clone(), budget.clone(), stop.clone()));
+        servers.spawn(server.serve(monitor.engine.clone(), budget.clone(), closing.clone()));
     }
     Ok(servers)
 }

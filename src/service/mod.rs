@@ -5,17 +5,18 @@ mod listeners;
 mod reload;
 mod schema;
 mod sockets;
-mod stop;
 mod systemd;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::pin::pin;
+use std::time::Instant;
 
 use anyhow::{Context, anyhow};
+use futures::future::join;
+use sdp_engine::Inputs;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, watch};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
@@ -23,6 +24,7 @@ pub use self::sockets::Inherited;
 use self::sockets::Sockets;
 use crate::config::{Config, written_paths};
 use crate::input::access::Access;
+use crate::input::closing::Closing;
 use crate::input::file::FileInput;
 use crate::input::memory::Budget;
 use crate::input::source;
@@ -86,9 +88,9 @@ pub async fn run(
     let _admin_socket = admin::Socket::serve(&config.queue_dir, &monitor, &reloads);
 
     let budget = Budget::new(engine.memory().input_bytes);
-    let (stop_reading, close_input) = (CancellationToken::new(), CancellationToken::new());
+    let (stop_reading, closing) = (CancellationToken::new(), Closing::default());
     let current = access.subscribe();
-    let servers = listeners::serve(sockets, &config, &current, &monitor, &budget, &close_input)?;
+    let servers = listeners::serve(sockets, &config, &current, &monitor, &budget, &closing)?;
     let queue_dir = config.queue_dir.clone();
     let mut reading = pin!(async {
         match input {
@@ -135,7 +137,17 @@ pub async fn run(
             outcome = Some(reading.await);
         }
     };
-    stop::in_order(&engine, reading_ends, (servers, &close_input), deadline).await;
+    let inputs = Inputs {
+        wind_down: async { _ = join(closing.announce(&budget.clients), reading_ends).await },
+        close: |deadline: Instant| closing.close(servers, deadline.into()),
+    };
+    engine.stop(deadline, inputs).await;
+    for queue in engine.queues() {
+        match queue.queued_points() {
+            0 => {}
+            points => info!(publisher = queue.name(), "{points} points stay on disk"),
+        }
+    }
     outcome.unwrap_or_else(|| match input {
         None => Ok(()),
         Some(_) => Err(anyhow!("stopped before the input was known to be stored")),

@@ -38,6 +38,7 @@ mod schema;
 mod service;
 mod source;
 mod splunk;
+mod stops;
 mod topic;
 mod under_systemd;
 mod upgrade;

@@ -3,11 +3,12 @@
 mod arrange;
 mod configure;
 mod routing;
+mod stop;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::{Mutex, RwLock};
@@ -18,27 +19,24 @@ use tokio_util::task::TaskTracker;
 
 use self::arrange::Arranging;
 use self::routing::Routing;
+pub use self::stop::Inputs;
 use crate::admission::{Admission, Exempt, Pending, Refused, Route, Submit};
 use crate::append::Job;
 use crate::avro_schemas::AvroSchemas;
-use crate::delivery::Command;
 use crate::host::Host;
 use crate::layout::{Roster, Standing};
 use crate::memory::Memory;
 use crate::queue::Queue;
 use crate::replay;
-use crate::replay_state::{Replay, ReplayEnd};
+use crate::replay_state::Replay;
 use crate::report::{Fault, InputCounters, Sources};
 use crate::screen::{Schema, Screen};
 use crate::settings::{Publisher, Settings};
 use crate::store::AllRetained;
 use crate::topics::Topics;
 use crate::transfer::{Observer, Transfer};
-use crate::waiters::NoAck;
 
 const HUNG_WRITE: Duration = Duration::from_secs(120);
-/// The part of a shutdown that is kept for closing files and saving cursors.
-const CLOSING_TIME: Duration = Duration::from_millis(500);
 const DRAIN_POLL: Duration = Duration::from_millis(100);
 /// How often `move` goes back for points that reached an orphan as its senders went over.
 const MAX_SWEEPS: usize = 50;
@@ -251,83 +249,14 @@ impl Engine {
 
     /// Returns once every publisher has delivered all that was submitted.
     pub async fn drained(&self) {
-        self.until(|queue| queue.store.is_drained()).await;
-    }
-
-    /// Seals, and delivers what is queued now, while input goes on. It waits for no publisher
-    /// that is paused or whose next try fails, and returns by `deadline`.
-    pub async fn deliver_queued(&self, deadline: Instant) {
-        let (began, queues) = (self.host.now(), self.queues.read().clone());
-        self.seal();
-        queues
-            .iter()
-            .for_each(|queue| queue.delivery.tell(Command::RetryNow));
-        let ends: Vec<_> = queues
-            .iter()
-            .map(|it| (it.name(), it.store.log.end()))
-            .collect();
-        let delivered = self.until(|queue| {
-            let floor = queue.store.log.cursor().floor();
-            is_hopeless(queue, began)
-                || ends
-                    .iter()
-                    .all(|&(name, end)| name != queue.name() || floor >= end)
-        });
-        self.host.timeout(deadline - began, delivered).await;
-    }
-
-    async fn until(&self, is_done: impl Fn(&Queue) -> bool) {
         for (queue, _) in self.publishers() {
             loop {
                 let released = queue.store.released.notified();
-                if is_done(&queue) {
+                if queue.store.is_drained() {
                     break;
                 }
                 self.host.timeout(DRAIN_POLL, released).await;
             }
-        }
-    }
-
-    /// Refuses further points, seals and sends what it can, and returns by `deadline`.
-    /// The rest stays on disk. It blocks while the cursors are saved.
-    pub async fn shutdown(&self, deadline: Instant) {
-        self.admission.close();
-        self.seal();
-        let (began, queues) = (self.host.now(), self.queues.read().clone());
-        let time = deadline - began;
-        let closing_time = CLOSING_TIME.min(time / 2);
-        if self.delivers() {
-            queues
-                .iter()
-                .for_each(|queue| queue.delivery.tell(Command::RetryNow));
-            let drained = self.until(|queue| queue.store.is_drained() || is_hopeless(queue, began));
-            // What is in flight when sending stops gets a part of the time to be answered in.
-            self.host
-                .timeout((time - closing_time) * 3 / 4, drained)
-                .await;
-        }
-        self.stop_tasks();
-        self.tasks.close();
-        let left = (deadline - self.host.now()).saturating_sub(closing_time / 2);
-        self.host.timeout(left, self.tasks.wait()).await;
-        for queue in &queues {
-            (queue.store.waiters).fail_all(&NoAck::Kept(Refused::Stopping.to_string()));
-            if self.delivers() {
-                queue.store.save_totals();
-            }
-        }
-        self.host.cursors().flush(deadline - self.host.now());
-    }
-
-    fn stop_tasks(&self) {
-        for queue in self.queues.read().iter() {
-            queue
-                .replay
-                .lock()
-                .iter()
-                .for_each(|it| it.set_end(ReplayEnd::Stopped));
-            queue.delivery.tell(Command::Stop);
-            queue.appending.give(Job::Close);
         }
     }
 
@@ -431,20 +360,4 @@ impl Engine {
             });
         refusal.map_or(Ok(()), |(error, _)| Err(error.text))
     }
-}
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        self.stop_tasks();
-    }
-}
-
-fn is_hopeless(queue: &Queue, since: Instant) -> bool {
-    queue.is_paused()
-        || queue.store.report.is_awaiting_schema()
-        || queue
-            .store
-            .report
-            .faults
-            .reported_since(Fault::Delivery, since)
 }

@@ -86,8 +86,9 @@ async fn answer_requests(stream: &mut tls::Stream, router: Router, seat: &Arc<Se
         async move {
             let Ok(mut response) = responding.await;
             seat.client.set_in_request(false);
-            // Busy clients take turns when there are more of them than places.
-            if seat.is_crowded() {
+            // Busy clients take turns when there are more of them than places. At a stop, a client
+            // that kept its connection could send on it just as we close it.
+            if seat.is_crowded() || seat.is_stopping() {
                 let close = HeaderValue::from_static("close");
                 response.headers_mut().insert(header::CONNECTION, close);
             }

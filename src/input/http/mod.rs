@@ -9,20 +9,21 @@ mod routes;
 use std::sync::Arc;
 
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 
+use super::clients::HTTP;
+use super::closing::Closing;
 use super::memory::Budget;
 use super::port::Port;
 use super::{access, tls};
 use crate::status::Monitor;
 
-/// Once stopped, takes no new request, answers those already submitted and returns.
+/// Returns once `closing` has ended the last connection.
 pub async fn serve(
     socket: TcpListener,
     access: access::Current,
     monitor: Monitor,
     budget: Arc<Budget>,
-    stop: CancellationToken,
+    closing: Closing,
 ) {
     let inputs = monitor.engine.inputs().clone();
     let router = routes::router(monitor, access.clone());
@@ -31,6 +32,6 @@ pub async fn serve(
     let buffer_bytes = || plain_bytes + tls::memory_bytes(acceptor().as_ref());
     let converse =
         |tcp, seat| connection::serve(tcp, acceptor(), router.clone(), seat, inputs.clone());
-    let port = Port::new("http", budget, stop);
+    let port = Port::new(HTTP, budget, closing);
     port.serve(socket, buffer_bytes, converse).await;
 }

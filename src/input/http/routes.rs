@@ -23,7 +23,7 @@ use sdp_engine::{Engine, Input, NoAck, Refused, Submit, Synced};
 
 /// How long a request waits for room in a full queue.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// How much longer `ack=broker` waits once its connection has to close.
+/// How much longer `ack=broker` waits once the port is closed.
 const LAST_ACK_WAIT: Duration = Duration::from_millis(300);
 
 static REFUSALS: Throttle = Throttle::new(Duration::from_secs(10));
@@ -195,10 +195,13 @@ impl Shared {
         // In an outage these requests could hold every connection, so they may be dismissed.
         seat.client.waiting_for_broker();
         let dismissed = async {
-            seat.client.dismissed.cancelled().await;
-            if seat.is_stopping() {
-                self.engine.seal();
-                sleep(LAST_ACK_WAIT).await;
+            tokio::select! {
+                biased;
+                () = seat.port_closed() => {
+                    self.engine.seal();
+                    sleep(LAST_ACK_WAIT).await;
+                }
+                () = seat.client.dismissed.cancelled() => {}
             }
         };
         tokio::select! {

@@ -120,7 +120,10 @@ pub async fn serve(listener: Arc<Listener>, socket: TcpStream, seat: Seat) {
         writer.shutdown().await?;
         tokio::io::copy_buf(&mut reader, &mut tokio::io::sink()).await
     });
-    client.unless_dismissed(lingering).await;
+    tokio::select! {
+        _ = client.unless_dismissed(lingering) => {}
+        () = async { seat.port_closed().await; sleep(LAST_WAIT).await } => {}
+    }
 }
 
 impl Client<'_> {
@@ -186,7 +189,7 @@ impl Client<'_> {
         queue: mpsc::UnboundedSender<Queued<'w>>,
     ) -> Result<std::convert::Infallible, Hangup> {
         let mut session = Session::default();
-        let mut idle_timeout = FIRST_REQUEST_TIMEOUT;
+        let mut is_first = true;
         let dismissed = &self.seat.client.dismissed;
         let mut withdrawn = pin!(access::login_withdrawn(self.listener.access.clone(), login));
         loop {
@@ -198,9 +201,9 @@ impl Client<'_> {
                     return Err(Hangup::because(Complaint::Unauthorized, cause));
                 }
                 () = queue.closed() => return Err(Hangup::Quiet),
-                frame = frame::read(reader, self.seat, idle_timeout, MAX_REQUEST_BYTES) => frame?,
+                frame = self.read_frame(reader, is_first) => frame?,
             };
-            idle_timeout = IDLE_TIMEOUT;
+            is_first = false;
             let request = Request::parse(&bytes)?;
             let weight = match &request.body {
                 Body::Produce(produce) => produce.partitions.len().max(1),
@@ -224,6 +227,25 @@ impl Client<'_> {
                 return Err(Hangup::Quiet);
             }
         }
+    }
+
+    /// Kafka's protocol cannot announce a close. So once the port is closed, every request that has
+    /// begun to arrive is served, and the connection ends at the first pause between two. A new
+    /// connection is about to send, so its first request is waited for.
+    async fn read_frame(
+        &self,
+        reader: &mut (impl AsyncBufRead + Unpin),
+        is_first: bool,
+    ) -> Result<Frame, Hangup> {
+        if is_first {
+            return frame::read(reader, self.seat, FIRST_REQUEST_TIMEOUT, MAX_REQUEST_BYTES).await;
+        }
+        tokio::select! {
+            biased;
+            arrival = frame::await_start(reader, self.seat, IDLE_TIMEOUT) => arrival?,
+            () = self.seat.port_closed() => return Err(Hangup::Quiet),
+        }
+        frame::read_begun(reader, self.seat, MAX_REQUEST_BYTES).await
     }
 
     async fn handle(

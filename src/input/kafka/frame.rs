@@ -26,6 +26,16 @@ pub async fn read(
     idle_timeout: Duration,
     limit: usize,
 ) -> Result<Frame, Hangup> {
+    await_start(stream, seat, idle_timeout).await?;
+    read_begun(stream, seat, limit).await
+}
+
+/// Waits for a request's first byte. It consumes nothing, so it may be cancelled.
+pub async fn await_start(
+    stream: &mut (impl AsyncBufRead + Unpin),
+    seat: &Seat,
+    idle_timeout: Duration,
+) -> Result<(), Hangup> {
     seat.client.our_move();
     if !matches!(
         timeout(idle_timeout, stream.fill_buf()).await,
@@ -33,6 +43,14 @@ pub async fn read(
     ) {
         return Err(Hangup::Quiet);
     }
+    Ok(())
+}
+
+pub async fn read_begun(
+    stream: &mut (impl AsyncBufRead + Unpin),
+    seat: &Seat,
+    limit: usize,
+) -> Result<Frame, Hangup> {
     seat.client.their_move();
     let size = transfer(stream.read_u32()).await? as usize;
     if size > limit {

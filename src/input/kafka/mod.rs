@@ -20,8 +20,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 
+use super::clients::KAFKA;
+use super::closing::Closing;
 use super::memory::Budget;
 use super::port::Port;
 use super::{access, tls};
@@ -65,8 +66,8 @@ impl Server {
         })
     }
 
-    /// On `stop`, takes no new request, answers those already submitted, and returns.
-    pub async fn serve(self, engine: Arc<Engine>, budget: Arc<Budget>, stop: CancellationToken) {
+    /// Returns once `closing` has ended the last connection.
+    pub async fn serve(self, engine: Arc<Engine>, budget: Arc<Budget>, closing: Closing) {
         let listener = Arc::new(Listener {
             settings: self.settings,
             access: self.access,
@@ -79,7 +80,7 @@ impl Server {
             connection::MEMORY_BYTES + tls::memory_bytes(access.kafka_tls.as_ref())
         };
         let converse = |tcp, seat| connection::serve(listener.clone(), tcp, seat);
-        let port = Port::new("kafka", budget, stop);
+        let port = Port::new(KAFKA, budget, closing);
         port.serve(self.socket, buffer_bytes, converse).await;
     }
 }
