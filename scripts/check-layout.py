@@ -21,7 +21,7 @@ UNSAFE_PLACES = {
     "kafka-client/src": "librdkafka's C interface",
     "formats/src/json/plain.rs": "SSE2 in the JSON scan",
     "src/cli.rs": "an exit that skips the C libraries' handlers",
-    "src/service/mod.rs": "the allocator's limits",
+    "src/service/allocator.rs": "the allocator's limits",
     "src/service/systemd.rs": "the sockets that systemd hands over",
     "tests/harness/src/process.rs": "a child process that ends with its parent",
     "tests/system/operations/export.rs": "a pseudo-terminal",

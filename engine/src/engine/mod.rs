@@ -2,6 +2,7 @@
 
 mod arrange;
 mod configure;
+mod routes;
 mod routing;
 mod stop;
 
