@@ -169,7 +169,7 @@ impl Appender {
                 self.delivery.tell(Command::Hurry);
             }
             if is_idle || is_closing {
-                self.tidy();
+                self.tidy(is_closing);
                 idle_at.take_if(|_| self.store.log.usage().disk_bytes == 0);
             }
             self.health.lock().writing_since = None;
@@ -382,8 +382,11 @@ impl Appender {
         }
     }
 
-    fn tidy(&mut self) {
+    fn tidy(&mut self, is_closing: bool) {
         self.writer.shrink();
+        if !is_closing && self.store.keeps_drained_file_open() {
+            return;
+        }
         if let Err(error) = self.writer.close_if_drained() {
             self.store.report.disk_failed(&error);
         }

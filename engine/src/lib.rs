@@ -26,12 +26,18 @@ mod progress;
 mod queue;
 mod queue_name;
 mod replay;
+mod replay_order;
 mod replay_state;
 mod report;
+mod retained;
 mod screen;
 pub mod settings;
 mod small_file;
 mod store;
+#[cfg(test)]
+#[allow(dead_code)]
+#[path = "../../storage/tests/simulation/disk/mod.rs"]
+mod test_disk;
 mod throttle;
 mod topics;
 mod transfer;
@@ -52,6 +58,7 @@ pub use report::{
     PublisherStatus, QueueMetrics, QueueState, ReplayStatus, SourceHealth, SourceStatus, Sources,
     Traffic,
 };
+pub use retained::RetainedCheck;
 pub use screen::{Rules, Schema};
 pub use store::SetAsideLetter;
 pub use throttle::Throttle;

@@ -200,13 +200,17 @@ impl Progress {
     }
 
     pub fn decode(saved: &[u8], log: &Log) -> Option<Self> {
+        Self::decode_with(saved, |cursor| log.decode(cursor))
+    }
+
+    pub fn decode_with(saved: &[u8], decode: impl Fn(&[u8]) -> Option<Cursor>) -> Option<Self> {
         let (mut input, crc) = saved.split_last_chunk()?;
         if crc32fast::hash(input) != u32::from_le_bytes(*crc) {
             return None;
         }
         let input = &mut input;
-        let mut progress = Self::at(log.decode(wire::take_bytes(input)?)?);
-        log.decode(wire::take_bytes(input)?)?;
+        let mut progress = Self::at(decode(wire::take_bytes(input)?)?);
+        decode(wire::take_bytes(input)?)?;
         for _ in 0..wire::take_varint(input)? {
             let routing: Routing = serde_json::from_slice(wire::take_bytes(input)?).ok()?;
             let (count, mut cursors) = (routing.count as usize, Vec::new());

@@ -1,50 +1,30 @@
-//! A replay's order and its progress, which outlast the process.
+//! A replay that is under way, and its progress, which outlasts the process.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use sdp_storage::write_durably;
+use sdp_storage::Cursor;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::replay_order::Order;
 use crate::report::ReplayStatus;
-use crate::small_file::read_text;
 use crate::store::Store;
 
-const FILE: &str = "replay";
-
-/// In the file `replay`, from the command until the end.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Order {
-    /// Random, so that no other's progress passes for its own.
-    pub id: u64,
-    pub to: String,
-    /// The folder of that queue, so that a rename does not send the rest to whoever takes the name.
-    pub to_folder: Option<String>,
-    pub arrived_ms: Range<u64>,
-    /// The last file that had any of its points, and the index after the last of them.
-    pub end: (u64, u64),
-    pub points: u64,
-    pub has_gaps: bool,
-}
-
-impl Order {
-    /// Version 0.1 saved none, as every folder had its queue's name.
-    pub fn folder(&self) -> &str {
-        self.to_folder.as_ref().unwrap_or(&self.to)
-    }
-}
+const SAVED_AS: &str = "replay";
 
 /// In the cursor store. Without it, the replay starts over.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Reached {
     pub id: u64,
-    /// A file, and an index and an offset in it.
-    pub place: Option<(u64, (u64, u64))>,
+    /// Covers the points that are answered, in the form of [`Cursor::put`].
+    #[serde(default)]
+    cursor: Vec<u8>,
+    /// What version 0.1 saved in place of a cursor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    place: Option<(u64, (u64, u64))>,
     pub sent_points: u64,
     pub refused_points: u64,
-    pub has_gaps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,25 +43,9 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub(crate) fn create(store: &Store, order: Order) -> anyhow::Result<Arc<Self>> {
-        write_durably(
-            &*store.host.disk(),
-            &store.log.dir().join(FILE),
-            &serde_json::to_vec(&order)?,
-        )?;
-        Ok(Self::of(store, order))
-    }
-
-    pub(crate) fn find(store: &Store) -> sdp_storage::Result<Option<Arc<Self>>> {
-        let text = read_text(&*store.host.disk(), &store.log.dir().join(FILE))?;
-        Ok(text
-            .and_then(|text| serde_json::from_str(&text).ok())
-            .map(|order| Self::of(store, order)))
-    }
-
-    fn of(store: &Store, order: Order) -> Arc<Self> {
+    pub(crate) fn of(store: &Store, order: Order) -> Arc<Self> {
         let saved = store
-            .saved(FILE)
+            .saved(SAVED_AS)
             .and_then(|json| serde_json::from_slice(&json).ok());
         let reached = saved.filter(|it: &Reached| it.id == order.id);
         Arc::new(Self {
@@ -97,16 +61,31 @@ impl Replay {
 
     pub(crate) fn save(&self, store: &Store) {
         if let Ok(json) = serde_json::to_vec(&*self.reached.lock()) {
-            store.save(FILE, json);
+            store.save(SAVED_AS, json);
         }
     }
 
-    pub(crate) fn delete(store: &Store) -> std::io::Result<()> {
-        let (disk, dir) = (store.host.disk(), store.log.dir());
-        match disk.remove(&dir.join(FILE)) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
-            _ => disk.sync_dir(dir),
-        }
+    /// Where to go on from.
+    pub(crate) fn cursor(&self) -> Cursor {
+        let reached = self.reached.lock();
+        let of_place = || Some(self.order.selection.cursor_at(reached.place?));
+        (Cursor::take(&mut &reached.cursor[..]).or_else(of_place)).unwrap_or_default()
+    }
+
+    pub(crate) fn set_cursor(&self, cursor: &Cursor) {
+        let mut reached = self.reached.lock();
+        (reached.cursor, reached.place) = (Vec::new(), None);
+        cursor.put(&mut reached.cursor);
+    }
+
+    /// The points of its period that are known to be in damaged or missing files. Those that were
+    /// lost after the command count only once it has finished.
+    pub fn missing_points(&self) -> u64 {
+        let is_finished = self.end() == Some(ReplayEnd::Finished);
+        let reached = self.reached.lock();
+        let unsent =
+            (self.order.points).saturating_sub(reached.sent_points + reached.refused_points);
+        self.order.missing_points + if is_finished { unsent } else { 0 }
     }
 
     /// The first stands.
@@ -124,6 +103,7 @@ impl Replay {
     }
 
     pub fn status(&self) -> ReplayStatus {
+        let has_gaps = self.order.has_gaps || self.missing_points() > 0;
         let reached = self.reached.lock();
         ReplayStatus {
             to: self.order.to.clone(),
@@ -133,7 +113,7 @@ impl Replay {
                 .max(reached.sent_points + reached.refused_points),
             sent_points: reached.sent_points,
             refused_points: reached.refused_points,
-            has_gaps: self.order.has_gaps || reached.has_gaps,
+            has_gaps,
             error: self.error.lock().clone(),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use sdp_engine::{AvroSchemas, Engine, Found, Letter, Queue, SetAsideLetter, Walk};
+use sdp_engine::{AvroSchemas, Engine, Found, Letter, Queue, RetainedCheck, SetAsideLetter, Walk};
 use sdp_formats::avro::{Decoder, SchemaId};
 use sdp_formats::json;
 use sdp_formats::point::{Content, as_line, schema_id};
@@ -33,11 +33,18 @@ pub(super) enum View {
 /// It holds nothing of the engine, so the folder's lock can go before it runs.
 pub(super) struct Inspection {
     view: View,
-    /// Each queue with its name, and what there is to go through.
-    queues: Vec<(Weak<Queue>, String, Vec<Walk>)>,
+    queues: Vec<Inspected>,
     /// The dead letters that wait for room, which follow the others.
     set_aside: Vec<SetAsideLetter>,
     avro: Arc<AvroSchemas>,
+}
+
+/// A queue, and what there is to go through in it.
+struct Inspected {
+    queue: Weak<Queue>,
+    name: String,
+    walks: Vec<Walk>,
+    retained: RetainedCheck,
 }
 
 impl Inspection {
@@ -51,7 +58,12 @@ impl Inspection {
             view,
             queues: queues
                 .iter()
-                .map(|it| (Arc::downgrade(it), printable(it.name()), walks(it)))
+                .map(|it| Inspected {
+                    queue: Arc::downgrade(it),
+                    name: printable(it.name()),
+                    walks: walks(it),
+                    retained: it.check_retained(),
+                })
                 .collect(),
             set_aside: queues
                 .iter()
@@ -63,7 +75,13 @@ impl Inspection {
 
     pub fn run(mut self, out: &mut dyn Output) -> anyhow::Result<()> {
         let mut damaged = 0;
-        for (queue, name, walks) in std::mem::take(&mut self.queues) {
+        for Inspected {
+            queue,
+            name,
+            walks,
+            retained,
+        } in std::mem::take(&mut self.queues)
+        {
             match self.view {
                 View::Points(most) => print(walks, most, out, |record, line| {
                     self.put_point(record, line)
@@ -79,7 +97,7 @@ impl Inspection {
                     self.print_letters(walks, out, |letter, line| self.put_letter(letter, line))?
                 }
                 View::Checksums => {
-                    let found = verify(&name, walks, out)?;
+                    let found = verify(&name, walks, retained, out)?;
                     if let Some(queue) = queue.upgrade().filter(|_| found > 0) {
                         queue.note_damage_found();
                     }
@@ -89,7 +107,7 @@ impl Inspection {
         }
         ensure!(
             damaged == 0,
-            "found damage in {damaged} place(s); delivery skips it, keeps the bytes in damaged/ and goes on; check the disk"
+            "found damage in {damaged} place(s); delivery and replays skip it, and delivery keeps the bytes in damaged/; check the disk"
         );
         Ok(())
     }
@@ -233,7 +251,12 @@ fn print(
 }
 
 /// Returns in how many places the queue is damaged.
-fn verify(name: &str, walks: Vec<Walk>, out: &mut dyn Output) -> anyhow::Result<u64> {
+fn verify(
+    name: &str,
+    walks: Vec<Walk>,
+    mut retained: RetainedCheck,
+    out: &mut dyn Output,
+) -> anyhow::Result<u64> {
     let (mut blocks, mut damaged) = (0, 0);
     go_through(walks, out, |found, out| {
         match found {
@@ -245,6 +268,21 @@ fn verify(name: &str, walks: Vec<Walk>, out: &mut dyn Output) -> anyhow::Result<
         }
         Ok(true)
     })?;
+    let mut missing_points = 0;
+    while let Some(found) = retained.next_file()? {
+        for damage in found {
+            (damaged, missing_points) = (damaged + 1, missing_points + damage.points);
+            out.line(&format!("{name}: {}", printable(&damage.to_string())))?;
+        }
+        let (points_done, points) = retained.progress();
+        out.progress(points_done, points)?;
+    }
+    if missing_points > 0 {
+        out.line(&format!(
+            "{name}: {missing_points} retained points are missing, and cannot be replayed"
+        ))?;
+    }
+    blocks += retained.sound_blocks();
     let verdict = if damaged == 0 { "ok" } else { "DAMAGED" };
     out.line(&format!("{name}: {verdict}, {blocks} sound blocks"))?;
     Ok(damaged)

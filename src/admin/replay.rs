@@ -82,6 +82,11 @@ pub(super) fn run(
         "{to} refused {} more; see `admin status`",
         status.refused_points
     );
+    let missing = replay.missing_points();
+    ensure!(
+        missing == 0,
+        "{missing} more points are missing, as their files were deleted or damaged; `admin verify {name}` names the files that another program or the disk has harmed"
+    );
     ensure!(
         !status.has_gaps,
         "other points of that period were deleted, or not retained; `admin status` says how far back a replay reaches"

@@ -145,6 +145,11 @@ impl Cursor {
         out
     }
 
+    /// Reads what [`crate::Log::encode`] made, though its files may have left the log since.
+    pub fn decode_unchecked(bytes: &[u8]) -> Option<Self> {
+        Self::decode(bytes).map(|(cursor, _)| cursor)
+    }
+
     pub(crate) fn decode(bytes: &[u8]) -> Option<(Self, u64)> {
         let (mut input, crc) = bytes.split_last_chunk()?;
         if crc32fast::hash(input) != u32::from_le_bytes(*crc) {

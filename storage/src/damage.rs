@@ -8,6 +8,8 @@ use crate::disk::{Disk, make_durable_dir};
 use crate::error::{Context, Result};
 use crate::scan::Scanner;
 
+const FOLDER: &str = "damaged";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Damage {
     pub path: PathBuf,
@@ -39,14 +41,25 @@ impl fmt::Display for Damage {
 }
 
 impl Damage {
+    /// Where a copy of the bad bytes goes, and the second name that the file gets on a full disk.
+    fn places_to_keep(&self) -> [PathBuf; 2] {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        let name = format!("{name}.{}.bad", self.offset);
+        [
+            self.path.with_file_name(FOLDER).join(&name),
+            self.path.with_file_name(name),
+        ]
+    }
+
+    pub(crate) fn is_kept(&self, disk: &dyn Disk) -> bool {
+        self.places_to_keep().iter().any(|it| disk.open(it).is_ok())
+    }
+
     /// Saves the bad bytes in `damaged/` beside the log file, which can then be deleted as usual.
     /// Returns false if they were saved before, so that the loss is counted once.
     pub(crate) fn keep(&self, disk: &dyn Disk) -> Result<bool> {
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-        let name = format!("{name}.{}.bad", self.offset);
-        let dir = self.path.with_file_name("damaged");
-        let copy = dir.join(&name);
-        let (second, log_dir) = (self.path.with_file_name(name), dir.parent().unwrap_or(&dir));
+        let ([copy, second], dir) = (self.places_to_keep(), self.path.with_file_name(FOLDER));
+        let log_dir = dir.parent().unwrap_or(&dir);
         for (path, dir) in [(&copy, &*dir), (&second, log_dir)] {
             if disk.open(path).is_ok() {
                 return disk.sync_dir(dir).doing("sync", dir).map(|()| false);

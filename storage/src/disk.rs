@@ -38,6 +38,18 @@ pub trait DiskFile: Send {
 pub struct Space {
     pub total_bytes: u64,
     pub free_bytes: u64,
+    /// A file takes a whole number of these.
+    pub block_bytes: u64,
+}
+
+/// A folder that is not there has no files.
+pub(crate) fn list_if_present(disk: &dyn Disk, dir: &Path) -> Result<Vec<(String, u64)>> {
+    match disk.list(dir) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(Vec::new())
+        }
+        listing => listing.doing("list", dir),
+    }
 }
 
 /// Makes `dir` exist, and survive a power cut. Folders that exist already are synced too,
@@ -140,6 +152,7 @@ impl Disk for OsDisk {
         Ok(Space {
             total_bytes: stats.f_blocks.saturating_mul(stats.f_frsize),
             free_bytes: stats.f_bavail.saturating_mul(stats.f_frsize),
+            block_bytes: stats.f_frsize,
         })
     }
 }

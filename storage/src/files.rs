@@ -5,14 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::Path;
 
 use tracing::warn;
 
 use crate::cursor::Position;
 use crate::disk::Disk;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::scan::Scanner;
 
 /// The newest format that this version reads, and the one it writes.
@@ -41,6 +40,19 @@ impl FileName {
             identity: u64::from_str_radix(fields.next()?, 16).ok()?,
         };
         (parsed.to_string() == name).then_some(parsed)
+    }
+
+    /// Reads `LOGFILE.OFFSET.INDEX`.
+    pub fn parse_with_place(name: &str) -> Option<(Self, Position)> {
+        let (rest, index) = name.rsplit_once('.')?;
+        let (file, offset) = rest.rsplit_once('.')?;
+        let file = Self::parse(file)?;
+        let position = Position {
+            file: file.number,
+            index: index.parse().ok()?,
+            offset: offset.parse().ok()?,
+        };
+        Some((file, position))
     }
 }
 
@@ -101,12 +113,12 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    /// Lists the folder and reads only its newest file. Also returns the files that markers name.
-    pub fn recover(disk: &dyn Disk, dir: &Path) -> Result<(Self, BTreeSet<FileName>)> {
-        let listing = match disk.list(dir) {
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Vec::new(),
-            listing => listing.doing("list", dir)?,
-        };
+    /// Reads only the newest file of the folder's `listing`. Also returns the files that markers name.
+    pub fn recover(
+        disk: &dyn Disk,
+        dir: &Path,
+        listing: Vec<(String, u64)>,
+    ) -> Result<(Self, BTreeSet<FileName>)> {
         let (mut found, mut marked) = (Vec::new(), BTreeSet::new());
         for (name, bytes) in listing {
             if let Some(format) = format_of(&name).filter(|&format| format > FORMAT_VERSION) {

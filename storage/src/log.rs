@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use crate::blocks::{Blocks, Step};
 use crate::cursor::{Cursor, Position};
 use crate::damage::Damage;
-use crate::disk::{Disk, make_durable_dir};
+use crate::disk::{Disk, list_if_present, make_durable_dir};
+use crate::drained::DrainedMarker;
 use crate::error::{Context, Result};
 use crate::files::{Extent, FileName, Files, LogFile, MARKER_SUFFIX};
 use crate::retained::Retained;
@@ -27,6 +28,8 @@ pub struct Log {
     shared: Mutex<Shared>,
     /// The files that markers name. Holding it keeps deletions in order.
     pub(crate) marked: Mutex<BTreeSet<FileName>>,
+    /// The markers of this kind that may be on disk. It is locked after `marked`.
+    drained: Mutex<Vec<DrainedMarker>>,
 }
 
 struct Shared {
@@ -63,11 +66,22 @@ impl Log {
     /// Writes nothing; the folder need not exist. `saved_cursor` is from [`Log::encode`], and is
     /// ignored unless it belongs to these very files: the worst that follows is duplicates.
     pub fn open(disk: Arc<dyn Disk>, dir: &Path, saved_cursor: Option<&[u8]>) -> Result<Arc<Self>> {
-        let (files, marked) = Files::recover(&*disk, dir)?;
+        let listing = list_if_present(&*disk, dir)?;
+        let names = listing.iter().map(|(name, _)| name);
+        let drained: Vec<_> = names.filter_map(|it| DrainedMarker::parse(it)).collect();
+        let (files, marked) = Files::recover(&*disk, dir, listing)?;
         let log = Self::new(disk, dir, files, marked);
-        if let Some(cursor) = saved_cursor.and_then(|saved| log.decode(saved)) {
-            log.shared.lock().cursor = cursor;
+        let mut cursor = saved_cursor
+            .and_then(|saved| log.decode(saved))
+            .unwrap_or_default();
+        for marker in &drained {
+            let is_of_this_log = log.identity_of(marker.file.number) == Some(marker.file.identity);
+            if is_of_this_log && marker.end > cursor.floor {
+                cursor = cursor.union(&Cursor::at(marker.end));
+            }
         }
+        log.shared.lock().cursor = cursor;
+        *log.drained.lock() = drained;
         Ok(Arc::new(log))
     }
 
@@ -84,13 +98,15 @@ impl Log {
             suffix: String::new(),
             retained: OnceLock::new(),
             marked: Mutex::new(marked),
+            drained: Mutex::default(),
         }
     }
 
-    /// Only to be read.
+    /// A log that is only read, of the file whose name is `name` followed by `suffix`.
     pub(crate) fn of_one_file(
         disk: Arc<dyn Disk>,
-        (dir, suffix): (&Path, String),
+        dir: &Path,
+        suffix: String,
         name: FileName,
         size: Extent,
     ) -> Arc<Self> {
@@ -261,11 +277,46 @@ impl Log {
             self.delete(&path)?;
             self.shared.lock().files.remove(name.number);
             retained.inspect(|it| it.forget_unless_kept(name.identity));
+            self.remove_drained_markers(|it| !self.holds(it.file));
         }
         if was_marked {
             self.mark(&mut marked);
         }
         Ok(())
+    }
+
+    /// If all is released, notes that on disk, so that a lost cursor does not resend the newest file.
+    pub fn mark_drained(&self) -> Result<()> {
+        let _no_deletion = self.marked.lock();
+        let marker = {
+            let shared = self.shared.lock();
+            let newest = shared
+                .files
+                .newest()
+                .filter(|_| shared.usage().is_drained());
+            newest.map(|file| DrainedMarker {
+                file: file.name,
+                end: file.end(),
+            })
+        };
+        let is_new = |it: &DrainedMarker| self.holds(it.file) && !self.drained.lock().contains(it);
+        let Some(marker) = marker.filter(is_new) else {
+            return Ok(());
+        };
+        let path = self.dir.join(marker.to_string());
+        // Even a call that fails may have made it.
+        self.drained.lock().push(marker);
+        self.disk.create(&path).doing("create", &path)?;
+        self.disk.sync_dir(&self.dir).doing("sync", &self.dir)?;
+        self.remove_drained_markers(|it| *it != marker);
+        Ok(())
+    }
+
+    fn remove_drained_markers(&self, is_outdated: impl Fn(&DrainedMarker) -> bool) {
+        for marker in self.drained.lock().extract_if(.., |it| is_outdated(it)) {
+            // One that stays is still true, and the next process removes it.
+            let _ = self.disk.remove(&self.dir.join(marker.to_string()));
+        }
     }
 
     /// Each deletion is synced before the next. Otherwise a power cut could bring one file back

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use crate::block::{Entry, Stream};
-use crate::blocks::{Blocks, Step};
+use crate::blocks::{Block, Blocks, Step};
 use crate::cursor::{Cursor, Position};
 use crate::damage::Damage;
 use crate::error::Result;
@@ -63,8 +63,7 @@ pub enum Item {
 
 pub struct Reader {
     blocks: Blocks,
-    batches: Batches,
-    max_open_bytes: usize,
+    assembler: Assembler,
 }
 
 impl Reader {
@@ -72,42 +71,29 @@ impl Reader {
     pub fn new(log: Arc<Log>, from: Cursor) -> Self {
         Self {
             blocks: Blocks::new(log, from.floor),
-            batches: Batches {
-                returned: from.ahead.iter().copied().collect(),
-                from,
-                ..Batches::default()
-            },
-            max_open_bytes: usize::MAX,
+            assembler: Assembler::new(from, usize::MAX),
         }
     }
 
     /// Bounds the batches that are not yet whole. Past it, the largest is returned as far as it
     /// has come, and its rest follows as another. A writer with the same bound never causes that.
     pub fn set_max_open_bytes(&mut self, bytes: usize) {
-        self.max_open_bytes = bytes;
+        self.assembler.max_open_bytes = bytes;
     }
 
     /// The next sealed batch, or `None` until more is committed or sealed.
     /// Each lane's batches come in order. After an error, the call can be repeated.
     pub fn read(&mut self) -> Result<Option<Item>> {
         loop {
-            if let Some(batch) = self.batches.pop() {
+            if let Some(batch) = self.assembler.pop() {
                 return Ok(Some(Item::Batch(batch)));
             }
             match self.blocks.step()? {
-                Step::Block(block) => {
-                    // Singles run on across blocks, so that a backlog of them goes out in bulk.
-                    let singles = u64::from(self.batches.has_open_singles());
-                    self.batches.seal_all_but(block.header.open_lanes | singles);
-                    self.batches.seal_to_fit(self.max_open_bytes);
-                    for entry in block.entries() {
-                        self.batches.add(&entry, block.arrived_ms());
-                    }
-                }
+                Step::Block(block) => self.assembler.add_block(&block, block.entries()),
                 Step::Damage(damage) => return Ok(Some(Item::Damage(damage))),
                 Step::End { open_lanes } => {
-                    self.batches.seal_all_but(open_lanes);
-                    return Ok(self.batches.pop().map(Item::Batch));
+                    self.assembler.seal_all_but(open_lanes);
+                    return Ok(self.assembler.pop().map(Item::Batch));
                 }
             }
         }
@@ -115,24 +101,14 @@ impl Reader {
 
     /// The cursor to release once every batch returned so far is done with.
     pub fn cursor(&self) -> Cursor {
-        let read_to = self.blocks.position();
-        let floor = self.batches.starts.first().copied().unwrap_or(read_to);
-        let returned = self.batches.returned.iter();
-        Cursor {
-            floor,
-            ahead: returned
-                .map(|(&lane, &last)| (lane, last))
-                .filter(|&(_, last)| last >= floor)
-                .collect(),
-            read_to,
-            held: self.batches.held,
-        }
+        self.assembler.cursor(self.blocks.position())
     }
 }
 
-/// The batches that are read but not yet returned.
+/// Makes batches of the entries of blocks, and holds those that are not yet returned.
 #[derive(Default)]
-struct Batches {
+pub struct Assembler {
+    max_open_bytes: usize,
     from: Cursor,
     open: BTreeMap<u8, Batch>,
     sealed: VecDeque<Batch>,
@@ -144,7 +120,43 @@ struct Batches {
     usual_size: (usize, usize),
 }
 
-impl Batches {
+impl Assembler {
+    /// It passes over what `from` covers. See [`Reader::set_max_open_bytes`] for the bound.
+    pub fn new(from: Cursor, max_open_bytes: usize) -> Self {
+        Self {
+            max_open_bytes,
+            returned: from.ahead.iter().copied().collect(),
+            from,
+            ..Self::default()
+        }
+    }
+
+    /// `entries` are some or all of the block's, in their order. A gap among them ends a batch.
+    /// The caller may give them other positions, as long as those grow.
+    pub fn add_block<'a>(&mut self, block: &Block<'_>, entries: impl Iterator<Item = Entry<'a>>) {
+        // Singles run on across blocks, so that a backlog of them goes out in bulk.
+        let singles = u64::from(self.has_open_singles());
+        self.seal_all_but(block.header.open_lanes | singles);
+        self.seal_to_fit(self.max_open_bytes);
+        for entry in entries {
+            self.add(&entry, block.arrived_ms());
+        }
+    }
+
+    /// Covers all before `read_to` but the batches that are still held.
+    pub fn cursor(&self, read_to: Position) -> Cursor {
+        let floor = self.starts.first().copied().unwrap_or(read_to);
+        Cursor {
+            floor,
+            ahead: (self.returned.iter())
+                .map(|(&lane, &last)| (lane, last))
+                .filter(|&(_, last)| last >= floor)
+                .collect(),
+            read_to,
+            held: self.held,
+        }
+    }
+
     fn add(&mut self, entry: &Entry<'_>, arrived_ms: u64) {
         if self.from.covers(entry) {
             return;
@@ -194,7 +206,8 @@ impl Batches {
         self.sealed.push_back(batch);
     }
 
-    fn seal_all_but(&mut self, open_lanes: u64) {
+    /// `open_lanes` has a bit for each lane whose batch may still grow.
+    pub fn seal_all_but(&mut self, open_lanes: u64) {
         let closed = self
             .open
             .extract_if(.., |lane, _| open_lanes >> lane & 1 == 0);
@@ -211,7 +224,8 @@ impl Batches {
         }
     }
 
-    fn pop(&mut self) -> Option<Batch> {
+    /// The next sealed batch.
+    pub fn pop(&mut self) -> Option<Batch> {
         let batch = self.sealed.pop_front()?;
         self.starts.remove(batch.positions.first()?);
         self.returned

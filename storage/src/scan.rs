@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use crate::block::{HEADER_BYTES, Header, MAGIC};
 use crate::disk::DiskFile;
-use crate::retained::Span;
+use crate::span::Span;
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -79,7 +79,7 @@ impl Scanner {
             .filter(|stored| crc32fast::hash(stored) == header.stored_crc))
     }
 
-    /// Those of its blocks.
+    /// When its blocks arrived.
     pub fn arrivals(&mut self, limit: u64) -> io::Result<Span> {
         let (mut offset, mut first_ms, mut last_ms) = (0, u64::MAX, 0);
         while let Some((at, header)) = self.find_header(offset, limit)? {

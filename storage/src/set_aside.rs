@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::block;
 use crate::cursor::Position;
+use crate::disk::list_if_present;
 use crate::error::{Context, Result};
 use crate::files::FileName;
 use crate::log::Log;
@@ -22,14 +23,7 @@ pub struct SetAside {
 
 impl SetAside {
     fn parse(name: &str) -> Option<Self> {
-        let (rest, index) = name.strip_suffix(SUFFIX)?.rsplit_once('.')?;
-        let (file, offset) = rest.rsplit_once('.')?;
-        let file = FileName::parse(file)?;
-        let position = Position {
-            file: file.number,
-            index: index.parse().ok()?,
-            offset: offset.parse().ok()?,
-        };
+        let (file, position) = FileName::parse_with_place(name.strip_suffix(SUFFIX)?)?;
         Some(Self { file, position })
     }
 }
@@ -53,14 +47,7 @@ impl Log {
 
     /// Oldest first.
     pub fn list_set_aside(&self) -> Result<Vec<SetAside>> {
-        let listing = match self.disk.list(self.dir()) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                Vec::new()
-            }
-            listing => listing.doing("list", self.dir())?,
-        };
+        let listing = list_if_present(&*self.disk, self.dir())?;
         let names = listing.iter().map(|(name, _)| name);
         let mut found: Vec<_> = names.filter_map(|name| SetAside::parse(name)).collect();
         found.sort_by_key(|aside| aside.position);

@@ -34,6 +34,7 @@ mod ports;
 mod pulsar;
 mod remote;
 mod replay;
+mod retention;
 mod schema;
 mod service;
 mod source;

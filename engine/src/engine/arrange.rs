@@ -15,6 +15,7 @@ use crate::append::Appending;
 use crate::delivery::{Command, Delivery, Hold};
 use crate::layout::{Contents, Layout, Place, Roster, Standing};
 use crate::queue::Queue;
+use crate::replay_order::Order;
 use crate::replay_state::Replay;
 use crate::settings::{Publisher, PublisherSettings, WhenFull};
 use crate::store::Store;
@@ -266,7 +267,7 @@ impl Engine {
         if self.delivers() {
             store.log.mark_ends();
         }
-        let replay = Replay::find(&store)?;
+        let replay = Order::read(&store, &progress)?.map(|order| Replay::of(&store, order));
         store.is_replaying.store(replay.is_some(), SeqCst);
         let (delivery, delivering) = Delivery::new(store.clone(), progress);
         delivery.tell(Command::Hold(Hold::Stopped, !self.delivers()));

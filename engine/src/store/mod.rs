@@ -1,6 +1,7 @@
 //! What one queue keeps on disk, and the report on it. Its two tasks share this and nothing else.
 
 mod earlier_letters;
+mod expiry;
 mod refused;
 mod retention;
 mod room;
@@ -18,6 +19,7 @@ use self::earlier_letters::EarlierLetters;
 pub use self::refused::SetAsideLetter;
 use self::refused::Waiting;
 pub(crate) use self::retention::AllRetained;
+use self::retention::{RetentionState, TOTALS_ARE_WHOLE};
 pub(crate) use self::room::{NoRoom, Reservation};
 use crate::avro_schemas::AvroSchemas;
 use crate::dead::{DeadLetters, Letter};
@@ -37,6 +39,7 @@ pub(crate) struct Store {
     earlier_letters: Mutex<EarlierLetters>,
     pub retained: Arc<Retained>,
     all_retained: AllRetained,
+    retention: Mutex<RetentionState>,
     /// Meanwhile nothing that is retained expires.
     pub is_replaying: AtomicBool,
     pub avro: Arc<AvroSchemas>,
@@ -81,6 +84,7 @@ impl Store {
         all_retained.add(&retained);
         let name = QueueName::new(name);
         let store = Self {
+            retention: Mutex::new(RetentionState::new(host.now(), &retained)),
             retained,
             all_retained: all_retained.clone(),
             is_replaying: AtomicBool::new(false),
@@ -106,6 +110,10 @@ impl Store {
             last_damage: Mutex::default(),
             log,
         };
+        let is_missing = |error: std::io::Error| error.kind() == std::io::ErrorKind::NotFound;
+        if !Self::has_run(&**host, folder) && host.disk().list(dir).is_err_and(is_missing) {
+            store.save(TOTALS_ARE_WHOLE, Vec::new());
+        }
         Ok((store, progress))
     }
 

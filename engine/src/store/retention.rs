@@ -3,20 +3,49 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sdp_storage::{Blocks, Position, Retained, Span, Step};
 
 use super::Store;
+use super::expiry::Expiry;
 use crate::progress::Progress;
 use crate::settings::QueueLimits;
 use crate::waiters::Run;
 use crate::walk::Walk;
 
+/// Saved for a queue whose totals go back to its first point. It is lost when they are.
+pub(super) const TOTALS_ARE_WHOLE: &str = "totals-are-whole";
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 /// Each is a file. With more, all that lies between them is left out too, and counts as deleted.
 const MAX_GAPS_PER_FILE: usize = 64;
+
+/// A drained file stays open for this share of `retain-ms` after the last one was retained.
+/// Otherwise each burst of points would leave a file of its own.
+const SMALL_FILES_PER_RETENTION: u32 = 16;
+const MAX_GATHERING: Duration = Duration::from_secs(3600);
+/// How many entries the index of retained files gains at one look, which holds up delivery.
+const INDEXED_PER_LOOK: usize = 1000;
+
+/// What retention remembers from one look to the next, whatever reloads come between.
+pub(super) struct RetentionState {
+    expiry: Expiry,
+    /// When this process last saw a file retained.
+    last_retained_at: Option<Instant>,
+    /// Until then, a drained log file stays open for more points.
+    gathers_until: Option<Instant>,
+}
+
+impl RetentionState {
+    pub fn new(now: Instant, retained: &Retained) -> Self {
+        Self {
+            expiry: Expiry::new(now, retained.latest_release_ms()),
+            last_retained_at: None,
+            gathers_until: None,
+        }
+    }
+}
 
 /// What all the queues of one folder retain.
 #[derive(Clone, Default)]
@@ -45,7 +74,7 @@ impl AllRetained {
         let oldest = self
             .holding_any()
             .into_iter()
-            .min_by_key(|it| it.oldest_ms());
+            .min_by_key(|it| it.oldest_release_ms());
         oldest.is_some_and(|it| it.delete_oldest().unwrap_or(false))
     }
 }
@@ -70,6 +99,7 @@ impl Store {
     /// Ends once nothing is retained, or is to be. Without `limits` the queue is an orphan, which
     /// keeps what it has, for a publisher that may yet take it over.
     pub async fn tend_retained(self: Arc<Self>, limits: Option<QueueLimits>) {
+        self.retention.lock().gathers_until = None;
         let Some(limits) = limits else {
             return;
         };
@@ -91,35 +121,50 @@ impl Store {
         if self.retained.is_on() {
             return Ok(());
         }
-        self.retained.turn_off()?;
         let totals = self.report.totals();
-        if totals.delivered_points + totals.dropped_points + self.dead_points() == 0 {
-            return self.retained.note_deleted(Span::default());
+        let has_released = totals.delivered_points + totals.dropped_points + self.dead_points() > 0;
+        if !has_released && self.saved(TOTALS_ARE_WHOLE).is_some() {
+            return self.retained.turn_on(Span::default());
         }
         // Of the points so far, nobody has noted which were delivered.
-        self.retained.note_deleted(Span {
-            first_ms: 0,
-            last_ms: self.host.unix_ms(),
-        })?;
+        self.retained.turn_on(Span::until(self.host.unix_ms()))?;
         (self.log.file_ends().into_iter())
             .try_for_each(|end| self.log.leave_out(end.file, 0..end.index))
     }
 
     fn expire(&self, limits: &QueueLimits) -> sdp_storage::Result<()> {
         self.give_way(limits, 0);
-        let expired_ms = self
-            .host
-            .unix_ms()
-            .saturating_sub(limits.retain.as_millis() as u64);
+        let (now, latest_ms) = (self.host.now(), self.retained.latest_release_ms());
+        // An open file cannot give way, so it is closed when the disk is short of room.
+        let has_room = self.spare_disk_bytes(limits) != Some(0);
+        let expired_ms = {
+            let state = &mut *self.retention.lock();
+            if state.expiry.observe(now, self.host.unix_ms(), latest_ms) {
+                state.last_retained_at = Some(now);
+            }
+            let gathering = (limits.retain / SMALL_FILES_PER_RETENTION).min(MAX_GATHERING);
+            state.gathers_until =
+                (state.last_retained_at.filter(|_| has_room)).map(|at| at + gathering);
+            state.expiry.expired_through_ms(now, limits.retain)
+        };
         while !self.is_replaying.load(SeqCst)
-            && self
-                .retained
-                .oldest_ms()
-                .is_some_and(|it| it.0 <= expired_ms)
+            && (self.retained.oldest_release_ms()).is_some_and(|it| it <= expired_ms)
         {
             self.retained.delete_oldest()?;
         }
-        Ok(())
+        self.retained.complete_index(INDEXED_PER_LOOK)
+    }
+
+    /// Whether the log's file is to stay open although it may be drained. If so, the disk has a
+    /// note of how far it is released.
+    pub fn keeps_drained_file_open(&self) -> bool {
+        let gathers_until = self.retention.lock().gathers_until;
+        gathers_until.is_some_and(|until| self.host.now() < until)
+            && self
+                .log
+                .delete_released()
+                .and_then(|()| self.log.mark_drained())
+                .is_ok()
     }
 
     /// When the oldest point arrived that a replay could send.
@@ -134,7 +179,7 @@ impl Store {
         };
         self.retained
             .is_on()
-            .then(|| self.retained.oldest_ms().map(|it| it.1).or_else(of_the_log))?
+            .then(|| self.retained.oldest_arrival_ms().or_else(of_the_log))?
     }
 
     /// For a point that becomes a dead letter.

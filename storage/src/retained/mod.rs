@@ -2,40 +2,54 @@
 //!
 //! They are no part of the log, so a lost cursor does not bring them back. Keeping one may fail,
 //! as on a full disk, but that never holds up its release: it only counts as deleted.
+//!
+//! The index is a second folder, with an empty file for each retained one. An entry is made after
+//! its file and removed before it, so an entry without a file means that another program deleted
+//! the file. The index lies outside `retained`, so that it outlives the deletion of all of that.
 
+mod folder;
 mod names;
 mod segment;
+mod table;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::io::ErrorKind::{AlreadyExists, NotADirectory, NotFound};
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-pub use self::names::Span;
+use self::folder::Folder;
 use self::names::{Kept, LeftOut};
-pub use self::segment::Segment;
-use crate::disk::{Disk, make_durable_dir};
-use crate::error::{Context, Result};
+pub use self::segment::{LeftOutRecords, Segment, SegmentId};
+use self::table::Table;
+use crate::disk::Disk;
+use crate::error::Result;
 use crate::files::LogFile;
 use crate::scan::Scanner;
+use crate::span::Span;
 
 const FOLDER: &str = "retained";
-/// Each is a file. The last one then grows over what lies between, which counts as deleted.
+const INDEX_FOLDER: &str = "retained-index";
+/// Each note is a file. Past this many, the last one grows over what lies between it and the new
+/// one, and those records count as deleted.
 const MAX_NOTES_PER_FILE: usize = 1024;
-/// So that the mark for that is not written anew for each note.
+/// The end of such a deleted span is rounded up, so that its marker is not renamed for each note.
 const COARSE_MS: u64 = 1000;
+/// Network file systems give their transfer size as their block size, which is far larger.
+const MAX_BLOCK_BYTES: u64 = 64 << 10;
 
+/// Gives the time of day, in milliseconds since 1970.
 pub type Clock = Box<dyn Fn() -> u64 + Send + Sync>;
 
 pub struct Retained {
-    disk: Arc<dyn Disk>,
-    dir: PathBuf,
+    files: Folder,
+    index: Folder,
     unix_ms: Clock,
-    /// Held across I/O, so these two are apart for those who only ask.
+    /// A file takes a whole number of these on disk.
+    block_bytes: u64,
+    /// This lock is held across I/O, so the two values below can be read without it.
     state: Mutex<State>,
     is_on: AtomicBool,
     bytes: AtomicU64,
@@ -43,46 +57,48 @@ pub struct Retained {
 
 #[derive(Default)]
 struct State {
-    /// Oldest first.
-    kept: VecDeque<Kept>,
-    /// By the identity of their file, which may still be in the log.
+    kept: Table,
+    /// The undelivered records, by the identity of their file, which may still be in the log.
     left_out: BTreeMap<u64, Vec<Range<u64>>>,
     deleted: Span,
-    /// The files that stand for `deleted`. Any at all means that it is on.
+    /// The files that stand for `deleted`. Retention is on while there is any.
     markers: Vec<Span>,
 }
 
 impl Retained {
-    /// Writes nothing. It is on if it was when the queue in `log_dir` was last used.
+    /// Writes nothing. Retention is on if it was when the queue in `log_dir` was last used.
     pub fn open(disk: Arc<dyn Disk>, log_dir: &Path, unix_ms: Clock) -> Result<Self> {
-        let (dir, mut state) = (log_dir.join(FOLDER), State::default());
-        let listing = match disk.list(&dir) {
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Vec::new(),
-            listing => listing.doing("list", &dir)?,
-        };
-        for (name, bytes) in listing {
-            state.kept.extend(Kept::parse(&name, bytes));
-            state.markers.extend(Span::parse(&name));
+        let [files, index] = [FOLDER, INDEX_FOLDER].map(|name| Folder {
+            disk: disk.clone(),
+            path: log_dir.join(name),
+        });
+        let mut state = State::default();
+        for (name, bytes) in files.list()? {
+            if let Some(kept) = Kept::parse(&name, bytes) {
+                state.kept.add(kept);
+            }
+            state.markers.extend(names::parse_deleted(&name));
             if let Some(LeftOut { identity, indices }) = LeftOut::parse(&name) {
                 state.left_out.entry(identity).or_default().push(indices);
             }
         }
-        state
-            .kept
-            .make_contiguous()
-            .sort_by_key(|it| it.released_ms);
-        state.deleted = state
-            .markers
-            .iter()
-            .copied()
-            .fold(Span::default(), Span::and);
+        for (name, _) in index.list()? {
+            if let Some(missing) = Kept::parse_index_entry(&name) {
+                state.kept.note_indexed(missing);
+            }
+        }
+        state.deleted = (state.markers.iter().copied()).fold(Span::default(), Span::and);
+        let space = log_dir.ancestors().find_map(|dir| disk.space(dir).ok());
+        let block_bytes = space.map_or(1, |it| it.block_bytes.clamp(1, MAX_BLOCK_BYTES));
+        let bytes = state.kept.iter().map(|it| it.disk_bytes(block_bytes));
         Ok(Self {
             is_on: AtomicBool::new(!state.markers.is_empty()),
-            bytes: AtomicU64::new(state.kept.iter().map(|it| it.bytes).sum()),
+            bytes: AtomicU64::new(bytes.sum()),
             state: Mutex::new(state),
-            disk,
-            dir,
+            files,
+            index,
             unix_ms,
+            block_bytes,
         })
     }
 
@@ -90,56 +106,86 @@ impl Retained {
         self.is_on.load(SeqCst)
     }
 
+    /// The space that the files take on disk.
     pub fn bytes(&self) -> u64 {
         self.bytes.load(SeqCst)
     }
 
-    /// When the delivered records arrived that can no longer be read.
+    /// When those delivered records arrived that have expired, gave way or were never retained.
     pub fn deleted(&self) -> Span {
         self.state.lock().deleted
     }
 
-    /// When the oldest file was released, and when its first record arrived.
-    pub fn oldest_ms(&self) -> Option<(u64, u64)> {
-        self.state
-            .lock()
-            .kept
-            .front()
-            .map(|it| (it.released_ms, it.arrivals.first_ms))
+    /// When the oldest file was released, even if another program has deleted it.
+    pub fn oldest_release_ms(&self) -> Option<u64> {
+        self.state.lock().kept.oldest().map(|it| it.released_ms)
     }
 
-    /// Turns it on, if it is not, and adds to what counts as deleted.
+    /// The release time of the latest file, or 0. It grows with each file, whatever the clock does.
+    pub fn latest_release_ms(&self) -> u64 {
+        self.state.lock().kept.last_released_ms()
+    }
+
+    /// When the first record arrived that can still be read.
+    pub fn oldest_arrival_ms(&self) -> Option<u64> {
+        let state = self.state.lock();
+        let oldest = state.kept.iter().find(|it| it.bytes > 0);
+        oldest.map(|it| it.arrivals.first_ms)
+    }
+
+    /// Turns retention on. The delivered records that arrived in `not_retained` count as deleted.
+    pub fn turn_on(&self, not_retained: Span) -> Result<()> {
+        let state = &mut *self.state.lock();
+        // What the index lacks was left by a crash during `turn_off`. What it has is still wanted:
+        // then retention is off only because another program deleted the marker.
+        while let Some(leftover) = state.kept.first_unindexed() {
+            self.delete(state, leftover)?;
+        }
+        self.forget_notes_without_a_file(state);
+        self.files.make()?;
+        self.mark_deleted(state, not_retained)
+    }
+
+    /// Adds to what counts as deleted.
     pub fn note_deleted(&self, arrivals: Span) -> Result<()> {
-        self.mark(&mut self.state.lock(), arrivals)
+        self.mark_deleted(&mut self.state.lock(), arrivals)
     }
 
-    fn mark(&self, state: &mut State, arrivals: Span) -> Result<()> {
+    fn mark_deleted(&self, state: &mut State, arrivals: Span) -> Result<()> {
         state.deleted = state.deleted.and(arrivals);
         if state.markers == [state.deleted] {
             return Ok(());
         }
-        self.create(&state.deleted.file_name())?;
+        self.files.create(&names::of_deleted(state.deleted))?;
+        self.files.sync()?;
         self.is_on.store(true, SeqCst);
         let older = std::mem::replace(&mut state.markers, vec![state.deleted]);
-        older
-            .iter()
-            .filter(|it| **it != state.deleted)
-            .try_for_each(|it| self.remove(&it.file_name()))
+        (older.into_iter().filter(|it| *it != state.deleted))
+            .try_for_each(|it| self.files.remove(&names::of_deleted(it)))
     }
 
-    /// Deletes all that it holds.
+    /// Deletes all that is retained.
     pub fn turn_off(&self) -> Result<()> {
         let state = &mut *self.state.lock();
         self.is_on.store(false, SeqCst);
-        while let Some(marker) = state.markers.last() {
-            self.remove(&marker.file_name())?;
-            self.sync()?;
+        let indexed = state.kept.iter().filter(|it| state.kept.is_indexed(it));
+        let indexed: Vec<Kept> = indexed.copied().collect();
+        for kept in &indexed {
+            self.index.remove(&kept.index_entry())?;
+        }
+        if !indexed.is_empty() {
+            self.index.sync()?;
+        }
+        indexed.iter().for_each(|it| state.kept.note_unindexed(it));
+        while let Some(&marker) = state.markers.last() {
+            self.files.remove(&names::of_deleted(marker))?;
+            self.files.sync()?;
             state.markers.pop();
         }
-        while self.delete_front(state)? {}
-        while let Some((&identity, _)) = state.left_out.first_key_value() {
-            self.forget(state, identity);
+        while let Some(oldest) = state.kept.oldest() {
+            self.delete(state, oldest)?;
         }
+        self.forget_notes_without_a_file(state);
         state.deleted = Span::default();
         Ok(())
     }
@@ -147,27 +193,55 @@ impl Retained {
     /// Returns whether there was a file.
     pub fn delete_oldest(&self) -> Result<bool> {
         let state = &mut *self.state.lock();
-        if let Some(oldest) = state.kept.front().copied().filter(|_| self.is_on()) {
-            // Room may be what it lacks, and the next mark makes up for this one.
-            let _ = self.mark(state, oldest.arrivals);
-        }
-        self.delete_front(state)
-    }
-
-    fn delete_front(&self, state: &mut State) -> Result<bool> {
-        let Some(oldest) = state.kept.front().copied() else {
+        let Some(oldest) = state.kept.oldest() else {
             return Ok(false);
         };
-        self.remove(&oldest.file_name())?;
-        // Or a power cut could bring it back without the notes on what it must leave out.
-        self.sync()?;
-        state.kept.pop_front();
-        self.bytes.fetch_sub(oldest.bytes, SeqCst);
-        self.forget(state, oldest.name.identity);
-        Ok(true)
+        if self.is_on() {
+            // A full disk may refuse the marker. The next one that is made covers this span too.
+            let _ = self.mark_deleted(state, oldest.arrivals);
+        }
+        self.delete(state, oldest).map(|()| true)
     }
 
-    /// Must come before these records of a file are released undelivered.
+    fn delete(&self, state: &mut State, kept: Kept) -> Result<()> {
+        // Even an attempt to make the entry that failed may have made it.
+        self.index.remove(&kept.index_entry())?;
+        self.index.sync()?;
+        state.kept.note_unindexed(&kept);
+        self.files.remove(&kept.file_name())?;
+        // Otherwise a power cut could bring it back without the notes on what it must leave out.
+        self.files.sync()?;
+        state.kept.remove(&kept);
+        (self.bytes).fetch_sub(kept.disk_bytes(self.block_bytes), SeqCst);
+        self.forget_notes(state, kept.name.identity);
+        Ok(())
+    }
+
+    /// Makes up to `most` of the entries that the index lacks. A crash, a full disk or version 0.1
+    /// leaves files without one.
+    pub fn complete_index(&self, most: usize) -> Result<()> {
+        let state = &mut *self.state.lock();
+        if state.kept.first_unindexed().is_none() {
+            return Ok(());
+        }
+        // An entry must not outlast its file in a power cut.
+        self.files.sync()?;
+        for _ in 0..most {
+            let Some(kept) = state.kept.first_unindexed() else {
+                break;
+            };
+            self.add_to_index(state, kept)?;
+        }
+        Ok(())
+    }
+
+    fn add_to_index(&self, state: &mut State, kept: Kept) -> Result<()> {
+        self.index.create(&kept.index_entry())?;
+        state.kept.note_indexed(kept);
+        Ok(())
+    }
+
+    /// Notes that these records of a file were not delivered. It must come before their release.
     pub(crate) fn leave_out(&self, identity: u64, indices: Range<u64>) -> Result<()> {
         let state = &mut *self.state.lock();
         let all = state.left_out.entry(identity).or_default();
@@ -180,101 +254,66 @@ impl Retained {
         all.push(joined.clone());
         if older.as_ref().is_some_and(|it| !touches(it)) {
             let last_ms = (self.unix_ms)().next_multiple_of(COARSE_MS);
-            self.mark(
-                state,
-                Span {
-                    first_ms: 0,
-                    last_ms,
-                },
-            )?;
+            self.mark_deleted(state, Span::until(last_ms))?;
         }
         let name = |indices| LeftOut { identity, indices }.to_string();
-        self.create(&name(joined.clone()))?;
-        (older.filter(|it| *it != joined)).map_or(Ok(()), |it| self.remove(&name(it)))
+        self.files.create(&name(joined.clone()))?;
+        self.files.sync()?;
+        (older.filter(|it| *it != joined)).map_or(Ok(()), |it| self.files.remove(&name(it)))
     }
 
-    /// For a file that the log is about to delete.
+    /// Retains a file that the log is about to delete.
     pub(crate) fn keep(&self, file: LogFile, path: &Path) {
         let (state, identity) = (&mut *self.state.lock(), file.name.identity);
         let is_whole = |it: &Range<u64>| it.start == 0 && it.end >= file.size.records;
-        let is_undelivered = state
-            .left_out
-            .get(&identity)
-            .is_some_and(|all| all.iter().any(is_whole));
+        let notes = state.left_out.get(&identity);
+        let is_undelivered = notes.is_some_and(|all| all.iter().any(is_whole));
         // A crash may have come between its keeping and its deletion.
-        if is_undelivered || state.kept.back().is_some_and(|it| it.name == file.name) {
+        if is_undelivered || state.kept.get(identity).is_some() {
             return;
         }
-        let released_ms =
-            (self.unix_ms)().max(state.kept.back().map_or(0, |it| it.released_ms + 1));
-        let arrivals = self
-            .disk
-            .open(path)
-            .and_then(|it| Scanner::new(it, identity).arrivals(file.size.bytes));
-        let unknown = Span {
-            first_ms: 0,
-            last_ms: released_ms,
-        };
+        let released_ms = (self.unix_ms)().max(state.kept.last_released_ms().saturating_add(1));
+        let opened = self.files.disk.open(path);
+        let arrivals = opened.and_then(|it| Scanner::new(it, identity).arrivals(file.size.bytes));
         let kept = Kept {
             name: file.name,
             released_ms,
-            arrivals: *arrivals.as_ref().unwrap_or(&unknown),
+            arrivals: arrivals.unwrap_or(Span::until(released_ms)),
             records: file.size.records,
             bytes: file.size.bytes,
         };
-        let is_linked = self
-            .disk
-            .link(path, &self.dir.join(kept.file_name()))
-            .is_ok();
-        if is_linked {
-            state.kept.push_back(kept);
-            self.bytes.fetch_add(kept.bytes, SeqCst);
+        let linked = self.files.link(path, &kept.file_name());
+        if linked.is_ok() {
+            state.kept.add(kept);
+            (self.bytes).fetch_add(kept.disk_bytes(self.block_bytes), SeqCst);
         }
-        if !is_linked || self.sync().is_err() {
-            let _ = self.mark(state, kept.arrivals);
-        }
+        // What fails here is made up for by `complete_index`, or by the next marker.
+        let _ = match linked.and_then(|()| self.files.sync()) {
+            Ok(()) => self.add_to_index(state, kept),
+            Err(_) => self.mark_deleted(state, kept.arrivals),
+        };
     }
 
-    /// For a file that the log has deleted.
+    /// Deletes the notes on a file that the log has deleted, unless that file is retained.
     pub(crate) fn forget_unless_kept(&self, identity: u64) {
         let state = &mut *self.state.lock();
-        if state
-            .kept
-            .back()
-            .is_none_or(|it| it.name.identity != identity)
-        {
-            self.forget(state, identity);
+        if state.kept.get(identity).is_none() {
+            self.forget_notes(state, identity);
         }
     }
 
-    fn forget(&self, state: &mut State, identity: u64) {
+    fn forget_notes_without_a_file(&self, state: &mut State) {
+        for identity in Vec::from_iter(state.left_out.keys().copied()) {
+            if state.kept.get(identity).is_none() {
+                self.forget_notes(state, identity);
+            }
+        }
+    }
+
+    fn forget_notes(&self, state: &mut State, identity: u64) {
         for indices in state.left_out.remove(&identity).unwrap_or_default() {
-            // One that stays is empty, and names no other file.
-            let _ = self.remove(&LeftOut { identity, indices }.to_string());
+            // A note that stays takes no space, and can name no other file.
+            let _ = (self.files).remove(&LeftOut { identity, indices }.to_string());
         }
-    }
-
-    fn create(&self, name: &str) -> Result<()> {
-        if !self.is_on() {
-            make_durable_dir(&*self.disk, &self.dir)?;
-        }
-        let path = self.dir.join(name);
-        match self.disk.create(&path) {
-            Err(error) if error.kind() == AlreadyExists => {}
-            created => created.map(drop).doing("create", &path)?,
-        }
-        self.sync()
-    }
-
-    fn remove(&self, name: &str) -> Result<()> {
-        let path = self.dir.join(name);
-        match self.disk.remove(&path) {
-            Err(error) if error.kind() == NotFound => Ok(()),
-            removed => removed.doing("delete", &path),
-        }
-    }
-
-    fn sync(&self) -> Result<()> {
-        self.disk.sync_dir(&self.dir).doing("sync", &self.dir)
     }
 }

@@ -4,6 +4,10 @@ use std::fmt;
 use std::ops::Range;
 
 use crate::files::FileName;
+use crate::span::Span;
+
+const KEPT_SUFFIX: &str = ".kept";
+const INDEX_SUFFIX: &str = ".entry";
 
 /// A released log file: `LOGFILE.RELEASED.FIRST.LAST.RECORDS.kept`.
 #[derive(Clone, Copy, Debug)]
@@ -13,14 +17,8 @@ pub(super) struct Kept {
     pub released_ms: u64,
     pub arrivals: Span,
     pub records: u64,
+    /// Its length, which is 0 if another program had deleted it before the start.
     pub bytes: u64,
-}
-
-/// From the first arrival to the last, in milliseconds since 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Span {
-    pub first_ms: u64,
-    pub last_ms: u64,
 }
 
 /// Records of one log file that were not delivered: `IDENTITY.FROM.TO.out`.
@@ -37,7 +35,16 @@ fn numbers<const N: usize>(text: &str) -> Option<[u64; N]> {
 
 impl Kept {
     pub fn parse(text: &str, bytes: u64) -> Option<Self> {
-        let (name, rest) = text.strip_suffix(".kept")?.split_once(".log.")?;
+        Self::parse_stem(text.strip_suffix(KEPT_SUFFIX)?, bytes)
+    }
+
+    /// The file that an entry of the index stands for, as if that file were missing.
+    pub fn parse_index_entry(text: &str) -> Option<Self> {
+        Self::parse_stem(text.strip_suffix(INDEX_SUFFIX)?, 0)
+    }
+
+    fn parse_stem(stem: &str, bytes: u64) -> Option<Self> {
+        let (name, rest) = stem.split_once(".log.")?;
         let [released_ms, first_ms, last_ms, records] = numbers(rest)?;
         let (name, arrivals) = (
             FileName::parse(&format!("{name}.log"))?,
@@ -52,45 +59,39 @@ impl Kept {
         })
     }
 
-    /// What follows the log file's own name.
-    pub fn suffix(&self) -> String {
+    fn fields(&self) -> String {
         let Span { first_ms, last_ms } = self.arrivals;
         format!(
-            ".{}.{first_ms}.{last_ms}.{}.kept",
+            ".{}.{first_ms}.{last_ms}.{}",
             self.released_ms, self.records
         )
+    }
+
+    /// What follows the log file's own name.
+    pub fn suffix(&self) -> String {
+        self.fields() + KEPT_SUFFIX
     }
 
     pub fn file_name(&self) -> String {
         format!("{}{}", self.name, self.suffix())
     }
+
+    pub fn index_entry(&self) -> String {
+        format!("{}{}{INDEX_SUFFIX}", self.name, self.fields())
+    }
+
+    pub fn disk_bytes(&self, block_bytes: u64) -> u64 {
+        self.bytes.next_multiple_of(block_bytes)
+    }
 }
 
-impl Span {
-    /// For the delivered records that are gone: `FIRST.LAST.deleted`, with zeros for none.
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        numbers(text.strip_suffix(".deleted")?)
-            .map(|[first_ms, last_ms]| Self { first_ms, last_ms })
-    }
+/// `FIRST.LAST.deleted` gives the arrivals of the delivered records that are gone, or zeros.
+pub(super) fn of_deleted(span: Span) -> String {
+    format!("{}.{}.deleted", span.first_ms, span.last_ms)
+}
 
-    pub(super) fn file_name(self) -> String {
-        format!("{}.{}.deleted", self.first_ms, self.last_ms)
-    }
-
-    pub(super) fn and(self, other: Self) -> Self {
-        match (self.last_ms, other.last_ms) {
-            (0, _) => other,
-            (_, 0) => self,
-            _ => Self {
-                first_ms: self.first_ms.min(other.first_ms),
-                last_ms: self.last_ms.max(other.last_ms),
-            },
-        }
-    }
-
-    pub fn overlaps(self, range_ms: &Range<u64>) -> bool {
-        self.last_ms > 0 && self.first_ms < range_ms.end && range_ms.start <= self.last_ms
-    }
+pub(super) fn parse_deleted(text: &str) -> Option<Span> {
+    numbers(text.strip_suffix(".deleted")?).map(|[first_ms, last_ms]| Span { first_ms, last_ms })
 }
 
 impl LeftOut {

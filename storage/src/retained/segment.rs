@@ -1,108 +1,172 @@
 //! Reading again what was released, a file at a time, wherever that file is by now.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Retained, Span};
-use crate::block::Entry;
-use crate::blocks::Blocks;
+use crate::blocks::{Blocks, Step};
 use crate::cursor::Position;
+use crate::damage::Damage;
 use crate::error::Result;
 use crate::files::{Extent, FileName};
 use crate::log::Log;
+use crate::span::Span;
 
-/// One file, retained or still in the log. One that has moved since reads as damage.
-pub struct Segment {
+/// Names a file both in the log and among the retained ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SegmentId {
+    /// Its number in the log. Numbers start again whenever a process finds the log empty.
+    pub number: u64,
     pub identity: u64,
+}
+
+impl From<FileName> for SegmentId {
+    fn from(name: FileName) -> Self {
+        Self {
+            number: name.number,
+            identity: name.identity,
+        }
+    }
+}
+
+/// A walk through one file, retained or still in the log.
+pub struct Segment {
+    log: Arc<Log>,
+    name: FileName,
     /// `None` while it is in the log, where it may have records that are not yet released.
-    pub arrivals: Option<Span>,
-    number: u64,
-    alone: Arc<Log>,
-    /// In ascending order, and apart.
-    left_out: Vec<Range<u64>>,
+    arrivals: Option<Span>,
+    blocks: Blocks,
+    left_out: LeftOutRecords,
+}
+
+/// The indices of the records in one file that were released undelivered.
+#[derive(Clone, Default)]
+pub struct LeftOutRecords(Arc<[Range<u64>]>);
+
+impl LeftOutRecords {
+    /// Puts the ranges in ascending order, and joins those that touch.
+    fn new(mut ranges: Vec<Range<u64>>) -> Self {
+        ranges.sort_by_key(|it| it.start);
+        ranges.dedup_by(|next, last| {
+            let touches = next.start <= last.end;
+            if touches {
+                last.end = last.end.max(next.end);
+            }
+            touches
+        });
+        Self(ranges.into())
+    }
+
+    pub fn contains(&self, index: u64) -> bool {
+        let next = self.0.partition_point(|it| it.end <= index);
+        self.0.get(next).is_some_and(|it| it.contains(&index))
+    }
+
+    /// How many of `indices` are not left out.
+    pub fn others_among(&self, indices: Range<u64>) -> u64 {
+        let shared =
+            |it: &Range<u64>| (it.end.min(indices.end)).saturating_sub(it.start.max(indices.start));
+        (indices.end.saturating_sub(indices.start)).saturating_sub(self.0.iter().map(shared).sum())
+    }
 }
 
 impl Segment {
-    /// From a place that an earlier reading had reached.
-    pub fn blocks(&self, (index, offset): (u64, u64)) -> Blocks {
-        Blocks::new(
-            self.alone.clone(),
-            Position {
-                file: self.number,
-                index,
-                offset,
-            },
-        )
+    /// When its records arrived. `None` while it is in the log.
+    pub fn arrivals(&self) -> Option<Span> {
+        self.arrivals
     }
 
-    pub fn leaves_out(&self, entry: &Entry<'_>) -> bool {
-        let index = entry.position.index;
-        let next = self.left_out.partition_point(|it| it.end <= index);
-        self.left_out
-            .get(next)
-            .is_some_and(|it| it.contains(&index))
+    pub fn left_out(&self) -> LeftOutRecords {
+        self.left_out.clone()
+    }
+
+    /// The place after the last step.
+    pub fn position(&self) -> Position {
+        self.blocks.position()
+    }
+
+    /// The next step, or `None` if the file has been retained or has expired since this walk began.
+    /// Then [`Log::segment`] tells which, and the caller goes on from the place before this step.
+    pub fn step(&mut self) -> Result<Option<Step<'_>>> {
+        let step = self.blocks.step()?;
+        let has_moved = matches!(step, Step::Damage(_)) && {
+            let now = self.log.segment(self.name.into(), Position::default());
+            now.is_none_or(|now| now.arrivals != self.arrivals)
+        };
+        Ok((!has_moved).then_some(step))
+    }
+
+    /// Whether this is a write that a crash cut short, which was reported while it was in the log.
+    pub fn is_known_torn_write(&self, damage: &Damage) -> bool {
+        let in_the_log = Damage {
+            path: self.log.path_of(self.name),
+            ..damage.clone()
+        };
+        damage.at_end && in_the_log.is_kept(&*self.log.disk)
     }
 }
 
 impl Log {
-    /// The identities of the retained files and then of its own, oldest first.
-    pub fn segment_identities(&self) -> Vec<u64> {
-        // Its own first, so that a file which moves meanwhile is not missed.
-        let own: Vec<u64> = self.all_files().map(|file| file.name.identity).collect();
-        let kept = self
-            .retained()
-            .map(|it| Vec::from_iter(it.state.lock().kept.iter().map(|it| it.name.identity)));
-        let mut all = kept.unwrap_or_default();
-        let moved = all[all.len().saturating_sub(own.len())..].to_vec();
-        all.extend(own.into_iter().filter(|it| !moved.contains(it)));
+    /// The retained files and then the log's own, oldest first.
+    pub fn segments(&self) -> Vec<SegmentId> {
+        // The log's own are listed first, so that a file which moves meanwhile is not missed.
+        let own: Vec<SegmentId> = self.all_files().map(|file| file.name.into()).collect();
+        let mut all = self.retained_segments();
+        let retained: BTreeSet<u64> = all.iter().map(|it| it.identity).collect();
+        all.extend(own.iter().filter(|it| !retained.contains(&it.identity)));
         all
     }
 
-    /// `None` if it has been deleted.
-    pub fn segment(&self, identity: u64) -> Option<Segment> {
-        let own = self.all_files().find(|file| file.name.identity == identity);
+    /// Oldest first, with those that another program has deleted.
+    pub fn retained_segments(&self) -> Vec<SegmentId> {
+        self.retained().map_or_else(Vec::new, |retained| {
+            let state = retained.state.lock();
+            state.kept.iter().map(|it| it.name.into()).collect()
+        })
+    }
+
+    /// Starts a walk at the index and offset of `from`. `None` if the file has expired, or was not
+    /// retained. A file that another program has deleted reads as damage.
+    pub fn segment(self: &Arc<Self>, id: SegmentId, from: Position) -> Option<Segment> {
+        let own = self.view(id.number).file;
         let retained = self.retained()?;
         let state = retained.state.lock();
-        // The notes on what to leave out went when it was turned off.
-        let own = own.filter(|_| retained.is_on());
-        let kept = state.kept.iter().find(|it| it.name.identity == identity);
-        let (dir, suffix, name, size): (_, _, FileName, _) = match (own, kept) {
-            (Some(file), _) => (self.dir(), String::new(), file.name, file.size),
-            (None, Some(it)) => (
-                &*retained.dir,
-                it.suffix(),
-                it.name,
-                Extent {
-                    records: it.records,
-                    bytes: it.bytes,
-                },
-            ),
+        // Without retention nobody has noted which of the log's records to leave out.
+        let own = own.filter(|it| it.name.identity == id.identity && retained.is_on());
+        // A file is retained before the log deletes it, so of the two this name is sure to exist.
+        let kept = state.kept.get(id.identity);
+        let kept = kept.filter(|it| it.bytes > 0 || own.is_none());
+        let (dir, suffix, name, size) = match (kept, own) {
+            (Some(kept), _) => {
+                let size = Extent {
+                    records: kept.records,
+                    // With a length, a walk comes upon a missing file even if it had no count.
+                    bytes: kept.bytes.max(1),
+                };
+                (&*retained.files.path, kept.suffix(), kept.name, size)
+            }
+            (None, Some(file)) => (self.dir(), String::new(), file.name, file.size),
             (None, None) => return None,
         };
-        let mut left_out = state.left_out.get(&identity).cloned().unwrap_or_default();
-        left_out.sort_by_key(|it| it.start);
-        left_out.dedup_by(|next, last| {
-            let touches = next.start <= last.end;
-            last.end = if touches {
-                last.end.max(next.end)
-            } else {
-                last.end
-            };
-            touches
-        });
+        let alone = Log::of_one_file(self.disk.clone(), dir, suffix, name, size);
+        let left_out = state.left_out.get(&id.identity).cloned();
+        let from = Position {
+            file: name.number,
+            ..from
+        };
         Some(Segment {
-            identity,
-            arrivals: kept.filter(|_| own.is_none()).map(|it| it.arrivals),
-            number: name.number,
-            alone: Log::of_one_file(self.disk.clone(), (dir, suffix), name, size),
-            left_out,
+            log: self.clone(),
+            name,
+            arrivals: kept.map(|it| it.arrivals),
+            blocks: Blocks::new(alone, from),
+            left_out: LeftOutRecords::new(left_out.unwrap_or_default()),
         })
     }
 
     /// Notes that these records of the file with this number are about to be released undelivered.
     pub fn leave_out(&self, file: u64, indices: Range<u64>) -> Result<()> {
         let file = self.view(file).file.filter(|it| it.name.number == file);
-        match (self.retained().filter(|it| Retained::is_on(it)), file) {
+        match (self.retained().filter(|it| it.is_on()), file) {
             (Some(retained), Some(file)) if !indices.is_empty() => {
                 retained.leave_out(file.name.identity, indices)
             }

@@ -165,6 +165,7 @@ impl Disk for SimulatedDisk {
         let mut state = self.state();
         state.step()?;
         Ok(Space {
+            block_bytes: 1,
             total_bytes: 1 << 40,
             free_bytes: state.free_bytes() as u64,
         })

@@ -1,0 +1,80 @@
+//! Taking the order for a replay.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Context, bail};
+use sdp_formats::text::printable;
+
+use crate::queue::Queue;
+use crate::replay_order::Order;
+use crate::replay_state::Replay;
+use crate::retained::{Count, RetainedCheck, Selection};
+use crate::transfer::{Observer, WrongUsage};
+
+/// Counts the points and puts the order on disk. The caller then starts the task that carries it out.
+pub(crate) fn order(
+    (from, to): (&Arc<Queue>, &Queue),
+    arrived_ms: Range<u64>,
+    observer: &mut dyn Observer,
+) -> anyhow::Result<Arc<Replay>> {
+    let (_alone, store, name) = (from.exclusive()?, &from.store, printable(from.name()));
+    if !store.retained.is_on() && store.retained.oldest_release_ms().is_none() {
+        bail!(WrongUsage(format!(
+            "{name} retains no points; set retain-ms, for those that arrive from then on"
+        )));
+    }
+    if !to.has_publisher() {
+        bail!(WrongUsage(format!(
+            "{} has no publisher; name one with --to",
+            printable(to.name())
+        )));
+    }
+    if from.replay.lock().is_some() {
+        bail!(
+            "a replay of {name} is under way; wait for it, or end it with `admin replay {name} --cancel`"
+        );
+    }
+    store.is_replaying.store(true, SeqCst);
+    let order = write_order(from, to, arrived_ms, observer);
+    store.is_replaying.store(order.is_ok(), SeqCst);
+    Ok(from.replay.lock().insert(Replay::of(store, order?)).clone())
+}
+
+fn write_order(
+    from: &Queue,
+    to: &Queue,
+    arrived_ms: Range<u64>,
+    observer: &mut dyn Observer,
+) -> anyhow::Result<Order> {
+    let (store, delivered) = (&from.store, from.delivery.progress());
+    let (selection, count) =
+        Selection::make(&store.log, &delivered, arrived_ms.clone(), |points| {
+            observer.progress(0, points)
+        })?;
+    let Count {
+        points,
+        missing_points,
+        has_gaps,
+    } = count;
+    // This comes after the count, as a file may give way to a backlog during it.
+    let some_are_deleted = store.retained.deleted().overlaps(&arrived_ms);
+    let order = Order {
+        id: store.host.random().context("cannot draw a random number")?,
+        to: to.name().into(),
+        to_folder: to.folder().into(),
+        selection: Arc::new(selection),
+        points,
+        missing_points,
+        has_gaps: has_gaps || some_are_deleted || !store.retained.is_on(),
+    };
+    order.write(store).map(|()| order)
+}
+
+impl Queue {
+    /// Goes through the files that a replay could read.
+    pub fn check_retained(&self) -> RetainedCheck {
+        RetainedCheck::new(&self.store.log)
+    }
+}
