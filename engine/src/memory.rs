@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const MIB: usize = 1 << 20;
 /// Code, threads, TLS and the cursor store.
@@ -16,6 +16,8 @@ const PUBLISHER_BYTES: usize = 3 * MIB / 2;
 const WRITER_BYTES: usize = 4 * MIB;
 /// What it takes to deliver one point of the largest size.
 const LEAST_SHARE_BYTES: usize = 12 * MIB;
+/// A point in flight is held as stored, as a message, in the client's queue and in its request.
+const COPIES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Memory {
@@ -52,44 +54,137 @@ impl Memory {
             <= self.publisher_bytes
     }
 
-    /// The share of one that gathers, and that of any other. The first never takes turns, as each
-    /// would cut a file short.
-    pub(crate) fn shares(&self, publishers: usize, gathering: usize) -> (Share, Share) {
+    pub(crate) fn shares(&self, demand: Demand) -> Shares {
+        let Demand {
+            publishers,
+            gathering,
+            retains,
+        } = demand;
         let pool = (self.publisher_bytes).saturating_sub(publishers * self.idle_publisher_bytes);
-        let bytes = self.least_share_bytes.max(pool / publishers.max(1));
+        let beyond_least = pool.saturating_sub(publishers * self.least_share_bytes);
+        let for_replays = if retains {
+            beyond_least.min(pool / 4)
+        } else {
+            0
+        };
+        let bytes = (self.least_share_bytes).max((pool - for_replays) / publishers.max(1));
         let turns = (pool / bytes).saturating_sub(gathering).max(1);
-        let turns = (turns < publishers - gathering).then(|| Arc::new(Semaphore::new(turns)));
-        (Share { bytes, turns: None }, Share { bytes, turns })
+        let own = Share::of(bytes, bytes);
+        if turns < publishers - gathering {
+            let spare_bytes = pool.saturating_sub((turns + gathering) * bytes);
+            let shared = own.clone().in_turns(turns, spare_bytes);
+            return Shares {
+                gathering: own,
+                replay: shared.clone(),
+                streaming: shared,
+            };
+        }
+        // Each share leaves a twentieth unused for this, and another for dead letters and probes.
+        let replay = Share::of(for_replays + publishers * bytes / 20, bytes).in_turns(1, 0);
+        Shares {
+            gathering: own.clone(),
+            streaming: own,
+            replay,
+        }
     }
 }
 
-/// What one publisher may hold while it delivers.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand {
+    pub publishers: usize,
+    /// How many of them gather points into files.
+    pub gathering: usize,
+    /// Some queue retains points, so replays are to be expected.
+    pub retains: bool,
+}
+
+pub(crate) struct Shares {
+    /// For each publisher that gathers. It never takes turns, since each would cut a file short.
+    pub gathering: Share,
+    /// For each of the others.
+    pub streaming: Share,
+    /// All replays take turns with this.
+    pub replay: Share,
+}
+
+/// Memory that several machines share, as not all can hold points at once.
+pub(crate) struct Turns {
+    turns: Arc<Semaphore>,
+    /// For points that wait for their answers after their turn, with a permit for each KiB.
+    parking: Arc<Semaphore>,
+    parking_kib: u32,
+}
+
+impl Turns {
+    pub async fn take(self: Arc<Self>) -> Option<OwnedSemaphorePermit> {
+        self.turns.clone().acquire_owned().await.ok()
+    }
+
+    /// `None` if there is no room. One machine alone always finds room, whatever it holds.
+    pub fn park(&self, held_bytes: usize) -> Option<OwnedSemaphorePermit> {
+        let kib = kib(held_bytes).min(self.parking_kib);
+        self.parking.clone().try_acquire_many_owned(kib).ok()
+    }
+}
+
+fn kib(bytes: usize) -> u32 {
+    u32::try_from(bytes.div_ceil(1024)).unwrap_or(u32::MAX)
+}
+
+/// What one machine may hold while it delivers.
 #[derive(Clone)]
 pub(crate) struct Share {
     bytes: usize,
-    /// Set if not all may at once.
-    pub turns: Option<Arc<Semaphore>>,
+    message_bytes: usize,
+    /// Set if it has this memory only during its turns.
+    pub turns: Option<Arc<Turns>>,
 }
 
 impl Share {
+    /// A message may be as large as in live delivery, so that a batch is cut in the same places.
+    fn of(bytes: usize, live_bytes: usize) -> Self {
+        Self {
+            bytes,
+            message_bytes: live_bytes / 12,
+            turns: None,
+        }
+    }
+
+    /// Half of what each turn could hold goes to parking, and so does memory that no turn has.
+    fn in_turns(self, turns: usize, spare_bytes: usize) -> Self {
+        let parking_kib = kib(turns * self.held_bytes() / 2 + spare_bytes / COPIES).max(1);
+        let turns = Turns {
+            turns: Arc::new(Semaphore::new(turns)),
+            parking: Arc::new(Semaphore::new(parking_kib as usize)),
+            parking_kib,
+        };
+        Self {
+            turns: Some(Arc::new(turns)),
+            ..self
+        }
+    }
+
+    /// For the few messages that go beside live delivery: dead letters and probes.
+    pub fn beside(&self) -> Self {
+        Self {
+            bytes: self.bytes / 20,
+            message_bytes: self.message_bytes,
+            turns: None,
+        }
+    }
+
     /// For batches that are not yet whole. Up to three scans may each hold this.
     pub fn open_bytes(&self) -> usize {
         self.bytes / 16
     }
 
-    /// For points that are read and not yet acked. Each is held up to four times over: as stored,
-    /// as a message, in the client's queue and in its request.
+    /// For points that are read and not yet acked, each of which takes [`COPIES`] times its size.
     pub fn held_bytes(&self) -> usize {
-        self.bytes / 7
+        self.bytes / if self.turns.is_some() { 14 } else { 7 }
     }
 
     pub fn message_bytes(&self) -> usize {
-        self.bytes / 12
-    }
-
-    /// For the points of a replay, which go beside those of delivery and are held as often.
-    pub fn copy_bytes(&self) -> usize {
-        self.bytes / 40
+        self.message_bytes
     }
 
     /// For a destination that gathers, which has no client's copies.
@@ -108,14 +203,25 @@ mod tests {
             let memory = Memory::within(max_bytes);
             assert!(memory.fits(1, 1) && memory.fits(4, 0));
             for (publishers, gathering) in (1..=256).flat_map(|all| [(all, 0), (all, all / 3)]) {
-                let (_, share) = memory.shares(publishers, gathering);
-                let turns = share.turns.map(|turns| turns.available_permits());
+                let retains = publishers % 2 == 1;
+                let shares = memory.shares(Demand {
+                    publishers,
+                    gathering,
+                    retains,
+                });
+                let share = shares.streaming;
+                let turns = share.turns.as_ref().map(|it| it.turns.available_permits());
                 let active = gathering + turns.unwrap_or(publishers - gathering);
+                let replay_bytes = match turns {
+                    Some(_) => 0,
+                    None => shares.replay.bytes - active * share.bytes / 20,
+                };
                 let total = BASE_BYTES
                     + memory.input_bytes
                     + memory.writers * WRITER_BYTES
                     + publishers * PUBLISHER_BYTES
-                    + active * share.bytes;
+                    + active * share.bytes
+                    + replay_bytes;
                 assert!(total <= max_bytes || !memory.fits(publishers, gathering));
             }
         }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use sdp_storage::Cursor;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::progress::Progress;
 use crate::replay_order::Order;
 use crate::report::ReplayStatus;
 use crate::store::Store;
@@ -17,10 +17,10 @@ const SAVED_AS: &str = "replay";
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Reached {
     pub id: u64,
-    /// Covers the points that are answered, in the form of [`Cursor::put`].
+    /// The points that are acked or refused, as [`Progress::encode_untied`] gives them.
     #[serde(default)]
-    cursor: Vec<u8>,
-    /// What version 0.1 saved in place of a cursor.
+    progress: Vec<u8>,
+    /// What version 0.1 saved in place of that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     place: Option<(u64, (u64, u64))>,
     pub sent_points: u64,
@@ -59,23 +59,20 @@ impl Replay {
         })
     }
 
-    pub(crate) fn save(&self, store: &Store) {
-        if let Ok(json) = serde_json::to_vec(&*self.reached.lock()) {
+    /// The counts must be those of `progress`, since they are saved together.
+    pub(crate) fn save(&self, progress: &Progress, store: &Store) {
+        let mut reached = self.reached.lock();
+        (reached.progress, reached.place) = (progress.encode_untied(), None);
+        if let Ok(json) = serde_json::to_vec(&*reached) {
             store.save(SAVED_AS, json);
         }
     }
 
     /// Where to go on from.
-    pub(crate) fn cursor(&self) -> Cursor {
+    pub(crate) fn progress(&self) -> Progress {
         let reached = self.reached.lock();
-        let of_place = || Some(self.order.selection.cursor_at(reached.place?));
-        (Cursor::take(&mut &reached.cursor[..]).or_else(of_place)).unwrap_or_default()
-    }
-
-    pub(crate) fn set_cursor(&self, cursor: &Cursor) {
-        let mut reached = self.reached.lock();
-        (reached.cursor, reached.place) = (Vec::new(), None);
-        cursor.put(&mut reached.cursor);
+        let of_place = || Some(Progress::at(self.order.selection.cursor_at(reached.place?)));
+        (Progress::decode_untied(&reached.progress).or_else(of_place)).unwrap_or_default()
     }
 
     /// The points of its period that are known to be in damaged or missing files. Those that were

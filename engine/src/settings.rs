@@ -157,9 +157,105 @@ pub(crate) struct Publisher {
     pub screen: Arc<Screen>,
     pub encoder: Encoder,
     pub memory: Share,
+    /// For a replay to this publisher.
+    pub replay_memory: Share,
     /// With how long to wait before it is used.
     pub fallback: Option<(Duration, Arc<Publisher>)>,
-    pub is_fallback: bool,
+    pub role: Role,
+}
+
+/// What a publisher's settings are being used for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Live,
+    Fallback,
+    Replay,
+    DeadLetters,
+    Probe,
+}
+
+impl Publisher {
+    pub fn for_replay(&self) -> Self {
+        self.beside_live(Role::Replay, self.replay_memory.clone())
+    }
+
+    /// A probe is one message now and then, so no rate limit applies.
+    pub fn for_probe(&self) -> Self {
+        let mut probe = self.beside_live(Role::Probe, self.memory.beside());
+        probe.settings.max_bytes_per_second = None;
+        probe.settings.max_messages_per_second = None;
+        probe
+    }
+
+    /// Each letter is a message of its own, under the key that it came with.
+    pub fn for_dead_letters(&self, connector: Arc<dyn Connector>) -> Self {
+        let memory = match self.memory.turns {
+            Some(_) => self.memory.clone(),
+            None => self.memory.beside(),
+        };
+        let mut letters = self.beside_live(Role::DeadLetters, memory);
+        let settings = &mut letters.settings;
+        (settings.batching.enabled, settings.takes_only_points) = (false, false);
+        (
+            settings.max_bytes_per_second,
+            settings.max_messages_per_second,
+        ) = (None, None);
+        (settings.gathering, settings.max_in_flight) = (None, None);
+        settings.key.fields.clear();
+        letters.encoder.key_fields.fields.clear();
+        letters.connector = connector;
+        letters
+    }
+
+    /// Only live delivery has transactions, a fallback, and a backlog to overtake.
+    fn beside_live(&self, role: Role, memory: Share) -> Self {
+        let mut other = self.clone();
+        (other.role, other.memory, other.fallback) = (role, memory, None);
+        (other.settings.is_exactly_once, other.settings.backlog) = (false, Backlog::InOrder);
+        other
+    }
+}
+
+#[cfg(test)]
+impl PublisherSettings {
+    pub(crate) fn for_test(name: &str, topic: &str) -> Self {
+        Self {
+            name: name.into(),
+            topic: Some(topic.into()),
+            input_topics: None,
+            shares_no_topic: false,
+            renamed_from: None,
+            batching: Batching {
+                enabled: false,
+                size: 1,
+                max_wait: Duration::ZERO,
+                max_bytes: 1,
+                format: sdp_formats::batching::BatchFormat::Array,
+                compression: sdp_formats::batching::BatchCompression::None,
+                lanes: 1,
+            },
+            queue: QueueLimits {
+                max_bytes: 0,
+                dead_max_bytes: 0,
+                min_free: MinFree::Default,
+                when_full: WhenFull::Block,
+                retain: Duration::ZERO,
+            },
+            key: KeyFields {
+                fields: Vec::new(),
+                delimiter: String::new(),
+            },
+            send_timeout: Duration::ZERO,
+            max_in_flight: None,
+            max_bytes_per_second: None,
+            max_messages_per_second: None,
+            dead_letter_topic: None,
+            gathering: None,
+            takes_only_points: false,
+            is_exactly_once: false,
+            backlog: Default::default(),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -11,8 +11,8 @@ use sdp_storage::{Cursor, Error, Log, Retained};
 #[allow(dead_code)]
 #[path = "../../storage/tests/simulation/disk/mod.rs"]
 mod disk;
-#[allow(dead_code)]
-#[path = "../../engine/src/progress.rs"]
+#[allow(dead_code, unused_imports)]
+#[path = "../../engine/src/progress/mod.rs"]
 mod progress;
 
 /// What `progress` takes from the rest of the engine.

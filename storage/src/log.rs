@@ -168,6 +168,11 @@ impl Log {
             .map_or_else(Position::default, |file| file.end())
     }
 
+    /// The end, unless it is in a file whose records could not be counted at a start.
+    pub fn counted_end(&self) -> Option<Position> {
+        Some(self.end()).filter(|end| end.index > 0 || end.offset == 0)
+    }
+
     pub fn usage(&self) -> Usage {
         self.shared.lock().usage()
     }

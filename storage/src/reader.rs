@@ -64,6 +64,7 @@ pub enum Item {
 pub struct Reader {
     blocks: Blocks,
     assembler: Assembler,
+    end: Option<Position>,
 }
 
 impl Reader {
@@ -72,6 +73,7 @@ impl Reader {
         Self {
             blocks: Blocks::new(log, from.floor),
             assembler: Assembler::new(from, usize::MAX),
+            end: None,
         }
     }
 
@@ -81,6 +83,11 @@ impl Reader {
         self.assembler.max_open_bytes = bytes;
     }
 
+    /// Has it read as if the log ended at this place, which must once have been the log's end.
+    pub fn set_end(&mut self, end: Option<Position>) {
+        self.end = end;
+    }
+
     /// The next sealed batch, or `None` until more is committed or sealed.
     /// Each lane's batches come in order. After an error, the call can be repeated.
     pub fn read(&mut self) -> Result<Option<Item>> {
@@ -88,8 +95,16 @@ impl Reader {
             if let Some(batch) = self.assembler.pop() {
                 return Ok(Some(Item::Batch(batch)));
             }
+            let is_before_end = |position| self.end.is_none_or(|end| position < end);
+            if !is_before_end(self.blocks.position()) {
+                self.assembler.seal_all_but(0);
+                return Ok(self.assembler.pop().map(Item::Batch));
+            }
             match self.blocks.step()? {
-                Step::Block(block) => self.assembler.add_block(&block, block.entries()),
+                Step::Block(block) => {
+                    let entries = block.entries().take_while(|it| is_before_end(it.position));
+                    self.assembler.add_block(&block, entries);
+                }
                 Step::Damage(damage) => return Ok(Some(Item::Damage(damage))),
                 Step::End { open_lanes } => {
                     self.assembler.seal_all_but(open_lanes);
@@ -101,7 +116,8 @@ impl Reader {
 
     /// The cursor to release once every batch returned so far is done with.
     pub fn cursor(&self) -> Cursor {
-        self.assembler.cursor(self.blocks.position())
+        let read_to = self.blocks.position();
+        (self.assembler).cursor(self.end.map_or(read_to, |end| end.min(read_to)))
     }
 }
 

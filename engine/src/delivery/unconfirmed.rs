@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use crate::connection::{Connection, Connector};
-use crate::settings::Publisher;
+use crate::settings::{Publisher, Role};
 use crate::store::Store;
 
 /// The way to `publisher`, whose queue is `store`.
@@ -32,7 +32,7 @@ pub(super) fn note_connection(store: &Store, publisher: &Publisher, connection: 
 }
 
 fn applies(store: &Store, publisher: &Publisher) -> bool {
-    store.report.may_deliver_unconfirmed() && !publisher.is_fallback
+    store.report.may_deliver_unconfirmed() && publisher.role != Role::Fallback
 }
 
 fn end(store: &Store) {

@@ -12,9 +12,10 @@ use tracing::warn;
 
 use super::Engine;
 use crate::delivery::Command;
+use crate::memory::Demand;
 use crate::queue::Queue;
 use crate::screen::{RecordFormat, Screen};
-use crate::settings::{NewConnector, Publisher, PublisherSettings, Settings};
+use crate::settings::{NewConnector, Publisher, PublisherSettings, Role, Settings};
 
 impl Engine {
     /// Applies new publishers and settings without refusing a point. Every publisher reconnects,
@@ -66,7 +67,11 @@ impl Engine {
             .iter()
             .filter(|(it, _)| it.gathering.is_some())
             .count();
-        let (gathering_share, share) = self.memory.shares(publishers.len(), gathering);
+        let shares = self.memory.shares(Demand {
+            publishers: publishers.len(),
+            gathering,
+            retains: publishers.iter().any(|(it, _)| !it.queue.retain.is_zero()),
+        });
         let queues = self.queues.write();
         let resolve = |own: PublisherSettings, connector: &NewConnector, queue: &Queue| Publisher {
             encoder: Encoder {
@@ -75,12 +80,16 @@ impl Engine {
                 // By the folder, so that a rename moves no lane to another partition.
                 lane_key: format!("{}/{}", settings.host_name, queue.folder()),
             },
-            memory: own.gathering.map_or(&share, |_| &gathering_share).clone(),
+            memory: (own
+                .gathering
+                .map_or(&shares.streaming, |_| &shares.gathering))
+            .clone(),
+            replay_memory: shares.replay.clone(),
             screen: screen.clone(),
             settings: own,
             connector: connector(queue.store.log.dir()),
             fallback: None,
-            is_fallback: false,
+            role: Role::Live,
         };
         let mut publishers = publishers.into_iter();
         for queue in queues.iter() {
@@ -93,7 +102,7 @@ impl Engine {
                     (
                         it.after,
                         Arc::new(Publisher {
-                            is_fallback: true,
+                            role: Role::Fallback,
                             ..second
                         }),
                     )

@@ -1,10 +1,4 @@
-use std::time::Duration;
-
-use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
-use sdp_formats::json::KeyFields;
-
 use super::*;
-use crate::settings::{MinFree, QueueLimits, WhenFull};
 
 const BACKLOG: Contents = Contents {
     points: 7,
@@ -17,42 +11,7 @@ const NOTHING: Contents = Contents {
 };
 
 fn publisher(name: &str, topic: &str) -> PublisherSettings {
-    PublisherSettings {
-        name: name.into(),
-        topic: Some(topic.into()),
-        input_topics: None,
-        shares_no_topic: false,
-        renamed_from: None,
-        batching: Batching {
-            enabled: false,
-            size: 1,
-            max_wait: Duration::ZERO,
-            max_bytes: 1,
-            format: BatchFormat::Array,
-            compression: BatchCompression::None,
-            lanes: 1,
-        },
-        queue: QueueLimits {
-            max_bytes: 0,
-            dead_max_bytes: 0,
-            min_free: MinFree::Default,
-            when_full: WhenFull::Block,
-            retain: Duration::ZERO,
-        },
-        key: KeyFields {
-            fields: Vec::new(),
-            delimiter: String::new(),
-        },
-        send_timeout: Duration::ZERO,
-        max_in_flight: None,
-        max_bytes_per_second: None,
-        max_messages_per_second: None,
-        dead_letter_topic: None,
-        gathering: None,
-        takes_only_points: false,
-        is_exactly_once: false,
-        backlog: Default::default(),
-    }
+    PublisherSettings::for_test(name, topic)
 }
 
 fn filtered(name: &str, topic: &str) -> PublisherSettings {

@@ -178,10 +178,6 @@ impl Store {
         self.save(what, log.encode(cursor));
     }
 
-    pub fn saved_cursor(&self, what: &str, log: &Log) -> Option<Cursor> {
-        log.decode(&self.saved(what)?)
-    }
-
     /// Whether a service has had the queue in `folder` open before.
     pub fn has_run(host: &dyn Host, folder: &str) -> bool {
         host.cursors().get(&format!("totals/{folder}")).is_some()

@@ -1,0 +1,266 @@
+//! The feed that copies dead letters to a `dead-letter-topic`. They stay on disk too.
+
+use std::sync::Arc;
+
+use sdp_formats::avro::Decoders;
+use sdp_formats::batching::pass_through;
+use sdp_formats::message::{BatchId, Message};
+use sdp_formats::point::{KafkaRecord, Points, is_echo, read_of};
+use sdp_formats::time::rfc3339;
+use sdp_storage::{Cursor, Item, Position, Reader, Record, Records, Stream};
+
+use super::contract::Feed;
+use super::pieces::Pieces;
+use crate::connection::{Connecting, Connector, Topic};
+use crate::dead::Letter;
+use crate::delivery::machine::{Count, Disposal, Found, Notice, Refused, ScanStep};
+use crate::progress::Progress;
+use crate::report::Fault;
+use crate::settings::{Publisher, SourceSettings};
+use crate::store::Store;
+
+const HEADER_PREFIX: &[u8] = b"sdp-dead-";
+/// On a letter that goes without its record. Its value is the size of that record.
+const OMITTED_HEADER: &[u8] = b"sdp-dead-omitted";
+
+/// The dead-letter topic of a publisher or of a source.
+#[derive(Clone)]
+pub(in crate::delivery) struct DeadTopic {
+    pub name: String,
+    pub connector: Arc<dyn Connector>,
+    /// What its progress is saved as.
+    pub saved_as: String,
+    /// The index of the source whose letters it takes. Without one, it takes all.
+    source: Option<usize>,
+    publisher: Arc<Publisher>,
+}
+
+impl DeadTopic {
+    pub fn all_of(publisher: &Arc<Publisher>) -> Vec<Self> {
+        let own = publisher
+            .settings
+            .dead_letter_topic
+            .iter()
+            .map(|name| Self {
+                name: name.clone(),
+                connector: publisher.connector.clone(),
+                saved_as: "copied".into(),
+                source: None,
+                publisher: publisher.clone(),
+            });
+        let sources = publisher.screen.sources.iter().enumerate();
+        let of_sources = sources.filter_map(|(at, source)| {
+            let (name, connector) = source.dead_letter_topic.clone()?;
+            Some(Self {
+                name,
+                connector,
+                saved_as: format!("copied-{}", source.id),
+                source: Some(at),
+                publisher: publisher.clone(),
+            })
+        });
+        own.chain(of_sources).collect()
+    }
+
+    fn takes(&self, record: Record<'_>) -> bool {
+        let sources = &self.publisher.screen.sources;
+        let source = || read_of(record).and_then(|read| SourceSettings::find(sources, &read));
+        self.source.is_none() || source() == self.source && !is_echo(record)
+    }
+}
+
+pub(in crate::delivery) struct DeadFeed {
+    pub topic: DeadTopic,
+    store: Arc<Store>,
+    /// Looks for the first letter for this topic, and is `None` once it has found one.
+    lookout: Option<Cursor>,
+    /// The end of the letters when the machine last heard of it.
+    known_end: Option<Position>,
+}
+
+pub(in crate::delivery) struct DeadReader {
+    reader: Reader,
+    pieces: Pieces,
+}
+
+impl DeadFeed {
+    /// Also gives what the topic has got so far.
+    pub fn new(store: Arc<Store>, topic: DeadTopic) -> (Self, Progress) {
+        let log = &store.dead.log;
+        // Version 0.1 saved a cursor.
+        let decode = |saved: Vec<u8>| {
+            Progress::decode(&saved, log).or_else(|| log.decode(&saved).map(Progress::at))
+        };
+        let mut progress = (store.saved(&topic.saved_as).and_then(decode)).unwrap_or_default();
+        progress.advance(&log.cursor());
+        let feed = Self {
+            lookout: Some(progress.cursor.clone()),
+            known_end: None,
+            topic,
+            store,
+        };
+        (feed, progress)
+    }
+
+    /// Until it has, there must be no connection, which would create the topic.
+    pub fn has_had_a_letter(&self) -> bool {
+        self.lookout.is_none()
+    }
+
+    /// Looks at one more batch. Returns whether there may be more to look at.
+    fn look_for_a_letter(&mut self) -> bool {
+        let Some(from) = self.lookout.take() else {
+            return false;
+        };
+        let mut reader = Reader::new(self.store.dead.log.clone(), from);
+        let is_wanted = |record| self.topic.takes(Letter::parse(record).record);
+        let has_more = match reader.read() {
+            Ok(None) => false,
+            Ok(Some(Item::Batch(batch))) if !batch.records.iter().any(is_wanted) => true,
+            // The machine's own scan will also meet any damage or error, and report it.
+            _ => return false,
+        };
+        self.lookout = Some(reader.cursor());
+        has_more
+    }
+
+    fn report(&self, cause: &str) {
+        let report = format!("cannot copy dead letters to {}: {cause}", self.topic.name);
+        self.store
+            .report
+            .faults
+            .report(Fault::DeadLetterTopic, &report);
+    }
+}
+
+impl Feed for DeadFeed {
+    type Reader = DeadReader;
+
+    fn connect(&mut self, publisher: &Publisher) -> Connecting {
+        publisher.connector.connect(Topic::DeadLetters, 0)
+    }
+
+    fn open(&mut self, from: Cursor, _: Option<Position>, _: &Publisher) -> DeadReader {
+        // Letters that were retried or purged meanwhile are not copied.
+        let log = &self.store.dead.log;
+        let from = from.union(&log.cursor());
+        DeadReader {
+            reader: Reader::new(log.clone(), from.clone()),
+            pieces: Pieces::after(from),
+        }
+    }
+
+    fn read(&mut self, dead: &mut DeadReader, _: &Publisher) -> Result<ScanStep, String> {
+        loop {
+            if let Some(step) = dead.pieces.next() {
+                return Ok(step);
+            }
+            let found = match dead.reader.read().map_err(|it| it.to_string())? {
+                Some(Item::Batch(batch)) => {
+                    let add = |stored: Record<'_>, out: &mut Records| {
+                        let letter = Letter::parse(stored);
+                        if self.topic.takes(letter.record) {
+                            push_letter(letter, out);
+                        }
+                    };
+                    let batch = (&batch, &Decoders::default());
+                    dead.pieces
+                        .cut(batch, usize::MAX, dead.reader.cursor(), add);
+                    continue;
+                }
+                Some(Item::Damage(damage)) => {
+                    self.report(&damage.to_string());
+                    Found::Nothing { lost_points: 0 }
+                }
+                None => Found::End { is_urgent: false },
+            };
+            dead.pieces = Pieces::after(dead.reader.cursor());
+            return Ok(ScanStep::new(found, dead.reader.cursor()));
+        }
+    }
+
+    async fn grown(&mut self) {
+        let store = self.store.clone();
+        loop {
+            let (added, end) = (store.dead.added.notified(), store.dead.log.end());
+            if self.known_end != Some(end) {
+                self.known_end = (!self.look_for_a_letter()).then_some(end);
+                return;
+            }
+            added.await;
+        }
+    }
+
+    /// A topic that refuses the letter's record still gets the news of the letter.
+    fn dispose(&mut self, refused: &Refused, _: &Publisher) -> Disposal {
+        let letter = refused.record.iter().next().and_then(KafkaRecord::of);
+        let is_whole = |it: &KafkaRecord<'_>| it.headers().all(|(name, _)| name != OMITTED_HEADER);
+        let Some(letter) = letter.filter(is_whole) else {
+            return Disposal::Wait("the topic refuses a letter even without its record".into());
+        };
+        let size = letter.value.map_or(0, <[u8]>::len).to_string();
+        let headers = letter
+            .headers()
+            .filter(|(name, _)| name.starts_with(HEADER_PREFIX));
+        let headers = headers.chain([(OMITTED_HEADER, Some(size.as_bytes()))]);
+        let (mut notice, key) = (Records::default(), refused.id.to_string());
+        push_message(Some(key.as_bytes()), Some(&[]), headers, &mut notice);
+        Disposal::Replace(notice)
+    }
+
+    fn release(&mut self, progress: Progress, _: Count) {
+        (self.store).save(&self.topic.saved_as, progress.encode(&self.store.dead.log));
+    }
+
+    fn notify(&mut self, notice: Notice, _: Option<&Publisher>) {
+        if let Notice::Failing { cause, .. } = notice {
+            self.report(&cause);
+        }
+    }
+}
+
+/// Adds the Kafka record that stands for a letter on its topic. It has no time, since its own may
+/// be the very thing that the broker refused.
+fn push_letter(letter: Letter<'_>, out: &mut Records) {
+    // The machine gives the message its real id.
+    let id = BatchId {
+        stream: Stream { run: 0, lane: 0 },
+        first: 0,
+        count: 1,
+    };
+    let Message {
+        key,
+        mut body,
+        headers,
+        ..
+    } = pass_through(letter.record, (id, 0), bytes::Bytes::copy_from_slice);
+    if let Some(frame) = read_of(letter.record).and_then(|read| read.frame) {
+        body = Some(
+            [&[0][..], &frame, body.as_deref().unwrap_or_default()]
+                .concat()
+                .into(),
+        );
+    }
+    let time = rfc3339(letter.time_ms);
+    let own = [
+        ("sdp-dead-cause", &letter.cause),
+        ("sdp-dead-origin", &letter.origin),
+        ("sdp-dead-time", &time),
+    ];
+    let own = own.map(|(name, value)| (name.as_bytes(), Some(value.as_bytes())));
+    let headers = headers
+        .iter()
+        .map(|(name, value)| (&name[..], value.as_deref()));
+    push_message(key.as_deref(), body.as_deref(), headers.chain(own), out);
+}
+
+fn push_message<'a>(
+    key: Option<&[u8]>,
+    body: Option<&[u8]>,
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+    out: &mut Records,
+) {
+    let mut points = Points::default();
+    points.push_record(key, body, None, headers);
+    points.records().for_each(|record| out.push(record));
+}

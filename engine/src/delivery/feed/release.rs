@@ -1,0 +1,125 @@
+//! Moving a queue's cursor, and saving it before any file goes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sdp_storage::{Cursor, Position};
+
+use crate::delivery::machine::{Acked, Count};
+use crate::progress::Progress;
+use crate::store::Store;
+use crate::waiters::Run;
+use crate::walk::{Found, Walk};
+
+/// A cursor store that hangs may slow a drain by this much for each log file, but not stop it.
+const CURSOR_PATIENCE: Duration = Duration::from_millis(500);
+
+/// A count is then left at its estimate, as a drop must not wait for a file that cannot be read.
+const MAX_READ_FAILURES: u32 = 5;
+
+pub(in crate::delivery) struct Releaser {
+    store: Arc<Store>,
+    /// As of the last release.
+    progress: Arc<Progress>,
+}
+
+impl Releaser {
+    pub(super) fn new(store: Arc<Store>, progress: Arc<Progress>) -> Self {
+        Self { store, progress }
+    }
+
+    pub fn progress(&self) -> Arc<Progress> {
+        self.progress.clone()
+    }
+
+    /// `publish` shows other tasks the new progress, before any file goes.
+    pub(super) fn release(
+        &mut self,
+        mut progress: Progress,
+        count: Count,
+        publish: impl FnOnce(Arc<Progress>),
+    ) {
+        let (store, floor) = (&self.store, progress.cursor.floor());
+        let count = match count {
+            Count::Exactly { read_to, held } => (read_to, held),
+            Count::FewerBy(points) => {
+                let (end, queued) = store.log.count();
+                let most = store.log.records_between(floor, end);
+                (end.max(floor), queued.saturating_sub(points).min(most))
+            }
+        };
+        progress.cursor = progress.cursor.with_count(count);
+        if progress == *self.progress {
+            return;
+        }
+        let cursor = progress.cursor.clone();
+        store.save_progress(&progress);
+        self.progress = Arc::new(progress);
+        publish(self.progress());
+        if store.log.frees_a_file(&cursor) {
+            store.host.cursors().flush(CURSOR_PATIENCE);
+        }
+        if let Err(error) = store.log.release(cursor) {
+            store.report.disk_failed(&error);
+        }
+        store.released.notify_waiters();
+    }
+
+    /// How many of the points before `end` are not done with.
+    pub fn queued_before(&self, end: Position) -> u64 {
+        let (log, progress) = (&self.store.log, self.progress());
+        let (log_end, queued) = log.count();
+        let most = queued.min(log.records_between(progress.cursor.floor(), end));
+        if log.is_counted() && end >= log_end {
+            return queued;
+        }
+        if log.is_counted() && progress.is_plain() {
+            return most;
+        }
+        let (mut walk, mut points, mut failures) = (Walk::until(log, progress, end), 0, 0);
+        while failures < MAX_READ_FAILURES {
+            match walk.step() {
+                Ok(Some(Found::Records(records))) => points += records.len() as u64,
+                Ok(Some(Found::Damage(damage))) => points += damage.points,
+                Ok(None) => return points,
+                Err(_) => failures += 1,
+            }
+        }
+        most.max(points)
+    }
+
+    /// The points that `cursor` covers and that are not yet done with, as if they had been one message.
+    pub fn newly_covered(&self, cursor: &Cursor) -> sdp_storage::Result<Acked> {
+        let (log, mut acked, mut count) = (&self.store.log, Acked::default(), 0);
+        let mut walk = Walk::until(log, self.progress(), log.end());
+        while walk.position() <= cursor.reach()
+            && let Some(found) = walk.step_points()?
+        {
+            match found {
+                Ok(points) => {
+                    for point in points
+                        .iter()
+                        .filter(|it| cursor.covers_at(it.stream.lane, it.position))
+                    {
+                        Run::extend(&mut acked.points, point.position, 1);
+                        count += 1;
+                    }
+                }
+                // Those points arrived, but the disk's fault must still be told.
+                Err(damage) => _ = self.store.note_damage(log, &damage)?,
+            }
+        }
+        acked.messages.extend((count > 0).then_some((count, 0)));
+        Ok(acked)
+    }
+
+    /// `end` as a cursor's floor, or `None` if the cursor has passed it.
+    pub fn beyond_floor(&self, mut end: Position) -> Option<Position> {
+        let floor = self.progress.cursor.floor();
+        // A file that could not be counted at start has its length right, but too few records.
+        if end.file == floor.file && end.offset > floor.offset {
+            end.index = end.index.max(floor.index);
+        }
+        (end > floor).then_some(end)
+    }
+}

@@ -1,0 +1,176 @@
+//! The feed of a replay: the delivered points that its order selects.
+
+use std::sync::Arc;
+
+use sdp_formats::point::is_unchecked;
+use sdp_formats::text::printable;
+use sdp_storage::{Batch, Cursor, Position};
+
+use super::checking::Checker;
+use super::contract::Feed;
+use super::pieces::Pieces;
+use crate::connection::{Connecting, Topic};
+use crate::delivery::machine::{Count, Disposal, Found, Notice, Refused, ScanStep};
+use crate::progress::Progress;
+use crate::replay_state::Replay;
+use crate::report::Fault;
+use crate::retained::RetainedReader;
+use crate::settings::Publisher;
+use crate::store::Store;
+
+pub(crate) struct RetainedFeed {
+    store: Arc<Store>,
+    replay: Arc<Replay>,
+    checker: Checker,
+    /// Covers all of the replay, once a reader has come to its end.
+    end: Option<Cursor>,
+    is_done: bool,
+}
+
+pub(crate) struct ReplayReader {
+    reader: RetainedReader,
+    /// A batch that is read, but waits for its schema.
+    held_back: Option<Batch>,
+    pieces: Pieces,
+}
+
+impl RetainedFeed {
+    pub fn new(store: Arc<Store>, replay: Arc<Replay>) -> Self {
+        let (its_store, its_replay) = (store.clone(), replay.clone());
+        let report =
+            move |cause: Option<String>| report_wait(&its_store, &its_replay, cause.as_deref());
+        Self {
+            checker: Checker::new(&store.host, &store.avro, Arc::new(report)),
+            end: None,
+            is_done: replay.order.points == 0,
+            store,
+            replay,
+        }
+    }
+
+    pub fn configure(&mut self, publisher: Option<&Publisher>) {
+        self.checker.configure(publisher);
+    }
+
+    /// Whether every point is acked or refused.
+    pub fn is_done(&self) -> bool {
+        self.is_done
+    }
+
+    /// Says why the replay waits, or that it no longer does.
+    pub fn report_wait(&self, cause: Option<&str>) {
+        report_wait(&self.store, &self.replay, cause);
+    }
+
+    fn step(
+        &mut self,
+        from: &mut ReplayReader,
+        publisher: &Publisher,
+    ) -> sdp_storage::Result<ScanStep> {
+        loop {
+            if let Some(step) = from.pieces.next() {
+                return Ok(step);
+            }
+            let next = from
+                .held_back
+                .take()
+                .map_or_else(|| from.reader.read(), |it| Ok(Some(it)));
+            let (next, cursor) = (next?, from.reader.cursor());
+            let Some(mut batch) = next else {
+                self.end = Some(cursor.clone());
+                return Ok(ScanStep::new(Found::End { is_urgent: true }, cursor));
+            };
+            // Another publisher gets the points in its own form, however they were accepted.
+            let is_for_another = self.replay.order.folder() != self.store.folder;
+            let settings = &publisher.settings;
+            let is_batched_late = batch.singles && (is_for_another || settings.takes_only_points);
+            let Some(avro) = self
+                .checker
+                .prepare(&mut batch, publisher, is_batched_late)?
+            else {
+                from.held_back = Some(batch);
+                return Ok(ScanStep::new(Found::SchemaMissing, cursor));
+            };
+            batch.singles &= !is_batched_late;
+            let max_points = match settings.batching.enabled && !batch.singles {
+                true => settings.batching.size,
+                false => usize::MAX,
+            };
+            (from.pieces).cut((&batch, &avro), max_points, cursor, |record, out| {
+                out.push(record)
+            });
+        }
+    }
+}
+
+fn report_wait(store: &Store, replay: &Replay, cause: Option<&str>) {
+    if let Some(cause) = cause {
+        (store.report.faults).report(Fault::Replay, &format!("the replay waits: {cause}"));
+    }
+    *replay.error.lock() = cause.map(printable);
+}
+
+impl Feed for RetainedFeed {
+    type Reader = ReplayReader;
+
+    fn connect(&mut self, publisher: &Publisher) -> Connecting {
+        (publisher.connector).connect(Topic::Replay, publisher.memory.gathering_bytes())
+    }
+
+    fn open(&mut self, from: Cursor, _: Option<Position>, publisher: &Publisher) -> ReplayReader {
+        let (log, selection) = (self.store.log.clone(), self.replay.order.selection.clone());
+        ReplayReader {
+            reader: RetainedReader::new(
+                log,
+                selection,
+                from.clone(),
+                publisher.memory.open_bytes(),
+            ),
+            held_back: None,
+            pieces: Pieces::after(from),
+        }
+    }
+
+    fn read(
+        &mut self,
+        reader: &mut ReplayReader,
+        publisher: &Publisher,
+    ) -> Result<ScanStep, String> {
+        self.step(reader, publisher).map_err(|it| it.to_string())
+    }
+
+    async fn grown(&mut self) {
+        self.checker.schema_found().await;
+    }
+
+    fn dispose(&mut self, refused: &Refused, publisher: &Publisher) -> Disposal {
+        let cause = match refused.record.iter().find(|it| is_unchecked(*it)) {
+            Some(record) => (publisher.screen).cause_of_mark(record, publisher.settings.need()),
+            None => refused.cause.clone(),
+        };
+        let report = format!("the replay leaves out a point: {cause}");
+        self.store.report.faults.report(Fault::Replay, &report);
+        self.replay.reached.lock().refused_points += 1;
+        Disposal::Done
+    }
+
+    fn release(&mut self, progress: Progress, _: Count) {
+        self.replay.save(&progress, &self.store);
+        self.is_done |= self
+            .end
+            .as_ref()
+            .is_some_and(|end| end.is_within(&progress.cursor));
+    }
+
+    fn notify(&mut self, notice: Notice, _: Option<&Publisher>) {
+        match notice {
+            Notice::Acked(acked) => {
+                self.replay.reached.lock().sent_points += acked.point_count();
+                (self.store.report.metrics.replayed_points).inc_by(acked.point_count());
+            }
+            Notice::Failing { cause, .. } => self.report_wait(Some(&cause)),
+            Notice::Recovered => self.report_wait(None),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! A queue's delivering task, and the way to it.
+
+mod commands;
+mod dead_topics;
+mod discarding;
+mod fallback;
+mod handle;
+mod probing;
+mod task;
+
+pub(crate) use self::commands::{Command, Discard};
+pub(crate) use self::handle::Delivery;

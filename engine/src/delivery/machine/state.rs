@@ -1,0 +1,226 @@
+//! All that the machine knows. The files beside this one each add one of its duties.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sdp_storage::Position;
+
+use super::action::{Action, Notice};
+use super::link::{Backoff, Link, Speed};
+use super::rate::RateLimit;
+use super::track::Track;
+use super::tracks::Tracks;
+use crate::connection::Partitions;
+use crate::progress::Progress;
+use crate::settings::Publisher;
+
+/// Delivers the points of one feed over one connection.
+///
+/// Its driver repeats three steps:
+///
+/// 1. It calls [`Machine::poll`] until that gives `None`, and carries out each [`Action`] before it
+///    polls again.
+/// 2. It sleeps until [`Machine::wake_at`], or until something happens.
+/// 3. It reports what happened by an event: `connected`, `connection_failed`, `answered`,
+///    `turn_given` or `more_is_sealed`.
+///
+/// At any moment its owner may also call `configure`, `hold`, `hurry`, `retry_now` or
+/// `discard_before`. The first two take effect once the sends in flight are answered.
+///
+/// A new machine does nothing until it is configured. It then connects, learns the topic's
+/// partitions, and reads and sends for as long as the feed has points. It may be dropped without a
+/// resend once [`Machine::is_at_rest`].
+pub(crate) struct Machine {
+    /// The settings that the connection and the tracks were made by.
+    pub(super) publisher: Option<Arc<Publisher>>,
+    pub(super) control: Control,
+    pub(super) link: Link,
+    /// Between attempts to connect.
+    pub(super) backoff: Backoff,
+    pub(super) speed: Speed,
+    pub(super) rate: Option<RateLimit>,
+    pub(super) terms: Option<Terms>,
+    /// What was done with before the tracks were made, or lies past a gap that they went back to.
+    pub(super) earlier: Progress,
+    pub(super) tracks: Option<Tracks>,
+    pub(super) turn: Turn,
+    pub(super) unflushed: Unflushed,
+    pub(super) fresh_first: FreshFirst,
+    pub(super) sends_begun: u64,
+    pub(super) next_track_to_send: usize,
+    /// When the broker last spoke, of any partition.
+    pub(super) heard_at: Option<Instant>,
+    pub(super) answer_time: Option<Duration>,
+    /// When to look at the sends that have no answer.
+    pub(super) watch_at: Option<Instant>,
+    /// When to read again, after a read has failed.
+    pub(super) read_at: Option<Instant>,
+    pub(super) failing: Option<Extent>,
+    /// How many points were done with since the last release, if anything has changed.
+    pub(super) unreleased_points: Option<u64>,
+    pub(super) released_at: Instant,
+    pub(super) actions: VecDeque<Action>,
+}
+
+/// What a connection says of itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Terms {
+    pub partitions: Partitions,
+    pub max_message_bytes: Option<usize>,
+    pub wants_slots: bool,
+    pub is_full: bool,
+    pub may_be_compacted: bool,
+}
+
+/// A reason not to deliver.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hold {
+    Paused,
+    /// `admin move` is taking the points.
+    Moving,
+    /// The service is stopping, or is not running.
+    Stopped,
+    /// The feed has had no point yet, and connecting might create its topic.
+    Unneeded,
+}
+
+/// What the machine's owner has asked for.
+#[derive(Default)]
+pub(super) struct Control {
+    pub holds: [bool; Hold::Unneeded as usize + 1],
+    /// Settings that are not yet in force. `Some(None)` takes the publisher away.
+    pub next_publisher: Option<Option<Arc<Publisher>>>,
+    /// When an attempt to connect was last cut short.
+    pub abandoned_at: Option<Instant>,
+    /// When to see again whether the sends in flight are answered.
+    pub recheck_at: Option<Instant>,
+}
+
+/// How much of delivery is failing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    Whole,
+    SomePartitions,
+}
+
+/// The right to read points into memory. A machine that shares its memory with none always has it.
+pub(super) struct Turn {
+    pub stage: TurnStage,
+    /// When to ask for the next turn. It is `None` while there is nothing to read.
+    pub wanted_at: Option<Instant>,
+    /// Points of an earlier turn are still held, as they wait for their answers.
+    pub is_parked: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TurnStage {
+    NotHeld,
+    AskedFor,
+    Held {
+        until: Instant,
+    },
+    /// Its time is up, and it goes on only until there is room to park what is still held.
+    Ending {
+        retry_at: Instant,
+    },
+}
+
+/// What a destination that answers only after a flush has been given since the last one.
+#[derive(Default)]
+pub(super) struct Unflushed {
+    pub points: u64,
+    pub bytes: usize,
+    pub oldest: Option<Waiting>,
+    /// It is to flush as soon as it has all that is sealed.
+    pub is_hurried: bool,
+    /// Set while a flush is under way.
+    pub flushing_since: Option<Instant>,
+}
+
+/// How long a point had waited when it was read.
+#[derive(Clone, Copy)]
+pub(super) struct Waiting {
+    pub read_at: Instant,
+    pub waited: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct FreshFirst {
+    /// An ack has shown that live points are late.
+    pub is_late: bool,
+    pub asked_at: Option<Instant>,
+    /// Where to split the feed, once the sends in flight are answered.
+    pub next_split: Option<Position>,
+    /// The feed needs disk space, which only the backlog's delivery frees.
+    pub is_short_of_room: bool,
+}
+
+impl Machine {
+    pub fn new(earlier: Progress, now: Instant) -> Self {
+        Self {
+            publisher: None,
+            control: Control::default(),
+            link: Link::Down { retry_at: None },
+            backoff: Backoff::default(),
+            speed: Speed::default(),
+            rate: None,
+            terms: None,
+            earlier,
+            tracks: None,
+            turn: Turn {
+                stage: TurnStage::NotHeld,
+                wanted_at: Some(now),
+                is_parked: false,
+            },
+            unflushed: Unflushed::default(),
+            fresh_first: FreshFirst::default(),
+            sends_begun: 0,
+            next_track_to_send: 0,
+            heard_at: None,
+            answer_time: None,
+            watch_at: None,
+            read_at: None,
+            failing: None,
+            unreleased_points: None,
+            released_at: now,
+            actions: VecDeque::new(),
+        }
+    }
+
+    /// The publisher whose settings are in force.
+    pub fn publisher(&self) -> Option<&Arc<Publisher>> {
+        self.publisher.as_ref()
+    }
+
+    pub(super) fn all_tracks(&self) -> &[Track] {
+        self.tracks.as_ref().map_or(&[], |tracks| &tracks.all)
+    }
+
+    pub(super) fn has_sends_in_flight(&self) -> bool {
+        self.all_tracks().iter().any(|it| it.sends_in_flight() > 0)
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        match &self.tracks {
+            Some(tracks) => tracks.progress(&self.earlier),
+            None => self.earlier.clone(),
+        }
+    }
+
+    /// Keeps what the tracks are done with, and forgets the rest. Nothing may be in flight.
+    pub(super) fn drop_tracks(&mut self) {
+        self.earlier = self.progress();
+        if let Some(mut tracks) = self.tracks.take() {
+            tracks.close_scans(&mut self.actions);
+        }
+    }
+
+    pub(super) fn count_done(&mut self, points: u64) {
+        *self.unreleased_points.get_or_insert(0) += points;
+    }
+
+    pub(super) fn notify(&mut self, notice: Notice) {
+        self.actions.push_back(Action::Notify(notice));
+    }
+}

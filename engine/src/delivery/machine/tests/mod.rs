@@ -1,0 +1,6 @@
+//! Tests that drive the machine directly, with a feed in memory and a clock that they move.
+
+mod answers;
+mod fresh_first;
+mod rig;
+mod turns;

@@ -1,0 +1,251 @@
+//! The one rule for every answer that a destination can give.
+
+use std::time::{Duration, Instant};
+
+use sdp_storage::Records;
+
+use super::state::{Culprit, InFlight, Track};
+use crate::connection::{Answers, Refusal};
+use crate::delivery::machine::action::{Acked, Refused};
+use crate::delivery::machine::held_batch::State;
+use crate::delivery::machine::link::Speed;
+use crate::delivery::machine::window::Ack;
+use crate::progress::Part;
+
+/// Finding one culprit among all that can be in flight takes fewer.
+const MAX_ROUNDS_WITHOUT_ACK: u32 = 24;
+
+#[derive(Default)]
+pub(in crate::delivery::machine) struct Outcome {
+    pub acked: Acked,
+    /// The broker itself spoke, with an ack or a verdict.
+    pub is_from_broker: bool,
+    /// Why batches must now be smaller.
+    pub too_large: Option<String>,
+    /// How long ago the acked points arrived, if they are of the live part.
+    pub live_delay: Option<Duration>,
+}
+
+/// What the answers to one send add up to.
+#[derive(Default)]
+struct Tally {
+    acked_bytes: usize,
+    any_acked: bool,
+    refused_messages: usize,
+    /// A message was too large, but others were in flight and may have shared its request.
+    is_request_too_large: bool,
+}
+
+impl Track {
+    pub fn answered(
+        &mut self,
+        number: u64,
+        answers: Answers,
+        speed: &mut Speed,
+        send_timeout: Duration,
+        now: Instant,
+    ) -> Outcome {
+        let mut outcome = Outcome::default();
+        let at = self.in_flight.iter().position(|it| it.number == number);
+        let Some(send) = at.and_then(|at| self.in_flight.remove(at)) else {
+            return outcome;
+        };
+        let bytes_in_flight = self.bytes_in_flight;
+        self.bytes_in_flight -= send.bytes;
+        (self.heard_at, self.gave_up_at) = (now, None);
+
+        let tally = self.apply_answers(&send, answers, &mut outcome, now);
+        if tally.is_request_too_large && !std::mem::replace(&mut self.has_lowered_limit, true) {
+            self.size_limits.request_too_large(bytes_in_flight, now);
+        }
+        if send.message_bytes.len() > 1 && tally.refused_messages > 0 {
+            self.suspects_per_send = (tally.refused_messages / 2).max(1);
+        }
+        outcome.is_from_broker = tally.any_acked || tally.refused_messages > 0;
+        if tally.any_acked {
+            let ack = Ack {
+                bytes: tally.acked_bytes,
+                bytes_in_flight,
+                latency: now - send.sent_at,
+                is_of_singles: send.is_singles,
+            };
+            speed.acked(send.link_bytes, ack.latency);
+            self.window.acked(ack, send_timeout / 4, now);
+            (self.rounds_without_ack, self.acked_at) = (0, Some(now));
+            if tally.refused_messages == 0 && self.failure.is_none() {
+                self.suspects_per_send = self.suspects_per_send.saturating_mul(2);
+                self.unacked_since = self.in_flight.front().map(|next| next.sent_at);
+                self.fault = None;
+                self.backoff.reset();
+            }
+        }
+        if self.in_flight.is_empty() && std::mem::take(&mut self.is_draining) {
+            self.has_lowered_limit = false;
+            self.rounds_without_ack += u32::from(!tally.any_acked);
+            if self.rounds_without_ack > MAX_ROUNDS_WITHOUT_ACK {
+                self.fail("the broker keeps refusing messages, and blames none");
+            }
+        }
+        self.held_mut(send.batch.part).tidy();
+        outcome
+    }
+
+    /// Gives the points of each message the state that its answer calls for.
+    fn apply_answers(
+        &mut self,
+        send: &InFlight,
+        answers: Answers,
+        outcome: &mut Outcome,
+        now: Instant,
+    ) -> Tally {
+        let unanswered = || {
+            Err(Refusal::TryAgain(
+                "the broker left a message unanswered".into(),
+            ))
+        };
+        let answers = (answers.into_iter()).chain(std::iter::repeat_with(unanswered));
+        let (mut tally, part) = (Tally::default(), send.batch.part);
+        let points_per_message = send.points.len() / send.message_bytes.len();
+        for (index, (&bytes, answer)) in send.message_bytes.iter().zip(answers).enumerate() {
+            let start = send.points.start + index * points_per_message;
+            let points = start..start + points_per_message;
+            let state = match answer {
+                Ok(()) => {
+                    (tally.acked_bytes, tally.any_acked) = (tally.acked_bytes + bytes, true);
+                    self.size_limits.acked(bytes);
+                    State::Done
+                }
+                Err(Refusal::TryAgain(cause)) => {
+                    self.failure.get_or_insert(cause);
+                    State::Waiting
+                }
+                Err(Refusal::Resend) => State::Waiting,
+                Err(refusal) => {
+                    tally.refused_messages += 1;
+                    tally.is_request_too_large |=
+                        !send.is_alone && matches!(refusal, Refusal::TooLarge(_));
+                    self.narrow_down(send, refusal, outcome, now);
+                    State::Suspect
+                }
+            };
+            if state != State::Done {
+                self.is_draining = true;
+                self.held_mut(part).note_waiting(send.batch.number);
+            }
+            let Some(batch) = self.held_mut(part).get_mut(send.batch.number) else {
+                continue;
+            };
+            let changed = batch.set(points.clone(), state);
+            if state == State::Done && changed > 0 {
+                outcome.acked.messages.push((changed, bytes));
+                batch.add_runs(points, &mut outcome.acked.points);
+                outcome.acked.arrived_ms = (batch.unfinished() == 0).then_some(batch.arrived_ms);
+                if part == Part::Live && outcome.live_delay.is_none() {
+                    outcome.live_delay = Some(batch.age(now));
+                }
+            } else if state != State::Done && !batch.has_records() {
+                self.fail("the destination refuses a message that it had gathered");
+            }
+        }
+        tally
+    }
+
+    /// Takes one step towards the point that is to blame for a refusal.
+    fn narrow_down(
+        &mut self,
+        send: &InFlight,
+        refusal: Refusal,
+        outcome: &mut Outcome,
+        now: Instant,
+    ) {
+        let points = send.points.len();
+        match refusal {
+            // Each of these batches goes again whole, but alone.
+            _ if !send.is_alone && send.message_bytes.len() == 1 => {
+                self.suspects_per_send = usize::MAX;
+            }
+            _ if !send.is_alone => {}
+            Refusal::TooLarge(cause) if points > 1 => {
+                self.size_limits.batch_too_large(send.bytes, now);
+                self.suspects_per_send = points.div_ceil(2);
+                outcome.too_large = Some(cause);
+            }
+            Refusal::Rejected(_) if points > 1 => self.suspects_per_send = points.div_ceil(2),
+            Refusal::TooLarge(cause) | Refusal::Rejected(cause) => {
+                // One point was to blame, so the others need no limit.
+                self.size_limits.forget_refusals();
+                self.culprit = Some(Culprit {
+                    batch: send.batch,
+                    index: send.points.start,
+                    cause,
+                });
+            }
+            Refusal::TryAgain(_) | Refusal::Resend => {}
+        }
+    }
+
+    fn fail(&mut self, cause: &str) {
+        self.failure.get_or_insert_with(|| cause.to_owned());
+    }
+
+    /// Why it must back off, once nothing is in flight.
+    pub fn take_failure(&mut self) -> Option<String> {
+        self.failure.take_if(|_| self.in_flight.is_empty())
+    }
+
+    /// The point that the destination will never take, if one has been found. One of the three
+    /// methods below must follow.
+    pub fn refused(&mut self, partition: u32) -> Option<Refused> {
+        let culprit = self.culprit.take()?;
+        let batch = self
+            .held_mut(culprit.batch.part)
+            .get_mut(culprit.batch.number)?;
+        let point = culprit.index..culprit.index + 1;
+        // A purge may have taken it meanwhile.
+        if batch.set(point.clone(), State::Suspect) == 0 {
+            return None;
+        }
+        let (mut record, (_, position)) = (Records::default(), batch.place(culprit.index));
+        record.push(batch.records(point).next()?);
+        let refused = Refused {
+            partition,
+            record,
+            position,
+            id: batch.id(culprit.index..culprit.index + 1).0,
+            cause: culprit.cause.clone(),
+        };
+        self.culprit = Some(culprit);
+        Some(refused)
+    }
+
+    pub fn finish_refused(&mut self) {
+        let Some(Culprit { batch, index, .. }) = self.culprit.take() else {
+            return;
+        };
+        let held = self.held_mut(batch.part);
+        if let Some(batch) = held.get_mut(batch.number) {
+            batch.set(index..index + 1, State::Done);
+        }
+        held.tidy();
+        (self.suspects_per_send, self.rounds_without_ack) = (usize::MAX, 0);
+    }
+
+    /// The replacement goes alone, in case it is refused too.
+    pub fn replace_refused(&mut self, replacement: &Records) {
+        if let Some(Culprit { batch, index, .. }) = self.culprit.take()
+            && let Some(record) = replacement.iter().next()
+        {
+            (self.held_mut(batch.part)).resize(batch.number, |it| it.replace(index, record));
+            self.suspects_per_send = 1;
+        }
+    }
+
+    pub fn keep_refused(&mut self, obstacle: &str) {
+        if let Some(Culprit { cause, .. }) = self.culprit.take() {
+            self.failure = Some(format!(
+                "{obstacle}. Until then a refused point waits: {cause}"
+            ));
+            self.is_draining = !self.in_flight.is_empty();
+        }
+    }
+}
