@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use sdp_harness::{Forwarder, free_port};
 
+use crate::bench::Bench;
 use crate::contender::our_config;
 use crate::measure::{cpu_seconds, peak_mib, rounded, table};
+use crate::senders;
 use crate::sink::{Sink, TOPIC};
 use crate::workload::Tally;
-use crate::{Bench, senders};
 
 const IDLE: Duration = Duration::from_secs(10);
 

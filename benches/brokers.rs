@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use sdp_harness::{Broker, Config, EventHub, Forwarder, Kafka, PATIENCE, Pulsar};
 
+use crate::bench::Bench;
 use crate::measure::{Cost, table};
+use crate::senders;
 use crate::sink::TOPIC;
 use crate::workload::{Tally, Workload};
-use crate::{Bench, senders};
 
 /// The stand-in for Event Hubs keeps every message in memory, to be read back.
 const POINTS: usize = 300_000;

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use sdp_harness::{Broker, Forwarder, Kafka, points};
 
+use crate::bench::Bench;
+use crate::brokers;
 use crate::contender::our_config;
 use crate::measure::{Cost, median, table};
 use crate::sink::TOPIC;
 use crate::workload::Tally;
-use crate::{Bench, brokers};
 
 const MODES: [&str; 2] = ["at-least-once", "exactly-once"];
 const REQUESTS: usize = 50;

@@ -7,9 +7,10 @@ use std::time::Instant;
 use sdp_harness::{Config, Forwarder, OpenSearch};
 use serde_json::Value;
 
+use crate::bench::Bench;
 use crate::measure::{median, rounded, table};
 use crate::workload::Workload;
-use crate::{Bench, brokers, senders};
+use crate::{brokers, senders};
 
 const BULK_POINTS: usize = 200_000;
 const SINGLE_POINTS: usize = 10_000;

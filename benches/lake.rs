@@ -5,8 +5,9 @@ use std::process::Command;
 
 use sdp_harness::{Config, Forwarder, files_under, python_with, run_ok};
 
+use crate::bench::Bench;
+use crate::brokers;
 use crate::measure::{Cost, MIB, table};
-use crate::{Bench, brokers};
 
 const QUERY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/query.py");
 

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use sdp_harness::{Broker, Config, EventHub, Forwarder, Kafka, Link, PATIENCE, Proxy, Pulsar};
 
+use crate::bench::Bench;
 use crate::measure::{median, rounded, table};
+use crate::senders;
 use crate::sink::TOPIC;
 use crate::workload::{Tally, Workload};
-use crate::{Bench, senders};
 
 const ROUND_TRIPS_MS: [u64; 5] = [0, 20, 50, 100, 200];
 

@@ -1,6 +1,7 @@
 //! The benchmark. It prints Markdown, and fails if a point does not arrive.
 
 mod backlog;
+mod bench;
 mod brokers;
 mod contender;
 mod exactly_once;
@@ -21,6 +22,7 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
+use self::bench::Bench;
 use self::workload::Workload;
 
 type Section = (&'static str, fn(&Bench));
@@ -61,12 +63,6 @@ struct Arguments {
     /// Given by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
-}
-
-pub struct Bench {
-    pub workload: Workload,
-    pub runs: u8,
-    pub brokers: Vec<String>,
 }
 
 fn main() {

@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use sdp_harness::{Broker, Forwarder, Kafka, PATIENCE, run_ok, sarama_producer};
 
-use crate::Bench;
+use crate::bench::Bench;
 use crate::contender::{Contender, Running, Sender, Setup, our_config};
 use crate::measure::{Cost, median, rounded, table};
 use crate::sink::{Sink, TOPIC};

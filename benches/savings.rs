@@ -5,9 +5,10 @@ use std::process::Command;
 use sdp_harness::{Broker, Config, EventHub, Forwarder, Kafka, points_in, python_with, run_ok};
 use serde_json::Value;
 
+use crate::bench::Bench;
+use crate::brokers;
 use crate::measure::{median, rounded, table};
 use crate::sink::TOPIC;
-use crate::{Bench, brokers};
 
 const CONSUMER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/to_sqlite.py");
 const POINTS_PER_MINUTE: f64 = 1e6;

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use sdp_harness::{Config, Forwarder, binary};
 
+use crate::bench::Bench;
 use crate::contender::{Setup, our_config, start_ours};
 use crate::measure::{Cost, median, table};
 use crate::sink::{SENT_FIELD, Sink, TOPIC, now_us};
-use crate::{Bench, plot, rates, senders};
+use crate::{plot, rates, senders};
 
 /// The largest SDP appliance: 20,000 points/s.
 const PACE: (usize, Duration) = (20, Duration::from_millis(1));

@@ -3,7 +3,7 @@ use sdp_harness::{Broker, EventHub, Kafka, KafkaCluster, Proxy, Pulsar};
 use serde_json::json;
 
 /// A broker of this run's own, behind a proxy.
-pub trait Target: Broker {
+pub trait FaultyBroker: Broker {
     fn network(&mut self) -> &mut Proxy;
 
     /// While sick, the partition takes nothing and the topic's others work.
@@ -21,7 +21,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn start(self) -> Box<dyn Target> {
+    pub fn start(self) -> Box<dyn FaultyBroker> {
         match self {
             Self::Kafka => Box::new(Kafka::private()),
             Self::Cluster => Box::new(KafkaCluster::start()),
@@ -31,7 +31,7 @@ impl Kind {
     }
 }
 
-impl Target for Kafka {
+impl FaultyBroker for Kafka {
     fn network(&mut self) -> &mut Proxy {
         self.proxy()
     }
@@ -41,7 +41,7 @@ impl Target for Kafka {
     }
 }
 
-impl Target for KafkaCluster {
+impl FaultyBroker for KafkaCluster {
     fn network(&mut self) -> &mut Proxy {
         self.proxy()
     }
@@ -52,7 +52,7 @@ impl Target for KafkaCluster {
     }
 }
 
-impl Target for Pulsar {
+impl FaultyBroker for Pulsar {
     fn network(&mut self) -> &mut Proxy {
         self.proxy()
     }
@@ -62,7 +62,7 @@ impl Target for Pulsar {
     }
 }
 
-impl Target for EventHub {
+impl FaultyBroker for EventHub {
     fn network(&mut self) -> &mut Proxy {
         self.proxy()
     }

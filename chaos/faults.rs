@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use sdp_harness::{Forwarder, Link, Mode, Signal};
 
-use crate::brokers::Target;
+use crate::brokers::FaultyBroker;
 use crate::damage;
 
 const SICK_PARTITION: u32 = 1;
@@ -43,7 +43,7 @@ impl Trouble {
         (Self::FullDisk, "full disks"),
     ];
 
-    pub fn begin(self, broker: &mut dyn Target, topics: &[String], rng: &mut Rng) {
+    pub fn begin(self, broker: &mut dyn FaultyBroker, topics: &[String], rng: &mut Rng) {
         match self {
             Self::None | Self::CutConnections | Self::FullDisk => {}
             Self::BrokerRestart => broker.stop(),
@@ -62,7 +62,7 @@ impl Trouble {
     }
 
     /// For those that do not last by themselves: a drain frees space, and clients reconnect.
-    pub fn renew(self, broker: &mut dyn Target, forwarder: &Forwarder) {
+    pub fn renew(self, broker: &mut dyn FaultyBroker, forwarder: &Forwarder) {
         match self {
             Self::CutConnections => broker.network().cut(),
             Self::FullDisk => forwarder.disk().fill(),
@@ -70,7 +70,7 @@ impl Trouble {
         }
     }
 
-    pub fn end(self, broker: &mut dyn Target, topics: &[String], forwarder: &Forwarder) {
+    pub fn end(self, broker: &mut dyn FaultyBroker, topics: &[String], forwarder: &Forwarder) {
         match self {
             Self::BrokerRestart => broker.start(),
             Self::RefusedLogin => broker.set_refusing_credentials(false),
@@ -82,7 +82,7 @@ impl Trouble {
     }
 }
 
-fn set_sick(broker: &mut dyn Target, topics: &[String], is_sick: bool) {
+fn set_sick(broker: &mut dyn FaultyBroker, topics: &[String], is_sick: bool) {
     for topic in topics {
         broker.set_sick(topic, SICK_PARTITION, is_sick);
     }

@@ -6,15 +6,16 @@ use std::time::Duration;
 use fastrand::Rng;
 use sdp_harness::{Faults, Forwarder, Link, Load, Scrape, Signal, SmallDisk, wait_for, wait_until};
 
-use crate::brokers::Target;
+use crate::brokers::FaultyBroker;
 use crate::faults::{Strike, Trouble};
-use crate::run::{PUBLISHERS, config};
+use crate::run::config;
+use crate::setting::PUBLISHERS;
 
 /// The narrowest that a run draws, which carries less than the senders send.
 const NARROWEST_LINK: u64 = 100_000;
 
 struct Watch<'a> {
-    broker: &'a mut dyn Target,
+    broker: &'a mut dyn FaultyBroker,
     topics: [String; 2],
     forwarder: Forwarder,
     faults: Faults,
@@ -24,7 +25,7 @@ struct Watch<'a> {
 }
 
 /// Panics at the first wrong answer.
-pub fn check(broker: &mut dyn Target, seed: u64) {
+pub fn check(broker: &mut dyn FaultyBroker, seed: u64) {
     let topics = PUBLISHERS.map(|_| broker.create_topic(4));
     let (forwarder, faults) =
         Faults::run_on_small_disk(&config(broker, &topics), SmallDisk::new(256));

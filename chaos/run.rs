@@ -6,12 +6,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use sdp_harness::{Config, Forwarder, Load, Report, SmallDisk, wait_until};
 
-use crate::brokers::Target;
+use super::setting::PUBLISHERS;
+use crate::brokers::FaultyBroker;
 use crate::faults::{Strike, Trouble, milliseconds};
 use crate::setting::{Scene, Setting};
-
-/// Every point goes to both, so one run covers batching on and off.
-pub const PUBLISHERS: [&str; 2] = ["batched", "single"];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Length {
@@ -64,7 +62,7 @@ impl Outcome {
     }
 }
 
-pub fn run(broker: &mut dyn Target, scene: &Scene, seed: u64, length: Length) -> Outcome {
+pub fn run(broker: &mut dyn FaultyBroker, scene: &Scene, seed: u64, length: Length) -> Outcome {
     let topics = PUBLISHERS.map(|_| broker.create_topic(4));
     let mut forwarder = Forwarder::prepare_on(
         &scene.configure(config(broker, &topics)),
@@ -136,7 +134,7 @@ pub fn run(broker: &mut dyn Target, scene: &Scene, seed: u64, length: Length) ->
     outcome
 }
 
-pub fn config(broker: &dyn Target, topics: &[String; 2]) -> Config {
+pub fn config(broker: &dyn FaultyBroker, topics: &[String; 2]) -> Config {
     let [batched, single] = PUBLISHERS;
     Config::new()
         .with("output:\n  default:\n    send-timeout-ms: 5000")

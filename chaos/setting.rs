@@ -5,8 +5,6 @@ use std::time::Duration;
 use clap::ValueEnum;
 use sdp_harness::{Broker, Checker, Config, Forwarder, Kafka, Message, Report};
 
-use crate::run::PUBLISHERS;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Setting {
     #[default]
@@ -99,3 +97,6 @@ impl Scene {
         }
     }
 }
+
+/// Every point goes to both, so one run covers batching on and off.
+pub const PUBLISHERS: [&str; 2] = ["batched", "single"];

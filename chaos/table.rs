@@ -1,7 +1,8 @@
 //! The results, a column for each broker.
 
 use crate::faults::{Strike, Trouble};
-use crate::run::{Delivery, Outcome, PUBLISHERS};
+use crate::run::{Delivery, Outcome};
+use crate::setting::PUBLISHERS;
 
 pub fn print(seed: u64, outcomes: &[Outcome]) {
     let row = |label: &str, cell: &dyn Fn(&Outcome) -> String| {

@@ -13,15 +13,11 @@ mod keys;
 #[allow(dead_code)]
 #[path = "../../destinations/lake/src/parquet/write/series.rs"]
 mod series;
-
-/// What `item` takes from the rest of its crate.
 #[allow(dead_code)]
-pub enum Verdict {
-    Stored,
-    WasThere,
-    Again(String),
-    Rejected(String),
-}
+#[path = "../../destinations/indexing/src/verdict.rs"]
+mod verdict;
+
+use verdict::Verdict;
 
 use self::destination::indexing::Verdict;
 use self::keys::Keys;

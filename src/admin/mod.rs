@@ -16,6 +16,7 @@ mod reach;
 mod reload;
 mod replay;
 mod socket;
+mod status;
 mod table;
 mod watch;
 
@@ -23,17 +24,18 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use sdp_engine::{PublisherStatus, QueueState};
 
 pub use self::command::Command;
 use self::command::DeadCommand;
 pub use self::health::Unhealthy;
-use self::output::{Captured, Terminal};
+use self::output::Terminal;
 use self::place::Place;
 pub use self::reload::{Reloaded, Reloads, Request};
 pub use self::socket::Socket;
+use self::status::status;
+pub use self::status::status_of_service;
 use crate::logging::printable;
-use crate::status::Report;
-use sdp_engine::{PublisherStatus, QueueState};
 
 pub fn run(config_file: &Path, command: Command) -> anyhow::Result<()> {
     let place = &Place::find(config_file)?;
@@ -65,29 +67,6 @@ pub fn run(config_file: &Path, command: Command) -> anyhow::Result<()> {
         _ => {}
     }
     reach::perform(place, &command, &mut Terminal::new())
-}
-
-/// That of the service which has `queue_dir` open, if one answers.
-pub fn status_of_service(queue_dir: &Path) -> Option<Report> {
-    let stream = socket::connect(queue_dir).ok()?;
-    ask_for_status(|command, out| socket::ask(queue_dir, stream, command, out)).ok()
-}
-
-fn status(place: &Place) -> anyhow::Result<Report> {
-    ask_for_status(|command, out| reach::perform(place, command, out))
-}
-
-fn ask_for_status(
-    perform: impl FnOnce(&Command, &mut Captured) -> anyhow::Result<()>,
-) -> anyhow::Result<Report> {
-    let command = Command::Status {
-        json: true,
-        watch: false,
-    };
-    let mut captured = Captured::default();
-    perform(&command, &mut captured)?;
-    serde_json::from_slice(&captured.0)
-        .context("the running service is of another version; restart it")
 }
 
 fn confirm(

@@ -6,7 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::place::Place;
-use super::{status, table};
+use super::status::status;
+use super::table;
 use crate::clock::now_ms;
 use crate::human;
 use crate::logging::printable;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::config::{is_packaged, queue_dir};
 use crate::process::{Service, User};
 

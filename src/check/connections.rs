@@ -6,10 +6,11 @@ use futures::future::join_all;
 use sdp_destination::Request;
 use sdp_engine::connection::Topic;
 
-use super::{Finding, Outcome};
+use super::finding::{Finding, Outcome};
 use crate::config::{Config, PublisherConfig};
 use crate::input::source;
-use crate::schema::{self, SchemaSource};
+use crate::schema;
+use crate::schema::SchemaSource;
 
 /// Someone is waiting at a terminal, so a long `send-timeout-ms` is cut short.
 const LONGEST_TRY: Duration = Duration::from_secs(10);

@@ -13,10 +13,10 @@ use sdp_storage::{Disk, OsDisk};
 use socket2::{Domain, Socket, Type};
 
 use super::account::Account;
-use super::{Finding, Outcome};
+use super::finding::{Finding, Outcome};
 use crate::certificate::Certificate;
-use crate::config::written_paths::{self, WrittenPath};
-use crate::config::{Config, DEFAULT_QUEUE_DIR, KafkaListener};
+use crate::config::written_paths::WrittenPath;
+use crate::config::{Config, DEFAULT_QUEUE_DIR, KafkaListener, written_paths};
 use crate::host::folders;
 use crate::process::SOCKET_NAME;
 

@@ -4,10 +4,10 @@ mod account;
 mod connections;
 mod describe;
 mod environment;
+mod finding;
 mod machine;
 mod queues;
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -16,30 +16,12 @@ use sdp_engine::Layout;
 
 use self::account::Account;
 use self::environment::Environment;
-use crate::config::{self, Config};
+use self::finding::Finding;
+use crate::config;
+use crate::config::Config;
 use crate::host::block_on;
 use crate::input::access::Access;
 use crate::logging::printable;
-
-/// What could not be made sure of, or else why it would fail.
-type Outcome = Result<Vec<String>, String>;
-
-struct Finding {
-    /// What the last line calls it.
-    name: String,
-    subject: String,
-    outcome: Outcome,
-}
-
-impl Finding {
-    fn new(subject: impl Display, outcome: Outcome) -> Self {
-        Self {
-            name: subject.to_string(),
-            subject: subject.to_string(),
-            outcome,
-        }
-    }
-}
 
 pub fn run(file: &Path, connect: bool) -> anyhow::Result<()> {
     // Only root may read it, so it comes before the change of user.

@@ -16,8 +16,8 @@ use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Notify};
 use tokio_native_tls::{TlsConnector, TlsStream, native_tls};
 
+use super::access::{Credentials, HubAccess};
 use super::settings::NO_WEBSOCKETS;
-use super::target::{Credentials, Target};
 
 const PORT: u16 = 5671;
 const MAX_FRAME_BYTES: u32 = 65_536;
@@ -49,17 +49,17 @@ pub struct Login {
 
 impl Amqp {
     /// Success means that the hub exists and that the token may send to it.
-    pub async fn open(target: &Target, token: &Token) -> Result<(Self, Login), String> {
-        let failed = |cause: &dyn std::fmt::Display| target.explain("cannot connect", cause);
-        let socket = socket(target)
+    pub async fn open(access: &HubAccess, token: &Token) -> Result<(Self, Login), String> {
+        let failed = |cause: &dyn std::fmt::Display| access.explain("cannot connect", cause);
+        let socket = socket(access)
             .await
-            .map_err(|error| match target.asks_for_websockets {
+            .map_err(|error| match access.asks_for_websockets {
                 true => failed(&format!("{error}; {NO_WEBSOCKETS}")),
                 false => failed(&error),
             })?;
         let mut connection = Connection::builder()
             .container_id(format!("sdp-forwarder-{:x}", now_ns()))
-            .hostname(target.namespace.as_str())
+            .hostname(access.namespace.as_str())
             .sasl_profile(SaslProfile::Anonymous)
             .max_frame_size(MAX_FRAME_BYTES)
             .channel_max(MAX_CHANNEL)
@@ -73,7 +73,7 @@ impl Amqp {
         let round_trip = asked_at.elapsed();
         let tokens = CbsClient::attach(&mut session).await;
         let mut tokens = tokens.map_err(|error| failed(&error))?;
-        put_token(&mut tokens, target, token).await?;
+        put_token(&mut tokens, access, token).await?;
 
         let mut amqp = Self {
             connection: Mutex::new(connection),
@@ -83,7 +83,7 @@ impl Amqp {
             was_used: Cell::new(false),
             token_refused: Notify::new(),
         };
-        let link = amqp.attach(&mut session, target, target.address()).await?;
+        let link = amqp.attach(&mut session, access, access.address()).await?;
         amqp.max_transfer_bytes = max_transfer_bytes(&link);
         let login = Login {
             session,
@@ -94,50 +94,50 @@ impl Amqp {
     }
 
     /// Never drop this half-way: the service's answer would then end the whole connection.
-    pub async fn begin(&self, target: &Target) -> Result<SessionHandle<()>, String> {
+    pub async fn begin(&self, access: &HubAccess) -> Result<SessionHandle<()>, String> {
         let session = Session::begin(&mut *self.connection.lock().await).await;
-        session.map_err(|error| target.explain("cannot open a session", &error))
+        session.map_err(|error| access.explain("cannot open a session", &error))
     }
 
     pub async fn attach(
         &self,
         session: &mut SessionHandle<()>,
-        target: &Target,
+        access: &HubAccess,
         address: String,
     ) -> Result<Sender, String> {
         let number = self.links_opened.replace(self.links_opened.get() + 1);
         let name = format!("sdp-forwarder-{:x}-{number}", now_ns());
         let builder = Sender::builder().name(&name).source(name).target(address);
         let link = builder.attach(session).await;
-        link.map_err(|error| self.refusal(target, "cannot open a link", &error))
+        link.map_err(|error| self.refusal(access, "cannot open a link", &error))
     }
 
     /// Explains it, and has the token renewed if that may help.
-    pub fn refusal(&self, target: &Target, what: &str, cause: &dyn std::fmt::Display) -> String {
+    pub fn refusal(&self, access: &HubAccess, what: &str, cause: &dyn std::fmt::Display) -> String {
         if cause.to_string().contains("UnauthorizedAccess") {
-            target.report_refusal();
+            access.report_refusal();
             self.token_refused.notify_one();
         }
-        target.explain(what, cause)
+        access.explain(what, cause)
     }
 
-    pub fn cause_of_loss(&self, target: &Target) -> String {
+    pub fn cause_of_loss(&self, access: &HubAccess) -> String {
         use fe2o3_amqp::connection::Error;
         let connection = self.connection.try_lock().ok();
         match connection.and_then(|mut connection| connection.on_close().now_or_never()) {
             Some(Err(error @ (Error::RemoteClosedWithError(_) | Error::TransportError(_)))) => {
-                target.explain("the connection was lost", &error)
+                access.explain("the connection was lost", &error)
             }
-            _ => format!("{target}: the connection was lost"),
+            _ => format!("{access}: the connection was lost"),
         }
     }
 }
 
 impl Login {
     /// The links stay as they are.
-    pub async fn renew(tokens: &mut CbsClient, target: &Target) -> Result<Token, String> {
-        let token = target.token().await?;
-        put_token(tokens, target, &token).await?;
+    pub async fn renew(tokens: &mut CbsClient, access: &HubAccess) -> Result<Token, String> {
+        let token = access.token().await?;
+        put_token(tokens, access, &token).await?;
         Ok(token)
     }
 }
@@ -147,9 +147,9 @@ pub fn max_transfer_bytes(link: &Sender) -> usize {
     stated.min(MAX_TRANSFER_BYTES) as usize
 }
 
-async fn socket(target: &Target) -> anyhow::Result<TlsStream<TcpStream>> {
-    let endpoint = target.custom_endpoint.as_ref();
-    let host = (endpoint.and_then(|url| url.host_str())).unwrap_or(&target.namespace);
+async fn socket(access: &HubAccess) -> anyhow::Result<TlsStream<TcpStream>> {
+    let endpoint = access.custom_endpoint.as_ref();
+    let host = (endpoint.and_then(|url| url.host_str())).unwrap_or(&access.namespace);
     let port = endpoint.and_then(|url| url.port()).unwrap_or(PORT);
     let tcp = TcpStream::connect((host, port)).await?;
     // Or the tail of each transfer would wait for the peer's delayed ACK, 40 ms or more.
@@ -159,18 +159,22 @@ async fn socket(target: &Target) -> anyhow::Result<TlsStream<TcpStream>> {
 }
 
 /// A token for the hub covers its partitions.
-async fn put_token(tokens: &mut CbsClient, target: &Target, token: &Token) -> Result<(), String> {
-    let kind = match target.credentials {
+async fn put_token(
+    tokens: &mut CbsClient,
+    access: &HubAccess,
+    token: &Token,
+) -> Result<(), String> {
+    let kind = match access.credentials {
         Credentials::Entra(_) => "jwt",
         _ => "servicebus.windows.net:sastoken",
     };
     let expiry = token.expires_at.duration_since(SystemTime::UNIX_EPOCH);
     let expiry = Timestamp::from_milliseconds(expiry.unwrap_or_default().as_millis() as i64);
     let token = CbsToken::new(token.secret.expose(), kind, expiry);
-    let answer = tokens.put_token(target.address(), token).await;
+    let answer = tokens.put_token(access.address(), token).await;
     answer.map_err(|error| {
-        target.report_refusal();
-        target.explain("cannot log in", &error)
+        access.report_refusal();
+        access.explain("cannot log in", &error)
     })
 }
 

@@ -11,8 +11,8 @@ use sdp_formats::message::Message;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::access::HubAccess;
 use super::hub::Hub;
-use super::target::Target;
 use super::worker::{Work, Worker};
 
 /// Room for what [`Message::size`] leaves out: the batch id, a key made from it and AMQP's framing.
@@ -26,8 +26,8 @@ struct EventHub {
     _stop: DropGuard,
 }
 
-pub async fn connect(target: Target) -> Result<Box<dyn Connection>, String> {
-    let hub = Arc::new(Hub::new(target));
+pub async fn connect(access: HubAccess) -> Result<Box<dyn Connection>, String> {
+    let hub = Arc::new(Hub::new(access));
     let (work, inbox) = mpsc::unbounded_channel();
     let (opened, is_open) = oneshot::channel();
     let stop = CancellationToken::new();

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::access::HubAccess;
 use super::meter::Meter;
-use super::target::Target;
 
 pub struct Hub {
-    pub target: Target,
+    pub access: HubAccess,
     pub partition_ids: Mutex<Vec<String>>,
     pub max_transfer_bytes: AtomicUsize,
     pub meter: Mutex<Meter>,
@@ -19,9 +19,9 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(target: Target) -> Self {
+    pub fn new(access: HubAccess) -> Self {
         Self {
-            target,
+            access,
             partition_ids: Mutex::default(),
             max_transfer_bytes: AtomicUsize::new(0),
             meter: Mutex::new(Meter::new(Instant::now())),

@@ -4,6 +4,7 @@
 //! - Each partition has a link, with one transfer in flight, and none follows a failed one.
 //! - A connection is one thread and one socket, however many partitions it serves.
 
+mod access;
 mod amqp;
 mod connection;
 mod event;
@@ -12,10 +13,11 @@ mod listing;
 mod meter;
 mod partition;
 mod partition_key;
+mod publisher;
 mod runtime;
 mod settings;
 mod signature;
-mod target;
 mod worker;
 
-pub use self::settings::{EventHubAuth, EventHubSettings, TYPE};
+pub use self::publisher::TYPE;
+pub use self::settings::{EventHubAuth, EventHubSettings};

@@ -11,24 +11,24 @@ use sdp_oauth::Token;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::access::{Credentials, HubAccess};
 use super::runtime::{PANICKED, on_own_runtime};
-use super::target::{Credentials, Target};
 
 /// The crate insists on a timeout. The caller's is the one that counts.
 const TRY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3600);
 
 /// Starts at once, on a thread, as the crate can panic. Dropping the future stops it.
 pub fn start(
-    target: &Target,
+    access: &HubAccess,
     token: &Token,
 ) -> impl Future<Output = Result<Vec<String>, String>> + use<> {
-    let (target, token) = (target.clone(), token.clone());
+    let (access, token) = (access.clone(), token.clone());
     let (listed, listing) = oneshot::channel();
     let stop = CancellationToken::new();
     let stop_on_drop = stop.clone().drop_guard();
     let thread = std::thread::Builder::new()
         .name("eventhub-list".into())
-        .spawn(move || listed.send(on_own_runtime(&stop, list(&target, token))));
+        .spawn(move || listed.send(on_own_runtime(&stop, list(&access, token))));
     async move {
         let _stop = stop_on_drop;
         thread.map_err(|error| format!("cannot start the Event Hubs client's thread: {error}"))?;
@@ -36,9 +36,9 @@ pub fn start(
     }
 }
 
-async fn list(target: &Target, token: Token) -> Result<Vec<String>, String> {
-    let failed = |cause: &dyn std::fmt::Display| target.explain("cannot list partitions", cause);
-    let credential: EventHubTokenCredential = match target.credentials {
+async fn list(access: &HubAccess, token: Token) -> Result<Vec<String>, String> {
+    let failed = |cause: &dyn std::fmt::Display| access.explain("cannot list partitions", cause);
+    let credential: EventHubTokenCredential = match access.credentials {
         Credentials::Entra(_) => Bearer(token).into(),
         _ => {
             let signature = AzureSasCredential::new(token.secret.expose());
@@ -48,7 +48,7 @@ async fn list(target: &Target, token: Token) -> Result<Vec<String>, String> {
     };
     let options = EventHubProducerClientOptions {
         connection_options: EventHubConnectionOptions {
-            custom_endpoint_address: target.custom_endpoint.clone(),
+            custom_endpoint_address: access.custom_endpoint.clone(),
             ..Default::default()
         },
         retry_options: EventHubsRetryOptions {
@@ -58,7 +58,7 @@ async fn list(target: &Target, token: Token) -> Result<Vec<String>, String> {
         },
         ..Default::default()
     };
-    let (namespace, hub) = (&target.namespace, &target.hub);
+    let (namespace, hub) = (&access.namespace, &access.hub);
     let client = EventHubProducerClient::new_from_credential(namespace, hub, credential, options);
     let mut client = client.await.map_err(|error| failed(&error))?;
     match client.get_partition_ids().await {

@@ -79,7 +79,7 @@ impl<'a> Partition<'a> {
             },
         };
         let link = place.insert(link);
-        outbox.set_waiting_for(format!("no answer from {} to a transfer", self.hub.target));
+        outbox.set_waiting_for(format!("no answer from {} to a transfer", self.hub.access));
         match outbox.while_open(self.send_all(link, outbox)).await {
             Some(Failure::Refused(cause)) => outbox.fail(cause),
             Some(Failure::LinkLost(cause)) => {
@@ -93,14 +93,14 @@ impl<'a> Partition<'a> {
     }
 
     async fn open_link(&self, outbox: &Outbox) -> Result<Link, String> {
-        let target = &self.hub.target;
+        let access = &self.hub.access;
         let id = (self.hub.partition_ids.lock().get(self.index as usize)).cloned();
-        let id = id.ok_or_else(|| format!("{target} no longer has this partition"))?;
-        let silent = format!("no answer from {target} to the request for a link");
+        let id = id.ok_or_else(|| format!("{access} no longer has this partition"))?;
+        let silent = format!("no answer from {access} to the request for a link");
         outbox.set_waiting_for(silent.clone());
-        let mut session = self.amqp.begin(target).await?;
-        let address = format!("{}/Partitions/{id}", target.address());
-        let attaching = self.amqp.attach(&mut session, target, address);
+        let mut session = self.amqp.begin(access).await?;
+        let address = format!("{}/Partitions/{id}", access.address());
+        let attaching = self.amqp.attach(&mut session, access, address);
         Ok(Link {
             sender: outbox.while_open(attaching).await.ok_or(silent)??,
             _session: session,
@@ -136,7 +136,7 @@ impl<'a> Partition<'a> {
             index: self.index,
             count: self.hub.partition_ids.lock().len() as u32,
         };
-        let encode = |message| encode(message, self.hub.target.contents, place);
+        let encode = |message| encode(message, self.hub.access.contents, place);
         let (count, bytes) = fill(events, outbox, limit, encode).map_err(Failure::Refused)?;
         if count == 0 {
             return Ok(());
@@ -210,14 +210,14 @@ impl<'a> Partition<'a> {
                 },
             );
         }
-        let target = &self.hub.target;
+        let access = &self.hub.access;
         match error.map(|error| &error.condition) {
             _ if outcome.is_accepted() => Ok(Ok(())),
             Some(ErrorCondition::LinkError(LinkError::MessageSizeExceeded)) => {
-                Ok(Err(target.explain("too large", &detail)))
+                Ok(Err(access.explain("too large", &detail)))
             }
             _ => Err(Failure::Refused(self.amqp.refusal(
-                target,
+                access,
                 "not accepted",
                 &detail,
             ))),
@@ -225,7 +225,7 @@ impl<'a> Partition<'a> {
     }
 
     fn lost(&self, cause: &dyn std::fmt::Display) -> Failure {
-        Failure::LinkLost((self.amqp).refusal(&self.hub.target, "the link was lost", cause))
+        Failure::LinkLost((self.amqp).refusal(&self.hub.access, "the link was lost", cause))
     }
 }
 

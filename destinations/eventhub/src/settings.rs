@@ -1,45 +1,29 @@
 //! An Event Hubs publisher.
 
-use async_trait::async_trait;
 use sdp_destination::table::{HIDDEN, Table};
-use sdp_destination::{Destination, Request, Settings, Type};
-use sdp_engine::connection::Connection;
 use sdp_oauth::azure;
-use sdp_settings::keys::{Keys, Place};
+use sdp_settings::keys::Keys;
 use sdp_settings::{Result, Secret, Section, Value, address};
 
-use super::target::Target;
-
-const KEYS: Keys = &[
+pub(super) const KEYS: Keys = &[
     "connection-string",
     "connection-string-file",
     "custom-endpoint",
     "entra-id",
 ];
-const ENTRA_ID: Keys = &["credential", "namespace", "client-id"];
-const ENTRA_CLIENT_SECRET: Keys = &[
+pub(super) const ENTRA_ID: Keys = &["credential", "namespace", "client-id"];
+pub(super) const ENTRA_CLIENT_SECRET: Keys = &[
     "tenant-id",
     "client-secret",
     "client-secret-file",
     "authority-url",
 ];
-const ENTRA_MANAGED_IDENTITY: Keys = &["token-url"];
+pub(super) const ENTRA_MANAGED_IDENTITY: Keys = &["token-url"];
 
 pub const NO_WEBSOCKETS: &str = "`TransportType` asks for WebSockets, which this publisher cannot \
     use; open port 5671 for AMQP, or use a `kafka` publisher on port 9093";
 pub const NO_EMULATOR: &str = "`UseDevelopmentEmulator` asks for AMQP without TLS, so this \
     publisher cannot reach the emulator; use a `kafka` publisher on the emulator's port 9092";
-
-pub const TYPE: Type = Type {
-    keys: KEYS,
-    sections: &[Place::new(
-        "entra-id",
-        &[ENTRA_ID, ENTRA_CLIENT_SECRET, ENTRA_MANAGED_IDENTITY],
-    )],
-    sdp_keys: &["connection-string"],
-    check_topic: |_| Ok(()),
-    ..Type::broker("eventhub", |entry| read(&entry.all()).map(Destination::new))
-};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EventHubSettings {
@@ -66,27 +50,7 @@ pub enum EventHubAuth {
     },
 }
 
-#[async_trait]
-impl Settings for EventHubSettings {
-    fn kind(&self) -> &'static Type {
-        &TYPE
-    }
-
-    fn describe(&self, table: &mut Table) {
-        describe(table, self);
-    }
-
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        let target = Target::new(self, request.topic, request.is_dead_letter_topic)?;
-        super::connection::connect(target).await
-    }
-
-    fn own_topic(&self) -> Option<String> {
-        entity_path(self)
-    }
-}
-
-fn read(publisher: &Section) -> Result<EventHubSettings> {
+pub(super) fn read(publisher: &Section) -> Result<EventHubSettings> {
     let auth = match (
         publisher.secret("connection-string")?,
         publisher.find("entra-id"),
@@ -107,7 +71,7 @@ fn read(publisher: &Section) -> Result<EventHubSettings> {
 }
 
 /// The hub that the connection string is for, if it is for one.
-fn entity_path(settings: &EventHubSettings) -> Option<String> {
+pub(super) fn entity_path(settings: &EventHubSettings) -> Option<String> {
     match &settings.auth {
         EventHubAuth::ConnectionString(text) => {
             connection_string_part(text.expose(), "EntityPath").map(str::to_owned)
@@ -210,7 +174,7 @@ fn namespace(value: &Value) -> Result<String> {
         .ok_or_else(|| value.expected("a host name such as NAME.servicebus.windows.net"))
 }
 
-fn describe(table: &mut Table, settings: &EventHubSettings) {
+pub(super) fn describe(table: &mut Table, settings: &EventHubSettings) {
     match &settings.auth {
         EventHubAuth::ConnectionString(text) => {
             table.row("connection-string", HIDDEN);

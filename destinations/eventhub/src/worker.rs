@@ -75,18 +75,18 @@ impl Worker {
     /// `Ok` when the socket ends with nothing under way. The next one opens when there is work.
     async fn use_one_socket(&mut self) -> Result<(), String> {
         let (hub, outboxes) = (&*self.hub, &self.outboxes);
-        let target = &hub.target;
+        let access = &hub.access;
         let mut first_work = None;
         if self.opened.is_none() {
             let (index, outbox) = self.inbox.recv().await.ok_or(CLOSED)?;
-            outbox.set_waiting_for(format!("no answer from {target} to the login"));
+            outbox.set_waiting_for(format!("no answer from {access} to the login"));
             outboxes.borrow_mut().insert(index, outbox.clone());
             first_work = Some((index, outbox));
         }
 
-        let token = target.token().await?;
-        let first_listing = (self.opened.is_some()).then(|| listing::start(target, &token));
-        let (amqp, mut login) = Amqp::open(target, &token).await?;
+        let token = access.token().await?;
+        let first_listing = (self.opened.is_some()).then(|| listing::start(access, &token));
+        let (amqp, mut login) = Amqp::open(access, &token).await?;
         (hub.max_transfer_bytes).store(amqp.max_transfer_bytes, Ordering::Relaxed);
         let list_again = Notify::new();
         match first_listing {
@@ -128,7 +128,7 @@ impl Worker {
                 if !amqp.was_used.take() && retire_all() {
                     return Ok(());
                 }
-                match Login::renew(tokens, target).await {
+                match Login::renew(tokens, access).await {
                     Ok(token) => (pause, expires_at) = (pause_for(&token), token.expires_at),
                     Err(cause) if was_refused || expires_at <= SystemTime::now() => {
                         return Err(cause);
@@ -148,7 +148,7 @@ impl Worker {
             // An outcome that came before the socket's end still counts.
             biased;
             () = sending => Err(CLOSED.into()),
-            _ = session.on_end() => Err(amqp.cause_of_loss(target)),
+            _ = session.on_end() => Err(amqp.cause_of_loss(access)),
             ended = upkeep => ended,
             () = follow_partitions(hub, &list_again) => Ok(()),
         };
@@ -165,11 +165,11 @@ fn pause_for(token: &Token) -> Duration {
 async fn follow_partitions(hub: &Hub, list_again: &Notify) {
     loop {
         list_again.notified().await;
-        let list = async { listing::start(&hub.target, &hub.target.token().await?).await };
+        let list = async { listing::start(&hub.access, &hub.access.token().await?).await };
         match timeout(LISTING_TIMEOUT, list).await {
             Ok(Ok(ids)) => *hub.partition_ids.lock() = ids,
             Ok(Err(cause)) => tracing::debug!("{cause}"),
-            Err(_) => tracing::debug!("{} did not list its partitions", hub.target),
+            Err(_) => tracing::debug!("{} did not list its partitions", hub.access),
         }
     }
 }

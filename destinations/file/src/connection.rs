@@ -13,7 +13,6 @@ use sdp_formats::message::Message;
 use sdp_formats::point::as_line;
 use tokio::sync::{Mutex as Turn, oneshot};
 
-use super::FileSettings;
 use super::output::Output;
 use super::tail::GROUP_BYTES;
 
@@ -37,11 +36,11 @@ struct Lines {
     output: Arc<Mutex<Output>>,
 }
 
+/// Without a path, it writes to standard output.
 pub async fn connect(
-    settings: &FileSettings,
+    path: Option<PathBuf>,
     own_dir: PathBuf,
 ) -> Result<Box<dyn Connection>, String> {
-    let path = settings.path.clone();
     let name = (path.as_ref()).map_or("standard output".into(), |it| it.display().to_string());
     let turn = turn_of(&path);
     // Waiting here costs no thread, however often it is tried while a reader is stuck.

@@ -7,5 +7,4 @@ mod output;
 mod settings;
 mod tail;
 
-use self::connection::connect;
 pub use self::settings::{FileSettings, TYPE};

@@ -44,7 +44,7 @@ impl Settings for FileSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        super::connect(self, request.own_dir).await
+        super::connection::connect(self.path.clone(), request.own_dir).await
     }
 
     async fn check(&self, _: Request<'_>) -> Result<(), String> {

@@ -9,7 +9,7 @@ use reqwest::{RequestBuilder, StatusCode};
 use sdp_formats::text::printable;
 use serde_json::Value;
 
-use super::Setback;
+use super::verdict::Setback;
 
 const SMALL_ANSWER_BYTES: usize = 1 << 20;
 

@@ -10,8 +10,11 @@ use sdp_formats::point_time;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::indexer::Indexer;
+use super::point::{Point, PointId};
 use super::settled::{Fate, Settled};
-use super::{Client, Indexer, Point, PointId, Server, Setback, Verdict};
+use super::verdict::{Setback, Verdict};
+use super::{Client, Server};
 
 /// Before the rest of a request goes again, when the server has taken some of it. If it took
 /// none, delivery backs off.

@@ -14,7 +14,8 @@ use sdp_settings::address::{self, Address};
 use sdp_settings::keys::Keys;
 use sdp_settings::{Result, Secret, Section, Value};
 
-use super::{Client, Indexer};
+use super::Client;
+use super::indexer::Indexer;
 
 pub(super) const TLS_KEYS: Keys = &["ca-file", "cert-file", "key-file"];
 const MAX_NODES: usize = 32;

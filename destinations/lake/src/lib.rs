@@ -3,8 +3,10 @@
 mod kind;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod publisher;
 mod settings;
 
 #[cfg(feature = "parquet")]
 pub use self::parquet::{Row, rows};
+pub use self::publisher::TYPE;
 pub use self::settings::*;

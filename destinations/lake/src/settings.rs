@@ -3,19 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use sdp_destination::table::{HIDDEN, Table};
-use sdp_destination::{Destination, ReadBack, Request, Settings, Type, time_fields};
-use sdp_engine::connection::Connection;
-use sdp_engine::settings::{Gathering, PublisherSettings};
-use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
+use sdp_destination::time_fields;
 use sdp_formats::text::printable;
-use sdp_settings::keys::{self, Keys, Place};
+use sdp_settings::keys::Keys;
 use sdp_settings::{Result, Secret, Section, Value};
 
 use super::kind::Kind;
 
-const KEYS: Keys = &[
+pub(super) const KEYS: Keys = &[
     "path",
     "flush-size",
     "flush-max-wait-ms",
@@ -24,14 +20,14 @@ const KEYS: Keys = &[
     "s3",
     "azure",
 ];
-const S3: Keys = &[
+pub(super) const S3: Keys = &[
     "endpoint",
     "region",
     "access-key-id",
     "secret-access-key",
     "secret-access-key-file",
 ];
-const AZURE: Keys = &[
+pub(super) const AZURE: Keys = &[
     "endpoint",
     "account",
     "access-key",
@@ -40,24 +36,14 @@ const AZURE: Keys = &[
     "sas-token-file",
 ];
 /// Files are written when a flush is due, so nothing paces the sends.
-const PACING: Keys = &[
+pub(super) const PACING: Keys = &[
     "max-in-flight",
     "max-bytes-per-second",
     "max-messages-per-second",
 ];
 
-const NEEDS_FEATURE: &str = "needs a build with the `parquet` feature, as the packages are";
-
-pub const TYPE: Type = Type {
-    keys: KEYS,
-    sections: &[Place::new("s3", &[S3]), Place::new("azure", &[AZURE])],
-    ignored_keys: &[keys::BATCHING, PACING],
-    check_topic: |topic| topic.folder_name().map(drop),
-    is_broker: false,
-    takes_only_points: true,
-    can_be_fallback: false,
-    ..Type::broker("parquet", |entry| read(&entry.all()).map(Destination::new))
-};
+pub(super) const NEEDS_FEATURE: &str =
+    "needs a build with the `parquet` feature, as the packages are";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LakeSettings {
@@ -107,65 +93,7 @@ pub enum AzureCredential {
     SasToken(Secret),
 }
 
-#[async_trait]
-impl Settings for LakeSettings {
-    fn kind(&self) -> &'static Type {
-        &TYPE
-    }
-
-    fn describe(&self, table: &mut Table) {
-        describe(table, self);
-    }
-
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        #[cfg(feature = "parquet")]
-        return super::parquet::connect(self, request).await;
-        #[cfg(not(feature = "parquet"))]
-        Err(format!("{} {NEEDS_FEATURE}", request.publisher.name))
-    }
-
-    #[cfg(feature = "parquet")]
-    async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
-        let unknown = "the store cannot say whether these credentials may write, short of a write";
-        let is_bucket = !matches!(self.place, LakePlace::Folder(_));
-        let of_reading = super::parquet::warnings(self, &request).await?;
-        Ok(is_bucket
-            .then(|| unknown.into())
-            .into_iter()
-            .chain(of_reading)
-            .collect())
-    }
-
-    fn time_fields(&self) -> Option<&[String]> {
-        Some(&self.time_fields)
-    }
-
-    /// The queue is written in one way, whatever `sdp` says. Files are cut by the flush settings.
-    fn adjust(&self, publisher: &mut PublisherSettings) {
-        publisher.batching = Batching {
-            enabled: true,
-            size: self.flush_size.min(1000) as usize,
-            max_wait: self.flush_max_wait.min(Duration::from_secs(1)),
-            max_bytes: 1_000_000,
-            format: BatchFormat::Lines,
-            compression: BatchCompression::None,
-            lanes: 1,
-        };
-        publisher.gathering = Some(Gathering {
-            points: self.flush_size,
-            max_wait: self.flush_max_wait,
-        });
-    }
-
-    fn read_back(&self, topic: &str) -> Option<ReadBack> {
-        match &self.place {
-            LakePlace::Folder(path) => Some(ReadBack::Folder(path.join(topic))),
-            _ => None,
-        }
-    }
-}
-
-fn read(section: &Section) -> Result<LakeSettings> {
+pub(super) fn read(section: &Section) -> Result<LakeSettings> {
     let path = section.require("path")?;
     if !cfg!(feature = "parquet") {
         return Err(section.error(NEEDS_FEATURE));
@@ -234,7 +162,7 @@ fn place(section: &Section, path: &Value) -> Result<LakePlace> {
     }
 }
 
-fn describe(table: &mut Table, lake: &LakeSettings) {
+pub(super) fn describe(table: &mut Table, lake: &LakeSettings) {
     table.row("path", &lake.place);
     match &lake.place {
         LakePlace::Folder(_) => {}

@@ -11,8 +11,10 @@ mod connection;
 mod convert;
 mod newer_fields;
 mod producer;
+mod publisher;
 mod settings;
 mod shape;
 mod socket;
 
+pub use self::publisher::TYPE;
 pub use self::settings::*;

@@ -3,18 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use sdp_destination::table::{HIDDEN, Table};
-use sdp_destination::{Destination, Request, Settings, Type};
-use sdp_engine::connection::Connection;
 use sdp_formats::hash::KeyHash;
-use sdp_settings::address::{self, Address};
-use sdp_settings::keys::{Keys, Place};
+use sdp_settings::keys::Keys;
 use sdp_settings::{ConfigError, Result, Secret, Section, Value};
 
-use super::connection::connect;
-
-const KEYS: Keys = &[
+pub(super) const KEYS: Keys = &[
     "tenant",
     "namespace",
     "topic-type",
@@ -22,7 +16,7 @@ const KEYS: Keys = &[
     "producer",
     "pulsar-producer",
 ];
-const PULSAR_CLIENT: Keys = &[
+pub(super) const PULSAR_CLIENT: Keys = &[
     "serviceUrl",
     "useTls",
     "tlsTrustCertsFilePath",
@@ -34,7 +28,7 @@ const PULSAR_CLIENT: Keys = &[
     "token-file",
     "oauth2",
 ];
-const PULSAR_OAUTH2: Keys = &[
+pub(super) const PULSAR_OAUTH2: Keys = &[
     "issuer-url",
     "client-id",
     "client-secret",
@@ -42,7 +36,7 @@ const PULSAR_OAUTH2: Keys = &[
     "audience",
     "scope",
 ];
-const PULSAR_PRODUCER: Keys = &[
+pub(super) const PULSAR_PRODUCER: Keys = &[
     "compressionType",
     "maxMessageSize",
     "hashingScheme",
@@ -63,21 +57,6 @@ const HASHING_SCHEMES: [(&str, KeyHash); 3] = [
     ("Murmur3_32Hash", KeyHash::Murmur3),
 ];
 const NOT_STORED: &str = "a non-persistent topic acks messages that it has not stored";
-
-pub const TYPE: Type = Type {
-    keys: KEYS,
-    sections: &[
-        Place::new("client", &[PULSAR_CLIENT]),
-        Place::new("client.oauth2", &[PULSAR_OAUTH2]),
-        Place::new("producer", &[PULSAR_PRODUCER]),
-        Place::new("pulsar-producer", &[PULSAR_PRODUCER]),
-    ],
-    sdp_keys: KEYS,
-    check_topic,
-    ..Type::broker("pulsar", |entry| {
-        read(&entry.all(), &entry.producer("pulsar-producer")?).map(Destination::new)
-    })
-};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PulsarSettings {
@@ -141,35 +120,7 @@ pub enum PulsarCompression {
     Zstd,
 }
 
-#[async_trait]
-impl Settings for PulsarSettings {
-    fn kind(&self) -> &'static Type {
-        &TYPE
-    }
-
-    fn describe(&self, table: &mut Table) {
-        describe(table, self);
-    }
-
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        Ok(Box::new(connect(self, &request).await?))
-    }
-
-    async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
-        let unknown = "this broker is too old to say whether the topic exists, and a producer \
-                       would create it, so neither that nor the right to produce was checked";
-        let is_unknown = connect(self, &request).await?.is_topic_unconfirmed;
-        Ok(Vec::from_iter(is_unknown.then(|| unknown.into())))
-    }
-
-    fn addresses(&self) -> Vec<Address> {
-        self.service_urls()
-            .filter_map(|url| address::of_url(&url))
-            .collect()
-    }
-}
-
-fn read(publisher: &Section, producer: &Section) -> Result<PulsarSettings> {
+pub(super) fn read(publisher: &Section, producer: &Section) -> Result<PulsarSettings> {
     let client = publisher.section("client")?;
     client.allow_foreign_and(&[PULSAR_CLIENT], &[USE_TRUST_STORE, TRUST_STORE])?;
     producer.allow_foreign(&[PULSAR_PRODUCER])?;
@@ -237,7 +188,7 @@ fn or_default<T>(section: &Section, key: &str, read: impl Fn(&Value) -> Result<T
     read(&value).inspect_err(warn).ok()
 }
 
-fn check_topic(topic: &Value) -> Result<()> {
+pub(super) fn check_topic(topic: &Value) -> Result<()> {
     let text = topic.text();
     if text.starts_with("non-persistent://") {
         return Err(topic.error(format!("{NOT_STORED}; use a persistent:// one")));
@@ -379,7 +330,7 @@ fn oauth2(section: &Section) -> Result<PulsarAuth> {
     })
 }
 
-fn describe(table: &mut Table, settings: &PulsarSettings) {
+pub(super) fn describe(table: &mut Table, settings: &PulsarSettings) {
     table.row("serviceUrl", &settings.service_url);
     table.row("tenant", &settings.tenant);
     table.row("namespace", &settings.namespace);

@@ -7,7 +7,7 @@ use sdp_formats::json;
 use sdp_formats::point::{Content, KafkaRecord, MAX_POINT_BYTES, MAX_REQUEST_BYTES};
 use sdp_storage::Record;
 
-use super::{Need, RecordFormat, Screen};
+use super::settings::{Need, RecordFormat, Screen};
 
 pub(super) struct Look<'a> {
     screen: &'a Screen,

@@ -3,6 +3,7 @@
 
 mod look;
 mod schema;
+mod settings;
 mod source;
 mod unchecked;
 
@@ -15,37 +16,10 @@ use sdp_storage::Record;
 
 use self::look::Look;
 pub use self::schema::{Rules, Schema};
+pub use self::settings::RecordFormat;
+pub(crate) use self::settings::{Need, Screen};
 pub use self::source::SourceSettings;
 pub(crate) use self::unchecked::UnknownIds;
-use crate::avro_schemas::AvroSchemas;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RecordFormat {
-    /// Each record as whichever it is.
-    Auto,
-    Json,
-    Avro,
-}
-
-/// How much of a record a publisher must be able to read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Need {
-    Bytes,
-    /// But what was once accepted as bytes may go on as bytes.
-    Points,
-    OnlyPoints,
-}
-
-pub(crate) struct Screen {
-    pub format: RecordFormat,
-    /// For records that come now. Those that were stored before have their own, in `stored`.
-    pub avro: Arc<Decoder>,
-    /// The same, for records with Confluent's prefix and no registry to ask.
-    pub framed_avro: Arc<Decoder>,
-    pub stored: Arc<AvroSchemas>,
-    pub schema: Option<Arc<dyn Schema>>,
-    pub sources: Vec<SourceSettings>,
-}
 
 #[derive(Default)]
 pub(crate) struct Verdicts {

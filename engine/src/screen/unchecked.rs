@@ -11,8 +11,9 @@ use sdp_formats::avro::{self, SchemaId};
 use sdp_formats::point::{Content, MAX_POINT_BYTES, Points, is_unchecked, screened_meta};
 use sdp_storage::{Record, Records};
 
+use super::Schema;
 use super::look::Look;
-use super::{Need, RecordFormat, Schema, Screen};
+use super::settings::{Need, RecordFormat, Screen};
 
 /// For one request or batch. Records that are not Avro at all can seem to have an id each.
 const MAX_IDS_ASKED: usize = 32;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{MAX_DEPTH, MAX_POINT_BYTES};
+use super::limits::{MAX_DEPTH, MAX_POINT_BYTES};
 
 /// Lines and columns count from 1; columns are in bytes. It never quotes more than one byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@
 
 mod error;
 mod key;
+mod limits;
 mod members;
 mod plain;
 mod position;
@@ -18,18 +19,16 @@ mod types;
 
 use std::borrow::Cow;
 
+use position::Position;
+use scan::{Scanner, Stop};
+
+pub use self::limits::{MAX_DEPTH, MAX_POINT_BYTES};
 pub use error::{Cause, Error};
 pub use key::{KeyFields, key_of};
 pub use members::members;
 pub use scalar::{Scalar, unescape};
 pub use split::Splitter;
 pub use types::Types;
-
-use position::Position;
-use scan::{Scanner, Stop};
-
-pub const MAX_POINT_BYTES: usize = 1_000_000;
-pub const MAX_DEPTH: usize = 64;
 
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 

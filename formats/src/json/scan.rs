@@ -1,8 +1,9 @@
 //! Validates one point. The scanner can stop at any byte and go on when more have come.
 
+use super::Cause;
+use super::limits::{MAX_DEPTH, MAX_POINT_BYTES};
 use super::plain::PlainMembers;
 use super::token::{is_blank, is_line_break, skip_digits, skip_plain_text};
-use super::{Cause, MAX_DEPTH, MAX_POINT_BYTES};
 
 const _: () = assert!(MAX_DEPTH <= 64, "`arrays` has one bit a level");
 

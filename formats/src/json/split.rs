@@ -4,11 +4,12 @@
 //! held between chunks. A good byte is scanned twice at most, and a bad one once for each level
 //! of nesting around it.
 
+use super::limits::MAX_POINT_BYTES;
 use super::position::Position;
 use super::scan::{Scanner, Stop};
 use super::skip::{Resume, Skip, continues_point};
 use super::token::{is_blank, is_line_break, skip_blanks};
-use super::{BOM, Cause, Error, MAX_POINT_BYTES, without_line_breaks, wrong_encoding};
+use super::{BOM, Cause, Error, without_line_breaks, wrong_encoding};
 
 /// How far past a point to look for something that spoils its line.
 const LOOKAHEAD_BYTES: usize = 64;

@@ -1,7 +1,7 @@
 //! The properties of a source's `consumer` that are not the operator's to choose, and defaults.
 
-use super::Properties;
 use super::promise::overridden;
+use super::properties::Properties;
 
 pub const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "sdp-forwarder"),

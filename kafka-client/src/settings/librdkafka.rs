@@ -7,7 +7,8 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::{RDKafkaConfRes, RDKafkaType};
 use sdp_settings::Result;
 
-use super::{KafkaSettings, Properties, is_secret_property, oauth};
+use super::properties::{KafkaSettings, Properties};
+use super::{is_secret_property, oauth};
 
 fn set(name: &str, text: &str) -> Result<NativeClientConfig, KafkaError> {
     let mut config = ClientConfig::new();

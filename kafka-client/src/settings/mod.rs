@@ -6,6 +6,7 @@ mod librdkafka;
 mod names;
 mod oauth;
 mod promise;
+mod properties;
 mod sasl;
 mod tls;
 
@@ -16,19 +17,12 @@ use sdp_oauth::azure;
 use sdp_settings::address::{self, Address};
 use sdp_settings::{Result, Secret, Section, Setting, Value};
 
-pub use names::{is_consumer_property, is_producer_property, is_secret_property};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct KafkaSettings {
-    /// librdkafka properties: our defaults, then the file's, then those the delivery promise fixes.
-    pub properties: BTreeMap<String, Secret>,
-}
+pub use self::names::{is_consumer_property, is_producer_property};
+pub use self::properties::KafkaSettings;
+pub use self::properties::is_secret_property;
+use self::properties::{Properties, Security};
 
 impl KafkaSettings {
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.properties.get(name).map(Secret::expose)
-    }
-
     /// Each property, and its value unless that is a secret.
     pub fn shown(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let properties = self.properties.iter();
@@ -36,9 +30,6 @@ impl KafkaSettings {
             .map(|(name, value)| (&**name, (!is_secret_property(name)).then(|| value.expose())))
     }
 }
-
-/// By librdkafka's names, each still knowing its line.
-type Properties<'a> = BTreeMap<String, Value<'a>>;
 
 const DEFAULT_PORT: u16 = 9092;
 
@@ -255,34 +246,4 @@ fn translate_values(given: &mut Properties) -> Result<()> {
         }
     }
     Ok(())
-}
-
-#[derive(Clone, Copy, Default)]
-struct Security {
-    tls: bool,
-    sasl: bool,
-}
-
-impl Security {
-    fn of(given: &mut Properties) -> Result<Self> {
-        let Some(value) = given.get_mut("security.protocol") else {
-            return Ok(Self::default());
-        };
-        let protocols = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
-        let protocol = value.choice(&protocols.map(|protocol| (protocol, protocol)))?;
-        *value = value.with_text(protocol);
-        Ok(Self {
-            tls: protocol.ends_with("SSL"),
-            sasl: protocol.starts_with("SASL"),
-        })
-    }
-}
-
-/// Drops the properties that start with `prefix`, saying once why they have no effect.
-fn drop_family(given: &mut Properties, prefix: &str, why: &str) {
-    let family = given.iter().filter(|(name, _)| name.starts_with(prefix));
-    if let Some((_, first)) = family.min_by_key(|(_, value)| value.line) {
-        first.notice(format!("the `{prefix}*` settings have no effect, as {why}"));
-    }
-    given.retain(|name, _| !name.starts_with(prefix));
 }

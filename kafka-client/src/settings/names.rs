@@ -1,5 +1,6 @@
 //! The names that SDP, the Java client and librdkafka have for the same property.
 
+use super::properties::is_secret_property;
 use super::{librdkafka, oauth};
 
 /// Another name, and the one used here.
@@ -143,10 +144,4 @@ pub fn well_known() -> Vec<&'static str> {
 /// The secret property that a key such as `sasl.password-file` supplies.
 pub fn secret_in_file(key: &str) -> Option<&str> {
     (key.strip_suffix("-file")).filter(|name| is_secret_property(&canonical(name)))
-}
-
-pub fn is_secret_property(name: &str) -> bool {
-    ["password", "passphrase", "secret", "key.pem", ".config"]
-        .iter()
-        .any(|mark| name.contains(mark))
 }

@@ -4,7 +4,7 @@ use sdp_oauth::{Grant, TokenUrl, azure};
 use sdp_settings::address::Address;
 use sdp_settings::{Result, Secret, Section, Value};
 
-use super::{KafkaSettings, Properties};
+use super::properties::{KafkaSettings, Properties};
 
 pub const FAMILY: &str = "sasl.oauthbearer.";
 pub const CLIENT_ID: &str = "sasl.oauthbearer.client.id";

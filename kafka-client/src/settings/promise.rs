@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use sdp_settings::Result;
-use sdp_settings::Value;
+use sdp_settings::{Result, Value};
 
-use super::Properties;
+use super::properties::Properties;
 
 const IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 /// The most that a broker tracks for an idempotent producer.

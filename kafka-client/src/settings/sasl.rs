@@ -3,7 +3,8 @@
 use sdp_settings::address::Address;
 use sdp_settings::{Result, Section, Value};
 
-use super::{Properties, Security, drop_family, jaas, oauth};
+use super::properties::{Properties, Security, drop_family};
+use super::{jaas, oauth};
 
 const MECHANISMS: [&str; 5] = [
     "PLAIN",

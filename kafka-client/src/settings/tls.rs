@@ -1,9 +1,8 @@
 //! TLS properties: Java's key stores, and the files that must be readable.
 
-use sdp_settings::Result;
-use sdp_settings::Value;
+use sdp_settings::{Result, Value};
 
-use super::{Properties, drop_family};
+use super::properties::{Properties, drop_family};
 
 const JKS_MAGIC: &[u8] = &[0xfe, 0xed, 0xfe, 0xed];
 

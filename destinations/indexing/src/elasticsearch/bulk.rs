@@ -9,7 +9,10 @@ use serde::Deserialize;
 
 use super::index_name::IndexName;
 use super::item::{Item, has_timestamp, reasons};
-use crate::{Answer, Client, Indexer, Point, Setback, Verdict};
+use crate::indexer::Indexer;
+use crate::point::Point;
+use crate::verdict::{Setback, Verdict};
+use crate::{Answer, Client};
 
 const PATH: &str = "/_bulk?filter_path=error,items.*.status,items.*.error,items.*.failure_store";
 const ACTION_BYTES: usize = 128;
@@ -106,7 +109,7 @@ impl Indexer for Bulk {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::PointId;
+    use crate::point::PointId;
 
     #[test]
     fn a_timestamp_goes_first_unless_the_point_has_one() {

@@ -4,7 +4,7 @@ use sdp_formats::text::printable;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Verdict;
+use crate::verdict::Verdict;
 
 const OWN_TYPES: [&str; 4] = [
     "mapper_parsing_exception",

@@ -11,7 +11,8 @@ use reqwest::header::{COOKIE, SET_COOKIE};
 use serde_json::json;
 
 use super::reply::Reply;
-use crate::{Answer, Client, Setback};
+use crate::verdict::Setback;
+use crate::{Answer, Client};
 
 const MAX_COOKIES: usize = 16;
 

@@ -10,7 +10,10 @@ use reqwest::StatusCode;
 
 use super::channel::Channel;
 use super::reply::{ACK_IS_OFF, Reply};
-use crate::{Client, Indexer, Point, Setback, Verdict};
+use crate::Client;
+use crate::indexer::Indexer;
+use crate::point::Point;
+use crate::verdict::{Setback, Verdict};
 
 const PATH: &str = "/services/collector/event";
 const REMEDY: &str = "turn it on for the token, or set `acknowledgement: none` to accept that a \

@@ -3,7 +3,8 @@
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use crate::{Answer, Client, Setback};
+use crate::verdict::Setback;
+use crate::{Answer, Client};
 
 /// Success, and success with a warning that a queue is filling.
 const TAKEN: [u64; 3] = [0, 24, 25];

@@ -4,42 +4,14 @@ use std::borrow::Cow;
 
 use sdp_formats::point::Sequence;
 
+use super::error::Error;
 use super::reader::Reader;
-use super::{Error, codec, legacy};
+use super::record::{Headers, Record, header};
+use super::{codec, legacy};
 
 /// Where every message format keeps its version.
 const MAGIC_OFFSET: usize = 16;
 const TRANSACTIONAL_OR_CONTROL: u8 = 0x30;
-
-pub struct Record<'a> {
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-    pub timestamp_ms: Option<i64>,
-    pub headers: Headers<'a>,
-}
-
-/// Headers that are known to parse.
-#[derive(Clone, Default)]
-pub struct Headers<'a>(&'a [u8]);
-
-type Header<'a> = (&'a [u8], Option<&'a [u8]>);
-
-impl Headers<'_> {
-    pub fn bytes(&self) -> usize {
-        self.0.len()
-    }
-}
-
-impl<'a> Iterator for Headers<'a> {
-    type Item = Header<'a>;
-
-    fn next(&mut self) -> Option<Header<'a>> {
-        let mut reader = Reader::new(self.0);
-        let header = header(&mut reader).ok()?;
-        self.0 = reader.rest;
-        Some(header)
-    }
-}
 
 pub struct Batch<'a> {
     pub sequence: Option<Sequence>,
@@ -184,10 +156,4 @@ fn record(bytes: &[u8], first_timestamp_ms: i64) -> Result<Record<'_>, Error> {
         timestamp_ms: (timestamp_ms >= 0).then_some(timestamp_ms),
         headers,
     })
-}
-
-fn header<'a>(reader: &mut Reader<'a>) -> Result<Header<'a>, Error> {
-    let name = reader.varint_bytes()?;
-    let name = name.ok_or(Error::Malformed("a header has no name"))?;
-    Ok((name, reader.varint_bytes()?))
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
 
-use super::Error;
+use super::error::Error;
 use super::reader::Reader;
 
 pub const NONE: u8 = 0;

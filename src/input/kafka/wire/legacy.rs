@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
+use super::error::Error;
 use super::reader::Reader;
-use super::{Error, Headers, Record, codec};
+use super::{Headers, Record, codec};
 
 /// Where a message keeps its attributes: after its checksum and its magic byte.
 const ATTRIBUTES_OFFSET: usize = 5;

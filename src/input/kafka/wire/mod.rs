@@ -5,45 +5,18 @@
 
 mod batch;
 mod codec;
+mod error;
 mod legacy;
 mod reader;
+mod record;
 mod request;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{Batch, Headers, Plain, Record};
+pub use self::error::Error;
+pub use batch::{Batch, Plain};
+pub use record::{Headers, Record};
 pub use request::{APIS, Body, MAX_PARTITIONS, Partition, Produce, Request, SMALL_REQUEST_BYTES};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Error {
-    Malformed(&'static str),
-    Checksum,
-    /// The records expand past the limit that the caller gave.
-    TooLarge,
-    UnknownCodec(u8),
-    UnsupportedApi {
-        key: i16,
-        version: i16,
-    },
-}
-
-impl std::fmt::Display for Error {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Malformed(cause) => write!(f, "malformed request: {cause}"),
-            Self::Checksum => f.write_str("the records do not match their checksum"),
-            Self::TooLarge => f.write_str("the request is too large after decompression"),
-            Self::UnknownCodec(codec) => write!(f, "unknown compression codec {codec}"),
-            Self::UnsupportedApi { key, version } => write!(
-                f,
-                "API key {key}, version {version}, is not served: this listener only takes \
-                 records from producers, without transactions"
-            ),
-        }
-    }
-}
-
-impl std::error::Error for Error {}
 
 /// Runs every parser on one request (without its size prefix), as the listener does in steps.
 /// `limit` bounds the bytes of records after decompression.

@@ -1,6 +1,6 @@
 //! Kafka's primitive types, read without copying.
 
-use super::Error;
+use super::error::Error;
 
 const TRUNCATED: Error = Error::Malformed("it ends too soon");
 const NEGATIVE: Error = Error::Malformed("a length is negative");

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::Decodable;
 
-use super::Error;
+use super::error::Error;
 use super::reader::Reader;
 
 /// The most that any request but Produce may be.

@@ -7,6 +7,7 @@ mod kdc;
 mod node;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -33,6 +34,12 @@ impl Kafka {
     pub const PASSWORD: &str = "correct-horse-battery";
     pub const CONNECTION_STRING: &str =
         "Endpoint=sb://localhost/;SharedAccessKeyName=send;SharedAccessKey=a2V5+/8=";
+
+    /// The file in which a partition's first records lie.
+    pub fn first_segment(&self, topic: &str, partition: u32) -> PathBuf {
+        let data = lock(&self.node).data_folder();
+        data.join(format!("{topic}-{partition}/{:020}.log", 0))
+    }
 
     /// The test process's one broker. [`Broker::stop`] closes only this value's proxy.
     pub fn shared() -> Self {

@@ -216,13 +216,9 @@ impl Node {
         };
         result.to_owned()
     }
-}
 
-impl super::Kafka {
-    /// The file in which a partition's first records lie.
-    pub fn first_segment(&self, topic: &str, partition: u32) -> PathBuf {
-        let data = super::lock(&self.node).folder.path().join("data");
-        data.join(format!("{topic}-{partition}/{:020}.log", 0))
+    pub fn data_folder(&self) -> PathBuf {
+        self.folder.path().join("data")
     }
 }
 

@@ -1,33 +1,20 @@
 //! Real OpenSearch. Its login is our [`Front`]'s.
 
+mod http;
 mod node;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use reqwest::blocking::Client;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use self::http::ask;
 use self::node::{Node, QUICK_START};
 use crate::front::Front;
-use crate::{Asked, Broker, Message, Mode, PATIENCE, Reply};
-
-static CLIENT: LazyLock<Client> = LazyLock::new(|| {
-    let builder = Client::builder().no_proxy().pool_max_idle_per_host(0);
-    builder.timeout(PATIENCE).build().unwrap()
-});
-
-fn ask(server: SocketAddr, method: &str, path: &str, body: Vec<u8>) -> reqwest::Result<Reply> {
-    let request = CLIENT.request(method.parse().unwrap(), format!("http://{server}{path}"));
-    let response = request
-        .header("content-type", "application/json")
-        .body(body)
-        .send()?;
-    Ok(Reply::new(response.status().as_u16(), response.text()?))
-}
+use crate::{Asked, Broker, Message, Mode, Reply};
 
 pub struct OpenSearch {
     node: Arc<Mutex<Node>>,

@@ -62,7 +62,8 @@ impl Node {
             .jvm
             .insert(jvm.expect("cannot start java; `make test` installs it"));
         let (health, began) = ("/_cluster/health?wait_for_status=yellow", Instant::now());
-        while !super::ask(self.address, "GET", health, Vec::new()).is_ok_and(|it| it.status == 200)
+        while !super::http::ask(self.address, "GET", health, Vec::new())
+            .is_ok_and(|it| it.status == 200)
         {
             let is_starting = jvm.try_wait().unwrap().is_none() && began.elapsed() < 3 * PATIENCE;
             assert!(

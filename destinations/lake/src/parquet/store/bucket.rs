@@ -10,7 +10,7 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::path::Path;
 use object_store::{ClientOptions, Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 
-use super::Denied;
+use super::denied::Denied;
 use crate::{AzureCredential, LakePlace};
 
 const MAX_CAUSE_CHARS: usize = 400;

@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, access, linkat};
 
-use super::Denied;
+use super::denied::Denied;
 
 /// Below a topic are the year, the month and the day.
 const MAX_DEPTH: usize = 5;

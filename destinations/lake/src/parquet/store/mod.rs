@@ -1,6 +1,7 @@
 //! Where the lake's files go. Paths are relative to its root, and have slashes.
 
 mod bucket;
+mod denied;
 mod folder;
 
 use std::path::PathBuf;
@@ -9,12 +10,8 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use self::bucket::Bucket;
+pub(super) use self::denied::Denied;
 use crate::LakePlace;
-
-/// The store works, but does not let us do this.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Denied(String);
 
 pub(super) struct Store {
     backend: Backend,

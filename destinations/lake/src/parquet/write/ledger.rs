@@ -9,12 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
-use super::Flush;
+use super::flush::Flush;
 use super::keys::Keys;
 use super::series::ReadSeries;
 use crate::parquet::claims::{Claims, MAX_RACES, OUTRUN, next_after};
 use crate::parquet::encode::{Encoded, Encoder};
-use crate::parquet::footer::{self, Found, KEYS_KEY};
+use crate::parquet::footer;
+use crate::parquet::footer::{Found, KEYS_KEY};
 use crate::parquet::spool::Spool;
 use crate::parquet::store::{Denied, Store};
 

@@ -1,5 +1,6 @@
 //! Writing the rows that the lake lacks.
 
+mod flush;
 mod keys;
 mod ledger;
 mod own;
@@ -7,28 +8,15 @@ mod series;
 
 use std::collections::BTreeMap;
 
-use parking_lot::Mutex;
-use sdp_engine::connection::Written;
 use sdp_formats::point_time::Day;
 
+pub(super) use self::flush::Flush;
 use self::ledger::Ledger;
 pub(super) use self::series::{Series, Topics};
-use super::encode::{Encoded, Layout};
 use super::spool::Spool;
-use super::store::{Denied, Store};
 
 /// Those of one series are next to each other.
 pub(super) type Spools = BTreeMap<(Series, Day), Spool>;
-
-pub(super) struct Flush<'a> {
-    pub store: &'a Store,
-    pub layout: Layout,
-    pub time_fields: &'a [String],
-    pub topics: Topics,
-    /// Why the lake cannot say which of a source's points it has.
-    pub denied: Option<Denied>,
-    pub written: &'a Mutex<Written>,
-}
 
 impl Flush<'_> {
     pub async fn write(&mut self, spools: Spools) -> anyhow::Result<()> {
@@ -53,16 +41,5 @@ impl Flush<'_> {
             tokio::task::yield_now().await;
         }
         Ok(())
-    }
-
-    /// For a file that is in the lake. Returns its rows.
-    fn count(&self, file: Encoded) -> u64 {
-        let (mut all, own) = (self.written.lock(), file.written);
-        all.files += own.files;
-        all.bytes += own.bytes;
-        all.misfit_values += own.misfit_values;
-        all.undated_points += own.undated_points;
-        all.last_misfit = own.last_misfit.or(all.last_misfit.take());
-        file.rows
     }
 }

@@ -12,10 +12,11 @@ use sdp_storage::Stream;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::Flush;
+use super::flush::Flush;
 use super::keys::Keys;
 use crate::parquet::encode::Encoder;
-use crate::parquet::footer::{self, Found, KEYS_KEY};
+use crate::parquet::footer;
+use crate::parquet::footer::{Found, KEYS_KEY};
 use crate::parquet::spool::{Entry, Spool};
 use crate::parquet::store::{Denied, Store};
 

@@ -1,12 +1,13 @@
 mod build;
 
+use build::*;
 use bytes::BufMut;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{APIS, Error, for_each_record};
-use build::*;
+use super::error::Error;
+use super::{APIS, for_each_record};
 
 const LIMIT: usize = 100_000;
 

@@ -18,7 +18,7 @@ use super::{EventHubAuth, EventHubSettings};
 const RESOURCE: &str = "https://eventhubs.azure.net";
 
 #[derive(Clone)]
-pub struct Target {
+pub struct HubAccess {
     pub namespace: String,
     pub hub: String,
     pub contents: Contents,
@@ -34,7 +34,7 @@ pub enum Credentials {
     Entra(Grant),
 }
 
-impl Target {
+impl HubAccess {
     pub fn new(
         settings: &EventHubSettings,
         topic: &str,
@@ -159,7 +159,7 @@ impl Target {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for HubAccess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "event hub {}/{}", self.namespace, self.hub)
     }
@@ -205,23 +205,23 @@ mod tests {
 
     const KEY: &str = "SharedAccessKeyName=send;SharedAccessKey=c2VjcmV0==";
 
-    fn target(connection_string: &str, is_dead_letter_topic: bool) -> Result<Target, String> {
+    fn access(connection_string: &str, is_dead_letter_topic: bool) -> Result<HubAccess, String> {
         let settings = EventHubSettings {
             auth: EventHubAuth::ConnectionString(Secret::new(connection_string)),
             custom_endpoint: None,
         };
-        Target::new(&settings, "topic", is_dead_letter_topic)
+        HubAccess::new(&settings, "topic", is_dead_letter_topic)
     }
 
     #[test]
     fn a_connection_string_may_come_in_any_case_with_a_bom_spaces_and_a_line_end() {
         let text = "\u{feff}endpoint = sb://NS.example/; sharedaccesskeyname=send;\
                     SHAREDACCESSKEY=c2VjcmV0==;\r\n";
-        let target = target(text, false).unwrap();
-        assert_eq!(target.namespace, "ns.example");
-        assert_eq!(target.hub, "topic");
-        assert_eq!(target.custom_endpoint, None);
-        let Credentials::Key { name, key } = target.credentials else {
+        let access = access(text, false).unwrap();
+        assert_eq!(access.namespace, "ns.example");
+        assert_eq!(access.hub, "topic");
+        assert_eq!(access.custom_endpoint, None);
+        let Credentials::Key { name, key } = access.credentials else {
             panic!("not a key");
         };
         assert_eq!((name.as_str(), key.expose()), ("send", "c2VjcmV0=="));
@@ -230,15 +230,15 @@ mod tests {
     #[test]
     fn entity_path_replaces_the_topic_but_not_the_dead_letter_topic() {
         let text = format!("Endpoint=sb://ns.example/;{KEY};EntityPath=hub");
-        assert_eq!(target(&text, false).unwrap().hub, "hub");
-        assert_eq!(target(&text, true).unwrap().hub, "topic");
+        assert_eq!(access(&text, false).unwrap().hub, "hub");
+        assert_eq!(access(&text, true).unwrap().hub, "topic");
     }
 
     #[test]
     fn a_port_in_the_endpoint_is_dialled() {
-        let target = target(&format!("Endpoint=sb://ns.example:443/;{KEY}"), false).unwrap();
-        assert_eq!(target.namespace, "ns.example");
-        let endpoint = target.custom_endpoint.unwrap();
+        let access = access(&format!("Endpoint=sb://ns.example:443/;{KEY}"), false).unwrap();
+        assert_eq!(access.namespace, "ns.example");
+        let endpoint = access.custom_endpoint.unwrap();
         assert_eq!(endpoint.as_str(), "amqps://ns.example:443");
     }
 
@@ -246,7 +246,7 @@ mod tests {
     fn a_ready_made_signature_is_kept_whole() {
         let text = "Endpoint=sb://ns.example;\
                     SharedAccessSignature=SharedAccessSignature sig=a%3D&se=1&skn=send&sr=ns";
-        let Credentials::Signature(signature) = target(text, false).unwrap().credentials else {
+        let Credentials::Signature(signature) = access(text, false).unwrap().credentials else {
             panic!("not a signature");
         };
         assert_eq!(
@@ -268,7 +268,7 @@ mod tests {
                 "cannot name an event hub",
             ),
         ] {
-            let error = target(&text, false).err().unwrap();
+            let error = access(&text, false).err().unwrap();
             assert!(error.contains(expected), "{text}: {error}");
             assert!(!error.contains("c2VjcmV0"), "{error}");
         }

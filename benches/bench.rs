@@ -1,0 +1,9 @@
+//! What every section of the benchmark is given.
+
+use super::workload::Workload;
+
+pub struct Bench {
+    pub workload: Workload,
+    pub runs: u8,
+    pub brokers: Vec<String>,
+}

@@ -1,0 +1,45 @@
+//! The publisher type for Event Hubs, which joins its settings to its connection.
+
+use async_trait::async_trait;
+use sdp_destination::table::Table;
+use sdp_destination::{Destination, Request, Settings, Type};
+use sdp_engine::connection::Connection;
+use sdp_settings::Result;
+use sdp_settings::keys::Place;
+
+use super::access::HubAccess;
+use super::settings::{
+    ENTRA_CLIENT_SECRET, ENTRA_ID, ENTRA_MANAGED_IDENTITY, EventHubSettings, KEYS, describe,
+    entity_path, read,
+};
+
+pub const TYPE: Type = Type {
+    keys: KEYS,
+    sections: &[Place::new(
+        "entra-id",
+        &[ENTRA_ID, ENTRA_CLIENT_SECRET, ENTRA_MANAGED_IDENTITY],
+    )],
+    sdp_keys: &["connection-string"],
+    check_topic: |_| Ok(()),
+    ..Type::broker("eventhub", |entry| read(&entry.all()).map(Destination::new))
+};
+
+#[async_trait]
+impl Settings for EventHubSettings {
+    fn kind(&self) -> &'static Type {
+        &TYPE
+    }
+
+    fn describe(&self, table: &mut Table) {
+        describe(table, self);
+    }
+
+    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+        let access = HubAccess::new(self, request.topic, request.is_dead_letter_topic)?;
+        super::connection::connect(access).await
+    }
+
+    fn own_topic(&self) -> Option<String> {
+        entity_path(self)
+    }
+}

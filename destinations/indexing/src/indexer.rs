@@ -1,0 +1,33 @@
+//! What each kind of server implements.
+
+use async_trait::async_trait;
+
+use super::client::Client;
+use super::point::Point;
+use super::verdict::{Setback, Verdict};
+
+/// One server's protocol.
+#[async_trait]
+pub trait Indexer: Send + Sync + 'static {
+    /// How many calls of [`Self::index`] may be under way.
+    const MAX_REQUESTS: usize;
+
+    /// Whether the node answers and takes the credentials. It stores nothing.
+    async fn greet(&self, client: &Client) -> Result<(), Setback>;
+
+    /// A verdict for each point, in their order.
+    async fn index(&self, client: &Client, points: &[Point<'_>]) -> Result<Vec<Verdict>, Setback>;
+
+    /// `None` if it has no use for a point's time.
+    fn time_fields(&self) -> Option<&[String]>;
+
+    /// Why this node's verdicts do not mean that the points are stored.
+    fn unconfirmed(&self, _client: &Client) -> Option<String> {
+        None
+    }
+
+    /// Why calls of [`Self::index`] do not end, if it knows.
+    fn trouble(&self) -> Option<String> {
+        None
+    }
+}
