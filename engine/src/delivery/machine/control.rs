@@ -110,14 +110,12 @@ impl Machine {
             return false;
         }
         let is_awaited = |track: &Track| {
+            let usual_time = 3 * track.window.latency.max(self.speed.latest_latency());
             let patience = match publisher.settings.gathering {
                 Some(_) if is_flushing => Duration::MAX,
                 Some(_) => Duration::ZERO,
-                None if track.fault.is_some() => SETTLE_TIME,
-                None => {
-                    let latency = track.window.latency.max(self.speed.latest_latency());
-                    least_time.max(3 * latency) + self.speed.crossing_time(track.bytes_ahead())
-                }
+                None if track.fault.is_some() => SETTLE_TIME.max(usual_time),
+                None => least_time.max(usual_time) + self.speed.crossing_time(track.bytes_ahead()),
             };
             track.sends_in_flight() > 0 && now - track.heard_at < patience
         };

@@ -33,8 +33,8 @@ impl Machine {
             .filter(|it| it.sends_in_flight() > 0);
         if has_room {
             (self.turn.stage, self.turn.is_parked) = (TurnStage::NotHeld, true);
-        } else if self.has_sends_in_flight() && unanswered.all(|it| it.fault.is_some()) {
-            // A partition that is known to fail may never answer, and its client holds the points.
+        } else if self.has_sends_in_flight() && unanswered.all(|it| it.gave_up_at.is_some()) {
+            // A partition that has timed out may never answer, and its client holds the points.
             self.disconnect(now);
         }
     }
