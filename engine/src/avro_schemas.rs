@@ -9,9 +9,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sdp_formats::avro::{Decoder, Decoders, SchemaId};
 use sdp_formats::point::{Content, schema_id};
-use sdp_storage::{Disk, Record, write_durably};
-
-use crate::small_file::read_text;
+use sdp_storage::state_file::{StateFile, kinds};
+use sdp_storage::{Disk, Record};
 
 pub struct AvroSchemas {
     disk: Arc<dyn Disk>,
@@ -44,7 +43,8 @@ impl AvroSchemas {
     pub fn keep(&self, decoder: &Arc<Decoder>) -> sdp_storage::Result<()> {
         let (id, mut known) = (decoder.id(), self.known.lock());
         if !known.durable.contains(&id) {
-            write_durably(&*self.disk, &self.path_of(id), decoder.text().as_bytes())?;
+            self.file_of(id)
+                .write_body(&*self.disk, decoder.text().as_bytes())?;
             known.durable.insert(id);
             known.decoders.insert(id, decoder.clone());
         }
@@ -63,8 +63,8 @@ impl AvroSchemas {
     pub(crate) fn keep_for_earlier_records(&self, decoder: &Decoder) -> sdp_storage::Result<()> {
         match self.disk.list(&self.dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let path = self.path_of(SchemaId::UNRECORDED);
-                write_durably(&*self.disk, &path, decoder.text().as_bytes())
+                let file = self.file_of(SchemaId::UNRECORDED);
+                file.write_body(&*self.disk, decoder.text().as_bytes())
             }
             _ => Ok(()),
         }
@@ -77,7 +77,15 @@ impl AvroSchemas {
             return Ok(Some(decoder.clone()));
         }
         let is_it = |decoder: &Arc<Decoder>| id == SchemaId::UNRECORDED || decoder.id() == id;
-        let text = read_text(&*self.disk, &self.path_of(id))?;
+        let body = match self.file_of(id).read_body(&*self.disk) {
+            Ok(body) => body,
+            Err(unusable) => {
+                unusable.unless_damaged()?;
+                // The schema in force must not stand in for an unrecorded one that may differ.
+                return Ok(known.current.clone().filter(|it| it.id() == id));
+            }
+        };
+        let text = body.and_then(|it| String::from_utf8(it.bytes).ok());
         let stored = text.and_then(|text| Decoder::new(Some(&text)).ok().map(Arc::new));
         let Some(stored) = stored.filter(is_it) else {
             return Ok(known.current.clone().filter(is_it));
@@ -106,7 +114,7 @@ impl AvroSchemas {
         Ok(decoders)
     }
 
-    fn path_of(&self, id: SchemaId) -> PathBuf {
-        self.dir.join(format!("{:016x}.avsc", id.0))
+    fn file_of(&self, id: SchemaId) -> StateFile {
+        StateFile::with_id(&kinds::AVRO_SCHEMA, &self.dir, &format!("{:016x}", id.0))
     }
 }

@@ -32,8 +32,8 @@ mod report;
 mod retained;
 mod screen;
 pub mod settings;
-mod small_file;
 mod store;
+mod survey;
 #[cfg(test)]
 #[allow(dead_code)]
 #[path = "../../storage/tests/simulation/disk/mod.rs"]

@@ -3,15 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use sdp_storage::write_durably;
+use sdp_storage::state_file::{Body, Problem, StateFile, kinds};
 use serde::{Deserialize, Serialize};
 
 use crate::progress::Progress;
+use crate::report::Fault;
 use crate::retained::Selection;
-use crate::small_file::read_text;
 use crate::store::Store;
-
-const FILE: &str = "replay";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Order {
@@ -47,22 +45,44 @@ impl Order {
         &self.to_folder
     }
 
-    pub fn write(&self, store: &Store) -> anyhow::Result<()> {
-        let (path, json) = (store.log.dir().join(FILE), serde_json::to_vec(self)?);
-        Ok(write_durably(&*store.host.disk(), &path, &json)?)
+    pub fn write(&self, store: &Store) -> sdp_storage::Result<()> {
+        file_of(store).write(&*store.host.disk(), self)
     }
 
-    /// `delivered` is the queue's progress, which an order of version 0.1 did not record.
-    pub fn read(store: &Store, delivered: &Progress) -> sdp_storage::Result<Option<Self>> {
-        let text = read_text(&*store.host.disk(), &store.log.dir().join(FILE))?.unwrap_or_default();
-        if let Ok(order) = serde_json::from_str(&text) {
-            return Ok(Some(order));
-        }
-        let Ok(old) = serde_json::from_str::<FirstForm>(&text) else {
-            return Ok(None);
+    /// `None` if there is no order, or none that can be used. `delivered` is the queue's progress,
+    /// which an order of version 0.1 did not record.
+    pub fn read(store: &Store, delivered: &Progress, may_write: bool) -> Option<Self> {
+        let (file, disk) = (file_of(store), store.host.disk());
+        let order = match file.read_body(&*disk).or_else(|_| file.read_body(&*disk)) {
+            Ok(None) => return None,
+            Ok(Some(body @ Body { version: 0, .. })) => file.parse(&body).map(|old| {
+                let order = Self::migrated(old, store, delivered);
+                // Without this, the next start numbers the files anew, as some may have gone.
+                if may_write && let Err(error) = order.write(store) {
+                    store.report.retention_failed(&error);
+                }
+                order
+            }),
+            Ok(Some(body)) => file.parse(&body),
+            Err(unusable) => Err(unusable),
         };
+        if let (Err(unusable), true) = (&order, may_write) {
+            store
+                .report
+                .faults
+                .report(Fault::Replay, &unusable.to_string());
+            store.report.note_damage_found();
+            if matches!(unusable.problem, Problem::Damaged(_)) {
+                // If it stays, it is only reported again.
+                let _ = file.set_aside(&*disk);
+            }
+        }
+        order.ok()
+    }
+
+    fn migrated(old: FirstForm, store: &Store, delivered: &Progress) -> Self {
         let selection = Selection::ending_at(&store.log, delivered, old.arrived_ms, old.end);
-        let order = Self {
+        Self {
             id: old.id,
             to_folder: old.to.clone(),
             to: old.to,
@@ -70,18 +90,18 @@ impl Order {
             points: old.points,
             missing_points: 0,
             has_gaps: old.has_gaps,
-        };
-        let _ = order.write(store);
-        Ok(Some(order))
+        }
     }
 
     pub fn delete(store: &Store) -> std::io::Result<()> {
-        let (disk, dir) = (store.host.disk(), store.log.dir());
-        match disk.remove(&dir.join(FILE)) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
-            _ => disk.sync_dir(dir),
-        }
+        file_of(store)
+            .delete(&*store.host.disk())
+            .map_err(std::io::Error::other)
     }
+}
+
+fn file_of(store: &Store) -> StateFile {
+    StateFile::new(&kinds::REPLAY, store.log.dir())
 }
 
 /// Stores an `Arc` as its value.

@@ -45,6 +45,8 @@ struct Inspected {
     name: String,
     walks: Vec<Walk>,
     retained: RetainedCheck,
+    /// A sentence for each small file that cannot be used.
+    unusable_files: Vec<String>,
 }
 
 impl Inspection {
@@ -53,6 +55,16 @@ impl Inspection {
             View::Points(_) | View::Records => vec![queue.points()],
             View::DeadList | View::DeadWhole => vec![queue.dead_letters()],
             View::Checksums => queue.all_blocks().into(),
+        };
+        let unusable = match view {
+            View::Checksums => engine.check_small_files(queues),
+            _ => Vec::new(),
+        };
+        let unusable_in = |queue: &Arc<Queue>| {
+            let its_own = unusable
+                .iter()
+                .filter(|(owner, _)| Arc::ptr_eq(owner, queue));
+            its_own.map(|(_, message)| message.clone()).collect()
         };
         Self {
             view,
@@ -63,6 +75,7 @@ impl Inspection {
                     name: printable(it.name()),
                     walks: walks(it),
                     retained: it.check_retained(),
+                    unusable_files: unusable_in(it),
                 })
                 .collect(),
             set_aside: queues
@@ -80,6 +93,7 @@ impl Inspection {
             name,
             walks,
             retained,
+            unusable_files,
         } in std::mem::take(&mut self.queues)
         {
             match self.view {
@@ -97,7 +111,7 @@ impl Inspection {
                     self.print_letters(walks, out, |letter, line| self.put_letter(letter, line))?
                 }
                 View::Checksums => {
-                    let found = verify(&name, walks, retained, out)?;
+                    let found = verify(&name, walks, retained, &unusable_files, out)?;
                     if let Some(queue) = queue.upgrade().filter(|_| found > 0) {
                         queue.note_damage_found();
                     }
@@ -255,9 +269,13 @@ fn verify(
     name: &str,
     walks: Vec<Walk>,
     mut retained: RetainedCheck,
+    unusable_files: &[String],
     out: &mut dyn Output,
 ) -> anyhow::Result<u64> {
-    let (mut blocks, mut damaged) = (0, 0);
+    let (mut blocks, mut damaged) = (0, unusable_files.len() as u64);
+    for message in unusable_files {
+        out.line(&format!("{name}: {message}"))?;
+    }
     go_through(walks, out, |found, out| {
         match found {
             Found::Records(_) => blocks += 1,

@@ -16,6 +16,7 @@ use parking_lot::RwLock;
 use sdp_engine::Schema as _;
 use sdp_formats::avro::Decoder;
 use sdp_settings::read_text;
+use sdp_storage::state_file::{StateFile, kinds};
 use tracing::info;
 
 use self::rules::Rules;
@@ -33,7 +34,7 @@ pub(crate) async fn try_registry(registry: &SchemaRegistry) -> Result<(), String
 /// The rules in force, and where newer ones come from.
 pub(crate) struct Schema {
     source: SchemaSource,
-    cache: PathBuf,
+    cache: StateFile,
     rules: RwLock<Option<Arc<Rules>>>,
     by_id: RwLock<HashMap<u32, Result<Arc<Decoder>, String>>>,
     outage: RwLock<Option<(Instant, String)>>,
@@ -44,6 +45,7 @@ pub(crate) struct Schema {
 impl Schema {
     /// Starts from what is on disk: the file, or the registry's last answer.
     pub fn new(source: &SchemaSource, cache: PathBuf) -> Self {
+        let cache = StateFile::at(&kinds::SCHEMA_CACHE, cache);
         let text = match source {
             SchemaSource::File(path) => read_text(path).ok(),
             SchemaSource::Registry(registry) => registry::cached(registry, &cache),
@@ -111,7 +113,7 @@ impl Schema {
         if let SchemaSource::Registry(registry) = &self.source
             && let Err(cause) = registry::cache(registry, &text, &self.cache)
         {
-            tracing::warn!("cannot write {}: {cause}", self.cache.display());
+            tracing::warn!("{cause}");
         }
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! A Confluent-compatible Schema Registry, and the copy that outlasts its outages.
 
-use std::io::{self, Write};
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use reqwest::StatusCode;
 use sdp_formats::avro::{self, Decoder};
+use sdp_storage::OsDisk;
+use sdp_storage::state_file::StateFile;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -159,19 +159,19 @@ async fn ask(registry: &SchemaRegistry, route: &[&str]) -> anyhow::Result<Option
         .context("the answer is not a Schema Registry's")
 }
 
-pub(super) fn cached(registry: &SchemaRegistry, file: &Path) -> Option<String> {
-    let cached: Cached = serde_json::from_slice(&std::fs::read(file).ok()?).ok()?;
+pub(super) fn cached(registry: &SchemaRegistry, file: &StateFile) -> Option<String> {
+    let cached: Cached = file.read(&OsDisk).ok()??;
     (cached.subject == registry.subject).then_some(cached.schema)
 }
 
-pub(super) fn cache(registry: &SchemaRegistry, schema: &str, file: &Path) -> io::Result<()> {
+pub(super) fn cache(
+    registry: &SchemaRegistry,
+    schema: &str,
+    file: &StateFile,
+) -> sdp_storage::Result<()> {
     let cached = Cached {
         subject: registry.subject.clone(),
         schema: schema.to_owned(),
     };
-    let draft = file.with_extension("tmp");
-    let mut out = std::fs::File::create(&draft)?;
-    out.write_all(&serde_json::to_vec(&cached)?)?;
-    out.sync_all()?;
-    std::fs::rename(draft, file)
+    file.write(&OsDisk, &cached)
 }

@@ -182,3 +182,17 @@ impl Blocks {
         Ok(None)
     }
 }
+
+impl Log {
+    /// When the oldest unreleased record arrived, in milliseconds since 1970.
+    pub fn oldest_arrival_ms(self: &Arc<Self>) -> Result<Option<u64>> {
+        let mut blocks = Blocks::new(self.clone(), self.cursor().floor);
+        loop {
+            match blocks.step()? {
+                Step::Block(block) => return Ok(Some(block.arrived_ms())),
+                Step::Damage(_) => {}
+                Step::End { .. } => return Ok(None),
+            }
+        }
+    }
+}

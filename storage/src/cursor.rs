@@ -1,6 +1,5 @@
 //! How far delivery has got.
 
-use crate::block::Entry;
 use crate::record::wire;
 
 /// A record's place in the log, or the place of the next one. Later is greater.
@@ -47,10 +46,6 @@ impl Cursor {
     /// Every record before this is done with.
     pub fn floor(&self) -> Position {
         self.floor
-    }
-
-    pub fn covers(&self, entry: &Entry<'_>) -> bool {
-        self.covers_at(entry.stream.lane, entry.position)
     }
 
     pub fn covers_at(&self, lane: u8, position: Position) -> bool {

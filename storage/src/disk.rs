@@ -1,9 +1,7 @@
 //! The log's only way to the file system, so that tests can put a faulty disk behind it.
 
-use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
 
@@ -22,6 +20,11 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
     fn space(&self, dir: &Path) -> io::Result<Space>;
+    /// The symbolic links in and below `dir` that lead round in a loop. Every other method takes
+    /// such a link for a file that is not there.
+    fn looping_links(&self, _dir: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
 }
 
 pub trait DiskFile: Send {
@@ -87,95 +90,4 @@ pub fn write_durably(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> Result<()> {
     };
     write().doing("write", path)?;
     disk.sync_dir(dir).doing("sync", dir)
-}
-
-/// The real file system.
-#[derive(Clone, Copy, Debug)]
-pub struct OsDisk;
-
-impl Disk for OsDisk {
-    fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o750)
-            .create(dir)
-    }
-
-    fn list(&self, dir: &Path) -> io::Result<Vec<(String, u64)>> {
-        let mut files = Vec::new();
-        for entry in fs::read_dir(dir)? {
-            let entry = entry?;
-            match fs::metadata(entry.path()) {
-                Ok(metadata) if metadata.is_file() => {
-                    let name = entry.file_name().to_string_lossy().into_owned();
-                    files.push((name, metadata.len()));
-                }
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(files)
-    }
-
-    fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
-        let mut options = File::options();
-        let file = options
-            .write(true)
-            .create_new(true)
-            .mode(0o640)
-            .open(path)?;
-        Ok(Box::new(file))
-    }
-
-    fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(File::open(path)?))
-    }
-
-    fn link(&self, path: &Path, second: &Path) -> io::Result<()> {
-        fs::hard_link(path, second)
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
-    }
-
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        File::open(dir)?.sync_all()
-    }
-
-    fn space(&self, dir: &Path) -> io::Result<Space> {
-        let stats = rustix::fs::statvfs(dir)?;
-        Ok(Space {
-            total_bytes: stats.f_blocks.saturating_mul(stats.f_frsize),
-            free_bytes: stats.f_bavail.saturating_mul(stats.f_frsize),
-            block_bytes: stats.f_frsize,
-        })
-    }
-}
-
-impl DiskFile for File {
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        FileExt::read_at(self, buffer, offset)
-    }
-
-    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        FileExt::write_all_at(self, bytes, offset)
-    }
-
-    fn truncate(&self, length: u64) -> io::Result<()> {
-        self.set_len(length)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.sync_data()?;
-        // Writes to a file that someone deleted succeed, and are lost.
-        match self.metadata()?.nlink() {
-            0 => Err(io::Error::other("the file has been deleted")),
-            _ => Ok(()),
-        }
-    }
 }

@@ -1,7 +1,8 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use crate::{FORMAT_VERSION, MAX_RECORD_BYTES};
+use crate::block::MAX_RECORD_BYTES;
+use crate::version::FORMAT_VERSION;
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -13,9 +13,7 @@ use crate::cursor::Position;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::scan::Scanner;
-
-/// The newest format that this version reads, and the one it writes.
-pub const FORMAT_VERSION: u32 = 1;
+use crate::version::FORMAT_VERSION;
 
 /// Ends the name of an empty file that says that a log file must be there. Without it, the loss of
 /// the oldest would look like its delivery, and that of the newest like nothing at all.

@@ -1,8 +1,8 @@
 use std::fs::{File, TryLockError};
 use std::path::Path;
 
-use crate::disk::{Disk, OsDisk};
 use crate::error::{Context, Error, Result};
+use crate::os_disk::OsDisk;
 
 /// Keeps other processes out of a queue folder until it is dropped.
 ///
@@ -15,7 +15,7 @@ pub struct FolderLock {
 impl FolderLock {
     /// Creates the folder if need be. Fails with [`Error::Locked`] rather than wait.
     pub fn acquire(dir: &Path) -> Result<Self> {
-        OsDisk.create_dir(dir).doing("create", dir)?;
+        OsDisk::create_dir_plainly(dir).doing("create", dir)?;
         let folder = File::open(dir).doing("open", dir)?;
         match folder.try_lock() {
             Ok(()) => Ok(Self { _folder: folder }),

@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use crate::blocks::{Blocks, Step};
 use crate::cursor::{Cursor, Position};
 use crate::damage::Damage;
 use crate::disk::{Disk, list_if_present, make_durable_dir};
@@ -195,18 +194,6 @@ impl Log {
         (files.after(from).records).saturating_sub(files.after(to).records)
     }
 
-    /// When the oldest unreleased record arrived, in milliseconds since 1970.
-    pub fn oldest_arrival_ms(self: &Arc<Self>) -> Result<Option<u64>> {
-        let mut blocks = Blocks::new(self.clone(), self.cursor().floor);
-        loop {
-            match blocks.step()? {
-                Step::Block(block) => return Ok(Some(block.arrived_ms())),
-                Step::Damage(_) => {}
-                Step::End { .. } => return Ok(None),
-            }
-        }
-    }
-
     /// Whether releasing `cursor` would delete a file. Save such a cursor first: after a crash, an
     /// older one would resend the tail of a batch whose head went with the file.
     pub fn frees_a_file(&self, cursor: &Cursor) -> bool {
@@ -363,7 +350,11 @@ impl Log {
 
     /// Whether the operator has held delivery. It is a file, so that it outlives a lost cursor.
     pub fn is_paused(&self) -> bool {
-        self.disk.open(&self.dir.join(PAUSED_FILE)).is_ok()
+        match self.disk.open(&self.dir.join(PAUSED_FILE)) {
+            Ok(_) => true,
+            // Another user made it, and it says all that it has to by being there.
+            Err(error) => error.kind() == ErrorKind::PermissionDenied,
+        }
     }
 
     pub fn set_paused(&self, paused: bool) -> Result<()> {

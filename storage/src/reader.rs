@@ -174,7 +174,7 @@ impl Assembler {
     }
 
     fn add(&mut self, entry: &Entry<'_>, arrived_ms: u64) {
-        if self.from.covers(entry) {
+        if self.from.covers_at(entry.stream.lane, entry.position) {
             return;
         }
         self.held += 1;

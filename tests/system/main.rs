@@ -37,6 +37,7 @@ mod replay;
 mod retention;
 mod schema;
 mod service;
+mod small_files;
 mod source;
 mod splunk;
 mod stops;

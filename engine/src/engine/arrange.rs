@@ -26,7 +26,7 @@ use crate::transfer::{Observer, WrongUsage};
 pub(super) struct Arranging {
     /// `None` until the first layout, if the queue folder has none.
     pub roster: Option<Roster>,
-    /// As it is on disk.
+    /// As this process last wrote it, or found it on disk.
     pub saved: Option<Roster>,
 }
 
@@ -58,6 +58,9 @@ impl Engine {
                 }
                 None => Contents::default(),
             };
+            let last_selecting = entry.topics.as_deref().unwrap_or_default();
+            self.topics
+                .set_last_selecting(&entry.folder, last_selecting);
             let (used, trouble) = self.topics.used(&entry.folder);
             let mut place = Place::new(entry, contents, used);
             place.topics.warnings.extend(trouble);
@@ -267,7 +270,8 @@ impl Engine {
         if self.delivers() {
             store.log.mark_ends();
         }
-        let replay = Order::read(&store, &progress)?.map(|order| Replay::of(&store, order));
+        let replay =
+            Order::read(&store, &progress, self.delivers()).map(|order| Replay::of(&store, order));
         store.is_replaying.store(replay.is_some(), SeqCst);
         let (delivery, delivering) = Delivery::new(store.clone(), progress);
         delivery.tell(Command::Hold(Hold::Stopped, !self.delivers()));

@@ -2,6 +2,7 @@
 
 mod arrange;
 mod configure;
+mod findings;
 mod routes;
 mod routing;
 mod stop;
@@ -34,6 +35,7 @@ use crate::report::{Fault, InputCounters, Sources};
 use crate::screen::{Schema, Screen};
 use crate::settings::{Publisher, Settings};
 use crate::store::AllRetained;
+use crate::survey;
 use crate::topics::Topics;
 use crate::transfer::{Observer, Transfer};
 
@@ -82,7 +84,14 @@ impl Engine {
         settings: Settings,
         purpose: Purpose,
     ) -> anyhow::Result<Arc<Self>> {
-        let roster = Roster::read(&*host.disk(), dir);
+        let (disk, folders) = (host.disk(), host.folders(&dir.join("queues")));
+        let mut findings = Vec::new();
+        if purpose == Purpose::Deliver {
+            // This comes first, as opening the queues replaces some of the files that are damaged.
+            findings = survey::survey(&*disk, dir, &folders);
+            survey::delete_empty_topics_of_version_0_1(&*disk, dir, &folders);
+        }
+        let roster = Roster::read(&*disk, dir, &folders);
         let engine = Arc::new(Self {
             dir: dir.to_owned(),
             purpose,
@@ -94,7 +103,7 @@ impl Engine {
             writers: Arc::new(Semaphore::new(memory.writers)),
             queues: Arc::default(),
             arranging: Mutex::new(Arranging {
-                saved: roster.clone(),
+                saved: None,
                 roster,
             }),
             routing: RwLock::default(),
@@ -107,6 +116,7 @@ impl Engine {
             host,
         });
         engine.configure(settings)?;
+        engine.report_findings(&findings);
         for queue in engine.queues.read().clone() {
             engine.start_replay(&queue)?;
         }

@@ -100,13 +100,14 @@ impl Layout {
         contents: impl Fn(&str, &str) -> Contents,
     ) -> Self {
         let place = |entry: Entry| {
-            let used = topics::load(disk, queue_dir, &entry.folder);
+            let used = topics::load(disk, queue_dir, &entry.folder)
+                .map(|used| used.or(entry.topics.clone()).unwrap_or_default());
             let contents = contents(&entry.name, &entry.folder);
             let mut place = Place::new(entry, contents, used.clone().unwrap_or_default());
             place.topics.warnings.extend(used.err());
             place
         };
-        let entries = Roster::complete(Roster::read(disk, queue_dir).as_ref(), folders);
+        let entries = Roster::complete(Roster::read(disk, queue_dir, folders).as_ref(), folders);
         Self::plan(entries.into_iter().map(place).collect(), publishers)
     }
 

@@ -1,16 +1,17 @@
 //! The file `roster`: each queue's name and folder, and whether it had a publisher.
 //!
 //! A folder never moves, so that a rename is one atomic write and needs no pause.
+//!
+//! A folder's name therefore need not be its queue's, and may even be another publisher's. Such a
+//! folder has a copy of its entry, in the file `name`, so that the roster's loss misroutes nothing.
 
 use std::path::Path;
 
-use sdp_storage::{Disk, write_durably};
+use sdp_storage::Disk;
+use sdp_storage::state_file::{StateFile, kinds};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
-
-use crate::small_file::read_text;
-
-const FILE: &str = "roster";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,6 +37,17 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// For a queue of which nothing is known but its folder.
+    fn of_folder(folder: &str, standing: Standing) -> Self {
+        Self {
+            name: folder.to_owned(),
+            folder: folder.to_owned(),
+            standing,
+            topics: None,
+            former_names: Vec::new(),
+        }
+    }
+
     /// `others` are the queues whose names and folders are taken.
     pub fn new<'a>(name: &str, others: impl Iterator<Item = &'a Self> + Clone) -> Self {
         // Some file systems take two spellings for one folder.
@@ -65,24 +77,52 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    /// `None` if there is none that can be used. Queues are then known by their folders alone.
-    pub fn read(disk: &dyn Disk, queue_dir: &Path) -> Option<Self> {
-        let path = queue_dir.join(FILE);
-        let parsed = match read_text(disk, &path) {
-            Ok(text) => serde_json::from_str(&text?).map_err(|it| it.to_string()),
-            Err(sdp_storage::Error::Io { cause, .. }) => Err(cause.to_string()),
-            Err(error) => Err(error.to_string()),
-        };
-        let tell = |cause: &String| {
-            let path = path.display();
-            warn!("cannot read {path}: {cause}; each queue is known by its folder's name");
-        };
-        parsed.inspect_err(tell).ok()
+    /// If the file cannot be used, the roster is rebuilt from the `folders` under `queues/`. `None`
+    /// if those say nothing either. Each queue then has its folder's name.
+    pub fn read(disk: &dyn Disk, queue_dir: &Path, folders: &[String]) -> Option<Self> {
+        let stored = StateFile::new(&kinds::ROSTER, queue_dir).read(disk);
+        stored
+            .ok()
+            .flatten()
+            .or_else(|| Self::rebuild(disk, queue_dir, folders))
     }
 
+    fn rebuild(disk: &dyn Disk, queue_dir: &Path, folders: &[String]) -> Option<Self> {
+        let (mut named, mut others) = (Vec::new(), Vec::new());
+        for folder in folders {
+            let file = name_file(queue_dir, folder);
+            match file.read::<Entry>(disk).or_else(|_| file.read(disk)) {
+                Ok(Some(entry)) if entry.folder == *folder => named.push(entry),
+                // A folder that was copied or renamed by hand goes by its new name.
+                Ok(_) => others.push(Entry::of_folder(folder, Standing::Configured)),
+                // Its folder's name may be another publisher's, so it must be an orphan.
+                Err(_) => named.push(Entry {
+                    name: format!("{folder}~unnamed"),
+                    ..Entry::of_folder(folder, Standing::Removed)
+                }),
+            }
+        }
+        let has_names = !named.is_empty();
+        let mut queues: Vec<Entry> = Vec::new();
+        for entry in named.into_iter().chain(others) {
+            let name = unique(&entry.name, |name| queues.iter().any(|it| it.name == name));
+            queues.push(Entry { name, ..entry });
+        }
+        has_names.then_some(Self { queues })
+    }
+
+    /// Writes those of its files that differ.
     pub fn write(&self, disk: &dyn Disk, queue_dir: &Path) -> anyhow::Result<()> {
-        let json = serde_json::to_vec_pretty(self)?;
-        Ok(write_durably(disk, &queue_dir.join(FILE), &json)?)
+        write_if_changed(disk, &StateFile::new(&kinds::ROSTER, queue_dir), self)?;
+        for entry in &self.queues {
+            let file = name_file(queue_dir, &entry.folder);
+            let is_needed = entry.name != entry.folder || !matches!(file.read_body(disk), Ok(None));
+            // The roster is in force by now, so this must not fail the change.
+            if is_needed && let Err(error) = write_if_changed(disk, &file, entry) {
+                warn!("{error}; the next start tries again");
+            }
+        }
+        Ok(())
     }
 
     /// An entry for each of `folders` and for each publisher of the roster. Without a roster, any
@@ -96,13 +136,27 @@ impl Roster {
             if entries.iter().all(|it| it.folder != *folder) {
                 entries.push(Entry {
                     name: unique(folder, |name| entries.iter().any(|it| it.name == name)),
-                    folder: folder.clone(),
-                    standing: roster.map_or(Standing::Configured, |_| Standing::Removed),
-                    topics: None,
-                    former_names: Vec::new(),
+                    ..Entry::of_folder(
+                        folder,
+                        roster.map_or(Standing::Configured, |_| Standing::Removed),
+                    )
                 });
             }
         }
         entries
+    }
+}
+
+fn name_file(queue_dir: &Path, folder: &str) -> StateFile {
+    StateFile::new(&kinds::QUEUE_NAME, &queue_dir.join("queues").join(folder))
+}
+
+fn write_if_changed<T>(disk: &dyn Disk, file: &StateFile, value: &T) -> sdp_storage::Result<()>
+where
+    T: Serialize + DeserializeOwned + PartialEq,
+{
+    match file.read::<T>(disk) {
+        Ok(Some(stored)) if stored == *value => Ok(()),
+        _ => file.write(disk, value),
     }
 }

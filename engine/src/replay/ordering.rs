@@ -69,7 +69,8 @@ fn write_order(
         missing_points,
         has_gaps: has_gaps || some_are_deleted || !store.retained.is_on(),
     };
-    order.write(store).map(|()| order)
+    order.write(store)?;
+    Ok(order)
 }
 
 impl Queue {

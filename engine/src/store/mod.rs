@@ -63,9 +63,10 @@ impl Store {
         (avro, all_retained): (&Arc<AvroSchemas>, &AllRetained),
     ) -> sdp_storage::Result<(Self, Progress)> {
         let saved = |what: &str| host.cursors().get(&format!("{what}/{folder}"));
+        // The first versions saved the cursor alone, where later ones save the progress.
         let log = Log::open(host.disk(), dir, saved("cursor").as_deref())?;
-        // An earlier version saves the cursor alone, and may have run since.
         let progress = saved("progress").and_then(|saved| Progress::decode(&saved, &log));
+        // The log knows more if its file was drained after the last save.
         let progress = progress.filter(|progress| progress.cursor.floor() >= log.cursor().floor());
         if let Some(progress) = &progress {
             log.resume_from(progress.cursor.clone());
@@ -167,7 +168,6 @@ impl Store {
         // First, so that no save has a drop without its count.
         self.save_totals();
         self.save("progress", progress.encode(&self.log));
-        self.save_cursor("cursor", &self.log, &progress.cursor);
     }
 
     pub fn save_dead_cursor(&self, cursor: &Cursor) {

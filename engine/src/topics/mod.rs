@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sdp_formats::text::printable;
-use sdp_storage::{Disk, write_durably};
+use sdp_storage::Disk;
+use sdp_storage::state_file::{Body, StateFile, kinds};
 use tracing::warn;
 
 pub(crate) use self::selection::Candidate;
 pub use self::selection::InputTopics;
 use crate::host::Host;
-use crate::small_file::read_text;
 
 const MAX_REMEMBERED: usize = 64;
 /// A topic counts as receiving points for this long after its last.
@@ -36,6 +36,7 @@ pub(crate) struct Topics {
 struct Memory {
     /// Oldest first.
     used: Vec<String>,
+    last_selecting: Vec<String>,
     /// Until then the file may hold more, and must not be replaced.
     is_read: bool,
     /// Set while the file differs from `used`.
@@ -54,6 +55,12 @@ impl Topics {
         }
     }
 
+    /// Sets the topics that the roster has for a queue. They stand in if its own file is damaged.
+    pub fn set_last_selecting(&self, queue: &str, topics: &[String]) {
+        let mut by_queue = self.by_queue.lock();
+        by_queue.entry(queue.to_owned()).or_default().last_selecting = topics.to_vec();
+    }
+
     /// The topics that senders used to reach a queue, and why some may be missing.
     pub fn used(&self, queue: &str) -> (Vec<String>, Option<String>) {
         let mut by_queue = self.by_queue.lock();
@@ -68,7 +75,7 @@ impl Topics {
         let memory = by_queue.entry(queue.to_owned()).or_default();
         let before = memory.used.clone();
         change(&mut memory.used);
-        if memory.used != before {
+        if memory.used != before || memory.save_at.is_some() {
             self.save(queue, memory);
         }
     }
@@ -105,7 +112,10 @@ impl Topics {
 
     fn read(&self, queue: &str, memory: &mut Memory) -> Result<(), String> {
         if !memory.is_read {
-            let mut stored = load(&*self.host.disk(), &self.dir, queue)?;
+            let mut stored = load(&*self.host.disk(), &self.dir, queue)?.unwrap_or_else(|| {
+                memory.save_at = Some(self.host.now());
+                memory.last_selecting.clone()
+            });
             stored.retain(|topic| !memory.used.contains(topic));
             memory.used.splice(..0, stored);
             memory.is_read = true;
@@ -116,9 +126,8 @@ impl Topics {
     /// A failure refuses no point: the memory lasts until the restart, and the save is tried again.
     fn save(&self, queue: &str, memory: &mut Memory) {
         let saved = self.read(queue, memory).and_then(|()| {
-            let text: String = memory.used.iter().map(|it| format!("{it}\n")).collect();
-            let path = path_of(&self.dir, queue);
-            write_durably(&*self.host.disk(), &path, text.as_bytes()).map_err(|it| it.to_string())
+            let written = file_of(&self.dir, queue).write(&*self.host.disk(), &memory.used);
+            written.map_err(|it| it.to_string())
         });
         if let (Err(error), None) = (&saved, memory.save_at) {
             warn!(
@@ -169,8 +178,8 @@ impl Topics {
     }
 }
 
-fn path_of(queue_dir: &Path, queue: &str) -> PathBuf {
-    queue_dir.join("queues").join(queue).join("input-topics")
+fn file_of(queue_dir: &Path, queue: &str) -> StateFile {
+    StateFile::new(&kinds::INPUT_TOPICS, &queue_dir.join("queues").join(queue))
 }
 
 /// Adds those of `topics` that `used` lacks. The oldest make way.
@@ -183,11 +192,29 @@ pub(crate) fn remember(used: &mut Vec<String>, topics: &[String]) {
     used.drain(..used.len().saturating_sub(MAX_REMEMBERED));
 }
 
-pub(crate) fn load(disk: &dyn Disk, queue_dir: &Path, queue: &str) -> Result<Vec<String>, String> {
-    let text = read_text(disk, &path_of(queue_dir, queue)).map_err(|error| {
-        format!("the topics that senders used are not known until a reload can read them: {error}")
-    })?;
-    let lines = text.iter().flat_map(|text| text.lines());
-    let topics = lines.filter(|line| !line.is_empty()).take(MAX_REMEMBERED);
-    Ok(topics.map(String::from).collect())
+/// `None` if the file is damaged.
+pub(crate) fn load(
+    disk: &dyn Disk,
+    queue_dir: &Path,
+    queue: &str,
+) -> Result<Option<Vec<String>>, String> {
+    let file = file_of(queue_dir, queue);
+    match file.read_body(disk) {
+        Ok(None) => Ok(Some(Vec::new())),
+        Ok(Some(Body { bytes, .. })) if bytes.is_empty() => Ok(None),
+        Ok(Some(Body { version: 0, bytes })) => {
+            let text = String::from_utf8_lossy(&bytes);
+            let topics = text
+                .lines()
+                .filter(|line| !line.is_empty())
+                .take(MAX_REMEMBERED);
+            Ok(Some(topics.map(String::from).collect()))
+        }
+        Ok(Some(body)) => Ok(file.parse(&body).ok()),
+        Err(unusable) => unusable.unless_damaged().map(|()| None).map_err(|error| {
+            format!(
+                "the topics that senders used are not known until a reload can read them: {error}"
+            )
+        }),
+    }
 }

@@ -6,7 +6,7 @@
 //! Kafka forgets a group's offsets when they expire or the topic is deleted. A file in the queue
 //! folder tells that from a first start, and keeps the ends through a crash before their commit.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{CommitMode, Consumer as _};
@@ -15,8 +15,8 @@ use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART as U
 use rdkafka::{Offset, TopicPartitionList};
 use sdp_formats::hash::fnv1a_64;
 use sdp_kafka_client::consumer::{self, Consumer, Offsets};
-use sdp_settings::read_text;
-use sdp_storage::{OsDisk, write_durably};
+use sdp_storage::OsDisk;
+use sdp_storage::state_file::{StateFile, kinds};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -92,19 +92,21 @@ impl<'a> FirstStart<'a> {
     }
 
     /// There is one for each cluster, group and topic, whatever the source is called.
-    fn file(&self, client: &Consumer) -> PathBuf {
+    fn file(&self, client: &Consumer) -> StateFile {
         let cluster = client.client().fetch_cluster_id(LOOKUP).unwrap_or_default();
         let group = self.config.consumer.get("group.id").unwrap_or_default();
         let hash = fnv1a_64(format!("{cluster}\n{group}\n{}", self.config.topic).as_bytes());
-        self.queue_dir
-            .join(format!("source-start-{hash:016x}.json"))
+        StateFile::with_id(
+            &kinds::SOURCE_START,
+            self.queue_dir,
+            &format!("{hash:016x}"),
+        )
     }
 
     /// A disk that fails stops no source: the group's offsets are then all there is to go by.
-    fn remember(&mut self, ends: Offsets, file: &Path) {
+    fn remember(&mut self, ends: Offsets, file: &StateFile) {
         if self.ends.as_ref() != Some(&ends) {
-            let json = serde_json::to_vec(&ends).unwrap_or_default();
-            if let Err(error) = write_durably(&OsDisk, file, &json) {
+            if let Err(error) = file.write(&OsDisk, &ends) {
                 warn!(
                     source = self.config.name,
                     "cannot note that its group has started: {error}"
@@ -116,11 +118,15 @@ impl<'a> FirstStart<'a> {
 }
 
 /// A file that cannot be read still proves a start, and from the oldest messages none is lost.
-fn load(file: &Path) -> Option<Offsets> {
-    let ends = read_text(file)
-        .ok()
-        .and_then(|it| serde_json::from_str(&it).ok());
-    file.exists().then(|| ends.unwrap_or_default())
+fn load(file: &StateFile) -> Option<Offsets> {
+    file.read(&OsDisk).unwrap_or_else(|unusable| {
+        warn!("{unusable}");
+        if unusable.unless_damaged().is_ok() {
+            // If it stays damaged, it is only reported again.
+            let _ = file.write(&OsDisk, &Offsets::new());
+        }
+        Some(Offsets::new())
+    })
 }
 
 fn is_missing(client: &Consumer, topic: &str) -> bool {

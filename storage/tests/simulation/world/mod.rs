@@ -1,5 +1,6 @@
 //! A queue and its dead letters, used as the service uses them, through crashes and restarts.
 
+mod host;
 mod queue;
 
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use crate::disk::{Fault, SimulatedDisk};
-use crate::model::Excuses;
+use host::Host;
 use queue::{Process, Queue};
 
 #[derive(Clone, Copy, Debug)]
@@ -31,32 +32,6 @@ pub enum Action {
     Crash(Fault),
     /// A bug, to show that the model notices it.
     ReleaseUnacked,
-}
-
-/// What the two logs share.
-pub struct Host {
-    pub disk: SimulatedDisk,
-    rng: Rng,
-    now: Instant,
-    headless_batches: bool,
-}
-
-impl Host {
-    fn is_down(&self) -> bool {
-        self.disk.state().down.is_some()
-    }
-
-    fn excuses(&self) -> Excuses {
-        let state = self.disk.state();
-        let errors = state
-            .struck
-            .iter()
-            .any(|fault| matches!(fault, Fault::Io | Fault::NoSpace));
-        Excuses {
-            headless_batches: self.headless_batches,
-            failed_tidying: errors && state.struck.len() > 1,
-        }
-    }
 }
 
 pub struct World {

@@ -11,7 +11,7 @@ use sdp_storage::{
     Writer,
 };
 
-use super::Host;
+use super::host::Host;
 use crate::folder::kept_bytes;
 use crate::model::{Id, Model};
 

@@ -4,7 +4,8 @@
 use std::path::PathBuf;
 
 use anyhow::bail;
-use sdp_storage::{OsDisk, write_durably};
+use sdp_storage::OsDisk;
+use sdp_storage::state_file::{StateFile, kinds};
 use serde::{Deserialize, Serialize};
 
 use super::{Column, Columns, Declared, Survey, existing};
@@ -21,8 +22,8 @@ struct Local {
 }
 
 pub struct Record {
-    local_file: PathBuf,
-    /// `None` if there is no such file.
+    local_file: StateFile,
+    /// `None` if there is no such file, or it cannot be used.
     local: Option<Local>,
     claimed: Columns,
     /// The claims that those are from.
@@ -31,9 +32,12 @@ pub struct Record {
 
 impl Record {
     pub fn new(local_file: PathBuf) -> Self {
-        let local = std::fs::read(&local_file).ok();
+        let local_file = StateFile::at(&kinds::LAKE_COLUMNS, local_file);
+        let local = local_file
+            .read(&OsDisk)
+            .inspect_err(|unusable| tracing::warn!("{unusable}"));
         Self {
-            local: local.and_then(|text| serde_json::from_slice(&text).ok()),
+            local: local.ok().flatten(),
             local_file,
             claimed: Columns::default(),
             numbers: Vec::new(),
@@ -72,7 +76,7 @@ impl Record {
             columns: columns.all.clone(),
         };
         if self.local.as_ref() != Some(&local) {
-            match write_durably(&OsDisk, &self.local_file, &serde_json::to_vec(&local)?) {
+            match self.local_file.write(&OsDisk, &local) {
                 Err(error) if denied.is_some() => return Err(error.into()),
                 // The queue's disk may be full, and only a flush can make room there.
                 _ => self.local = Some(local),
