@@ -3,13 +3,15 @@
 //! The listeners close as late as they can, because SDP keeps nothing that we do not take. Every
 //! send gets time to be acked, because the next start would send it again.
 //!
-//! 1. Sources and replays end, and each queue delivers what it held when the stop began.
+//! 1. Sources and replays end, and each queue delivers what it held when the stop began. One whose
+//!    acks would no longer come in time stops sending early.
 //! 2. A queue whose destination is slow or failing stops sending, and waits for its answers.
 //! 3. The listeners close. The other queues go on delivering, so that the last senders which wait
 //!    for the broker's ack get it.
 //! 4. Those queues deliver the last points, stop sending and wait for their answers.
 //! 5. The cursors are saved.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,7 +23,6 @@ use crate::append::Job;
 use crate::delivery::{Command, Hold};
 use crate::queue::Queue;
 use crate::replay_state::ReplayEnd;
-use crate::report::Fault;
 use crate::waiters::NoAck;
 
 /// A destination that acks within this time is still sent to while the listeners close.
@@ -30,8 +31,8 @@ const PROMPT_ANSWER: Duration = Duration::from_millis(400);
 const LAST_SENDS: Duration = Duration::from_millis(300);
 /// The part of a stop that is kept for steps 3 to 5.
 const CLOSING_TIME: Duration = Duration::from_millis(1500);
-/// How often a wait for delivery looks whether the destination has failed.
-const FAILURE_POLL: Duration = Duration::from_millis(100);
+/// How often a wait for delivery looks whether the destination has failed or slowed down.
+const OUTLOOK_POLL: Duration = Duration::from_millis(100);
 
 /// What a stop needs from those who submit points.
 pub struct Inputs<WindDown, Close> {
@@ -62,6 +63,12 @@ impl Schedule {
             answers_end_at: deadline - closing_time / 6,
         }
     }
+
+    /// Whether what `queue` sends now would be acked in time, even if that took half again as long.
+    fn has_time_for(&self, queue: &Queue, now: Instant) -> bool {
+        let answer_time = queue.delivery.outlook().answer_time;
+        now + answer_time.unwrap_or_default() * 3 / 2 < self.answers_end_at
+    }
 }
 
 impl Engine {
@@ -75,7 +82,11 @@ impl Engine {
         let schedule = Schedule::new(self.host.now(), deadline);
         self.end_replays();
         let delivering = async {
-            let prompt = self.deliver_backlogs(schedule.sending_ends_at).await;
+            let prompt = tokio::select! {
+                biased;
+                never = self.hold_late_queues(&schedule) => match never {},
+                prompt = self.deliver_backlogs(&schedule) => prompt,
+            };
             self.hold_slow_queues(&prompt, schedule.closing_begins_at)
                 .await;
             prompt
@@ -104,15 +115,33 @@ impl Engine {
     }
 
     /// Step 1. Returns the queues whose destinations ack promptly.
-    async fn deliver_backlogs(&self, until: Instant) -> Vec<Arc<Queue>> {
+    async fn deliver_backlogs(&self, schedule: &Schedule) -> Vec<Arc<Queue>> {
         let publishers = self.publishers().into_iter().filter(|_| self.delivers());
         let deliveries = publishers.map(|(queue, _)| async move {
-            let (began, end) = (self.host.now(), queue.hurry());
-            let delivering = self.deliver_until(&queue, || queue.has_released(end));
-            let is_delivered = self.run_until(until, delivering).await == Some(true);
-            (is_delivered && self.host.now() - began < PROMPT_ANSWER).then_some(queue)
+            let end = queue.hurry();
+            let is_over =
+                || queue.has_released(end) || !schedule.has_time_for(&queue, self.host.now());
+            let delivering = self.deliver_until(&queue, is_over);
+            self.run_until(schedule.sending_ends_at, delivering).await;
+            let outlook = queue.delivery.outlook();
+            let is_prompt = queue.has_released(end)
+                && outlook.failed_at.is_none()
+                && outlook.answer_time.is_some_and(|it| it < PROMPT_ANSWER);
+            is_prompt.then_some(queue)
         });
         join_all(deliveries).await.into_iter().flatten().collect()
+    }
+
+    /// Runs beside step 1, which lasts as long as the longest backlog takes.
+    async fn hold_late_queues(&self, schedule: &Schedule) -> Infallible {
+        loop {
+            for (queue, _) in self.publishers() {
+                if !schedule.has_time_for(&queue, self.host.now()) {
+                    queue.delivery.tell(Command::Hold(Hold::Stopped, true));
+                }
+            }
+            self.host.sleep(OUTLOOK_POLL).await;
+        }
     }
 
     /// Step 2.
@@ -135,18 +164,17 @@ impl Engine {
         self.run_until(until, join_all(deliveries)).await;
     }
 
-    /// Returns false, without waiting further, once delivery is paused or a try fails.
-    async fn deliver_until(&self, queue: &Queue, is_done: impl Fn() -> bool) -> bool {
+    /// It waits no further once delivery is paused, waits for a schema, or fails a try.
+    async fn deliver_until(&self, queue: &Queue, is_done: impl Fn() -> bool) {
         let began = self.host.now();
         loop {
             let released = queue.store.released.notified();
-            if is_done() {
-                return true;
+            let outlook = queue.delivery.outlook();
+            let has_failed = outlook.failed_at.is_some_and(|at| at >= began);
+            if is_done() || has_failed || outlook.awaits_schema || queue.is_paused() {
+                return;
             }
-            if is_stuck(queue, began) {
-                return false;
-            }
-            self.host.timeout(FAILURE_POLL, released).await;
+            self.host.timeout(OUTLOOK_POLL, released).await;
         }
     }
 
@@ -189,11 +217,4 @@ impl Drop for Engine {
     fn drop(&mut self) {
         self.tell_tasks_to_end();
     }
-}
-
-fn is_stuck(queue: &Queue, since: Instant) -> bool {
-    let report = &queue.store.report;
-    queue.is_paused()
-        || report.is_awaiting_schema()
-        || report.faults.reported_since(Fault::Delivery, since)
 }

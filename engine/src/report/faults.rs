@@ -119,13 +119,6 @@ impl Faults {
         lasts.then(|| (ongoing.error.clone(), self.host.now() - ongoing.since))
     }
 
-    pub fn reported_since(&self, fault: Fault, moment: Instant) -> bool {
-        let state = self.state.lock();
-        state.ongoing[fault as usize]
-            .as_ref()
-            .is_some_and(|ongoing| ongoing.latest >= moment)
-    }
-
     pub fn last(&self) -> Option<LastError> {
         self.state.lock().last.clone()
     }

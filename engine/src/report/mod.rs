@@ -136,10 +136,6 @@ impl Report {
         *self.awaiting_schema.lock() = cause.map(|cause| printable(&cause));
     }
 
-    pub fn is_awaiting_schema(&self) -> bool {
-        self.awaiting_schema.lock().is_some()
-    }
-
     pub fn may_deliver_unconfirmed(&self) -> bool {
         self.may_deliver_unconfirmed.load(SeqCst)
     }
