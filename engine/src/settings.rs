@@ -67,7 +67,7 @@ pub struct PublisherSettings {
     pub gathering: Option<Gathering>,
     /// Its destination reads each point, so even what was accepted with batching off goes in batches.
     pub takes_only_points: bool,
-    /// Its connection keeps the contract of [`Connection::commit`](crate::connection::Connection::commit).
+    /// Its connection is [`Committing`](crate::connection::Committing).
     pub is_exactly_once: bool,
     /// Never [`Backlog::FreshFirst`] together with `is_exactly_once`.
     pub backlog: Backlog,

@@ -129,7 +129,7 @@ pub trait Settings: Comparable + Debug + Send + Sync {
     fn describe(&self, table: &mut Table);
 
     /// Success means that the broker answered and took the credentials.
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String>;
+    async fn connect(&self, request: Request<'_>) -> Result<Connection, String>;
 
     /// For `check --connect`. It leaves nothing behind.
     async fn check(&self, request: Request<'_>) -> Result<(), String> {
@@ -140,6 +140,11 @@ pub trait Settings: Comparable + Debug + Send + Sync {
     /// sending one. It returns warnings, among them what could not be found out.
     async fn would_accept(&self, _request: Request<'_>) -> Result<Vec<String>, String> {
         Ok(Vec::new())
+    }
+
+    /// Whether every connection will say that its topic may be compacted, whatever the topic.
+    fn cannot_rule_out_compaction(&self) -> bool {
+        false
     }
 
     /// If it refuses a server that cannot confirm what it stores: settings that do not refuse it.

@@ -4,10 +4,19 @@
 //! the key of a single point. But a lane's batches all hold different points, and dead letters are
 //! not updates of each other, so each of those needs a key of its own.
 
+use sdp_engine::settings::{Backlog, PublisherSettings};
 use sdp_formats::message::Message;
 
 /// Holds the key of a dead letter's record, where the copy has another.
 const DEAD_KEY_HEADER: &str = "sdp-dead-key";
+
+/// What `check` says of a publisher whose topic may be compacted, if that overrules its `backlog`.
+pub fn order_warning(publisher: &PublisherSettings) -> Option<&'static str> {
+    (publisher.backlog == Backlog::FreshFirst && !publisher.batching.enabled).then_some(
+        "it keeps to order in spite of `backlog: fresh-first`, since its topic may be compacted, \
+         where an old point would erase a new one; turn batching on to let new points go first",
+    )
+}
 
 /// What a topic is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

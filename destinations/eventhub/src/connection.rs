@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use sdp_destination::outbox::Outboxes;
-use sdp_engine::connection::{Connection, Partitions, Receipt};
+use sdp_engine::connection::{Connection, Partitions, Receipt, Streaming};
 use sdp_formats::hash::KeyHash;
 use sdp_formats::message::Message;
 use tokio::sync::{mpsc, oneshot};
@@ -26,7 +26,7 @@ struct EventHub {
     _stop: DropGuard,
 }
 
-pub async fn connect(access: HubAccess) -> Result<Box<dyn Connection>, String> {
+pub async fn connect(access: HubAccess) -> Result<Connection, String> {
     let hub = Arc::new(Hub::new(access));
     let (work, inbox) = mpsc::unbounded_channel();
     let (opened, is_open) = oneshot::channel();
@@ -41,7 +41,7 @@ pub async fn connect(access: HubAccess) -> Result<Box<dyn Connection>, String> {
     if is_open.await.is_err() {
         return Err(hub.failure.get().cloned().unwrap_or_default());
     }
-    Ok(Box::new(EventHub {
+    Ok(Connection::streaming(EventHub {
         hub,
         outboxes: Outboxes::default(),
         work,
@@ -49,7 +49,7 @@ pub async fn connect(access: HubAccess) -> Result<Box<dyn Connection>, String> {
     }))
 }
 
-impl Connection for EventHub {
+impl Streaming for EventHub {
     fn partitions(&self) -> Partitions {
         Partitions {
             count: self.hub.partition_ids.lock().len() as u32,
@@ -68,6 +68,11 @@ impl Connection for EventHub {
     fn max_message_bytes(&self) -> Option<usize> {
         let limit = self.hub.max_transfer_bytes.load(Ordering::Relaxed);
         Some(limit.saturating_sub(FRAMING_BYTES))
+    }
+
+    /// A sender cannot ask whether a hub is compacted.
+    fn may_be_compacted(&self) -> bool {
+        true
     }
 
     fn failure(&mut self) -> Option<String> {

@@ -34,7 +34,11 @@ impl Settings for EventHubSettings {
         describe(table, self);
     }
 
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+    fn cannot_rule_out_compaction(&self) -> bool {
+        true
+    }
+
+    async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
         let access = HubAccess::new(self, request.topic, request.is_dead_letter_topic)?;
         super::connection::connect(access).await
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::thread;
 
 use parking_lot::Mutex;
-use sdp_engine::connection::{Connection, Receipt, Refusal, Trouble};
+use sdp_engine::connection::{Connection, Receipt, Refusal, Streaming, Trouble};
 use sdp_formats::message::Message;
 use sdp_formats::point::as_line;
 use tokio::sync::{Mutex as Turn, oneshot};
@@ -37,10 +37,7 @@ struct Lines {
 }
 
 /// Without a path, it writes to standard output.
-pub async fn connect(
-    path: Option<PathBuf>,
-    own_dir: PathBuf,
-) -> Result<Box<dyn Connection>, String> {
+pub async fn connect(path: Option<PathBuf>, own_dir: PathBuf) -> Result<Connection, String> {
     let name = (path.as_ref()).map_or("standard output".into(), |it| it.display().to_string());
     let turn = turn_of(&path);
     // Waiting here costs no thread, however often it is tried while a reader is stuck.
@@ -70,7 +67,7 @@ pub async fn connect(
         .await
         .unwrap_or_else(|_| Err(io::Error::other("its thread died"))))
     .map_err(|cause| format!("cannot open {name}: {cause}; check the publisher's path"))?;
-    Ok(Box::new(Lines {
+    Ok(Connection::streaming(Lines {
         jobs,
         name,
         failure,
@@ -87,7 +84,7 @@ fn turn_of(path: &Option<PathBuf>) -> Arc<Turn<()>> {
     turn
 }
 
-impl Connection for Lines {
+impl Streaming for Lines {
     fn send(&mut self, _partition: u32, messages: Vec<Message>) -> Receipt {
         let (count, (answer, answered)) = (messages.len(), oneshot::channel());
         if self.jobs.send(Job { messages, answer }).is_err() {

@@ -43,7 +43,7 @@ impl Settings for FileSettings {
         }
     }
 
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+    async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
         super::connection::connect(self.path.clone(), request.own_dir).await
     }
 

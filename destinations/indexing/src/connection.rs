@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sdp_engine::connection::{Connection, Receipt, Refusal, Trouble, Written};
+use sdp_engine::connection::{Connection, Receipt, Refusal, Streaming, Trouble, Written};
 use sdp_formats::message::Message;
 use sdp_formats::point_time;
 use tokio::sync::Semaphore;
@@ -38,7 +38,7 @@ struct Node<I> {
 }
 
 impl<I: Indexer> Indexing<I> {
-    pub async fn connect(server: &Server, indexer: I) -> Result<Box<dyn Connection>, String> {
+    pub async fn connect(server: &Server, indexer: I) -> Result<Connection, String> {
         let node = Node {
             client: server.any_node(&indexer).await?,
             indexer,
@@ -48,7 +48,7 @@ impl<I: Indexer> Indexing<I> {
             setback: Mutex::default(),
             written: Mutex::default(),
         };
-        Ok(Box::new(Self {
+        Ok(Connection::streaming(Self {
             node: Arc::new(node),
             abandon: CancellationToken::new(),
         }))
@@ -130,7 +130,7 @@ impl<I: Indexer> Node<I> {
     }
 }
 
-impl<I: Indexer> Connection for Indexing<I> {
+impl<I: Indexer> Streaming for Indexing<I> {
     fn send(&mut self, _: u32, messages: Vec<Message>) -> Receipt {
         let (node, count) = (self.node.clone(), messages.len());
         let delivering = async move {

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use sdp_destination::Request;
 use sdp_destination::keys::Contents;
-use sdp_engine::connection::{Connection, Partitions, Receipt, Trouble};
+use sdp_engine::connection::{Partitions, Receipt, Streaming, Trouble};
 use sdp_formats::batching::BatchCompression;
 use sdp_formats::hash::KeyHash;
 use sdp_formats::message::Message;
@@ -31,6 +31,7 @@ use sdp_kafka_client::settings::brokers;
 use sdp_oauth::azure;
 
 use self::client::{Client, Plan};
+use self::policy::Policy;
 use self::pump::Command;
 use self::record::Parcel;
 pub use self::settings::{ProducerSettings, TYPE};
@@ -40,6 +41,7 @@ struct Kafka {
     client: Client,
     hash: KeyHash,
     max_message_bytes: usize,
+    is_policy_trusted: bool,
     is_replay: bool,
 }
 
@@ -69,8 +71,7 @@ impl Kafka {
             limits,
             topic: request.topic.to_owned(),
             contents: Contents::of(request.is_dead_letter_topic),
-            // Event Hubs only imitates Kafka's settings, and keeps a hub's compaction in its own.
-            is_policy_trusted: !(brokers(settings).iter()).any(|it| azure::is_namespace(&it.host)),
+            is_policy_trusted: is_policy_trusted(settings),
             has_points: request.has_points.clone(),
             caller: transactions.map(|(caller, _)| caller),
         };
@@ -78,9 +79,15 @@ impl Kafka {
             client: Client::connect(plan, request.publisher.send_timeout).await?,
             hash: key_hash(settings.get("partitioner")),
             max_message_bytes: limits.message_bytes,
+            is_policy_trusted: is_policy_trusted(settings),
             is_replay: request.is_replay,
         })
     }
+}
+
+/// Event Hubs only imitates Kafka's settings, and keeps a hub's compaction in its own.
+fn is_policy_trusted(settings: &KafkaSettings) -> bool {
+    !(brokers(settings).iter()).any(|it| azure::is_namespace(&it.host))
 }
 
 /// Delivery picks the partitions, as the partitioner of this name would.
@@ -94,7 +101,7 @@ fn key_hash(partitioner: Option<&str>) -> KeyHash {
     }
 }
 
-impl Connection for Kafka {
+impl Streaming for Kafka {
     fn partitions(&self) -> Partitions {
         Partitions {
             count: self.client.health().partitions(),
@@ -114,6 +121,10 @@ impl Connection for Kafka {
 
     fn wants_slots(&self) -> bool {
         false
+    }
+
+    fn may_be_compacted(&self) -> bool {
+        !self.is_policy_trusted || self.client.health().policy != Policy::Delete
     }
 
     fn failure(&mut self) -> Option<String> {

@@ -1,6 +1,7 @@
 //! A Kafka publisher's settings, which are its client's properties.
 
 use async_trait::async_trait;
+use sdp_destination::keys::order_warning;
 use sdp_destination::table::Table;
 use sdp_destination::{Destination, Entry, Request, Settings, Type};
 use sdp_engine::connection::Connection;
@@ -9,9 +10,9 @@ use sdp_settings::Result;
 use sdp_settings::address::Address;
 use sdp_settings::keys::{Keys, Place};
 
-use super::Kafka;
 use super::policy::Policy;
 use super::transactions::Transactions;
+use super::{Kafka, is_policy_trusted};
 
 const KEYS: Keys = &["producer", "kafka-producer"];
 
@@ -52,10 +53,10 @@ impl Settings for ProducerSettings {
         table.rows(self.client.shown());
     }
 
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+    async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
         Ok(match request.is_transactional {
-            true => Box::new(Transactions::connect(&self.client, &request).await?),
-            false => Box::new(Kafka::connect(&self.client, &request).await?),
+            true => Connection::committing(Transactions::connect(&self.client, &request).await?),
+            false => Connection::streaming(Kafka::connect(&self.client, &request).await?),
         })
     }
 
@@ -72,7 +73,14 @@ impl Settings for ProducerSettings {
         let policy = kafka.map_or(Policy::Unanswered, |kafka| kafka.client.health().policy);
         let has_senders_keys = !request.publisher.batching.enabled && !request.is_dead_letter_topic;
         warnings.extend(policy.warning(has_senders_keys));
+        if policy != Policy::Delete && !request.is_dead_letter_topic {
+            warnings.extend(order_warning(request.publisher).map(String::from));
+        }
         Ok(warnings)
+    }
+
+    fn cannot_rule_out_compaction(&self) -> bool {
+        !is_policy_trusted(&self.client)
     }
 
     fn addresses(&self) -> Vec<Address> {

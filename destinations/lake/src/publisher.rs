@@ -34,7 +34,7 @@ impl Settings for LakeSettings {
         describe(table, self);
     }
 
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+    async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
         #[cfg(feature = "parquet")]
         return super::parquet::connect(self, request).await;
         #[cfg(not(feature = "parquet"))]

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use sdp_destination::Request;
 use sdp_destination::keys::Contents;
 use sdp_destination::outbox::{Outbox, Outboxes};
-use sdp_engine::connection::{Connection, Partitions, Receipt};
+use sdp_engine::connection::{Partitions, Receipt, Streaming};
 use sdp_formats::message::Message;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
@@ -187,7 +187,7 @@ impl Topic {
     }
 }
 
-impl Connection for Pulsar {
+impl Streaming for Pulsar {
     fn partitions(&self) -> Partitions {
         let count = self.topic.shape.lock().partitions();
         self.told_partitions.set(count);
@@ -210,6 +210,11 @@ impl Connection for Pulsar {
 
     fn max_message_bytes(&self) -> Option<usize> {
         Some(self.topic.max_message_bytes.load(Ordering::Relaxed))
+    }
+
+    /// Any topic can be compacted at any time.
+    fn may_be_compacted(&self) -> bool {
+        true
     }
 
     fn failure(&mut self) -> Option<String> {

@@ -39,8 +39,12 @@ impl Settings for PulsarSettings {
         describe(table, self);
     }
 
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
-        Ok(Box::new(connect(self, &request).await?))
+    fn cannot_rule_out_compaction(&self) -> bool {
+        true
+    }
+
+    async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
+        Ok(Connection::streaming(connect(self, &request).await?))
     }
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {

@@ -29,7 +29,7 @@ pub(crate) struct Driver<F: Feed> {
     /// When the machine will have more to do without an event.
     wake: Wake,
     connecting: Option<Connecting>,
-    connection: Option<Box<dyn Connection>>,
+    connection: Option<Connection>,
     receipts: FuturesUnordered<BoxFuture<'static, (SendId, Answers)>>,
     readers: BTreeMap<ScanId, F::Reader>,
     awaited_turn: Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>>,
@@ -65,7 +65,7 @@ impl<F: Feed> Driver<F> {
         self.wake = Wake::Now;
         for _ in 0..ACTIONS_AT_ONCE {
             if let Some(connection) = &self.connection {
-                self.machine.set_terms(terms_of(&**connection));
+                self.machine.set_terms(terms_of(connection));
             }
             let now = self.host.now();
             match self.machine.poll(now) {
@@ -173,9 +173,9 @@ impl<F: Feed> Driver<F> {
         }
     }
 
-    fn on_connection(&mut self, action: impl FnOnce(&mut dyn Connection)) {
+    fn on_connection(&mut self, action: impl FnOnce(&mut Connection)) {
         if let Some(connection) = &mut self.connection {
-            action(&mut **connection);
+            action(connection);
         }
     }
 
@@ -190,11 +190,11 @@ impl<F: Feed> Driver<F> {
         }
     }
 
-    fn connected(&mut self, connected: Result<Box<dyn Connection>, String>) {
+    fn connected(&mut self, connected: Result<Connection, String>) {
         self.connecting = None;
         match connected.and_then(|it| self.skip_committed(it.committed()).map(|()| it)) {
             Ok(connection) => {
-                (self.machine).connected(terms_of(&*connection), self.host.now());
+                (self.machine).connected(terms_of(&connection), self.host.now());
                 self.connection = Some(connection);
                 self.show_connection_to_feed();
             }
@@ -234,7 +234,7 @@ impl<F: Feed> Driver<F> {
         if let (Some(connection), Some(publisher)) =
             (&mut self.connection, self.machine.publisher())
         {
-            self.feed.inspect(&mut **connection, publisher);
+            self.feed.inspect(connection, publisher);
         }
     }
 }
@@ -252,7 +252,7 @@ async fn let_others_run() {
     .await;
 }
 
-fn terms_of(connection: &dyn Connection) -> Terms {
+fn terms_of(connection: &Connection) -> Terms {
     Terms {
         partitions: connection.partitions(),
         max_message_bytes: connection.max_message_bytes(),

@@ -22,7 +22,7 @@ pub(super) fn note_settings(store: &Store, publisher: &Publisher) {
     }
 }
 
-pub(super) fn note_connection(store: &Store, publisher: &Publisher, connection: &dyn Connection) {
+pub(super) fn note_connection(store: &Store, publisher: &Publisher, connection: &Connection) {
     if applies(store, publisher) {
         match connection.unconfirmed() {
             Some(cause) => store.report.set_unconfirmed_delivery(Some(cause)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sdp_engine::connection::{Connecting, Connector, Topic};
+use sdp_engine::connection::{Connecting, Connection, Connector, Topic};
 use sdp_formats::hash::KeyHash;
 use tokio::sync::Notify;
 
@@ -137,8 +137,11 @@ impl Connector for Dialler {
             broker.host.clock.sleep(2 * round_trip).await;
             let reach = broker.behaviour.lock().reach;
             match reach {
-                Reach::Up if is_transactional => Ok(Box::new(Transactions::new(broker)) as _),
-                Reach::Up => Ok(Box::new(Link::new(broker, gathers, topic)) as _),
+                Reach::Up if is_transactional => {
+                    Ok(Connection::committing(Transactions::new(broker)))
+                }
+                Reach::Up if gathers => Ok(Connection::flushing(Link::new(broker, gathers, topic))),
+                Reach::Up => Ok(Connection::streaming(Link::new(broker, gathers, topic))),
                 Reach::Down => Err("connection refused".into()),
                 Reach::BlackHole => std::future::pending().await,
             }

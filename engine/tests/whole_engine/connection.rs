@@ -1,11 +1,13 @@
-//! A connection to the model broker. It keeps to the contract of [`Connection`], and checks that
+//! A connection to the model broker. It keeps to a destination's contract, and checks that
 //! the engine does too.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sdp_engine::connection::{Answers, Connection, Partitions, Receipt, Refusal, Topic, Trouble};
+use sdp_engine::connection::{
+    Answers, Flushing, Partitions, Receipt, Refusal, Streaming, Topic, Trouble,
+};
 use sdp_formats::message::Message;
 use tokio::sync::oneshot;
 
@@ -54,7 +56,7 @@ impl Link {
     }
 }
 
-impl Connection for Link {
+impl Streaming for Link {
     fn partitions(&self) -> Partitions {
         let behaviour = self.0.broker.behaviour.lock();
         Partitions {
@@ -155,6 +157,21 @@ impl Connection for Link {
             "partition {partition} is resumed too soon"
         );
         lane.has_failed = false;
+    }
+}
+
+impl Flushing for Link {
+    fn send(&mut self, messages: Vec<Message>) -> Receipt {
+        Streaming::send(self, 0, messages)
+    }
+
+    fn is_full(&self) -> bool {
+        false
+    }
+
+    fn failure(&mut self) -> Option<String> {
+        let has_failed = self.0.state.lock().lanes[0].has_failed;
+        Streaming::failure(self).or(has_failed.then(|| "the flush failed".into()))
     }
 
     fn flush(&mut self) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use sdp_engine::connection::{Answers, Connection, Partitions, Receipt, Refusal, Topic, Trouble};
+use sdp_engine::connection::{Answers, Committing, Partitions, Receipt, Refusal, Topic, Trouble};
 use sdp_formats::message::Message;
 use tokio::sync::oneshot;
 
@@ -60,13 +60,12 @@ impl Transactions {
     }
 }
 
-impl Connection for Transactions {
-    fn send(&mut self, partition: u32, messages: Vec<Message>) -> Receipt {
+impl Committing for Transactions {
+    fn send(&mut self, messages: Vec<Message>) -> Receipt {
         let (broker, first) = (&self.session.broker, self.sent.len());
         if broker.host.is_down() {
             return Box::pin(std::future::pending());
         }
-        assert_eq!(partition, 0);
         for message in messages {
             let serials = broker
                 .ledger
@@ -88,7 +87,7 @@ impl Connection for Transactions {
             .then(|| "the transaction failed".into())
     }
 
-    fn trouble(&mut self, _: u32) -> Option<Trouble> {
+    fn trouble(&mut self) -> Option<Trouble> {
         self.session.is_blamed.load(Relaxed).then(|| Trouble {
             cause: "not enough replicas".into(),
             is_broker_answering: true,

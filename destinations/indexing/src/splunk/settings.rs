@@ -107,7 +107,7 @@ impl Settings for SplunkSettings {
         table.list("time-fields", &self.time_fields);
     }
 
-    async fn connect(&self, request: Request<'_>) -> Result<Box<dyn Connection>, String> {
+    async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
         Indexing::connect(&self.server, self.collector(&request)).await
     }
 

@@ -15,7 +15,7 @@ use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use sdp_destination::Request;
-use sdp_engine::connection::{Answers, Connection, Receipt, Refusal, Trouble, Written};
+use sdp_engine::connection::{Answers, Committing, Receipt, Refusal, Streaming, Trouble, Written};
 use sdp_formats::message::{BatchId, Message};
 use sdp_kafka_client::KafkaSettings;
 use tokio::sync::oneshot;
@@ -245,8 +245,8 @@ impl Open {
     }
 }
 
-impl Connection for Transactions {
-    fn send(&mut self, _: u32, messages: Vec<Message>) -> Receipt {
+impl Committing for Transactions {
+    fn send(&mut self, messages: Vec<Message>) -> Receipt {
         let (mut kafka, sent) = (self.session.kafka.lock(), &mut self.open.sent);
         let (partitions, send) = (kafka.partitions(), sent.sizes.len());
         sent.sizes.push(messages.len());
@@ -278,7 +278,7 @@ impl Connection for Transactions {
         self.session.failure.lock().clone()
     }
 
-    fn trouble(&mut self, _: u32) -> Option<Trouble> {
+    fn trouble(&mut self) -> Option<Trouble> {
         let mut kafka = self.session.kafka.lock();
         (0..kafka.partitions().count).find_map(|partition| {
             let trouble = kafka.trouble(partition)?;
@@ -295,6 +295,10 @@ impl Connection for Transactions {
                 ..trouble
             })
         })
+    }
+
+    fn bottleneck(&mut self) -> Option<String> {
+        self.session.kafka.lock().bottleneck()
     }
 
     fn is_full(&self) -> bool {

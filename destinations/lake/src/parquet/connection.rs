@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use sdp_destination::Request;
-use sdp_engine::connection::{Connection, Receipt, Refusal, Written};
+use sdp_engine::connection::{Connection, Flushing, Receipt, Refusal, Written};
 use sdp_engine::{Schema, Throttle};
 use sdp_formats::avro::Decoder;
 use sdp_formats::hash::fnv1a_64;
@@ -30,10 +30,7 @@ const MAX_SPOOLED_BYTES: usize = 48 << 20;
 const KEY_BYTES: usize = 16;
 const LOG_PERIOD: Duration = Duration::from_secs(600);
 
-pub async fn connect(
-    settings: &LakeSettings,
-    request: Request<'_>,
-) -> Result<Box<dyn Connection>, String> {
+pub async fn connect(settings: &LakeSettings, request: Request<'_>) -> Result<Connection, String> {
     // Found out here, a fault costs no gathering.
     let store = open(settings, &request).map_err(explain)?;
     store.check().await.map_err(explain)?;
@@ -50,7 +47,7 @@ pub async fn connect(
         throttles: std::array::from_fn(|_| Throttle::new(LOG_PERIOD)),
     });
     let round = Round::new(&writer);
-    Ok(Box::new(Lake { writer, round }))
+    Ok(Connection::flushing(Lake { writer, round }))
 }
 
 /// For `check --connect`.
@@ -257,8 +254,8 @@ struct Lake {
     round: Round,
 }
 
-impl Connection for Lake {
-    fn send(&mut self, _partition: u32, messages: Vec<Message>) -> Receipt {
+impl Flushing for Lake {
+    fn send(&mut self, messages: Vec<Message>) -> Receipt {
         let (writer, count) = (&self.writer, messages.len());
         match messages
             .iter()

@@ -43,7 +43,7 @@ pub(crate) trait Feed: Send {
     fn notify(&mut self, notice: Notice, publisher: Option<&Publisher>);
 
     /// Shows the feed a connection that is new, or that has just answered.
-    fn inspect(&mut self, _connection: &mut dyn Connection, _publisher: &Publisher) {}
+    fn inspect(&mut self, _connection: &mut Connection, _publisher: &Publisher) {}
 
     /// For `fresh-first`: the place after the newest point, unless none may go ahead just now.
     fn split_position(&mut self, _publisher: &Publisher) -> Option<Position> {

@@ -257,7 +257,7 @@ impl Feed for QueueFeed {
         }
     }
 
-    fn inspect(&mut self, connection: &mut dyn Connection, publisher: &Publisher) {
+    fn inspect(&mut self, connection: &mut Connection, publisher: &Publisher) {
         self.store.report.count_written(connection.take_written());
         unconfirmed::note_connection(&self.store, publisher, connection);
     }

@@ -1,0 +1,46 @@
+//! What a destination tells delivery about the messages that it was sent.
+
+use futures::future::BoxFuture;
+
+/// Why a message was not acked. The text is for the operator and holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Anything that is not certainly about the message itself. It may have been stored. Only its
+    /// partition backs off, unless the connection also reports a failure.
+    TryAgain(String),
+    /// It, or the request that carried it, is over a limit. It was not stored.
+    TooLarge(String),
+    /// The broker will never take its content, or that of a message in the same request.
+    Rejected(String),
+    /// It was not stored, through no fault of its own or of the partition, and may go again at once.
+    Resend,
+}
+
+/// The answers to one send, in the order of its messages. `Ok` means acked.
+pub type Answers = Vec<Result<(), Refusal>>;
+pub type Receipt = BoxFuture<'static, Answers>;
+
+/// Why messages have no answer yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trouble {
+    pub cause: String,
+    /// The broker does answer, and blames this partition or asks us to slow down. A new
+    /// connection would not help, so this one is kept however long that lasts.
+    pub is_broker_answering: bool,
+}
+
+/// What a destination has learned while storing points, for status and the metrics.
+#[derive(Clone, Debug, Default)]
+pub struct Written {
+    pub files: u64,
+    pub bytes: u64,
+    /// Values that did not fit their column's type, and a sentence on the last of them.
+    pub misfit_values: u64,
+    pub last_misfit: Option<String>,
+    /// Points without a time of their own.
+    pub undated_points: u64,
+    /// Points that were left out because the destination has them.
+    pub repeated_points: u64,
+    /// Why `exactly-once` has given up what it knew of earlier commits.
+    pub new_identity: Option<String>,
+}

@@ -1,0 +1,39 @@
+//! How the engine gets a connection.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+use super::any::Connection;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    Own,
+    DeadLetters,
+    /// Its own, beside the connection that delivers, and never in a transaction. Likewise the next.
+    Replay,
+    /// To see whether it works again, while the fallback is in use.
+    Probe,
+}
+
+pub type Connecting = BoxFuture<'static, Result<Connection, String>>;
+
+/// Whether a point waits for the connection that is being made.
+pub type HasPoints = Arc<dyn Fn() -> bool + Send + Sync>;
+
+pub trait Connector: Send + Sync {
+    /// Success means that the broker answered and took the credentials; some partitions may be
+    /// sick. `memory_bytes` is what a destination that gathers may hold.
+    fn connect(&self, topic: Topic, memory_bytes: usize) -> Connecting;
+
+    /// Connects to [`Topic::Own`] for live delivery, which does so before any point has come. Only a
+    /// point may make a broker create a topic, so one that is missing stays so until `has_points`.
+    fn connect_live(&self, memory_bytes: usize, _has_points: HasPoints) -> Connecting {
+        self.connect(Topic::Own, memory_bytes)
+    }
+
+    /// If it refuses a server that cannot confirm what it stores: one that does not refuse it.
+    fn unconfirmed(&self) -> Option<Arc<dyn Connector>> {
+        None
+    }
+}
