@@ -22,6 +22,7 @@ use super::columns::{Columns, Declared, Record, Survey, column_of};
 use super::encode::Layout;
 use super::spool::{Entry, Spool};
 use super::store::{Denied, Store};
+use super::stretches::Stretches;
 use super::write::{Flush, Series, Spools, Topics};
 use crate::LakeSettings;
 
@@ -117,6 +118,7 @@ impl Writer {
             layout: Layout::new(columns, self.memory_bytes / 3),
             time_fields: &self.settings.time_fields,
             topics: gathered.topics,
+            sent: gathered.sent,
             denied,
             written: &self.written,
         };
@@ -170,6 +172,7 @@ struct Gathered {
     spools: Spools,
     survey: Survey,
     topics: Topics,
+    sent: Stretches,
     avro: Vec<Arc<Decoder>>,
 }
 
@@ -206,8 +209,10 @@ impl Round {
             spools,
             survey,
             topics,
+            sent,
             avro,
         } = &mut self.gathered;
+        sent.add(message.id);
         for schema in message.details.iter().flat_map(|it| it.avro.all()) {
             if avro.iter().all(|known| known.id() != schema.id()) {
                 avro.push(schema.clone());

@@ -16,6 +16,7 @@ mod footer;
 mod read;
 mod spool;
 mod store;
+mod stretches;
 mod write;
 
 pub(super) use self::connection::{connect, warnings};

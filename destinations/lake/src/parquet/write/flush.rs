@@ -5,6 +5,7 @@ use sdp_engine::connection::Written;
 
 use super::super::encode::{Encoded, Layout};
 use super::super::store::{Denied, Store};
+use super::super::stretches::Stretches;
 use super::series::Topics;
 
 pub struct Flush<'a> {
@@ -12,6 +13,7 @@ pub struct Flush<'a> {
     pub layout: Layout,
     pub time_fields: &'a [String],
     pub topics: Topics,
+    pub sent: Stretches,
     /// Why the lake cannot say which of a source's points it has.
     pub denied: Option<Denied>,
     pub written: &'a Mutex<Written>,

@@ -1,8 +1,12 @@
 //! Files of points that no source read: `{stream}-{dating}-{first}-{last}.parquet`.
 //!
-//! Such a name says that the lake holds every one of them of that day and stream numbered from
-//! `first` to `last`, unless its footer lists them, as a replay may have gaps. So a resend leaves
-//! those out, however it cuts its files. That holds only for the rules that chose the days, so `dating` is a checksum of `time-fields` and of those rules.
+//! Such a name says that the lake holds every point of that day and stream numbered from `first` to
+//! `last`. So a resend leaves those out, however it cuts its files. That holds only for the rules
+//! that chose the days, so `dating` is a checksum of `time-fields` and of those rules.
+//!
+//! A file that lacks some numbers of its range lists the others in its footer, and then the list
+//! counts. If they may yet come, a checksum of the list follows `last`, so that a writer who may not
+//! read footers can tell that the name promises nothing.
 
 use std::ops::RangeInclusive;
 
@@ -19,6 +23,7 @@ use crate::parquet::footer;
 use crate::parquet::footer::{Found, KEYS_KEY};
 use crate::parquet::spool::{Entry, Spool};
 use crate::parquet::store::{Denied, Store};
+use crate::parquet::stretches::Stretch;
 
 /// Change it whenever some point gets another day than it did.
 const RULES: &str = "\n\n2";
@@ -36,29 +41,47 @@ pub async fn write(
             crc32fast::hash((fields.join("\n") + rules).as_bytes())
         )
     };
-    let names = flush.store.list(folder).await?;
-    let (mut held, mut held_by_first_rules) = (Vec::new(), Vec::new());
     let (present, earlier) = (prefix(RULES), prefix(""));
-    for name in &names {
-        let overlap = |prefix| range_of(name, prefix).filter(|range| spool.overlaps(range));
-        held_by_first_rules.extend(overlap(&earlier));
-        if let Some(range) = overlap(&present) {
-            held.push((
-                range,
-                listed_keys(flush.store, &format!("{folder}/{name}")).await?,
-            ));
+    let (names, mut rows) = (flush.store.list(folder).await?, 0);
+    let stretches = flush.sent.of(stream).to_vec();
+    for stretch in (stretches.into_iter()).filter(|it| spool.overlaps(&it.numbers())) {
+        let (mut held, mut held_by_first_rules) = (Vec::new(), Vec::new());
+        for name in &names {
+            let overlap = |prefix| {
+                span_of(name, prefix)
+                    .filter(|it| spool.overlaps(&it.numbers) && it.overlaps(stretch))
+            };
+            held_by_first_rules.extend(overlap(&earlier).map(|it| it.numbers));
+            if let Some(span) = overlap(&present) {
+                let keys = listed_keys(flush.store, &format!("{folder}/{name}"), &span).await?;
+                held.push((span.numbers, keys));
+            }
         }
+        let is_lacking = |entry: Entry<'_>| {
+            let is_held = held.iter().any(|(numbers, keys)| {
+                numbers.contains(&entry.key)
+                    && (keys.as_ref()).is_none_or(|it| it.index_of(entry.key).is_some())
+            });
+            let was_held = held_by_first_rules.iter().any(|it| it.contains(&entry.key));
+            !(is_held || was_held && had_this_day(entry, fields, day))
+        };
+        let stem = format!("{folder}/{present}");
+        rows += write_file(flush, &stem, spool, stretch, is_lacking).await?;
     }
+    Ok(rows)
+}
+
+/// Writes those of the stretch's points that the lake lacks, if any. Returns how many they were.
+async fn write_file(
+    flush: &mut Flush<'_>,
+    stem: &str,
+    spool: &Spool,
+    stretch: Stretch,
+    is_lacking: impl Fn(Entry<'_>) -> bool,
+) -> anyhow::Result<u64> {
     let (mut encoder, mut added) = (Encoder::new(&mut flush.layout, None, None)?, Vec::new());
     spool.for_each(|entry| {
-        let is_held = held.iter().any(|(range, keys)| {
-            range.contains(&entry.key)
-                && keys
-                    .as_ref()
-                    .is_none_or(|it| it.index_of(entry.key).is_some())
-        });
-        let was_held = held_by_first_rules.iter().any(|it| it.contains(&entry.key));
-        if is_held || was_held && had_this_day(entry, fields, day) {
+        if !stretch.numbers().contains(&entry.key) || !is_lacking(entry) {
             return Ok(());
         }
         added.push(entry.key);
@@ -68,30 +91,53 @@ pub async fn write(
     let Some((first, last)) = added.span() else {
         return Ok(0);
     };
+    let mut path = format!("{stem}{first:012}-{last:012}");
     if last - first >= added.len() as u64 {
-        encoder.list_keys(added.encode()?);
+        let list = added.encode()?;
+        if stretch.has_gaps {
+            path += &format!("-{:08x}", crc32fast::hash(list.as_bytes()));
+        }
+        encoder.list_keys(list);
     }
-    let (file, path) = (
-        encoder.finish()?,
-        format!("{folder}/{present}{first:012}-{last:012}.parquet"),
-    );
+    let (file, path) = (encoder.finish()?, path + ".parquet");
     flush.store.put(&path, file.contents.clone()).await?;
     Ok(flush.count(file))
 }
 
-/// `None` if its name is all there is to go by.
-async fn listed_keys(store: &Store, path: &str) -> anyhow::Result<Option<Keys>> {
-    match footer::read(store, path).await {
-        Ok(Found::Footer(footer)) => Ok(footer::value(&footer, KEYS_KEY).map(Keys::decode)),
-        Ok(Found::Absent | Found::NoParquet) => Ok(Some(Keys::default())),
-        Err(error) => error.downcast::<Denied>().map(|_| None),
+/// What a file's name says of its points.
+struct Span {
+    numbers: RangeInclusive<u64>,
+    /// Only its footer says which of them the lake holds.
+    has_gaps: bool,
+}
+
+impl Span {
+    fn overlaps(&self, stretch: Stretch) -> bool {
+        let sent = stretch.numbers();
+        self.numbers.start() <= sent.end() && sent.start() <= self.numbers.end()
     }
 }
 
-fn range_of(name: &str, prefix: &str) -> Option<RangeInclusive<u64>> {
-    let range = name.strip_prefix(prefix)?.strip_suffix(".parquet")?;
-    let (first, last) = range.split_once('-')?;
-    Some(first.parse().ok()?..=last.parse().ok()?)
+fn span_of(name: &str, prefix: &str) -> Option<Span> {
+    let rest = name.strip_prefix(prefix)?.strip_suffix(".parquet")?;
+    let mut parts = rest.split('-');
+    Some(Span {
+        numbers: parts.next()?.parse().ok()?..=parts.next()?.parse().ok()?,
+        has_gaps: parts.next().is_some(),
+    })
+}
+
+/// `None` if the lake holds all that the file's name spans.
+async fn listed_keys(store: &Store, path: &str, span: &Span) -> anyhow::Result<Option<Keys>> {
+    let by_name = span.has_gaps.then(Keys::default);
+    match footer::read(store, path).await {
+        Ok(Found::Footer(footer)) => {
+            let listed = footer::value(&footer, KEYS_KEY).map(Keys::decode);
+            Ok(listed.or(by_name))
+        }
+        Ok(Found::Absent | Found::NoParquet) => Ok(Some(Keys::default())),
+        Err(error) => error.downcast::<Denied>().map(|_| by_name),
+    }
 }
 
 /// Whether the first rules are sure to have given it this day too. They knew no nested field, and
