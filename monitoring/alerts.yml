@@ -48,8 +48,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.publisher }} cannot deliver; admin status says why."
+      # With backlog: fresh-first, an old backlog needs no attention while it shrinks behind current points.
       - alert: SdpForwarderBacklogOld
-        expr: sdp_forwarder_oldest_age_seconds > 1800
+        expr: >-
+          sdp_forwarder_oldest_age_seconds > 1800 unless
+          (sdp_forwarder_live_delay_seconds < 600 and delta(sdp_forwarder_queued_points[10m]) < 0)
         for: 5m
         labels: {severity: warning}
         annotations:

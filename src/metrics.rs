@@ -26,6 +26,8 @@ const GAUGES: Table<fn(&PublisherStatus) -> Option<f64>> = &[
     ("queued_bytes", "Their size on disk.", |s| Some(s.queued_bytes as f64)),
     ("room_bytes", "How much the queue may still grow.", |s| s.room_bytes.map(|room| room as f64)),
     ("oldest_age_seconds", "Age of the oldest waiting point.", |s| Some(s.oldest_age_ms as f64 / 1e3)),
+    ("live_delay_seconds", "Age of the oldest waiting point, leaving aside a backlog that new points go ahead of.", |s| Some(s.live_delay_ms as f64 / 1e3)),
+    ("overtaken_points", "The backlog that new points go ahead of.", |s| Some(s.overtaken_points as f64)),
     ("retained_bytes", "Delivered points kept on disk for a replay.", |s| Some(s.retained_bytes as f64)),
     ("replay_reach_seconds", "How far back a replay can reach.", |s| Some(s.replay_reach_ms.unwrap_or(0) as f64 / 1e3)),
     ("fallback_in_use", "1 while the queue drains to the fallback.", |s| Some(u8::from(s.fallback_in_use).into())),

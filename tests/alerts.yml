@@ -107,3 +107,24 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cause: retrying}
             exp_annotations: {summary: The forwarder is unhealthy (retrying); admin health says what to do.}
+
+  # Three old backlogs. One shrinks behind current points, one stands still behind them, and one shrinks in order.
+  - interval: 1m
+    input_series:
+      - {series: 'sdp_forwarder_oldest_age_seconds{publisher="shrinking"}', values: 14400+30x60}
+      - {series: 'sdp_forwarder_live_delay_seconds{publisher="shrinking"}', values: 1x60}
+      - {series: 'sdp_forwarder_queued_points{publisher="shrinking"}', values: 900000-1000x60}
+      - {series: 'sdp_forwarder_oldest_age_seconds{publisher="stuck"}', values: 14400+60x60}
+      - {series: 'sdp_forwarder_live_delay_seconds{publisher="stuck"}', values: 1x60}
+      - {series: 'sdp_forwarder_queued_points{publisher="stuck"}', values: 900000x60}
+      - {series: 'sdp_forwarder_oldest_age_seconds{publisher="in-order"}', values: 14400-30x60}
+      - {series: 'sdp_forwarder_live_delay_seconds{publisher="in-order"}', values: 14400-30x60}
+      - {series: 'sdp_forwarder_queued_points{publisher="in-order"}', values: 900000-1000x60}
+    alert_rule_test:
+      - eval_time: 50m
+        alertname: SdpForwarderBacklogOld
+        exp_alerts:
+          - exp_labels: {severity: warning, publisher: stuck}
+            exp_annotations: {summary: stuck holds points more than 30 minutes old.}
+          - exp_labels: {severity: warning, publisher: in-order}
+            exp_annotations: {summary: in-order holds points more than 30 minutes old.}

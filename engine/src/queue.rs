@@ -13,7 +13,7 @@ use crate::append::{Appending, Job};
 use crate::delivery::{Command, Delivery, Discard, Hold};
 use crate::layout::Contents;
 use crate::replay_state::Replay;
-use crate::report::{Facts, PublisherStatus, QueueMetrics};
+use crate::report::{Facts, FreshPoints, PublisherStatus, QueueMetrics};
 use crate::settings::Publisher;
 use crate::store::{SetAsideLetter, Store};
 use crate::walk::Walk;
@@ -137,6 +137,7 @@ impl Queue {
             is_paused: self.is_paused(),
             usage: store.log.usage(),
             oldest_arrival_ms: store.log.oldest_arrival_ms().ok().flatten(),
+            fresh: self.fresh_points(),
             dead_points: store.dead_points(),
             room_bytes: settings.map(|settings| store.room_bytes(&settings.queue)),
             send_timeout: settings.map_or(Duration::ZERO, |it| it.send_timeout),
@@ -150,6 +151,15 @@ impl Queue {
             replay: self.replay.lock().as_ref().map(|it| it.status()),
             ..status
         }
+    }
+
+    /// `None` unless new points are going ahead of a backlog.
+    fn fresh_points(&self) -> Option<FreshPoints> {
+        let (log, floor) = (&self.store.log, self.delivery.progress().fresh_floor()?);
+        Some(FreshPoints {
+            waiting: log.records_between(floor, log.end()),
+            oldest_arrival_ms: log.arrival_ms_from(floor).ok().flatten(),
+        })
     }
 
     /// The undelivered points, oldest first.

@@ -226,6 +226,14 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
             .iter()
             .map(|cause| format!("Held back: {cause}")),
     );
+    if status.overtaken_points > 0 {
+        notes.push(format!(
+            "New points go first, with a delay of {}. The backlog behind them has {} points, and the oldest has waited {}.",
+            human::duration(status.live_delay_ms / 1000),
+            human::count(status.overtaken_points as f64),
+            human::duration(status.oldest_age_ms / 1000)
+        ));
+    }
     let room = ByteSize(status.room_bytes.unwrap_or(0));
     match (status.full_in_seconds, status.drained_in_seconds) {
         (Some(seconds), _) => notes.push(format!(

@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 
 use bytesize::ByteSize;
+use sdp_destination::keys::order_warning;
 use sdp_destination::table::{HIDDEN, Table};
-use sdp_engine::settings::{MinFree, RecordFormat, WhenFull};
+use sdp_engine::settings::{Backlog, MinFree, RecordFormat, WhenFull};
 use sdp_engine::{InputTopics, Layout};
 use sdp_formats::batching::{BatchCompression, BatchFormat};
 
@@ -28,6 +29,16 @@ pub fn config(config: &Config, layout: &Layout) -> String {
             table.row("send-timeout-ms", second.send_timeout.as_millis());
             second.destination.describe(&mut table);
             text += &table.under(&format!("Fallback of {}", publisher.name));
+        }
+    }
+    for publisher in &config.publishers {
+        let name = &publisher.name;
+        if let Some(warning) = kept_in_order(publisher) {
+            text += &format!("warning: publisher {name}: {warning}\n");
+        }
+        let fallback = publisher.fallback.as_ref();
+        if let Some(warning) = fallback.and_then(|(_, second)| kept_in_order(second)) {
+            text += &format!("warning: the fallback of {name}: {warning}\n");
         }
     }
     for notice in &config.notices {
@@ -115,6 +126,7 @@ fn publisher(publisher: &PublisherConfig, input: &InputTopics) -> Table {
     }
     table.row("input-topics", printable(&topics));
     table.optional("dead-letter-topic", publisher.dead_letter_topic.as_ref());
+    table.row("backlog", backlog(publisher));
     if publisher.gathering.is_some() {
         publisher.destination.describe(&mut table);
         table.row("send-timeout-ms", publisher.send_timeout.as_millis());
@@ -138,6 +150,23 @@ fn publisher(publisher: &PublisherConfig, input: &InputTopics) -> Table {
     queue(&mut table, publisher);
     publisher.destination.describe(&mut table);
     table
+}
+
+/// Why `fresh-first` will not apply, if that can be told without connecting.
+fn kept_in_order(publisher: &PublisherConfig) -> Option<&'static str> {
+    order_warning(publisher).filter(|_| publisher.destination.cannot_rule_out_compaction())
+}
+
+fn backlog(publisher: &PublisherConfig) -> &'static str {
+    let sends_single_points = publisher.destination.kind().is_broker && !publisher.batching.enabled;
+    match publisher.backlog {
+        Backlog::InOrder => "in-order",
+        Backlog::FreshFirst if kept_in_order(publisher).is_some() => "in-order; see the warning",
+        Backlog::FreshFirst if sends_single_points => {
+            "fresh-first, unless the topic may be compacted; check --connect finds that out"
+        }
+        Backlog::FreshFirst => "fresh-first",
+    }
 }
 
 fn source(source: &SourceConfig) -> Table {

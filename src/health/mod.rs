@@ -117,9 +117,16 @@ impl Problems {
             let waited = human::duration(status.oldest_age_ms / 1000);
             let advice = "check the link to the broker, and any rate limit";
             let why = status.bottleneck.as_deref().unwrap_or(advice);
-            let message = format!(
-                "{name} is falling behind, and its oldest point has waited {waited}: {why}"
-            );
+            let message = match status.overtaken_points {
+                0 => format!(
+                    "{name} is falling behind, and its oldest point has waited {waited}: {why}"
+                ),
+                _ => format!(
+                    "{name} sends new points first, with a delay of {}, but its backlog is not \
+                     shrinking, and the oldest point has waited {waited}: {why}",
+                    human::duration(status.live_delay_ms / 1000)
+                ),
+            };
             self.add(Cause::FallingBehind, Some(message));
         }
         let replay_error = status.replay.as_ref().and_then(|it| it.error.clone());

@@ -186,7 +186,12 @@ impl Blocks {
 impl Log {
     /// When the oldest unreleased record arrived, in milliseconds since 1970.
     pub fn oldest_arrival_ms(self: &Arc<Self>) -> Result<Option<u64>> {
-        let mut blocks = Blocks::new(self.clone(), self.cursor().floor);
+        self.arrival_ms_from(self.cursor().floor)
+    }
+
+    /// When the first sound block at or after `from` arrived, in milliseconds since 1970.
+    pub fn arrival_ms_from(self: &Arc<Self>, from: Position) -> Result<Option<u64>> {
+        let mut blocks = Blocks::new(self.clone(), from);
         loop {
             match blocks.step()? {
                 Step::Block(block) => return Ok(Some(block.arrived_ms())),

@@ -7,6 +7,7 @@ mod loss;
 mod meter;
 mod metrics;
 mod senders;
+mod snapshot;
 mod sources;
 mod status;
 
@@ -24,8 +25,8 @@ pub use self::inputs::{Connected, INPUT_LABELS, Input, InputCounters};
 pub use self::loss::Loss;
 pub use self::metrics::QueueMetrics;
 pub use self::senders::{InputStatus, Traffic};
+pub(crate) use self::snapshot::{Facts, FreshPoints};
 pub use self::sources::{SourceHealth, SourceStatus, Sources};
-pub(crate) use self::status::Facts;
 pub use self::status::{PartitionFault, PublisherStatus, QueueState, ReplayStatus};
 use crate::connection::Written;
 use crate::host::Host;

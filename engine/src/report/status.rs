@@ -1,16 +1,8 @@
 //! A queue's state in figures: the body of `admin status --json`.
 
-use std::time::Duration;
-
-use sdp_storage::Usage;
 use serde::{Deserialize, Serialize};
 
-use super::faults::Fault;
-use super::{Loss, Report};
-
-const RATE_WINDOW: Duration = Duration::from_secs(10);
-/// SDP sends in bursts, a poll apart, so the disk's outlook takes a longer view.
-const FILL_WINDOW: Duration = Duration::from_secs(300);
+use super::loss::Loss;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -66,6 +58,13 @@ pub struct PublisherStatus {
     pub queued_bytes: u64,
     /// 0 when nothing is queued.
     pub oldest_age_ms: u64,
+    /// How far behind the input the destination is. It is the age of the oldest point that waits,
+    /// leaving aside a backlog that new points are going ahead of.
+    #[serde(default)]
+    pub live_delay_ms: u64,
+    /// The queued points that new ones are going ahead of. It is 0 while delivery is in order.
+    #[serde(default)]
+    pub overtaken_points: u64,
     pub delivered_points: u64,
     pub delivered_messages: u64,
     /// The dead letters held now.
@@ -152,117 +151,4 @@ pub struct PartitionFault {
     pub partition: u32,
     pub cause: String,
     pub failing_for_ms: u64,
-}
-
-/// What a status needs beside the queue's report.
-pub(crate) struct Facts {
-    pub name: String,
-    pub is_running: bool,
-    pub is_paused: bool,
-    pub usage: Usage,
-    pub oldest_arrival_ms: Option<u64>,
-    pub dead_points: u64,
-    /// `None` for an orphan.
-    pub room_bytes: Option<u64>,
-    pub longest_wait: Duration,
-    pub send_timeout: Duration,
-}
-
-impl Report {
-    pub fn status(&self, facts: Facts) -> PublisherStatus {
-        let (totals, now, now_ms) = (self.totals(), self.host.now(), self.host.unix_ms());
-        let Facts {
-            usage,
-            is_running: running,
-            room_bytes,
-            longest_wait,
-            ..
-        } = facts;
-        let [disk, full, delivery] =
-            [Fault::Disk, Fault::Full, Fault::Delivery].map(|fault| self.faults.ongoing(fault));
-        let state = match () {
-            () if room_bytes.is_none() => QueueState::Orphaned,
-            () if running && disk.is_some() => QueueState::DiskError,
-            () if running && full.is_some() => QueueState::Full,
-            () if facts.is_paused => QueueState::Paused,
-            () if !running => QueueState::Stopped,
-            () if delivery.is_some() => QueueState::Retrying,
-            () if usage.queued_points > 0 => QueueState::Delivering,
-            () => QueueState::Idle,
-        };
-        let fallback_cause = self.fallback.lock().clone();
-        let failing_for = delivery.as_ref().map(|(_, since)| since.as_millis() as u64);
-        // The cause matters more than its effect: a queue is full because delivery fails.
-        let error = disk
-            .or(delivery)
-            .or(full)
-            .map(|(error, _)| error)
-            .or(totals.last_error);
-
-        let (meter_in, meter_out) = (&self.metrics.points_in, &self.metrics.points_out);
-        let (rate_in, rate_out) = (
-            meter_in.rate(RATE_WINDOW, now),
-            meter_out.rate(RATE_WINDOW, now),
-        );
-        let is_held = failing_for.is_some() || facts.is_paused;
-        let has_backlog = usage.queued_points > 0;
-        let oldest_ms = facts.oldest_arrival_ms.filter(|_| has_backlog);
-        let oldest_age_ms = oldest_ms.map_or(0, |oldest_ms| now_ms.saturating_sub(oldest_ms));
-        let is_draining = !is_held && rate_out > rate_in;
-        let is_behind =
-            is_held || Duration::from_millis(oldest_age_ms) > longest_wait + RATE_WINDOW;
-        let lasting_rate_in = meter_in.rate(FILL_WINDOW, now);
-        let is_late = Duration::from_millis(oldest_age_ms)
-            > longest_wait + facts.send_timeout.max(RATE_WINDOW);
-        let growth = lasting_rate_in - if is_held { 0.0 } else { rate_out };
-        let bytes_per_point = usage.queued_bytes as f64 / usage.queued_points as f64;
-
-        PublisherStatus {
-            name: facts.name,
-            state,
-            paused: facts.is_paused,
-            queued_points: usage.queued_points,
-            queued_bytes: usage.queued_bytes,
-            oldest_age_ms,
-            delivered_points: totals.delivered_points,
-            delivered_messages: totals.delivered_messages,
-            dead_points: facts.dead_points,
-            dropped_points: totals.dropped_points,
-            last_error_age_ms: error
-                .as_ref()
-                .map(|error| now_ms.saturating_sub(error.time_ms)),
-            last_error: error.map(|error| error.text),
-            failing_for_ms: failing_for,
-            damaged_blocks: totals.damaged_blocks,
-            damaged_points: totals.damaged_points,
-            points_in_per_second: rate_in,
-            points_out_per_second: rate_out,
-            room_bytes,
-            full_in_seconds: room_bytes
-                .filter(|_| has_backlog && is_behind && !is_draining && growth > 0.0)
-                .map(|room| (room as f64 / (growth * bytes_per_point)) as u64),
-            drained_in_seconds: (has_backlog && is_behind && is_draining)
-                .then(|| (usage.queued_points as f64 / (rate_out - rate_in)).ceil() as u64),
-            failing_partitions: self.failing_partitions(),
-            bottleneck: self.bottleneck(),
-            input_topics: Vec::new(),
-            possible_double_feed: None,
-            remembered_topic_in_use: None,
-            unfed: None,
-            falling_behind: state == QueueState::Delivering
-                && is_late
-                && rate_out <= rate_in.min(lasting_rate_in),
-            last_loss_age: totals.last_loss.ages(now_ms),
-            misfit_values: totals.misfit_values,
-            last_misfit: totals.last_misfit,
-            undated_points: totals.undated_points,
-            retained_bytes: 0,
-            replay_reach_ms: None,
-            replay: None,
-            fallback_in_use: fallback_cause.is_some(),
-            fallback_cause,
-            awaiting_schema: self.awaiting_schema.lock().clone(),
-            unconfirmed_delivery: self.unconfirmed_delivery.lock().clone(),
-        }
-    }
 }

@@ -34,11 +34,17 @@ pub struct Status {
     pub queued_points: u64,
     pub queued_bytes: u64,
     pub oldest_age_ms: Option<u64>,
+    #[serde(default)]
+    pub live_delay_ms: u64,
+    #[serde(default)]
+    pub overtaken_points: u64,
     pub delivered_points: u64,
     pub delivered_messages: u64,
     pub dead_points: u64,
     pub dropped_points: u64,
     pub last_error: Option<String>,
+    #[serde(default)]
+    pub bottleneck: Option<String>,
 }
 
 /// Killed on drop. A failing test shows the end of its log.
