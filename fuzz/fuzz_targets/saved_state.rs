@@ -8,19 +8,14 @@ use std::sync::Arc;
 
 use sdp_storage::{Cursor, Error, Log, Retained};
 
+#[path = "stand_ins/connection.rs"]
+mod connection;
 #[allow(dead_code)]
 #[path = "../../storage/tests/simulation/disk/mod.rs"]
 mod disk;
 #[allow(dead_code, unused_imports)]
 #[path = "../../engine/src/progress/mod.rs"]
 mod progress;
-
-/// What `progress` takes from the rest of the engine.
-mod connection {
-    pub fn keyless_slot(_: sdp_storage::Stream, _: u64) -> u32 {
-        0
-    }
-}
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let disk = disk::SimulatedDisk::new(0);

@@ -10,8 +10,8 @@ use kafka_protocol::messages::{
     InitProducerIdRequest, InitProducerIdResponse, MetadataRequest, MetadataResponse, TopicName,
 };
 
+use super::client::Client;
 use super::complaints::Complaint;
-use super::connection::Client;
 use super::wire::APIS;
 
 const NODE: BrokerId = BrokerId(0);

@@ -1,12 +1,14 @@
-//! Counts every refusal, and logs each kind now and then.
+//! Why a request or a connection is refused. Each refusal is counted, and logged now and then.
 
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::Listener;
-use crate::logging::{Throttle, printable};
 use sdp_engine::Input;
+
+use super::listener::Listener;
+use super::wire;
+use crate::logging::{Throttle, printable};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Complaint {
@@ -66,6 +68,28 @@ impl Listener {
                 "a producer sends with acks=0, so it loses whatever meets a restart, a full queue \
                  or a disk error here; set acks to -1 in SDP"
             );
+        }
+    }
+}
+
+/// Why we end a connection.
+pub enum Hangup {
+    /// It went idle or away, or we are stopping.
+    Quiet,
+    Refused(Complaint, String),
+}
+
+impl Hangup {
+    pub fn because(kind: Complaint, cause: impl Display) -> Self {
+        Self::Refused(kind, cause.to_string())
+    }
+}
+
+impl From<wire::Error> for Hangup {
+    fn from(error: wire::Error) -> Self {
+        match error {
+            wire::Error::UnsupportedApi { .. } => Self::because(Complaint::Unsupported, error),
+            _ => Self::because(Complaint::Malformed, error),
         }
     }
 }

@@ -1,7 +1,5 @@
 //! One client: a loop that reads and submits requests, beside a loop that answers them in order.
 
-use std::fmt::Display;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,13 +13,15 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::complaints::Complaint;
+use super::client::{Client, LAST_WAIT};
+use super::complaints::{Complaint, Hangup};
 use super::frame::Frame;
-use super::produce::{self, Submitted};
+use super::listener::Listener;
+use super::produce::Submitted;
 use super::response::Envelope;
 use super::unpack::Unpacker;
-use super::wire::{self, Body, MAX_PARTITIONS, Request};
-use super::{Listener, cluster, frame, sasl};
+use super::wire::{Body, MAX_PARTITIONS, Request};
+use super::{cluster, frame, produce, sasl};
 use crate::input::memory::Claim;
 use crate::input::port::Seat;
 use crate::input::{access, tls};
@@ -30,43 +30,11 @@ use crate::input::{access, tls};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_millis(500);
-/// How long a client that has to go is given to read an answer, or to close its end.
-const LAST_WAIT: Duration = Duration::from_millis(150);
 const READ_BUFFER_BYTES: usize = 8 * 1024;
 /// The most that a connection takes without TLS: its two buffers and its task.
 pub const MEMORY_BYTES: usize = READ_BUFFER_BYTES + frame::FREE_BYTES + 8 * 1024;
 /// An answer of this size is part of that.
 const FREE_ANSWER_BYTES: usize = 1024;
-
-/// Why we end a connection.
-pub enum Hangup {
-    /// It went idle or away, or we are stopping.
-    Quiet,
-    Refused(Complaint, String),
-}
-
-impl Hangup {
-    pub fn because(kind: Complaint, cause: impl Display) -> Self {
-        Self::Refused(kind, cause.to_string())
-    }
-}
-
-impl From<wire::Error> for Hangup {
-    fn from(error: wire::Error) -> Self {
-        match error {
-            wire::Error::UnsupportedApi { .. } => Self::because(Complaint::Unsupported, error),
-            _ => Self::because(Complaint::Malformed, error),
-        }
-    }
-}
-
-pub struct Client<'a> {
-    pub listener: &'a Listener,
-    pub seat: &'a Seat,
-    pub peer: SocketAddr,
-    /// The address that it connected to.
-    pub local: SocketAddr,
-}
 
 enum Answer {
     Ready(Vec<u8>),
@@ -127,38 +95,6 @@ pub async fn serve(listener: Arc<Listener>, socket: TcpStream, seat: Seat) {
 }
 
 impl Client<'_> {
-    pub fn complain(&self, kind: Complaint, cause: impl Display) {
-        self.listener.complain(kind, self.peer, cause);
-    }
-
-    pub async fn send(
-        &self,
-        writer: &mut (impl AsyncWrite + Unpin),
-        bytes: &[u8],
-    ) -> Result<(), Hangup> {
-        self.seat.client.set_answer_unread(true);
-        let sending = frame::transfer(async {
-            writer.write_all(bytes).await?;
-            writer.flush().await
-        });
-        let sent = self.unless_dismissed(sending).await;
-        sent.ok_or(Hangup::Quiet)??;
-        self.seat.client.set_answer_unread(false);
-        Ok(())
-    }
-
-    async fn unless_dismissed<T>(&self, io: impl Future<Output = T>) -> Option<T> {
-        let overdue = async {
-            self.seat.client.dismissed.cancelled().await;
-            sleep(LAST_WAIT).await;
-        };
-        tokio::select! {
-            biased;
-            outcome = io => Some(outcome),
-            () = overdue => None,
-        }
-    }
-
     fn report(&self, hangup: Hangup) {
         if let Hangup::Refused(kind, cause) = hangup {
             self.complain(kind, cause);

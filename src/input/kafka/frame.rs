@@ -5,8 +5,7 @@ use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio::time::timeout;
 
-use super::complaints::Complaint;
-use super::connection::Hangup;
+use super::complaints::{Complaint, Hangup};
 use crate::input::memory::Claim;
 use crate::input::port::Seat;
 

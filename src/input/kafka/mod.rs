@@ -6,10 +6,12 @@
 //!   and are answered in order.
 //! - Whatever is refused for our own reasons gets an error that clients retry.
 
+mod client;
 mod cluster;
 mod complaints;
 mod connection;
 mod frame;
+mod listener;
 mod produce;
 mod response;
 mod sasl;
@@ -19,16 +21,17 @@ pub mod wire;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
+use sdp_engine::Engine;
+use sdp_engine::producers::Producers;
 use tokio::net::TcpListener;
 
+use self::listener::Listener;
 use super::clients::KAFKA;
 use super::closing::Closing;
 use super::memory::Budget;
 use super::port::Port;
 use super::{access, tls};
 use crate::config::KafkaListener;
-use sdp_engine::Engine;
-use sdp_engine::producers::Producers;
 
 const MAX_PRODUCERS: usize = 1024;
 
@@ -37,16 +40,6 @@ pub struct Server {
     settings: KafkaListener,
     access: access::Current,
     producers: Producers,
-}
-
-/// What the connections share.
-struct Listener {
-    settings: KafkaListener,
-    access: access::Current,
-    engine: Arc<Engine>,
-    producers: Producers,
-    /// Producers expect an offset. It counts records, and means nothing downstream.
-    next_offset: AtomicI64,
 }
 
 impl Server {

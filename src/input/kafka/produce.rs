@@ -9,15 +9,16 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceResponse, TopicName};
 use sdp_engine::producers::{self, Outcome, Session};
-use tokio::time::Instant;
-
-use super::complaints::Complaint;
-use super::connection::Client;
-use super::unpack::{self, Unpacker};
-use super::wire::{self, Batch, Partition, Produce};
-use crate::input::memory::Shortage;
 use sdp_engine::{Input, Refused, Route, Submit};
 use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
+use tokio::time::Instant;
+
+use super::client::Client;
+use super::complaints::Complaint;
+use super::unpack::Unpacker;
+use super::wire::{Batch, Partition, Produce};
+use super::{unpack, wire};
+use crate::input::memory::Shortage;
 
 /// Every client retries this one. An old Sarama gives up on KAFKA_STORAGE_ERROR.
 const RETRY: ResponseError = ResponseError::NotEnoughReplicas;

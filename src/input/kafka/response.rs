@@ -4,8 +4,7 @@ use bytes::BufMut;
 use kafka_protocol::messages::{ApiKey, ProduceResponse, ResponseHeader};
 use kafka_protocol::protocol::Encodable;
 
-use super::complaints::Complaint;
-use super::connection::Hangup;
+use super::complaints::{Complaint, Hangup};
 use super::wire::Request;
 
 #[derive(Clone, Copy)]

@@ -8,8 +8,8 @@ use openssl::sha::sha256;
 use sdp_settings::Login;
 use tokio::io::{AsyncBufRead, AsyncWrite};
 
-use super::complaints::Complaint;
-use super::connection::{Client, Hangup};
+use super::client::Client;
+use super::complaints::{Complaint, Hangup};
 use super::response::Envelope;
 use super::wire::{Body, Request, SMALL_REQUEST_BYTES};
 use super::{cluster, frame};
