@@ -3,7 +3,7 @@ CARGO_FLAGS := --release --locked
 BINARY := $(or $(CARGO_TARGET_DIR),target)/release/sdp-forwarder
 ALL_BROKERS := kafka,pulsar,eventhub
 
-.PHONY: build demo test lint chaos simulate fuzz bench package test-systemd test-spark
+.PHONY: build demo test unit lint chaos simulate fuzz bench package test-systemd test-spark
 
 build:
 	@scripts/install-packages build
@@ -15,6 +15,13 @@ demo: build
 test:
 	@scripts/install-packages build test
 	cargo test $(CARGO_FLAGS) --no-fail-fast
+
+# make unit PART=pulsar [ONLY=text in a test's name]: the unit tests of the crate sdp-PART.
+# sdp-features keeps the dependencies' features as in the other targets, so they are not built again.
+unit:
+	$(if $(PART),,$(error Name a crate without its sdp-, as in: make unit PART=pulsar))
+	@scripts/install-packages build
+	cargo test $(CARGO_FLAGS) --lib --package sdp-$(PART) --package sdp-features -- $(ONLY)
 
 lint:
 	@scripts/install-packages build lint

@@ -30,6 +30,9 @@ def unused() -> Iterator[str]:
         "packages"
     ]
     for member in members:
+        if member["name"] == "sdp-features":
+            # It names its dependencies only for their features.
+            continue
         text = {"dev": "", None: ""}
         for target in member["targets"]:
             folder = Path(target["src_path"]).parent
@@ -38,7 +41,7 @@ def unused() -> Iterator[str]:
             text[None] += source if folder.name == "src" else ""
         for dependency in member["dependencies"]:
             name = dependency["name"].replace("-", "_")
-            if not re.search(rf"\b{name}::", text[dependency["kind"]]):
+            if not re.search(rf"\b{name}(::| as _;)", text[dependency["kind"]]):
                 yield f"{member['manifest_path']}: nothing uses {dependency['name']}; remove it"
 
 

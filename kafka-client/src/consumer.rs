@@ -18,14 +18,11 @@ use sdp_oauth::Grant;
 use super::KafkaSettings;
 use super::errors::{advice, creation_failure, trouble_from};
 use super::login::LoggedIn;
+use super::wording::{OffsetReset, is_damage};
 
 pub type Consumer = LoggedIn<BaseConsumer<Context>>;
 /// An offset for each of some partitions of one topic.
 pub type Offsets = BTreeMap<i32, i64>;
-
-/// How librdkafka words a record batch whose bytes have changed. Its error codes for these also
-/// stand for faults of the connection.
-const SIGNS_OF_DAMAGE: [&str; 2] = ["failed CRC32", "Unsupported Message(Set) MagicByte"];
 
 pub struct Context {
     grant: Option<Grant>,
@@ -64,17 +61,11 @@ impl Context {
 impl ClientContext for Context {
     /// Only the log tells of a reset.
     fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
-        let reset = || {
-            let (before, after) = line.split_once("]: offset reset (at offset ")?;
-            Some((
-                before.rsplit_once('[')?.1.parse().ok()?,
-                after.split(' ').next()?.parse().ok()?,
-            ))
-        };
-        if facility == "OFFSET"
-            && let Some((partition, offset)) = reset()
-        {
-            self.resets.lock().entry(partition).or_insert(offset);
+        if let Some(reset) = OffsetReset::in_log(facility, line) {
+            let mut resets = self.resets.lock();
+            resets
+                .entry(reset.partition)
+                .or_insert(reset.missing_offset);
         }
     }
 
@@ -83,7 +74,7 @@ impl ClientContext for Context {
         if let (Code::Authentication, Some(grant)) = (code, &self.grant) {
             grant.report_refusal();
         }
-        if SIGNS_OF_DAMAGE.iter().any(|sign| reason.contains(sign)) {
+        if is_damage(reason) {
             self.damage.lock().get_or_insert_with(|| reason.to_owned());
         }
         let mut trouble = self.trouble.lock();

@@ -2,6 +2,8 @@
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
+use super::wording::without_timings;
+
 pub fn creation_failure(error: KafkaError) -> String {
     match error {
         // Its full text quotes the value, which may be a secret.
@@ -13,10 +15,7 @@ pub fn creation_failure(error: KafkaError) -> String {
 }
 
 pub fn trouble_from(code: Code, reason: &str) -> String {
-    // librdkafka ends with its own timings and state, which tell an operator nothing.
-    let reason = reason
-        .rsplit_once(" (after ")
-        .map_or(reason, |(reason, _)| reason);
+    let reason = without_timings(reason);
     format!("Kafka: {reason}{}", advice(code))
 }
 

@@ -32,7 +32,7 @@ static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
 });
 
 /// A producer or a consumer.
-pub trait Native {
+pub(crate) trait Native {
     /// Valid until the value is dropped.
     fn native(&self) -> *mut RDKafka;
 }
@@ -51,10 +51,11 @@ impl<C: ConsumerContext> Native for BaseConsumer<C> {
 
 pub struct LoggedIn<T> {
     client: T,
-    supply: Option<(Arc<Mutex<Target>>, AbortOnDropHandle<()>)>,
+    supply: Option<(Arc<Mutex<TokenRecipient>>, AbortOnDropHandle<()>)>,
 }
 
-struct Target {
+/// The client, as the task that fetches its tokens holds it.
+struct TokenRecipient {
     /// `None` once the client is about to be destroyed.
     client: Option<*mut RDKafka>,
     extensions: Vec<CString>,
@@ -62,31 +63,34 @@ struct Target {
 }
 
 // SAFETY: librdkafka's calls may come from any thread.
-unsafe impl Send for Target {}
+unsafe impl Send for TokenRecipient {}
 
-impl<T: Native> LoggedIn<T> {
-    pub fn new(client: T, settings: &KafkaSettings) -> Result<Self, String> {
+impl<T> LoggedIn<T> {
+    pub(crate) fn new(client: T, settings: &KafkaSettings) -> Result<Self, String>
+    where
+        T: Native,
+    {
         let Some(grant) = settings.grant() else {
             let supply = None;
             return Ok(Self { client, supply });
         };
         let runtime = RUNTIME.as_ref();
         let runtime = runtime.map_err(|error| format!("cannot start a thread: {error}"))?;
-        let target = Arc::new(Mutex::new(Target {
+        let recipient = Arc::new(Mutex::new(TokenRecipient {
             client: Some(client.native()),
             extensions: settings.sasl_extensions().into_iter().map(c_text).collect(),
             has_token: false,
         }));
-        let task = AbortOnDropHandle::new(runtime.spawn(supply(grant, target.clone())));
-        let supply = Some((target, task));
+        let task = AbortOnDropHandle::new(runtime.spawn(supply(grant, recipient.clone())));
+        let supply = Some((recipient, task));
         Ok(Self { client, supply })
     }
 
     /// What to say when nothing answers, if it is the identity server that does not.
     pub fn lack_of_token(&self) -> Option<String> {
-        let (target, _) = self.supply.as_ref()?;
+        let (recipient, _) = self.supply.as_ref()?;
         let cause = "the identity server has given no token; check its URL and the network";
-        (!target.lock().has_token).then(|| cause.into())
+        (!recipient.lock().has_token).then(|| cause.into())
     }
 }
 
@@ -100,28 +104,28 @@ impl<T> Deref for LoggedIn<T> {
 
 impl<T> Drop for LoggedIn<T> {
     fn drop(&mut self) {
-        if let Some((target, _)) = &self.supply {
-            target.lock().client = None;
+        if let Some((recipient, _)) = &self.supply {
+            recipient.lock().client = None;
         }
     }
 }
 
-async fn supply(grant: Grant, target: Arc<Mutex<Target>>) {
+async fn supply(grant: Grant, recipient: Arc<Mutex<TokenRecipient>>) {
     let mut given = None;
     loop {
         match grant.token().await {
             Ok(token) if given == Some(token.expires_at) => {}
             Ok(token) => {
                 given = Some(token.expires_at);
-                target.lock().give(&token);
+                recipient.lock().give(&token);
             }
-            Err(cause) => target.lock().fail(&c_text(&cause)),
+            Err(cause) => recipient.lock().fail(&c_text(&cause)),
         }
         tokio::time::sleep(LOOK_PERIOD).await;
     }
 }
 
-impl Target {
+impl TokenRecipient {
     fn give(&mut self, token: &Token) {
         let Some(client) = self.client else { return };
         let expiry = token.expires_at.duration_since(SystemTime::UNIX_EPOCH);
@@ -144,14 +148,15 @@ impl Target {
         self.has_token = outcome == rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
         if !self.has_token {
             // SAFETY: it has written a C string there.
-            self.fail(unsafe { CStr::from_ptr(cause.as_ptr()) });
+            let cause = unsafe { CStr::from_ptr(cause.as_ptr()) };
+            self.fail(cause);
         }
     }
 
     /// The client reports it as it does its own errors.
     fn fail(&self, cause: &CStr) {
         if let Some(client) = self.client {
-            // SAFETY: as in `give`.
+            // SAFETY: the client lives while `self` is locked, and it copies the text.
             unsafe { rd_kafka_oauthbearer_set_token_failure(client, cause.as_ptr()) };
         }
     }

@@ -5,25 +5,16 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext, Message as _};
-use sdp_destination::keys::Contents;
-use sdp_engine::connection::HasPoints;
-use sdp_kafka_client::KafkaSettings;
-use sdp_kafka_client::errors::{advice, creation_failure};
-use sdp_kafka_client::login::LoggedIn;
-use sdp_oauth::Grant;
+use parking_lot::{Mutex, MutexGuard};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use sdp_kafka_client::errors::advice;
 use tokio::sync::oneshot;
 
 use super::creation::Creator;
 use super::health::Health;
-use super::limits::{self, Limits};
-use super::partition::{Lent, Report};
+use super::plan::Plan;
+use super::producer::{Inbox, Producer, Shared};
 use super::pump::{Command, Pump};
-use super::transactions::Caller;
 use super::watch::Watch;
 
 const LOOK_PERIOD: Duration = Duration::from_millis(50);
@@ -33,87 +24,10 @@ const MAX_CLOSING: usize = 3;
 
 static CLIENTS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
-pub(super) type Producer = LoggedIn<BaseProducer<Context>>;
-
-/// Lives until the producer is destroyed.
-pub(super) struct Shared {
-    pub health: Mutex<Health>,
-    servers: String,
-    closed: (Mutex<bool>, Condvar),
-}
-
-impl Shared {
-    pub fn is_closed(&self) -> bool {
-        *self.closed.0.lock()
-    }
-
-    pub fn wait_closed(&self, patience: Duration) -> bool {
-        let (mut is_closed, change) = (self.closed.0.lock(), &self.closed.1);
-        change.wait_while_for(&mut is_closed, |is_closed| !*is_closed, patience);
-        *is_closed
-    }
-}
-
-pub(super) struct Context {
-    pub shared: Arc<Shared>,
-    /// Each with its partition, and its record's index in the flight.
-    pub reports: Mutex<Vec<(u32, usize, Report)>>,
-    pub lent: Lent,
-    grant: Option<Grant>,
-}
-
-impl ClientContext for Context {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
-        if facility == "MSGSET" {
-            self.shared.health.lock().note_log_line(line);
-        }
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
-        if let (Code::Authentication, Some(grant)) = (code, &self.grant) {
-            grant.report_refusal();
-        }
-        self.shared.health.lock().note_error(code, reason);
-    }
-}
-
-impl ProducerContext for Context {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, index: usize) {
-        let (Ok(message) | Err((_, message))) = result;
-        let partition = message.partition().cast_unsigned();
-        let report = match result.as_ref().map_err(|(it, _)| it.rdkafka_error_code()) {
-            Ok(_) => Report::Acked,
-            // librdkafka hides the request's error when Kafka names several records.
-            Err(Some(Code::InvalidRecord))
-                if self.shared.health.lock().is_time_refused(partition) =>
-            {
-                Report::Mistimed
-            }
-            Err(code) => Report::Failed(code.unwrap_or(Code::Unknown)),
-        };
-        self.reports.lock().push((partition, index, report));
-    }
-}
-
 pub(super) struct Client {
     shared: Arc<Shared>,
     commands: Sender<Command>,
     pump: Thread,
-}
-
-pub(super) struct Plan {
-    pub settings: KafkaSettings,
-    pub config: ClientConfig,
-    pub limits: Limits,
-    pub topic: String,
-    pub contents: Contents,
-    /// Whether a broker that calls the topic not compacted is believed.
-    pub is_policy_trusted: bool,
-    pub has_points: HasPoints,
-    pub caller: Option<Caller>,
 }
 
 impl Client {
@@ -152,21 +66,15 @@ impl Client {
 
     fn start(mut plan: Plan, shared: Arc<Shared>) -> Result<(Self, Connected), String> {
         let ((commands, incoming), (answer, connected)) = (mpsc::channel(), oneshot::channel());
-        let context = Context {
+        let inbox = Inbox {
             shared: shared.clone(),
             reports: Mutex::default(),
-            lent: Lent::default(),
-            grant: plan.settings.grant(),
         };
         let pump = spawn("kafka-send", move || {
-            let producer = (plan.config.create_with_context(context))
-                .map_err(creation_failure)
-                .and_then(|producer| LoggedIn::new(producer, &plan.settings));
-            let producer: Arc<Producer> = match producer {
+            let producer = match Producer::create(&plan.settings, plan.config.clone(), inbox) {
                 Ok(producer) => Arc::new(producer),
                 Err(cause) => return drop(answer.send(Err(cause))),
             };
-            limits::allow_whole_flights(&**producer, &plan.settings);
             if let Some(caller) = plan.caller.take() {
                 let (producer, topic) = (producer.clone(), plan.topic.clone());
                 let settings = plan.settings.clone();
@@ -212,8 +120,7 @@ type Connected = oneshot::Receiver<Result<(), String>>;
 
 impl Drop for Client {
     fn drop(&mut self) {
-        *self.shared.closed.0.lock() = true;
-        self.shared.closed.1.notify_all();
+        self.shared.close();
         self.pump.unpark();
     }
 }
@@ -224,11 +131,7 @@ fn admit(servers: &str) -> Option<Arc<Shared>> {
     let closing = (clients.iter().filter_map(Weak::upgrade))
         .filter(|client| client.servers == servers && client.is_closed());
     (closing.count() < MAX_CLOSING).then(|| {
-        let shared = Arc::new(Shared {
-            health: Mutex::default(),
-            servers: servers.into(),
-            closed: Default::default(),
-        });
+        let shared = Arc::new(Shared::new(servers));
         clients.push(Arc::downgrade(&shared));
         shared
     })

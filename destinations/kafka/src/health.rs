@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use sdp_engine::connection::Trouble;
 use sdp_kafka_client::errors::{advice, trouble_from};
+use sdp_kafka_client::wording::{RefusedRequest, broker_in};
 
 use super::policy::Policy;
 
@@ -39,7 +40,7 @@ pub(super) struct Health {
     /// The latest error of each broker, by its address.
     broker_errors: HashMap<String, (String, Instant)>,
     /// What the leader last said to a partition's flight.
-    refusals: HashMap<u32, (String, Instant)>,
+    refusals: HashMap<u32, (RefusedRequest, Instant)>,
     acked_at: HashMap<u32, Instant>,
     /// The partitions that have been silent for `send-timeout-ms`.
     pub overdue: HashSet<u32>,
@@ -64,11 +65,9 @@ impl Health {
         }
     }
 
-    pub fn note_log_line(&mut self, line: &str) {
-        // One refusal puts the requests behind it out of sequence.
-        let refusal = refusal_in(line).filter(|(_, cause)| !cause.contains("out of order"));
-        if let Some((partition, cause)) = refusal {
-            (self.refusals).insert(partition, (cause.into(), Instant::now()));
+    pub fn note_refusal(&mut self, request: RefusedRequest) {
+        if !request.is_out_of_sequence() {
+            (self.refusals).insert(request.partition, (request, Instant::now()));
         }
     }
 
@@ -93,7 +92,7 @@ impl Health {
     }
 
     pub fn is_time_refused(&self, partition: u32) -> bool {
-        (self.refusals.get(&partition)).is_some_and(|(cause, _)| cause == "Invalid timestamp")
+        (self.refusals.get(&partition)).is_some_and(|(request, _)| request.is_for_a_timestamp())
     }
 
     pub fn partitions(&self) -> u32 {
@@ -107,7 +106,7 @@ impl Health {
                 is_broker_answering,
             })
         };
-        if let Some((cause, at)) = self.refusals.get(&partition)
+        if let Some((RefusedRequest { cause, .. }, at)) = self.refusals.get(&partition)
             && at.elapsed() < FRESH
         {
             return trouble(
@@ -137,19 +136,4 @@ impl Health {
 
 pub(super) fn answer(code: Code) -> String {
     format!("Kafka answers {code}{}", advice(code))
-}
-
-/// From `ssl://HOST:PORT/ID: what happened`.
-fn broker_in(reason: &str) -> Option<&str> {
-    let (name, _) = reason.split_once(": ")?;
-    let (address, _id) = name.rsplit_once('/')?;
-    address.rsplit('/').next()
-}
-
-/// From `… TOPIC [PARTITION]: MessageSet with … encountered error: Broker: CAUSE (actions …`.
-fn refusal_in(line: &str) -> Option<(u32, &str)> {
-    let (before, after) = line.split_once("]: MessageSet with ")?;
-    let (_, cause) = after.split_once("encountered error: Broker: ")?;
-    let partition = before.rsplit('[').next()?.parse().ok()?;
-    Some((partition, cause.split(" (actions").next()?))
 }

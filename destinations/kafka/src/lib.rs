@@ -9,12 +9,13 @@ mod creation;
 mod health;
 mod limits;
 mod partition;
+mod plan;
 mod policy;
+mod producer;
 mod pump;
 mod record;
 mod settings;
 mod stamps;
-mod topic;
 mod transactions;
 mod watch;
 
@@ -30,7 +31,8 @@ use sdp_kafka_client::KafkaSettings;
 use sdp_kafka_client::settings::brokers;
 use sdp_oauth::azure;
 
-use self::client::{Client, Plan};
+use self::client::Client;
+use self::plan::Plan;
 use self::policy::Policy;
 use self::pump::Command;
 use self::record::Parcel;

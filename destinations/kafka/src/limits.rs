@@ -1,11 +1,7 @@
 //! The producer's properties, and the size of its requests.
 
-use std::ffi::CString;
-
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::{ClientConfig, bindings as c};
+use rdkafka::ClientConfig;
 use sdp_kafka_client::KafkaSettings;
-use sdp_kafka_client::login::Native;
 
 /// What a broker takes unless it is told otherwise. It counts after compression.
 const BROKER_MAX_BYTES: usize = 1_048_588;
@@ -49,9 +45,6 @@ pub(super) fn configure(
     // Delivery bounds what is in flight, by the publisher's share of `max-memory`.
     config.set("queue.buffering.max.messages", i32::MAX.to_string());
     config.set("queue.buffering.max.kbytes", i32::MAX.to_string());
-    // Only its debug log tells of the errors that it retries.
-    config.set("debug", "msg");
-    config.set_log_level(RDKafkaLogLevel::Debug);
 
     let is_idempotent = settings.get("enable.idempotence") != Some("false");
     let requests = number(IN_FLIGHT);
@@ -65,29 +58,4 @@ pub(super) fn configure(
         },
     };
     (config, limits)
-}
-
-/// Lets a new producer send all of a flight's requests at once, and many partitions' flights.
-///
-/// Kafka's limit is five requests a partition, which the flights keep. librdkafka counts messages,
-/// so forming one request at a time it stops after the first, and it applies the five to a whole
-/// connection too. Either leaves a long link nearly empty. It takes no other values for an
-/// idempotent producer as that is created, so they are changed afterwards.
-pub(super) fn allow_whole_flights(producer: &impl Native, settings: &KafkaSettings) {
-    let lift = |name: &str| {
-        let (name, mut cause) = (CString::new(name).unwrap_or_default(), [0; 256]);
-        // SAFETY: the configuration lives in the producer, and the call stores one integer there.
-        // Its threads read that only to serve a partition or once they are connected.
-        unsafe {
-            let config = c::rd_kafka_conf(producer.native()).cast_mut();
-            let (text, room) = (cause.as_mut_ptr(), cause.len());
-            c::rd_kafka_conf_set(config, name.as_ptr(), c"1000000".as_ptr(), text, room);
-        }
-    };
-    for name in ["queue.buffering.backpressure.threshold", IN_FLIGHT] {
-        // Without idempotence, the second is always set.
-        if settings.get(name).is_none() {
-            lift(name);
-        }
-    }
 }

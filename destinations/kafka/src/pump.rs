@@ -5,25 +5,23 @@
 //! the partition is paused, and nothing more until that is answered.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 use std::sync::mpsc::Receiver;
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::producer::{Producer as _, PurgeConfig};
-use rdkafka::{TopicPartitionList, bindings as c};
+use rdkafka::producer::PurgeConfig;
 use sdp_destination::keys::Contents;
 use sdp_formats::message::IdText;
-use sdp_kafka_client::login::Native;
+use sdp_kafka_client::producer::{self as client, Events, Headers, Topic};
 
-use super::client::{Plan, Producer};
 use super::limits::Limits;
 use super::partition::{Partition, Report};
+use super::plan::Plan;
 use super::policy::Policy;
+use super::producer::Producer;
 use super::record::{Parcel, Record};
 use super::stamps::Refused;
-use super::topic::{Label, Topic};
 
 /// The rest of a failed flight comes back to librdkafka's queue a request at a time.
 const RECALL_PERIOD: Duration = Duration::from_millis(20);
@@ -60,11 +58,9 @@ impl<'a> Pump<'a> {
     }
 
     pub fn run(mut self, commands: &Receiver<Command>) {
-        let (events, context) = (Events::of(self.producer), self.producer.context());
-        while !context.shared.is_closed() {
-            while events.has_any() {
-                self.producer.poll(Duration::ZERO);
-            }
+        let (events, inbox) = (Events::of(self.producer), self.producer.observer());
+        while !inbox.shared.is_closed() {
+            events.serve();
             self.take_reports();
             for command in commands.try_iter() {
                 match command {
@@ -85,13 +81,13 @@ impl<'a> Pump<'a> {
     }
 
     fn take_reports(&mut self) {
-        let context = self.producer.context();
-        let mut reports = context.reports.lock();
+        let inbox = self.producer.observer();
+        let mut reports = inbox.reports.lock();
         for of_one in reports.chunk_by(|one, next| one.0 == next.0) {
             let partition = self.partition(of_one[0].0);
             for &(_, index, report) in of_one {
                 if let Report::Failed(code) = report {
-                    context.shared.health.lock().note_failure(code);
+                    inbox.shared.health.lock().note_failure(code);
                 }
                 partition.report(index, report);
             }
@@ -103,7 +99,7 @@ impl<'a> Pump<'a> {
     /// which creates the topic for these records where the broker allows that.
     fn give_up_if_topic_is_gone(&mut self) {
         const CAUSE: Code = Code::UnknownTopicOrPartition;
-        let mut health = self.producer.context().shared.health.lock();
+        let mut health = self.producer.observer().shared.health.lock();
         if !health.is_topic_gone {
             return;
         }
@@ -132,14 +128,13 @@ impl<'a> Pump<'a> {
 
     fn partition(&mut self, number: u32) -> &mut Partition {
         let entry = self.partitions.entry(number);
-        let lent = || self.producer.context().lent.clone();
-        &mut entry
-            .or_insert_with(|| (Partition::new(self.limits, Instant::now(), lent()), false))
-            .0
+        let (partition, _) =
+            entry.or_insert_with(|| (Partition::new(self.limits, Instant::now()), false));
+        partition
     }
 
     fn serve_partitions(&mut self) {
-        let health = &self.producer.context().shared.health;
+        let health = &self.producer.observer().shared.health;
         let policy = health.lock().policy;
         let mut partitions = std::mem::take(&mut self.partitions);
         let mut has_sent = false;
@@ -174,9 +169,7 @@ impl<'a> Pump<'a> {
         }
         self.partitions = partitions;
         if has_sent {
-            // Resuming wakes no broker's thread, and this does.
-            // SAFETY: the producer is alive.
-            unsafe { c::rd_kafka_flush(self.producer.native(), 0) };
+            self.producer.wake_brokers();
         }
     }
 
@@ -192,19 +185,21 @@ impl<'a> Pump<'a> {
                 record.protect_from_compaction(self.contents);
             }
             let timestamp_ms = record.stamp(&self.refused, now_ms);
-            let (message, id) = (&record.message, ids.of(record.message.id));
-            let label = Label {
-                partition: number,
-                id,
-                key: message.key.as_deref(),
-                timestamp_ms,
-                index,
-            };
             let outcome = match is_too_large {
                 true => Err(Code::MessageSizeTooLarge),
-                // SAFETY: a partition keeps its flight until all its reports are in, or is dropped,
-                // which leaves the bodies with the producer.
-                false => unsafe { topic.send(record, &label) },
+                false => {
+                    let message = &record.message;
+                    let mut headers = Headers::with_capacity(message.headers.len() + 1);
+                    record.for_each_header(ids.of(message.id), |name, it| headers.add(name, it));
+                    topic.send(client::Record {
+                        partition: number,
+                        key: message.key.as_deref(),
+                        body: message.body.clone(),
+                        headers,
+                        timestamp_ms,
+                        index,
+                    })
+                }
             };
             if let Err(code) = outcome {
                 return if index == 0 { Err(code) } else { Ok(index) };
@@ -214,64 +209,12 @@ impl<'a> Pump<'a> {
     }
 
     fn set_paused(&self, number: u32, is_paused: &mut bool, wanted: bool) {
-        if std::mem::replace(is_paused, wanted) == wanted {
-            return;
+        if std::mem::replace(is_paused, wanted) != wanted {
+            self.producer.set_paused(self.topic, number, wanted);
         }
-        let mut list = TopicPartitionList::with_capacity(1);
-        list.add_partition(self.topic, number.cast_signed());
-        // SAFETY: the producer and the list are alive. It skips a partition that it does not know.
-        unsafe {
-            match wanted {
-                true => c::rd_kafka_pause_partitions(self.producer.native(), list.ptr()),
-                false => c::rd_kafka_resume_partitions(self.producer.native(), list.ptr()),
-            }
-        };
     }
 }
 
 fn now_ms() -> i64 {
     sdp_destination::clock::now_ms().cast_signed()
-}
-
-/// librdkafka's queue of reports and errors, which unparks this thread when it stops being empty.
-struct Events<'a> {
-    queue: *mut c::rd_kafka_queue_t,
-    _thread: Box<Thread>,
-    _producer: &'a Producer,
-}
-
-impl<'a> Events<'a> {
-    fn of(producer: &'a Producer) -> Self {
-        unsafe extern "C" fn wake(_: *mut c::rd_kafka_t, thread: *mut c_void) {
-            // SAFETY: the box outlives the callback.
-            unsafe { &*thread.cast::<Thread>() }.unpark();
-        }
-        let thread = Box::new(thread::current());
-        // SAFETY: the producer outlives the queue's handle, and `drop` withdraws the callback.
-        let queue = unsafe {
-            let queue = c::rd_kafka_queue_get_main(producer.native());
-            c::rd_kafka_queue_cb_event_enable(queue, Some(wake), (&raw const *thread) as *mut _);
-            queue
-        };
-        Self {
-            queue,
-            _thread: thread,
-            _producer: producer,
-        }
-    }
-
-    fn has_any(&self) -> bool {
-        // SAFETY: the handle is alive.
-        unsafe { c::rd_kafka_queue_length(self.queue) > 0 }
-    }
-}
-
-impl Drop for Events<'_> {
-    fn drop(&mut self) {
-        // SAFETY: the callback runs under the queue's lock, so it has ended when this returns.
-        unsafe {
-            c::rd_kafka_queue_cb_event_enable(self.queue, None, std::ptr::null_mut());
-            c::rd_kafka_queue_destroy(self.queue);
-        }
-    }
 }

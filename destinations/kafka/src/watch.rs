@@ -5,14 +5,13 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::producer::Producer as _;
 use sdp_kafka_client::errors::advice;
 use tokio::sync::oneshot;
 
-use super::client::Producer;
 use super::creation::Creator;
 use super::health::{SECOND_CHANCE, View};
-use super::policy::{self, Policy};
+use super::policy::Policy;
+use super::producer::Producer;
 
 const MISSING: Code = Code::UnknownTopicOrPartition;
 const PERIOD: Duration = Duration::from_secs(5);
@@ -31,7 +30,7 @@ pub(super) struct Watch {
 impl Watch {
     pub fn run(self, mut creator: Creator, connected: oneshot::Sender<Result<(), String>>) {
         let (producer, topic) = (&*self.producer, &*self.topic);
-        let shared = &producer.context().shared;
+        let shared = &producer.observer().shared;
         let mut view = match self.settled_view(|| creator.ask_if_due(topic)) {
             Some(Ok(view)) => Some(view),
             Some(Err(code)) => {
@@ -51,7 +50,7 @@ impl Watch {
                 let broker = view.broker_id;
                 shared.health.lock().view = Some(view);
                 if Instant::now() >= policy_due && !shared.is_closed() {
-                    let policy = policy::read(&**producer, topic, broker, PATIENCE);
+                    let policy = Policy::of(producer.cleanup_policy(topic, broker, PATIENCE));
                     if let Policy::Hidden(_) = self.note_policy(policy) {
                         policy_due = Instant::now() + HIDDEN_POLICY_PERIOD;
                     }
@@ -69,7 +68,7 @@ impl Watch {
 
     /// Returns what is known with it.
     fn note_policy(&self, read: Policy) -> Policy {
-        let known = &mut self.producer.context().shared.health.lock().policy;
+        let known = &mut self.producer.observer().shared.health.lock().policy;
         *known = known.updated(read);
         *known
     }
@@ -80,7 +79,7 @@ impl Watch {
         if !matches!(found, Some(Ok(_))) {
             self.note_policy(Policy::Unanswered);
         }
-        let health = &self.producer.context().shared.health;
+        let health = &self.producer.observer().shared.health;
         if matches!(found, Some(Err(MISSING))) && !health.lock().is_topic_gone {
             found = self.settled_view(|| false);
         }
@@ -102,7 +101,7 @@ impl Watch {
     fn settled_view(&self, mut create: impl FnMut() -> bool) -> Option<Result<View, Code>> {
         let (producer, topic) = (&*self.producer, &*self.topic);
         let (mut patience, mut first_answer) = (Duration::from_secs(1), None);
-        while !producer.context().shared.is_closed() {
+        while !producer.observer().shared.is_closed() {
             match look(producer, topic, patience) {
                 Some(Ok(view)) => {
                     // librdkafka asks for its producer id when a broker other than the bootstrap
@@ -126,9 +125,8 @@ impl Watch {
 
 /// `None` if no broker answered.
 fn look(producer: &Producer, topic: &str, patience: Duration) -> Option<Result<View, Code>> {
-    let metadata = producer.client().fetch_metadata(Some(topic), patience);
-    let metadata = metadata.ok()?;
-    producer.context().shared.health.lock().hopeless_at = None;
+    let metadata = producer.metadata(topic, patience).ok()?;
+    producer.observer().shared.health.lock().hopeless_at = None;
     let found = metadata.topics().first();
     if let Some(error) = found.and_then(|topic| topic.error()) {
         return Some(Err(error.into()));

@@ -7,11 +7,8 @@
 mod tests;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use sdp_engine::connection::Refusal;
 use sdp_formats::message::BatchId;
@@ -37,12 +34,8 @@ pub(super) enum Report {
     Failed(Code),
 }
 
-/// The bodies that dropped partitions had. librdkafka may read them until it is destroyed.
-pub(super) type Lent = Arc<Mutex<Vec<Bytes>>>;
-
 pub(super) struct Partition {
     limits: Limits,
-    lent: Lent,
     /// The flight is at the front.
     records: VecDeque<Record>,
     /// One for each record of the flight.
@@ -64,10 +57,9 @@ pub(super) struct Partition {
 }
 
 impl Partition {
-    pub fn new(limits: Limits, now: Instant, lent: Lent) -> Self {
+    pub fn new(limits: Limits, now: Instant) -> Self {
         Self {
             limits,
-            lent,
             records: VecDeque::new(),
             reports: Vec::new(),
             unreported: 0,
@@ -274,13 +266,6 @@ impl Partition {
         for record in self.records.drain(self.reports.len()..) {
             record.answer(Err(refusal.clone()));
         }
-    }
-}
-
-impl Drop for Partition {
-    fn drop(&mut self) {
-        let bodies = self.records.iter().filter_map(|it| it.message.body.clone());
-        self.lent.lock().extend(bodies);
     }
 }
 

@@ -52,7 +52,7 @@ fn fly(partition: &mut Partition, report: impl Fn(u64) -> Report) -> Vec<u64> {
 
 #[test]
 fn a_flight_has_several_requests_only_after_one_without_a_failure() {
-    let mut partition = Partition::new(LIMITS, Instant::now(), Lent::default());
+    let mut partition = Partition::new(LIMITS, Instant::now());
     let _receipt = push(&mut partition, 0..100, 1);
     assert_eq!(fly(&mut partition, |_| Acked).len(), 4);
     assert_eq!(fly(&mut partition, |_| Failed(Code::PurgeQueue)).len(), 20);
@@ -61,7 +61,7 @@ fn a_flight_has_several_requests_only_after_one_without_a_failure() {
 
 #[test]
 fn a_broker_that_names_no_record_is_asked_about_halves_until_one_is_to_blame() {
-    let mut partition = Partition::new(LIMITS, Instant::now(), Lent::default());
+    let mut partition = Partition::new(LIMITS, Instant::now());
     let receipt = push(&mut partition, 0..4, 1);
     let (refuse, take) = (|_| Failed(Code::InvalidRecord), |_| Acked);
     assert_eq!(fly(&mut partition, refuse), [0, 1, 2, 3]);
@@ -76,7 +76,7 @@ fn a_broker_that_names_no_record_is_asked_about_halves_until_one_is_to_blame() {
 
 #[test]
 fn after_a_failure_nothing_is_sent_until_delivery_resumes() {
-    let mut partition = Partition::new(LIMITS, Instant::now(), Lent::default());
+    let mut partition = Partition::new(LIMITS, Instant::now());
     let early = push(&mut partition, 0..6, 1);
     fly(&mut partition, |_| Failed(Code::TopicAuthorizationFailed));
     for receipt in [early, push(&mut partition, 6..8, 1)] {
@@ -90,7 +90,7 @@ fn after_a_failure_nothing_is_sent_until_delivery_resumes() {
 
 #[test]
 fn nothing_overtakes_a_batch_that_must_be_split() {
-    let mut partition = Partition::new(LIMITS, Instant::now(), Lent::default());
+    let mut partition = Partition::new(LIMITS, Instant::now());
     let _refused = push(&mut partition, 0..1, 10);
     fly(&mut partition, |_| Failed(Code::MessageSizeTooLarge));
     let later = push(&mut partition, 10..11, 10);

@@ -1,21 +1,20 @@
 //! librdkafka's calls for transactions, which block, on a thread of their own.
 
-use std::ffi::{CStr, CString};
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::{Offset, TopicPartitionList, bindings as c};
-use sdp_kafka_client::login::Native;
+use rdkafka::{Offset, TopicPartitionList};
+use sdp_kafka_client::producer::{GroupOffset, TransactionError};
 use sdp_kafka_client::{KafkaSettings, consumer};
 use tokio::sync::oneshot;
 
 use super::identity::PREFIX;
-use crate::client::Producer;
+use crate::producer::Producer;
 
 /// A call that runs out of time is made again, for as long as the connection is wanted.
-const STEP_MS: i32 = 500;
+const STEP: Duration = Duration::from_millis(500);
 
 /// After each, a transaction is open.
 pub enum Call {
@@ -47,62 +46,29 @@ pub struct Caller {
 impl Caller {
     /// Ends when nobody can give it orders any more.
     pub fn run(self, producer: &Producer, settings: &KafkaSettings, topic: &str) {
-        let native = producer.native();
-        // SAFETY, for all these: the producer outlives them.
-        let end = |call: unsafe extern "C" fn(_, _) -> _| {
-            repeat(producer, || unsafe { call(native, STEP_MS) })
+        let commit = || repeat(producer, || producer.commit_transaction(STEP));
+        let abort = || repeat(producer, || producer.abort_transaction(STEP));
+        let begin = || repeat(producer, || producer.begin_transaction());
+        let send_offset = |offset, metadata: &str| {
+            let offset = GroupOffset {
+                group: &self.id,
+                topic,
+                offset,
+                metadata,
+            };
+            repeat(producer, || producer.send_offset(&offset, STEP))
         };
         for (call, answer) in &self.orders {
             let outcome = match call {
-                Call::Start => end(c::rd_kafka_init_transactions)
+                Call::Start => repeat(producer, || producer.init_transactions(STEP))
                     .and_then(|()| self.committed(producer, settings, topic)),
-                Call::Commit { offset, metadata } => (self
-                    .send_offset(producer, topic, offset, &metadata))
-                .and_then(|()| end(c::rd_kafka_commit_transaction))
-                .map(|()| None),
-                Call::Rehearse => self
-                    .send_offset(producer, topic, 0, "")
-                    .and_then(|()| end(c::rd_kafka_abort_transaction))
-                    .map(|()| None),
-                Call::Abort => end(c::rd_kafka_abort_transaction).map(|()| None),
-            };
-            // The broker hears of it only with its first message.
-            let begin = || {
-                repeat(producer, || unsafe {
-                    c::rd_kafka_begin_transaction(native)
-                })
+                Call::Commit { offset, metadata } => {
+                    (send_offset(offset, &metadata).and_then(|()| commit())).map(|()| None)
+                }
+                Call::Rehearse => send_offset(0, "").and_then(|()| abort()).map(|()| None),
+                Call::Abort => abort().map(|()| None),
             };
             let _ = answer.send(outcome.and_then(|metadata| begin().map(|()| metadata)));
-        }
-    }
-
-    fn send_offset(
-        &self,
-        producer: &Producer,
-        topic: &str,
-        offset: i64,
-        metadata: &str,
-    ) -> Result<(), Failure> {
-        let (mut offsets, group) = (
-            TopicPartitionList::new(),
-            CString::new(&*self.id).unwrap_or_default(),
-        );
-        let mut place = offsets.add_partition(topic, 0);
-        place.set_metadata(metadata);
-        let _ = place.set_offset(Offset::Offset(offset.max(0)));
-        // SAFETY: all outlive the call, which copies them, and the group is destroyed once.
-        unsafe {
-            let group = c::rd_kafka_consumer_group_metadata_new(group.as_ptr());
-            let sent = repeat(producer, || {
-                c::rd_kafka_send_offsets_to_transaction(
-                    producer.native(),
-                    offsets.ptr(),
-                    group,
-                    STEP_MS,
-                )
-            });
-            c::rd_kafka_consumer_group_metadata_destroy(group);
-            sent
         }
     }
 
@@ -154,31 +120,20 @@ impl Caller {
 }
 
 fn is_closed(producer: &Producer) -> bool {
-    use rdkafka::producer::Producer as _;
-    producer.context().shared.is_closed()
+    producer.observer().shared.is_closed()
 }
 
 /// A commit that timed out may yet succeed, so only calling again tells.
-fn repeat(producer: &Producer, call: impl Fn() -> *mut c::rd_kafka_error_t) -> Result<(), Failure> {
+fn repeat(
+    producer: &Producer,
+    call: impl Fn() -> Result<(), TransactionError>,
+) -> Result<(), Failure> {
     loop {
-        let error = call();
-        if error.is_null() {
-            return Ok(());
+        let Err(error) = call() else { return Ok(()) };
+        if !error.is_retriable || is_closed(producer) {
+            return Err(Failure::new(error.code, &error.text));
         }
-        // SAFETY: the error is ours, and is destroyed after its last use.
-        let (failure, may_pass) = unsafe {
-            let text = CStr::from_ptr(c::rd_kafka_error_string(error)).to_string_lossy();
-            let read = (
-                Failure::new(c::rd_kafka_error_code(error).into(), &text),
-                c::rd_kafka_error_is_retriable(error) != 0,
-            );
-            c::rd_kafka_error_destroy(error);
-            read
-        };
-        if !may_pass || is_closed(producer) {
-            return Err(failure);
-        }
-        if failure.code != Code::OperationTimedOut {
+        if error.code != Code::OperationTimedOut {
             std::thread::sleep(Duration::from_millis(50));
         }
     }

@@ -1,0 +1,74 @@
+//! What librdkafka tells only in the text of its log and of its errors.
+//!
+//! None of that text is a promise of librdkafka's, so `tests/wording.rs` makes it write each kind.
+
+/// The error codes for a record batch whose bytes have changed also stand for faults of the
+/// connection, so only these words tell.
+const SIGNS_OF_DAMAGE: [&str; 2] = ["failed CRC32", "Unsupported Message(Set) MagicByte"];
+
+/// A leader's error in answer to a produce request, which librdkafka may go on to retry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RefusedRequest {
+    pub partition: u32,
+    pub cause: String,
+}
+
+impl RefusedRequest {
+    /// Reads `… TOPIC [PARTITION]: MessageSet with … encountered error: Broker: CAUSE (actions …`.
+    pub(crate) fn in_log(facility: &str, line: &str) -> Option<Self> {
+        if facility != "MSGSET" {
+            return None;
+        }
+        let (before, after) = line.split_once("]: MessageSet with ")?;
+        let (_, cause) = after.split_once("encountered error: Broker: ")?;
+        Some(Self {
+            partition: before.rsplit('[').next()?.parse().ok()?,
+            cause: cause.split(" (actions").next()?.to_owned(),
+        })
+    }
+
+    /// One refusal puts the requests behind it out of sequence, so this one names no cause.
+    pub fn is_out_of_sequence(&self) -> bool {
+        self.cause.contains("out of order")
+    }
+
+    pub fn is_for_a_timestamp(&self) -> bool {
+        self.cause == "Invalid timestamp"
+    }
+}
+
+/// A consumer asked for an offset that the partition does not have, and has gone on elsewhere.
+pub(crate) struct OffsetReset {
+    pub partition: i32,
+    pub missing_offset: i64,
+}
+
+impl OffsetReset {
+    /// Reads `… TOPIC [PARTITION]: offset reset (at offset OFFSET …`.
+    pub fn in_log(facility: &str, line: &str) -> Option<Self> {
+        if facility != "OFFSET" {
+            return None;
+        }
+        let (before, after) = line.split_once("]: offset reset (at offset ")?;
+        Some(Self {
+            partition: before.rsplit_once('[')?.1.parse().ok()?,
+            missing_offset: after.split(' ').next()?.parse().ok()?,
+        })
+    }
+}
+
+/// The `HOST:PORT` in an error's reason of the form `ssl://HOST:PORT/ID: what happened`.
+pub fn broker_in(reason: &str) -> Option<&str> {
+    let (name, _) = reason.split_once(": ")?;
+    let (address, _id) = name.rsplit_once('/')?;
+    address.rsplit('/').next()
+}
+
+pub(crate) fn is_damage(reason: &str) -> bool {
+    SIGNS_OF_DAMAGE.iter().any(|sign| reason.contains(sign))
+}
+
+/// librdkafka ends a reason with its own timings and state, which tell an operator nothing.
+pub(crate) fn without_timings(reason: &str) -> &str {
+    (reason.rsplit_once(" (after ")).map_or(reason, |(reason, _)| reason)
+}
