@@ -275,7 +275,8 @@ impl Appender {
             });
         }
         self.store
-            .add_dead_letters(bad.zip(metas.iter()).map(|((at, record), marked)| Letter {
+            .dead
+            .add(bad.zip(metas.iter()).map(|((at, record), marked)| Letter {
                 record: Record {
                     meta: marked.meta,
                     ..record
@@ -378,13 +379,13 @@ impl Appender {
             let _ = synced.send(result.clone());
         }
         if has_freed_room {
-            store.released.notify_waiters();
+            store.room.freed.notify_waiters();
         }
     }
 
     fn tidy(&mut self, is_closing: bool) {
         self.writer.shrink();
-        if !is_closing && self.store.keeps_drained_file_open() {
+        if !is_closing && self.store.retention.keeps_drained_file_open() {
             return;
         }
         if let Err(error) = self.writer.close_if_drained() {

@@ -7,19 +7,17 @@ use std::time::Duration;
 use anyhow::Context;
 use parking_lot::Mutex;
 use sdp_formats::text::printable;
-use sdp_storage::{Cursor, Position};
+use sdp_storage::Position;
 
 use crate::append::{Appending, Job};
 use crate::delivery::{Command, Delivery, Discard, Hold};
 use crate::layout::Contents;
 use crate::replay_state::Replay;
 use crate::report::{Facts, FreshPoints, PublisherStatus, QueueMetrics};
+use crate::retained::RetainedCheck;
 use crate::settings::Publisher;
 use crate::store::{SetAsideLetter, Store};
 use crate::walk::Walk;
-
-/// A cursor store that hangs may slow a command by this much, but not stop it.
-const CURSOR_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Queue {
     pub(crate) store: Arc<Store>,
@@ -59,14 +57,14 @@ impl Queue {
 
     /// The name of its folder under `queues/`, which a rename leaves as it is.
     pub(crate) fn folder(&self) -> &str {
-        &self.store.folder
+        self.store.saved.folder()
     }
 
     pub fn contents(&self) -> Contents {
         Contents {
             points: self.queued_points(),
-            dead_points: self.store.dead_points(),
-            retained_bytes: self.store.retained.bytes(),
+            dead_points: self.store.dead.count(),
+            retained_bytes: self.store.retention.files.bytes(),
         }
     }
 
@@ -115,7 +113,7 @@ impl Queue {
 
     /// Whether all before `end` has left the queue.
     pub fn has_released(&self, end: Position) -> bool {
-        self.store.log.cursor().floor() >= end || self.store.is_drained()
+        self.store.log.cursor().floor() >= end || self.store.room.is_drained()
     }
 
     /// At most this many of the points before `end` are still queued.
@@ -138,15 +136,16 @@ impl Queue {
             usage: store.log.usage(),
             oldest_arrival_ms: store.log.oldest_arrival_ms().ok().flatten(),
             fresh: self.fresh_points(),
-            dead_points: store.dead_points(),
-            room_bytes: settings.map(|settings| store.room_bytes(&settings.queue)),
+            dead_points: store.dead.count(),
+            room_bytes: settings.map(|settings| store.room.bytes_left(&settings.queue)),
             send_timeout: settings.map_or(Duration::ZERO, |it| it.send_timeout),
             longest_wait: settings.map_or(Duration::ZERO, |it| it.longest_wait()),
         });
         PublisherStatus {
-            retained_bytes: store.retained.bytes(),
+            retained_bytes: store.retention.files.bytes(),
             replay_reach_ms: store
-                .oldest_retained_ms()
+                .retention
+                .oldest_arrival_ms()
                 .map(|it| store.host.unix_ms().saturating_sub(it)),
             replay: self.replay.lock().as_ref().map(|it| it.status()),
             ..status
@@ -175,7 +174,7 @@ impl Queue {
 
     /// The refused points that wait for room among [`Self::dead_letters`].
     pub fn set_aside_letters(&self) -> Vec<SetAsideLetter> {
-        self.store.set_aside_letters()
+        self.store.dead.set_aside_letters()
     }
 
     /// Every block that is on disk, of the points and then of the dead letters.
@@ -183,11 +182,16 @@ impl Queue {
         [&self.store.log, &self.store.dead.log].map(Walk::whole)
     }
 
+    /// Goes through the files that a replay could read.
+    pub fn check_retained(&self) -> RetainedCheck {
+        RetainedCheck::new(&self.store.log)
+    }
+
     /// Has health fail for damage that a walk met. It is counted and logged when delivery comes
     /// to it.
     pub fn note_damage_found(&self) {
         self.store.report.note_damage_found();
-        self.store.save_totals();
+        self.store.saved.put_totals();
     }
 
     /// Discards the backlog, and returns how many points that was. An orphan's retained points go
@@ -199,25 +203,15 @@ impl Queue {
         let purged = self.delivery.ask(|it| Command::Discard(Discard::All, it));
         let purged = purged.await.context("the forwarder is stopping")?;
         if !self.has_publisher() {
-            self.store.retained.turn_off()?;
+            self.store.retention.files.turn_off()?;
         }
         Ok(purged)
     }
 
     /// Returns how many there were.
     pub fn purge_dead(&self) -> anyhow::Result<u64> {
-        let (_alone, log) = (self.exclusive()?, &self.store.dead.log);
-        let letters = self.store.purge_set_aside()? + log.discard_before(log.end());
-        self.release_dead(log.cursor())?;
-        Ok(letters)
-    }
-
-    pub(crate) fn release_dead(&self, cursor: Cursor) -> sdp_storage::Result<()> {
-        let store = &self.store;
-        store.save_dead_cursor(&cursor);
-        store.host.cursors().flush(CURSOR_PATIENCE);
-        store.dead.log.release(cursor)?;
-        store.dead.tidy()
+        let _alone = self.exclusive()?;
+        Ok(self.store.dead.purge()?)
     }
 
     pub(crate) fn exclusive(&self) -> anyhow::Result<tokio::sync::MutexGuard<'_, ()>> {

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use crate::progress::Progress;
 use crate::replay_order::Order;
 use crate::report::ReplayStatus;
-use crate::store::Store;
+use crate::store::SavedState;
 
 const SAVED_AS: &str = "replay";
 
@@ -43,9 +43,9 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub(crate) fn of(store: &Store, order: Order) -> Arc<Self> {
-        let saved = store
-            .saved(SAVED_AS)
+    pub(crate) fn of(saved: &SavedState, order: Order) -> Arc<Self> {
+        let saved = saved
+            .get(SAVED_AS)
             .and_then(|json| serde_json::from_slice(&json).ok());
         let reached = saved.filter(|it: &Reached| it.id == order.id);
         Arc::new(Self {
@@ -60,11 +60,11 @@ impl Replay {
     }
 
     /// The counts must be those of `progress`, since they are saved together.
-    pub(crate) fn save(&self, progress: &Progress, store: &Store) {
+    pub(crate) fn save(&self, progress: &Progress, saved: &SavedState) {
         let mut reached = self.reached.lock();
         (reached.progress, reached.place) = (progress.encode_untied(), None);
         if let Ok(json) = serde_json::to_vec(&*reached) {
-            store.save(SAVED_AS, json);
+            saved.put(SAVED_AS, json);
         }
     }
 

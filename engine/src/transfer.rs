@@ -17,7 +17,6 @@ use crate::append::Job;
 use crate::dead::Letter;
 use crate::delivery::{Command, Discard, Hold};
 use crate::queue::Queue;
-use crate::report::Fault;
 use crate::settings::Publisher;
 use crate::walk::{Found, Walk};
 
@@ -62,7 +61,7 @@ impl Drop for Held<'_> {
 impl Transfer<'_> {
     pub async fn retry_dead(&mut self, queue: &Arc<Queue>) -> anyhow::Result<u64> {
         let (_alone, publisher) = (queue.exclusive()?, publisher_of(queue)?);
-        self.take_up_set_aside(queue, &publisher)?;
+        self.write_set_aside(queue, &publisher)?;
         let route = Route(vec![(queue.clone(), publisher.clone())], None);
         let (mut walk, mut retried) = (queue.dead_letters(), 0);
         while let Some(letters) =
@@ -76,10 +75,10 @@ impl Transfer<'_> {
                 .store(&route, points, Exempt::DeadLetterLimits, &walk)
                 .await;
             stored.with_context(|| stopped_after(retried))?;
-            queue.release_dead(Cursor::at(walk.position()))?;
+            queue.store.dead.release(Cursor::at(walk.position()))?;
             retried += letters.len() as u64;
         }
-        queue.release_dead(Cursor::at(walk.position()))?;
+        queue.store.dead.release(Cursor::at(walk.position()))?;
         queue.appending.give(Job::Seal);
         Ok(retried)
     }
@@ -106,16 +105,18 @@ impl Transfer<'_> {
         };
         to.appending.give(Job::Seal);
 
-        self.take_up_set_aside(from, &publisher)?;
+        self.write_set_aside(from, &publisher)?;
         let (mut walk, mut letters) = (from.dead_letters(), 0);
         while let Some(chunk) =
             self.next_chunk(&mut walk, (from, &from.store.dead.log), &publisher)?
         {
-            to.store.dead.add(chunk.records().map(Letter::parse))?;
-            from.release_dead(Cursor::at(walk.position()))?;
+            to.store
+                .dead
+                .add_known(chunk.records().map(Letter::parse))?;
+            from.store.dead.release(Cursor::at(walk.position()))?;
             letters += chunk.len() as u64;
         }
-        from.release_dead(Cursor::at(walk.position()))?;
+        from.store.dead.release(Cursor::at(walk.position()))?;
         Ok((points, letters))
     }
 
@@ -133,11 +134,10 @@ impl Transfer<'_> {
         {
             return Ok(false);
         }
-        let is_stuck = !self.delivers
-            || to.is_paused()
-            || newer.report.faults.ongoing(Fault::Delivery).is_some();
+        let is_stuck =
+            !self.delivers || to.is_paused() || to.delivery.outlook().failed_at.is_some();
         let bytes = older.log.usage().queued_bytes + newer.log.usage().queued_bytes;
-        if !is_stuck || bytes > newer.room_bytes(&publisher.settings.queue) / 2 {
+        if !is_stuck || bytes > newer.room.bytes_left(&publisher.settings.queue) / 2 {
             let name = printable(to.name());
             self.observer.warning(&format!(
                 "{name} has newer points, and the moved ones will arrive after them"
@@ -188,8 +188,8 @@ impl Transfer<'_> {
         Ok(moved)
     }
 
-    fn take_up_set_aside(&mut self, queue: &Queue, publisher: &Publisher) -> io::Result<()> {
-        match queue.store.take_up_set_aside(&publisher.settings.queue) {
+    fn write_set_aside(&mut self, queue: &Queue, publisher: &Publisher) -> io::Result<()> {
+        match queue.store.dead.write_set_aside(&publisher.settings.queue) {
             Ok(()) => Ok(()),
             Err(cause) => self
                 .observer
@@ -214,7 +214,7 @@ impl Transfer<'_> {
             match found {
                 Found::Records(records) => records.into_iter().for_each(|it| chunk.push_stored(it)),
                 Found::Damage(damage) => {
-                    queue.store.note_damage(log, &damage)?;
+                    queue.store.damage.note(log, &damage)?;
                     self.observer
                         .warning(&format!("skipped {}", printable(&damage.to_string())))?;
                 }

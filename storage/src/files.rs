@@ -108,6 +108,8 @@ pub(crate) struct Files {
     by_number: BTreeMap<u64, LogFile>,
     /// The newest file there has been, even if it is gone.
     newest: Option<LogFile>,
+    /// The file that was the newest at the start, if it could not be read then.
+    pub unread: Option<FileName>,
 }
 
 impl Files {
@@ -153,7 +155,10 @@ impl Files {
         while let Some((name, bytes)) = all.next() {
             let records = match (all.peek(), bytes) {
                 (Some((next, _)), _) => next.records_before.saturating_sub(name.records_before),
-                (None, Some(bytes)) => settle_newest(disk, dir, name, bytes),
+                (None, Some(bytes)) => settle_newest(disk, dir, name, bytes).unwrap_or_else(|| {
+                    files.unread = Some(name);
+                    0
+                }),
                 (None, None) => 0,
             };
             let bytes = bytes.unwrap_or_else(|| {
@@ -222,7 +227,7 @@ impl Files {
 
 /// Syncs what a killed process may have left in the page cache, and counts the file's records.
 /// A failure costs only the count: the file is still read when its turn comes.
-fn settle_newest(disk: &dyn Disk, dir: &Path, name: FileName, bytes: u64) -> u64 {
+fn settle_newest(disk: &dyn Disk, dir: &Path, name: FileName, bytes: u64) -> Option<u64> {
     let path = dir.join(name.to_string());
     let settle = || {
         let file = disk.open(&path)?;
@@ -231,8 +236,7 @@ fn settle_newest(disk: &dyn Disk, dir: &Path, name: FileName, bytes: u64) -> u64
         }
         Scanner::new(file, name.identity).count_records(bytes)
     };
-    settle().unwrap_or_else(|error| {
-        warn!("cannot read {}: {error}; check the disk", path.display());
-        0
-    })
+    let warn =
+        |error: &std::io::Error| warn!("cannot read {}: {error}; check the disk", path.display());
+    settle().inspect_err(warn).ok()
 }

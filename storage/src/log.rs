@@ -14,6 +14,7 @@ use crate::drained::DrainedMarker;
 use crate::error::{Context, Result};
 use crate::files::{Extent, FileName, Files, LogFile, MARKER_SUFFIX};
 use crate::retained::Retained;
+use crate::scan::Scanner;
 
 const PAUSED_FILE: &str = "paused";
 
@@ -186,6 +187,27 @@ impl Log {
     /// False while it has a file whose records could not be counted at a start.
     pub fn is_counted(&self) -> bool {
         self.shared.lock().files.are_counted()
+    }
+
+    /// Counts the newest file's records, if it could not be read at the start and can be by now.
+    /// No writer may be at work meanwhile.
+    pub fn count_newest_again(&self) {
+        let unread = self.shared.lock().files.unread;
+        let Some(file) = self
+            .newest()
+            .filter(|it| Some(it.name) == unread && self.holds(it.name))
+        else {
+            return;
+        };
+        let (name, bytes) = (file.name, file.size.bytes);
+        let opened = self.disk.open(&self.path_of(name));
+        let counted = opened.and_then(|it| Scanner::new(it, name.identity).count_records(bytes));
+        let files = &mut self.shared.lock().files;
+        // It may have been deleted meanwhile.
+        if let (Ok(records), Some(_)) = (counted, files.from(name.number)) {
+            files.unread = None;
+            files.set(name, Extent { records, bytes });
+        }
     }
 
     /// How many records stand between two places, done with or not.

@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use crate::block;
+use crate::block::{self, Entry};
 use crate::cursor::Position;
 use crate::disk::list_if_present;
 use crate::error::{Context, Result};
@@ -29,15 +29,20 @@ impl SetAside {
 }
 
 impl Log {
+    /// The name that the record at `position` has when it is set aside. `None` if its file is gone.
+    pub fn as_set_aside(&self, position: Position) -> Option<SetAside> {
+        let file = self.view(position.file).file?.name;
+        (file.number == position.file).then_some(SetAside { file, position })
+    }
+
     /// Once this returns, the record at `position` outlives its release.
     pub fn set_aside(&self, position: Position) -> Result<SetAside> {
-        let file = self.view(position.file).file;
-        let file = file.filter(|file| file.name.number == position.file);
-        let file = file.ok_or(ErrorKind::NotFound.into());
-        let file = file.doing("find a log file in", self.dir())?.name;
-        let aside = SetAside { file, position };
+        let aside = self
+            .as_set_aside(position)
+            .ok_or(ErrorKind::NotFound.into());
+        let aside = aside.doing("find a log file in", self.dir())?;
         let second = self.path_of_set_aside(&aside);
-        match self.disk.link(&self.path_of(file), &second) {
+        match self.disk.link(&self.path_of(aside.file), &second) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             linked => linked.doing("create", &second)?,
         }
@@ -56,6 +61,19 @@ impl Log {
 
     /// The one record, or `None` if its bytes are damaged or gone.
     pub fn read_set_aside(&self, aside: &SetAside) -> Result<Option<Records>> {
+        self.with_set_aside(aside, |entry| {
+            let mut records = Records::default();
+            records.push(entry.record);
+            records
+        })
+    }
+
+    /// Calls `take` with the record's entry, unless its bytes are damaged or gone.
+    pub fn with_set_aside<T>(
+        &self,
+        aside: &SetAside,
+        take: impl FnOnce(Entry<'_>) -> T,
+    ) -> Result<Option<T>> {
         let path = self.path_of_set_aside(aside);
         let file = match self.disk.open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -82,11 +100,7 @@ impl Log {
         };
         let mut entries = block::entries(raw.as_deref().unwrap_or_default(), header.run, start);
         let entry = entries.find(|entry| entry.position == aside.position);
-        Ok(entry.map(|entry| {
-            let mut records = Records::default();
-            records.push(entry.record);
-            records
-        }))
+        Ok(entry.map(take))
     }
 
     pub fn delete_set_aside(&self, aside: &SetAside) -> Result<()> {

@@ -303,7 +303,7 @@ impl Admission {
                 return Err(Refused::Full(no_room.cause));
             }
             self.host
-                .timeout(left.min(ROOM_POLL), store.released.notified())
+                .timeout(left.min(ROOM_POLL), store.room.freed.notified())
                 .await;
         }
     }
@@ -313,8 +313,8 @@ impl Recipient<'_> {
     fn reserve(&self, bytes: u64, can_wait: bool, exempt: Exempt) -> Result<Reservation, NoRoom> {
         let (store, limits) = (&self.queue.store, &self.publisher.settings.queue);
         if self.verdicts.has_bad() && exempt == Exempt::Nothing {
-            let dead_room = (store.check_dead_max_bytes(limits))
-                .and_then(|()| store.check_dead_min_free(limits));
+            let dead_room = (store.room.check_dead_max_bytes(limits))
+                .and_then(|()| store.room.check_dead_min_free(limits));
             dead_room.map_err(|cause| NoRoom {
                 cause,
                 is_disk_taken: false,
@@ -328,6 +328,6 @@ impl Recipient<'_> {
             },
             ..*limits
         };
-        store.reserve(&limits, bytes)
+        store.room.reserve(&limits, bytes)
     }
 }

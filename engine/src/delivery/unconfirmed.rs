@@ -37,5 +37,5 @@ fn applies(store: &Store, publisher: &Publisher) -> bool {
 
 fn end(store: &Store) {
     store.report.end_unconfirmed_delivery();
-    store.save_totals();
+    store.saved.put_totals();
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
@@ -18,7 +17,7 @@ use crate::queue::Queue;
 use crate::replay_order::Order;
 use crate::replay_state::Replay;
 use crate::settings::{Publisher, PublisherSettings, WhenFull};
-use crate::store::Store;
+use crate::store::{SavedState, Store};
 use crate::topics;
 use crate::transfer::{Observer, WrongUsage};
 
@@ -45,7 +44,7 @@ impl Engine {
         if arranging.roster.is_none() {
             // A publisher that has had no point has no folder, and must not pass for a new one.
             let names = publishers.iter().map(|it| it.name.clone());
-            folders.extend(names.filter(|name| Store::has_run(&*self.host, name)));
+            folders.extend(names.filter(|name| SavedState::has_run(&*self.host, name)));
         }
         let mut known = Vec::new();
         for entry in Roster::complete(arranging.roster.as_ref(), &folders) {
@@ -264,15 +263,15 @@ impl Engine {
             folder,
             &self.dir.join("queues").join(folder),
             &self.host,
-            (&self.avro, &self.retained),
+            &self.shared,
         )?;
         let (is_paused, store) = (store.log.is_paused(), Arc::new(store));
         if self.delivers() {
             store.log.mark_ends();
         }
-        let replay =
-            Order::read(&store, &progress, self.delivers()).map(|order| Replay::of(&store, order));
-        store.is_replaying.store(replay.is_some(), SeqCst);
+        let replay = Order::read(&store, &progress, self.delivers())
+            .map(|order| Replay::of(&store.saved, order));
+        store.retention.set_replaying(replay.is_some());
         let (delivery, delivering) = Delivery::new(store.clone(), progress);
         delivery.tell(Command::Hold(Hold::Stopped, !self.delivers()));
         let (appending, appender) =

@@ -32,7 +32,7 @@ impl Engine {
             framed_avro: avro.framed().map_err(unfit)?.into(),
             avro: avro.into(),
             sources: settings.sources,
-            stored: self.avro.clone(),
+            stored: self.shared.avro.clone(),
             schema: settings.schema,
         });
         let (publishers, is_start) = (settings.publishers, self.queues.read().is_empty());
@@ -48,7 +48,7 @@ impl Engine {
             warn!("{error:#}; the next start or reload tries again");
         }
         self.adopt(arranging, &layout, &all, self.delivers());
-        self.avro.set_current(&screen.avro);
+        self.shared.avro.set_current(&screen.avro);
         let may_hold_avro = screen.format != RecordFormat::Json || settings.avro_schema.is_some();
         if is_start
             && self.delivers()
@@ -57,8 +57,8 @@ impl Engine {
                 .queues
                 .read()
                 .iter()
-                .any(|it| it.queued_points() + it.store.dead_points() > 0)
-            && let Err(error) = self.avro.keep_for_earlier_records(&screen.avro)
+                .any(|it| it.queued_points() + it.store.dead.count() > 0)
+            && let Err(error) = self.shared.avro.keep_for_earlier_records(&screen.avro)
         {
             warn!("until the backlog is delivered, do not change the Avro schema: {error}");
         }

@@ -34,7 +34,7 @@ use crate::replay_state::Replay;
 use crate::report::{Fault, InputCounters, Sources};
 use crate::screen::{Schema, Screen};
 use crate::settings::{Publisher, Settings};
-use crate::store::AllRetained;
+use crate::store::Shared;
 use crate::survey;
 use crate::topics::Topics;
 use crate::transfer::{Observer, Transfer};
@@ -58,8 +58,7 @@ pub struct Engine {
     started_ms: u64,
     memory: Memory,
     admission: Admission,
-    avro: Arc<AvroSchemas>,
-    retained: AllRetained,
+    shared: Shared,
     writers: Arc<Semaphore>,
     /// In configuration order, then orphans.
     queues: Arc<RwLock<Vec<Arc<Queue>>>>,
@@ -98,8 +97,7 @@ impl Engine {
             started_ms: host.unix_ms(),
             memory,
             admission: Admission::new(host.clone()),
-            avro: Arc::new(AvroSchemas::new(host.disk(), dir)),
-            retained: AllRetained::default(),
+            shared: Shared::new(&*host, dir),
             writers: Arc::new(Semaphore::new(memory.writers)),
             queues: Arc::default(),
             arranging: Mutex::new(Arranging {
@@ -136,7 +134,7 @@ impl Engine {
         let routing = self.routing();
         let matters = |queue: &&Arc<Queue>| {
             queue.publisher().is_some()
-                || !queue.store.is_drained()
+                || !queue.store.room.is_drained()
                 || !queue.store.dead.log.usage().is_drained()
                 || !queue.contents().is_empty()
                 || routing
@@ -206,7 +204,7 @@ impl Engine {
             self.host.sleep(DRAIN_POLL).await;
             let more = self.transfer(observer).move_points(from, to).await?;
             (points, letters) = (points + more.0, letters + more.1);
-            if from.store.is_drained() || is_stranded() {
+            if from.store.room.is_drained() || is_stranded() {
                 break;
             }
         }
@@ -262,8 +260,8 @@ impl Engine {
     pub async fn drained(&self) {
         for (queue, _) in self.publishers() {
             loop {
-                let released = queue.store.released.notified();
-                if queue.store.is_drained() {
+                let released = queue.store.room.freed.notified();
+                if queue.store.room.is_drained() {
                     break;
                 }
                 self.host.timeout(DRAIN_POLL, released).await;
@@ -302,7 +300,7 @@ impl Engine {
     }
 
     pub fn avro_schemas(&self) -> &Arc<AvroSchemas> {
-        &self.avro
+        &self.shared.avro
     }
 
     fn screen(&self) -> Option<Arc<Screen>> {

@@ -160,7 +160,7 @@ impl Engine {
         self.seal();
         let deliveries = prompt
             .iter()
-            .map(|queue| self.deliver_until(queue, || queue.store.is_drained()));
+            .map(|queue| self.deliver_until(queue, || queue.store.room.is_drained()));
         self.run_until(until, join_all(deliveries)).await;
     }
 
@@ -168,7 +168,7 @@ impl Engine {
     async fn deliver_until(&self, queue: &Queue, is_done: impl Fn() -> bool) {
         let began = self.host.now();
         loop {
-            let released = queue.store.released.notified();
+            let released = queue.store.room.freed.notified();
             let outlook = queue.delivery.outlook();
             let has_failed = outlook.failed_at.is_some_and(|at| at >= began);
             if is_done() || has_failed || outlook.awaits_schema || queue.is_paused() {
@@ -186,7 +186,7 @@ impl Engine {
             let cause = NoAck::Kept(Refused::Stopping.to_string());
             queue.store.waiters.fail_all(&cause);
             if self.delivers() {
-                queue.store.save_totals();
+                queue.store.saved.put_totals();
             }
         }
     }

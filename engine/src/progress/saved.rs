@@ -45,8 +45,11 @@ impl Progress {
             }
         }
         wire::put_bytes(&mut out, &encode(&self.cursor));
-        // This ties the furthest place that is spoken of to the feed too.
-        wire::put_bytes(&mut out, &encode(&Cursor::at(self.reach_beside_cursor())));
+        // This ties the furthest place that is spoken of to the feed too. The floor alone will not
+        // do for that, as it may be at the end of a file that is then deleted.
+        let (read_to, _) = self.cursor.count();
+        let furthest = (self.reach_beside_cursor().max(self.cursor.reach())).max(read_to);
+        wire::put_bytes(&mut out, &encode(&Cursor::at(furthest)));
         wire::put_varint(&mut out, self.by_partition.len() as u64);
         for (routing, cursors) in &self.by_partition {
             wire::put_bytes(&mut out, &serde_json::to_vec(routing).unwrap_or_default());

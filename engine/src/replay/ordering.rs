@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, bail};
 use sdp_formats::text::printable;
@@ -10,7 +9,7 @@ use sdp_formats::text::printable;
 use crate::queue::Queue;
 use crate::replay_order::Order;
 use crate::replay_state::Replay;
-use crate::retained::{Count, RetainedCheck, Selection};
+use crate::retained::{Count, Selection};
 use crate::transfer::{Observer, WrongUsage};
 
 /// Counts the points and puts the order on disk. The caller then starts the task that carries it out.
@@ -20,7 +19,7 @@ pub(crate) fn order(
     observer: &mut dyn Observer,
 ) -> anyhow::Result<Arc<Replay>> {
     let (_alone, store, name) = (from.exclusive()?, &from.store, printable(from.name()));
-    if !store.retained.is_on() && store.retained.oldest_release_ms().is_none() {
+    if !store.retention.files.is_on() && store.retention.files.oldest_release_ms().is_none() {
         bail!(WrongUsage(format!(
             "{name} retains no points; set retain-ms, for those that arrive from then on"
         )));
@@ -36,10 +35,14 @@ pub(crate) fn order(
             "a replay of {name} is under way; wait for it, or end it with `admin replay {name} --cancel`"
         );
     }
-    store.is_replaying.store(true, SeqCst);
+    store.retention.set_replaying(true);
     let order = write_order(from, to, arrived_ms, observer);
-    store.is_replaying.store(order.is_ok(), SeqCst);
-    Ok(from.replay.lock().insert(Replay::of(store, order?)).clone())
+    store.retention.set_replaying(order.is_ok());
+    Ok(from
+        .replay
+        .lock()
+        .insert(Replay::of(&store.saved, order?))
+        .clone())
 }
 
 fn write_order(
@@ -59,7 +62,7 @@ fn write_order(
         has_gaps,
     } = count;
     // This comes after the count, as a file may give way to a backlog during it.
-    let some_are_deleted = store.retained.deleted().overlaps(&arrived_ms);
+    let some_are_deleted = store.retention.files.deleted().overlaps(&arrived_ms);
     let order = Order {
         id: store.host.random().context("cannot draw a random number")?,
         to: to.name().into(),
@@ -67,15 +70,8 @@ fn write_order(
         selection: Arc::new(selection),
         points,
         missing_points,
-        has_gaps: has_gaps || some_are_deleted || !store.retained.is_on(),
+        has_gaps: has_gaps || some_are_deleted || !store.retention.files.is_on(),
     };
     order.write(store)?;
     Ok(order)
-}
-
-impl Queue {
-    /// Goes through the files that a replay could read.
-    pub fn check_retained(&self) -> RetainedCheck {
-        RetainedCheck::new(&self.store.log)
-    }
 }

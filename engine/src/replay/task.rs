@@ -1,7 +1,6 @@
 //! Carrying out a replay, until it is finished, cancelled or stopped.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -36,7 +35,7 @@ fn close(queue: &Queue, replay: &Arc<Replay>, end: ReplayEnd) -> std::io::Result
     if current.as_ref().is_some_and(|it| Arc::ptr_eq(it, replay)) {
         Order::delete(&queue.store)?;
         *current = None;
-        queue.store.is_replaying.store(false, SeqCst);
+        queue.store.retention.set_replaying(false);
     }
     replay.set_end(end);
     Ok(())

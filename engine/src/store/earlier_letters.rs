@@ -1,7 +1,7 @@
 //! The last dead letters of earlier runs. A crash before the cursor's save has their points sent
 //! and refused again, which must not make second letters.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -22,6 +22,8 @@ pub(super) struct EarlierLetters {
     /// Read at the first refusal. After an error there are none, which risks only a second letter.
     origins: Option<VecDeque<String>>,
     are_renewed: bool,
+    /// The origins of the letters that this run has made of points that earlier runs set aside.
+    written_late: BTreeSet<String>,
 }
 
 impl EarlierLetters {
@@ -32,11 +34,15 @@ impl EarlierLetters {
             tail: log.tail(MAX_FILES, MAX_BYTES),
             origins: None,
             are_renewed: false,
+            written_late: BTreeSet::new(),
         }
     }
 
     /// Whether one of them has this origin, and is durable.
     pub fn include(&mut self, origin: &str) -> bool {
+        if self.written_late.contains(origin) {
+            return true;
+        }
         if self.origins.is_none() {
             self.origins = Some(self.read().unwrap_or_default());
         }
@@ -45,6 +51,11 @@ impl EarlierLetters {
             self.origins = Some(durable.unwrap_or_default());
         }
         self.names(origin)
+    }
+
+    /// Adds a durable letter of this run, for a point that an earlier run set aside.
+    pub fn add(&mut self, origin: String) {
+        self.written_late.insert(origin);
     }
 
     fn names(&self, origin: &str) -> bool {

@@ -1,26 +1,20 @@
 //! `retain-ms`: delivered points stay for that long, and give way to any queue's backlog.
 
-use std::ops::Range;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sdp_storage::{Blocks, Position, Retained, Span, Step};
+use sdp_storage::{Blocks, Log, Position, Retained, Span, Step};
 
-use super::Store;
 use super::expiry::Expiry;
-use crate::progress::Progress;
+use super::free_space::spare_bytes;
+use super::saved::SavedState;
+use crate::host::Host;
+use crate::report::Report;
 use crate::settings::QueueLimits;
-use crate::waiters::Run;
-use crate::walk::Walk;
 
-/// Saved for a queue whose totals go back to its first point. It is lost when they are.
-pub(super) const TOTALS_ARE_WHOLE: &str = "totals-are-whole";
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
-/// Each is a file. With more, all that lies between them is left out too, and counts as deleted.
-const MAX_GAPS_PER_FILE: usize = 64;
-
 /// A drained file stays open for this share of `retain-ms` after the last one was retained.
 /// Otherwise each burst of points would leave a file of its own.
 const SMALL_FILES_PER_RETENTION: u32 = 16;
@@ -28,8 +22,19 @@ const MAX_GATHERING: Duration = Duration::from_secs(3600);
 /// How many entries the index of retained files gains at one look, which holds up delivery.
 const INDEXED_PER_LOOK: usize = 1000;
 
+pub(crate) struct Retention {
+    pub files: Arc<Retained>,
+    pub(super) log: Arc<Log>,
+    pub(super) host: Arc<dyn Host>,
+    pub(super) report: Arc<Report>,
+    saved: SavedState,
+    all: AllRetained,
+    timing: Mutex<Timing>,
+    is_replaying: AtomicBool,
+}
+
 /// What retention remembers from one look to the next, whatever reloads come between.
-pub(super) struct RetentionState {
+struct Timing {
     expiry: Expiry,
     /// When this process last saw a file retained.
     last_retained_at: Option<Instant>,
@@ -37,22 +42,12 @@ pub(super) struct RetentionState {
     gathers_until: Option<Instant>,
 }
 
-impl RetentionState {
-    pub fn new(now: Instant, retained: &Retained) -> Self {
-        Self {
-            expiry: Expiry::new(now, retained.latest_release_ms()),
-            last_retained_at: None,
-            gathers_until: None,
-        }
-    }
-}
-
 /// What all the queues of one folder retain.
 #[derive(Clone, Default)]
-pub(crate) struct AllRetained(Arc<Mutex<Vec<Weak<Retained>>>>);
+pub(super) struct AllRetained(Arc<Mutex<Vec<Weak<Retained>>>>);
 
 impl AllRetained {
-    pub(super) fn add(&self, retained: &Arc<Retained>) {
+    fn add(&self, retained: &Arc<Retained>) {
         self.0.lock().push(Arc::downgrade(retained));
     }
 
@@ -65,7 +60,7 @@ impl AllRetained {
             .collect()
     }
 
-    pub(super) fn bytes(&self) -> u64 {
+    fn bytes(&self) -> u64 {
         self.holding_any().iter().map(|it| it.bytes()).sum()
     }
 
@@ -79,36 +74,71 @@ impl AllRetained {
     }
 }
 
-impl Store {
+impl Retention {
+    pub(super) fn new(
+        files: Retained,
+        log: &Arc<Log>,
+        all: &AllRetained,
+        saved: &SavedState,
+    ) -> Self {
+        let files = Arc::new(files);
+        log.retain_in(files.clone());
+        all.add(&files);
+        Self {
+            timing: Mutex::new(Timing {
+                expiry: Expiry::new(saved.host.now(), files.latest_release_ms()),
+                last_retained_at: None,
+                gathers_until: None,
+            }),
+            files,
+            log: log.clone(),
+            host: saved.host.clone(),
+            report: saved.report.clone(),
+            saved: saved.clone(),
+            all: all.clone(),
+            is_replaying: AtomicBool::new(false),
+        }
+    }
+
+    /// While a replay is under way nothing expires, though files still give way.
+    pub fn set_replaying(&self, is_replaying: bool) {
+        self.is_replaying.store(is_replaying, SeqCst);
+    }
+
+    pub(super) fn bytes_of_all_queues(&self) -> u64 {
+        self.all.bytes()
+    }
+
+    fn spare_disk_bytes(&self, limits: &QueueLimits) -> Option<u64> {
+        spare_bytes(&*self.host, &self.log, limits)
+    }
+
     /// Deletes retained files until `bytes` more fit within this queue's limits, or none is left.
-    pub fn give_way(&self, limits: &QueueLimits, bytes: u64) {
+    pub(super) fn give_way(&self, limits: &QueueLimits, bytes: u64) {
         let is_over =
-            || self.log.usage().disk_bytes + bytes + self.retained.bytes() > limits.max_bytes;
-        while self.retained.bytes() > 0
-            && is_over()
-            && self.retained.delete_oldest().unwrap_or(false)
-        {}
-        while self.all_retained.bytes() > 0
+            || self.log.usage().disk_bytes + bytes + self.files.bytes() > limits.max_bytes;
+        while self.files.bytes() > 0 && is_over() && self.files.delete_oldest().unwrap_or(false) {}
+        while self.all.bytes() > 0
             && self
                 .spare_disk_bytes(limits)
                 .is_some_and(|spare| spare <= bytes)
-            && self.all_retained.delete_oldest()
+            && self.all.delete_oldest()
         {}
     }
 
-    /// Ends once nothing is retained, or is to be. Without `limits` the queue is an orphan, which
-    /// keeps what it has, for a publisher that may yet take it over.
-    pub async fn tend_retained(self: Arc<Self>, limits: Option<QueueLimits>) {
-        self.retention.lock().gathers_until = None;
+    /// Turns retention on and expires files for ever, or turns it off and ends. Without `limits` the
+    /// queue is an orphan, which keeps what it has for a publisher that may yet take it over.
+    pub async fn enforce(self: Arc<Self>, limits: Option<QueueLimits>) {
+        self.timing.lock().gathers_until = None;
         let Some(limits) = limits else {
             return;
         };
         loop {
-            let tended = match limits.retain.is_zero() {
+            let enforced = match limits.retain.is_zero() {
                 false => self.start_retaining().and_then(|()| self.expire(&limits)),
-                true => self.retained.turn_off(),
+                true => self.files.turn_off(),
             };
-            match tended {
+            match enforced {
                 Ok(()) if limits.retain.is_zero() => return,
                 Ok(()) => {}
                 Err(error) => self.report.retention_failed(&error),
@@ -118,27 +148,25 @@ impl Store {
     }
 
     fn start_retaining(&self) -> sdp_storage::Result<()> {
-        if self.retained.is_on() {
+        if self.files.is_on() {
             return Ok(());
         }
-        let totals = self.report.totals();
-        let has_released = totals.delivered_points + totals.dropped_points + self.dead_points() > 0;
-        if !has_released && self.saved(TOTALS_ARE_WHOLE).is_some() {
-            return self.retained.turn_on(Span::default());
+        if !self.saved.may_have_released() {
+            return self.files.turn_on(Span::default());
         }
         // Of the points so far, nobody has noted which were delivered.
-        self.retained.turn_on(Span::until(self.host.unix_ms()))?;
+        self.files.turn_on(Span::until(self.host.unix_ms()))?;
         (self.log.file_ends().into_iter())
             .try_for_each(|end| self.log.leave_out(end.file, 0..end.index))
     }
 
     fn expire(&self, limits: &QueueLimits) -> sdp_storage::Result<()> {
         self.give_way(limits, 0);
-        let (now, latest_ms) = (self.host.now(), self.retained.latest_release_ms());
+        let (now, latest_ms) = (self.host.now(), self.files.latest_release_ms());
         // An open file cannot give way, so it is closed when the disk is short of room.
         let has_room = self.spare_disk_bytes(limits) != Some(0);
         let expired_ms = {
-            let state = &mut *self.retention.lock();
+            let state = &mut *self.timing.lock();
             if state.expiry.observe(now, self.host.unix_ms(), latest_ms) {
                 state.last_retained_at = Some(now);
             }
@@ -148,17 +176,17 @@ impl Store {
             state.expiry.expired_through_ms(now, limits.retain)
         };
         while !self.is_replaying.load(SeqCst)
-            && (self.retained.oldest_release_ms()).is_some_and(|it| it <= expired_ms)
+            && (self.files.oldest_release_ms()).is_some_and(|it| it <= expired_ms)
         {
-            self.retained.delete_oldest()?;
+            self.files.delete_oldest()?;
         }
-        self.retained.complete_index(INDEXED_PER_LOOK)
+        self.files.complete_index(INDEXED_PER_LOOK)
     }
 
     /// Whether the log's file is to stay open although it may be drained. If so, the disk has a
     /// note of how far it is released.
     pub fn keeps_drained_file_open(&self) -> bool {
-        let gathers_until = self.retention.lock().gathers_until;
+        let gathers_until = self.timing.lock().gathers_until;
         gathers_until.is_some_and(|until| self.host.now() < until)
             && self
                 .log
@@ -168,7 +196,7 @@ impl Store {
     }
 
     /// When the oldest point arrived that a replay could send.
-    pub fn oldest_retained_ms(&self) -> Option<u64> {
+    pub fn oldest_arrival_ms(&self) -> Option<u64> {
         let of_the_log = || match Blocks::new(self.log.clone(), Position::default()).step() {
             Ok(Step::Block(block))
                 if self.log.usage().queued_bytes < self.log.usage().disk_bytes =>
@@ -177,68 +205,8 @@ impl Store {
             }
             _ => None,
         };
-        self.retained
+        self.files
             .is_on()
-            .then(|| self.retained.oldest_arrival_ms().or_else(of_the_log))?
-    }
-
-    /// For a point that becomes a dead letter.
-    pub fn leave_out(&self, file: u64, indices: Range<u64>) {
-        if let Err(error) = self.log.leave_out(file, indices) {
-            self.report.retention_failed(&error);
-        }
-    }
-
-    /// For the points before `end` that `done` does not cover, and that are about to be discarded.
-    pub fn leave_out_undelivered(&self, done: Arc<Progress>, end: Position) {
-        if !self.retained.is_on() {
-            return;
-        }
-        let (floor, last_mixed_file) = (
-            done.cursor.floor(),
-            (!done.is_plain()).then(|| done.reach().file),
-        );
-        let (mut walk, mut runs) = (Walk::until(&self.log, done, end), Vec::new());
-        for file_end in self
-            .log
-            .file_ends()
-            .into_iter()
-            .filter(|it| (floor.file..=end.file).contains(&it.file))
-        {
-            let file = file_end.file;
-            let whole = if file == floor.file { floor.index } else { 0 }..if file == end.file {
-                end.index
-            } else {
-                u64::MAX
-            };
-            let is_mixed = Some(file) <= last_mixed_file;
-            let mut is_known = is_mixed;
-            while is_known && walk.position() < file_end.min(end) {
-                match walk.step_points() {
-                    Ok(Some(Ok(points))) => points
-                        .iter()
-                        .for_each(|it| Run::extend(&mut runs, it.position, 1)),
-                    Ok(Some(Err(_))) => {}
-                    Ok(None) => break,
-                    Err(_) => is_known = false,
-                }
-            }
-            let own: Vec<Run> = runs.extract_if(.., |run| run.file == file).collect();
-            if is_known && own.len() <= MAX_GAPS_PER_FILE {
-                own.into_iter()
-                    .for_each(|run| self.leave_out(file, run.indices));
-                continue;
-            }
-            self.leave_out(file, whole);
-            if is_mixed {
-                let arrivals = Span {
-                    first_ms: self.log.oldest_arrival_ms().ok().flatten().unwrap_or(0),
-                    last_ms: self.host.unix_ms(),
-                };
-                self.retained
-                    .note_deleted(arrivals)
-                    .unwrap_or_else(|error| self.report.retention_failed(&error));
-            }
-        }
+            .then(|| self.files.oldest_arrival_ms().or_else(of_the_log))?
     }
 }

@@ -1,25 +1,42 @@
 //! Whether a queue may grow: `max-bytes`, `min-free` and `dead-max-bytes`.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use bytesize::ByteSize;
+use sdp_storage::Log;
+use tokio::sync::Notify;
 
-use super::Store;
+use super::free_space::spare_bytes;
+use super::retention::Retention;
+use crate::host::Host;
+use crate::queue_name::QueueName;
 use crate::settings::{QueueLimits, WhenFull};
 
 /// A log this small may grow whatever `min-free` says, so that points keep flowing.
 const NEARLY_EMPTY_BYTES: u64 = 1 << 20;
 
+pub(crate) struct Room {
+    name: QueueName,
+    host: Arc<dyn Host>,
+    log: Arc<Log>,
+    dead_log: Arc<Log>,
+    /// Retained points give way to whatever needs their space.
+    retention: Arc<Retention>,
+    reserved_bytes: AtomicU64,
+    /// Wakes those who wait for room, or for the queue to drain.
+    pub freed: Notify,
+}
+
 /// Room for a request, held until it is written.
 pub(crate) struct Reservation {
-    store: Arc<Store>,
+    room: Arc<Room>,
     bytes: u64,
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.store.reserved_bytes.fetch_sub(self.bytes, SeqCst);
+        self.room.reserved_bytes.fetch_sub(self.bytes, SeqCst);
     }
 }
 
@@ -29,7 +46,25 @@ pub(crate) struct NoRoom {
     pub is_disk_taken: bool,
 }
 
-impl Store {
+impl Room {
+    pub(super) fn new(
+        name: QueueName,
+        log: &Arc<Log>,
+        dead_log: &Arc<Log>,
+        retention: &Arc<Retention>,
+        host: &Arc<dyn Host>,
+    ) -> Self {
+        Self {
+            name,
+            host: host.clone(),
+            log: log.clone(),
+            dead_log: dead_log.clone(),
+            retention: retention.clone(),
+            reserved_bytes: AtomicU64::new(0),
+            freed: Notify::new(),
+        }
+    }
+
     /// `bytes` is before compression, so the request is certain to fit.
     pub fn reserve(
         self: &Arc<Self>,
@@ -38,10 +73,10 @@ impl Store {
     ) -> Result<Reservation, NoRoom> {
         let others = self.reserved_bytes.fetch_add(bytes, SeqCst);
         let reservation = Reservation {
-            store: self.clone(),
+            room: self.clone(),
             bytes,
         };
-        self.give_way(limits, others + bytes);
+        self.retention.give_way(limits, others + bytes);
         let usage = self.log.usage();
         let nearly_empty_bytes = NEARLY_EMPTY_BYTES.min(limits.max_bytes / 16);
         // Otherwise the largest request could never enter the smallest queue.
@@ -74,7 +109,7 @@ impl Store {
     }
 
     pub fn check_dead_max_bytes(&self, limits: &QueueLimits) -> Result<(), String> {
-        if self.dead.log.usage().queued_bytes < limits.dead_max_bytes {
+        if self.dead_log.usage().queued_bytes < limits.dead_max_bytes {
             return Ok(());
         }
         Err(format!(
@@ -86,9 +121,9 @@ impl Store {
     }
 
     pub fn check_dead_min_free(&self, limits: &QueueLimits) -> Result<(), String> {
-        self.give_way(limits, 0);
+        self.retention.give_way(limits, 0);
         let is_small =
-            self.dead.log.usage().queued_bytes < NEARLY_EMPTY_BYTES.min(limits.max_bytes / 16);
+            self.dead_log.usage().queued_bytes < NEARLY_EMPTY_BYTES.min(limits.max_bytes / 16);
         if is_small || self.spare_disk_bytes(limits) != Some(0) {
             return Ok(());
         }
@@ -100,30 +135,19 @@ impl Store {
     }
 
     /// How much the queue may still grow, by the tighter of its limits.
-    pub fn room_bytes(&self, limits: &QueueLimits) -> u64 {
+    pub fn bytes_left(&self, limits: &QueueLimits) -> u64 {
         let room = limits.max_bytes.saturating_sub(self.log.usage().disk_bytes);
-        room.min(
-            self.spare_disk_bytes(limits)
-                .map_or(u64::MAX, |spare| spare + self.all_retained.bytes()),
-        )
+        room.min(self.spare_disk_bytes(limits).map_or(u64::MAX, |spare| {
+            spare + self.retention.bytes_of_all_queues()
+        }))
     }
 
+    /// Whether the queue has no points, and no request is on its way to it.
     pub fn is_drained(&self) -> bool {
         self.reserved_bytes.load(SeqCst) == 0 && self.log.usage().is_drained()
     }
 
-    /// Free space above `min-free`. If it cannot be told, the write itself will say.
-    pub(super) fn spare_disk_bytes(&self, limits: &QueueLimits) -> Option<u64> {
-        let disk = self.host.disk();
-        let space = self
-            .log
-            .dir()
-            .ancestors()
-            .find_map(|dir| disk.space(dir).ok())?;
-        Some(
-            space
-                .free_bytes
-                .saturating_sub(limits.min_free.bytes_of(space.total_bytes)),
-        )
+    fn spare_disk_bytes(&self, limits: &QueueLimits) -> Option<u64> {
+        spare_bytes(&*self.host, &self.log, limits)
     }
 }

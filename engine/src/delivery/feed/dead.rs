@@ -15,9 +15,9 @@ use crate::connection::{Connecting, Connector, Topic};
 use crate::dead::Letter;
 use crate::delivery::machine::{Count, Disposal, Found, Notice, Refused, ScanStep};
 use crate::progress::Progress;
-use crate::report::Fault;
+use crate::report::{Fault, Report};
 use crate::settings::{Publisher, SourceSettings};
-use crate::store::Store;
+use crate::store::{DeadLetters, SavedState, Store};
 
 const HEADER_PREFIX: &[u8] = b"sdp-dead-";
 /// On a letter that goes without its record. Its value is the size of that record.
@@ -71,7 +71,9 @@ impl DeadTopic {
 
 pub(in crate::delivery) struct DeadFeed {
     pub topic: DeadTopic,
-    store: Arc<Store>,
+    letters: Arc<DeadLetters>,
+    saved: SavedState,
+    report: Arc<Report>,
     /// Looks for the first letter for this topic, and is `None` once it has found one.
     lookout: Option<Cursor>,
     /// The end of the letters when the machine last heard of it.
@@ -85,19 +87,21 @@ pub(in crate::delivery) struct DeadReader {
 
 impl DeadFeed {
     /// Also gives what the topic has got so far.
-    pub fn new(store: Arc<Store>, topic: DeadTopic) -> (Self, Progress) {
+    pub fn new(store: &Store, topic: DeadTopic) -> (Self, Progress) {
         let log = &store.dead.log;
         // Version 0.1 saved a cursor.
         let decode = |saved: Vec<u8>| {
             Progress::decode(&saved, log).or_else(|| log.decode(&saved).map(Progress::at))
         };
-        let mut progress = (store.saved(&topic.saved_as).and_then(decode)).unwrap_or_default();
+        let mut progress = (store.saved.get(&topic.saved_as).and_then(decode)).unwrap_or_default();
         progress.advance(&log.cursor());
         let feed = Self {
             lookout: Some(progress.cursor.clone()),
             known_end: None,
             topic,
-            store,
+            letters: store.dead.clone(),
+            saved: store.saved.clone(),
+            report: store.report.clone(),
         };
         (feed, progress)
     }
@@ -112,7 +116,7 @@ impl DeadFeed {
         let Some(from) = self.lookout.take() else {
             return false;
         };
-        let mut reader = Reader::new(self.store.dead.log.clone(), from);
+        let mut reader = Reader::new(self.letters.log.clone(), from);
         let is_wanted = |record| self.topic.takes(Letter::parse(record).record);
         let has_more = match reader.read() {
             Ok(None) => false,
@@ -126,10 +130,7 @@ impl DeadFeed {
 
     fn report(&self, cause: &str) {
         let report = format!("cannot copy dead letters to {}: {cause}", self.topic.name);
-        self.store
-            .report
-            .faults
-            .report(Fault::DeadLetterTopic, &report);
+        self.report.faults.report(Fault::DeadLetterTopic, &report);
     }
 }
 
@@ -142,7 +143,7 @@ impl Feed for DeadFeed {
 
     fn open(&mut self, from: Cursor, _: Option<Position>, _: &Publisher) -> DeadReader {
         // Letters that were retried or purged meanwhile are not copied.
-        let log = &self.store.dead.log;
+        let log = &self.letters.log;
         let from = from.union(&log.cursor());
         DeadReader {
             reader: Reader::new(log.clone(), from.clone()),
@@ -180,9 +181,9 @@ impl Feed for DeadFeed {
     }
 
     async fn grown(&mut self) {
-        let store = self.store.clone();
+        let letters = self.letters.clone();
         loop {
-            let (added, end) = (store.dead.added.notified(), store.dead.log.end());
+            let (added, end) = (letters.added.notified(), letters.log.end());
             if self.known_end != Some(end) {
                 self.known_end = (!self.look_for_a_letter()).then_some(end);
                 return;
@@ -209,7 +210,8 @@ impl Feed for DeadFeed {
     }
 
     fn release(&mut self, progress: Progress, _: Count) {
-        (self.store).save(&self.topic.saved_as, progress.encode(&self.store.dead.log));
+        self.saved
+            .put(&self.topic.saved_as, progress.encode(&self.letters.log));
     }
 
     fn notify(&mut self, notice: Notice, _: Option<&Publisher>) {

@@ -19,7 +19,7 @@ use crate::delivery::unconfirmed;
 use crate::progress::Progress;
 use crate::report::Fault;
 use crate::settings::{Publisher, Role};
-use crate::store::Store;
+use crate::store::{Store, origin_of_refused};
 use crate::waiters::{NoAck, Run};
 
 /// A queue with less room than this, or than an eighth of `max-bytes`, is short of room. It is
@@ -92,7 +92,7 @@ impl QueueFeed {
 
     pub fn is_short_of_room(&self, publisher: &Publisher) -> bool {
         let limits = &publisher.settings.queue;
-        self.store.room_bytes(limits) < AMPLE_ROOM_BYTES.min(limits.max_bytes / 8)
+        self.store.room.bytes_left(limits) < AMPLE_ROOM_BYTES.min(limits.max_bytes / 8)
     }
 
     fn step(
@@ -130,12 +130,11 @@ impl QueueFeed {
     /// Nothing past the damage may be released until its bytes are kept.
     fn keep_damage(&self, damage: &Damage) -> sdp_storage::Result<Found> {
         let store = &self.store;
-        if !store.note_damage(&store.log, damage)? {
+        let Some(lost_points) = store.damage.note(&store.log, damage)? else {
             return Ok(Found::Nothing { lost_points: 0 });
-        }
+        };
         let cause = format!("the queue is damaged in {damage}");
         store.waiters.fail_all(&NoAck::Lost(cause));
-        let lost_points = damage.points;
         Ok(Found::Nothing { lost_points })
     }
 
@@ -156,11 +155,15 @@ impl QueueFeed {
         let letter = Letter {
             record,
             cause: cause.clone(),
-            origin: format!("point {}:{}", refused.id.stream, refused.id.first),
+            origin: origin_of_refused(refused.id.stream, refused.id.first),
             time_ms: store.host.unix_ms(),
         };
-        store.add_refused(letter, position, &publisher.settings.queue)?;
-        store.leave_out(position.file, position.index..position.index + 1);
+        store
+            .dead
+            .add_refused(letter, position, &publisher.settings.queue)?;
+        store
+            .retention
+            .leave_out(position.file, position.index..position.index + 1);
         let cause = NoAck::Kept(format!("a point became a dead letter: {cause}"));
         store.waiters.fail(&[Run::new(position, 1)], &cause);
         Ok(())

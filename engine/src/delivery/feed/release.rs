@@ -1,7 +1,6 @@
 //! Moving a queue's cursor, and saving it before any file goes.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use sdp_storage::{Cursor, Position};
 
@@ -10,9 +9,6 @@ use crate::progress::Progress;
 use crate::store::Store;
 use crate::waiters::Run;
 use crate::walk::{Found, Walk};
-
-/// A cursor store that hangs may slow a drain by this much for each log file, but not stop it.
-const CURSOR_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A count is then left at its estimate, as a drop must not wait for a file that cannot be read.
 const MAX_READ_FAILURES: u32 = 5;
@@ -53,16 +49,16 @@ impl Releaser {
             return;
         }
         let cursor = progress.cursor.clone();
-        store.save_progress(&progress);
+        store.saved.put_progress(&progress, &store.log);
         self.progress = Arc::new(progress);
         publish(self.progress());
         if store.log.frees_a_file(&cursor) {
-            store.host.cursors().flush(CURSOR_PATIENCE);
+            store.saved.flush();
         }
         if let Err(error) = store.log.release(cursor) {
             store.report.disk_failed(&error);
         }
-        store.released.notify_waiters();
+        store.room.freed.notify_waiters();
     }
 
     /// How many of the points before `end` are not done with.
@@ -106,7 +102,7 @@ impl Releaser {
                     }
                 }
                 // Those points arrived, but the disk's fault must still be told.
-                Err(damage) => _ = self.store.note_damage(log, &damage)?,
+                Err(damage) => _ = self.store.damage.note(log, &damage)?,
             }
         }
         acked.messages.extend((count > 0).then_some((count, 0)));

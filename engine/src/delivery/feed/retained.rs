@@ -81,7 +81,7 @@ impl RetainedFeed {
                 return Ok(ScanStep::new(Found::End { is_urgent: true }, cursor));
             };
             // Another publisher gets the points in its own form, however they were accepted.
-            let is_for_another = self.replay.order.folder() != self.store.folder;
+            let is_for_another = self.replay.order.folder() != self.store.saved.folder();
             let settings = &publisher.settings;
             let is_batched_late = batch.singles && (is_for_another || settings.takes_only_points);
             let Some(avro) = self
@@ -155,7 +155,7 @@ impl Feed for RetainedFeed {
     }
 
     fn release(&mut self, progress: Progress, _: Count) {
-        self.replay.save(&progress, &self.store);
+        self.replay.save(&progress, &self.store.saved);
         self.is_done |= self
             .end
             .as_ref()

@@ -33,7 +33,7 @@ impl DeadTopics {
             let known =
                 (self.drivers.iter()).position(|it| it.feed.topic.saved_as == topic.saved_as);
             let at = known.unwrap_or_else(|| {
-                let (feed, progress) = DeadFeed::new(self.store.clone(), topic.clone());
+                let (feed, progress) = DeadFeed::new(&self.store, topic.clone());
                 self.drivers
                     .push(Driver::new(feed, progress, &self.store.host));
                 self.drivers.len() - 1

@@ -60,7 +60,7 @@ impl Task {
         };
         let points = self.driver.feed.releaser.queued_before(end);
         let done = self.driver.feed.releaser.progress();
-        self.store.leave_out_undelivered(done, end);
+        self.store.retention.leave_out_undelivered(done, end);
         self.driver.feed.forget_points();
         self.store.waiters.fail_before(end, cause);
         if matches!(cause, NoAck::Lost(_)) {

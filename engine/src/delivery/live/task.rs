@@ -35,7 +35,7 @@ pub(super) struct Task {
     snapshot: Arc<Mutex<Snapshot>>,
     dead_topics: DeadTopics,
     /// Makes dead letters of the points that are set aside, as room allows.
-    taking_up_set_aside: Option<BoxFuture<'static, ()>>,
+    writing_set_aside: Option<BoxFuture<'static, ()>>,
     expiring_retained: Option<BoxFuture<'static, ()>>,
     room_checked_at: Option<Instant>,
     awaiting_rest: Vec<oneshot::Sender<()>>,
@@ -53,7 +53,7 @@ impl Task {
             prober: None,
             snapshot,
             dead_topics: DeadTopics::new(store.clone()),
-            taking_up_set_aside: None,
+            writing_set_aside: None,
             expiring_retained: None,
             room_checked_at: None,
             awaiting_rest: Vec::new(),
@@ -73,16 +73,15 @@ impl Task {
             if self.driver.machine.is_at_rest() && self.dead_topics.are_at_rest() {
                 (self.awaiting_rest.drain(..)).for_each(|at_rest| _ = at_rest.send(()));
                 if self.is_stopping {
-                    return self
-                        .store
-                        .save_progress(&self.driver.feed.releaser.progress());
+                    let progress = self.driver.feed.releaser.progress();
+                    return self.store.saved.put_progress(&progress, &self.store.log);
                 }
             }
             // The drivers come last, since in a drain they nearly always have something to do.
             tokio::select! {
                 biased;
                 command = inbox.recv(), if !self.is_stopping => self.obey(command.unwrap_or(Command::Stop)),
-                Some(()) = OptionFuture::from(self.taking_up_set_aside.as_mut()) => self.taking_up_set_aside = None,
+                Some(()) = OptionFuture::from(self.writing_set_aside.as_mut()) => self.writing_set_aside = None,
                 Some(()) = OptionFuture::from(self.expiring_retained.as_mut()) => self.expiring_retained = None,
                 () = timer.reach(failover_at) => {}
                 () = wait_for_any(&mut self.driver, &mut self.dead_topics, self.prober.as_mut()) => {}
@@ -97,10 +96,16 @@ impl Task {
         let is_held = self.driver.machine.is_held();
         self.dead_topics.act(is_held);
         match self.primary.as_ref().filter(|_| !is_held) {
-            None => self.taking_up_set_aside = None,
-            Some(publisher) if self.taking_up_set_aside.is_none() => {
+            None => self.writing_set_aside = None,
+            Some(publisher) if self.writing_set_aside.is_none() => {
                 let limits = publisher.settings.queue.clone();
-                self.taking_up_set_aside = Some(self.store.clone().tend_set_aside(limits).boxed());
+                self.writing_set_aside = Some(
+                    self.store
+                        .dead
+                        .clone()
+                        .keep_writing_set_aside(limits)
+                        .boxed(),
+                );
             }
             Some(_) => {}
         }
@@ -124,7 +129,7 @@ impl Task {
             Command::Configure(publisher) => self.configure(publisher),
             Command::Retain(limits) => {
                 // Its first step comes before anything more is released.
-                let mut expiring = self.store.clone().tend_retained(limits).boxed();
+                let mut expiring = self.store.retention.clone().enforce(limits).boxed();
                 self.expiring_retained =
                     (&mut expiring).now_or_never().is_none().then_some(expiring);
             }
@@ -145,7 +150,7 @@ impl Task {
         if publisher.is_none() {
             self.store.report.set_unconfirmed_delivery(None);
         }
-        (self.primary, self.taking_up_set_aside) = (publisher, None);
+        (self.primary, self.writing_set_aside) = (publisher, None);
         self.choose_destination();
     }
 

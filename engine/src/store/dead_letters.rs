@@ -1,0 +1,220 @@
+//! A queue's dead letters, on a disk that may have no room for them.
+//!
+//! Room comes from draining the queue, which a refused point must not stop. So without room the
+//! point is set aside where it lies, and becomes a dead letter once there is some.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sdp_storage::{Cursor, Log, Position};
+use tokio::sync::Notify;
+
+use super::earlier_letters::EarlierLetters;
+use super::letter_log::LetterLog;
+use super::room::Room;
+use super::saved::SavedState;
+use super::set_aside::SetAsideLetter;
+use crate::dead::Letter;
+use crate::queue_name::QueueName;
+use crate::report::Fault;
+use crate::settings::QueueLimits;
+
+/// Past this many, a refused point waits in the queue.
+const MAX_SET_ASIDE: usize = 10_000;
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+
+pub(crate) struct DeadLetters {
+    pub log: Arc<Log>,
+    /// Wakes the copies to the dead-letter topics.
+    pub added: Notify,
+    name: QueueName,
+    writer: LetterLog,
+    queue_log: Arc<Log>,
+    room: Arc<Room>,
+    saved: SavedState,
+    /// It is locked after `set_aside`.
+    earlier: Mutex<EarlierLetters>,
+    set_aside: Mutex<VecDeque<SetAsideLetter>>,
+    has_set_aside: Notify,
+}
+
+impl DeadLetters {
+    pub(super) fn open(
+        name: QueueName,
+        log: Arc<Log>,
+        queue_log: &Arc<Log>,
+        room: &Arc<Room>,
+        saved: &SavedState,
+    ) -> sdp_storage::Result<Self> {
+        let found = |point| SetAsideLetter::found(queue_log, point, saved.host.unix_ms());
+        Ok(Self {
+            set_aside: Mutex::new(queue_log.list_set_aside()?.into_iter().map(found).collect()),
+            earlier: Mutex::new(EarlierLetters::of(&log)),
+            writer: LetterLog::new(log.clone(), &saved.host),
+            log,
+            added: Notify::new(),
+            name,
+            queue_log: queue_log.clone(),
+            room: room.clone(),
+            saved: saved.clone(),
+            has_set_aside: Notify::new(),
+        })
+    }
+
+    /// Those that are set aside count too.
+    pub fn count(&self) -> u64 {
+        self.writer.count() + self.set_aside.lock().len() as u64
+    }
+
+    /// Adds letters that were counted and reported when they were made. Returns once they are durable.
+    pub fn add_known<'a>(
+        &self,
+        letters: impl Iterator<Item = Letter<'a>>,
+    ) -> sdp_storage::Result<()> {
+        let added = self.writer.add(letters);
+        self.added.notify_waiters();
+        added
+    }
+
+    /// Adds new letters, and reports them. Returns once they are durable.
+    pub fn add<'a>(&self, letters: impl Iterator<Item = Letter<'a>>) -> sdp_storage::Result<()> {
+        let (mut count, mut first_cause) = (0, None);
+        self.add_known(letters.inspect(|letter| {
+            count += 1;
+            first_cause.get_or_insert_with(|| letter.cause.clone());
+        }))?;
+        if let Some(cause) = first_cause {
+            let message = format!("dead letter: {cause} (see `admin dead list {}`)", self.name);
+            self.report(count, &message);
+        }
+        Ok(())
+    }
+
+    fn report(&self, letters: u64, message: &str) {
+        self.saved.report.count_dead_letters(letters);
+        self.saved.report.faults.report(Fault::DeadLetter, message);
+        self.saved.put_totals();
+    }
+
+    /// Once this succeeds, the queue's point at `position` may be released.
+    pub fn add_refused(
+        &self,
+        letter: Letter<'_>,
+        position: Position,
+        limits: &QueueLimits,
+    ) -> Result<(), String> {
+        let mut set_aside = self.set_aside.lock();
+        let as_set_aside = |point| SetAsideLetter {
+            log: self.queue_log.clone(),
+            point,
+            cause: letter.cause.clone(),
+            origin: Some(letter.origin.clone()),
+            time_ms: letter.time_ms,
+        };
+        let waiting = self.queue_log.as_set_aside(position).map(as_set_aside);
+        // A crash before the cursor's save has had it sent and refused again.
+        if let Some(waiting) = &waiting
+            && let Some(earlier) = set_aside.iter_mut().find(|it| it.point == waiting.point)
+        {
+            // The process that made the link may have died before its sync.
+            self.queue_log
+                .set_aside(position)
+                .map_err(|it| it.to_string())?;
+            earlier.clone_from(waiting);
+            return Ok(());
+        }
+        let room = self.room.check_dead_min_free(limits);
+        if room.is_ok() && self.earlier.lock().include(&letter.origin) {
+            return Ok(());
+        }
+        self.room.check_dead_max_bytes(limits)?;
+        let add = || self.add([letter].into_iter()).map_err(|it| it.to_string());
+        let Err(obstacle) = room.and_then(|()| add()) else {
+            return Ok(());
+        };
+        let has_place = set_aside.len() < MAX_SET_ASIDE;
+        match waiting.filter(|_| has_place && self.queue_log.set_aside(position).is_ok()) {
+            Some(waiting) => set_aside.push_back(waiting),
+            None => return Err(obstacle),
+        }
+        let message = format!(
+            "{obstacle}. A refused point is set aside, and becomes a dead letter when there is room"
+        );
+        self.report(1, &message);
+        self.has_set_aside.notify_one();
+        Ok(())
+    }
+
+    pub fn set_aside_letters(&self) -> Vec<SetAsideLetter> {
+        self.set_aside.lock().iter().cloned().collect()
+    }
+
+    /// Makes dead letters of what is set aside, as far as there is room.
+    pub fn write_set_aside(&self, limits: &QueueLimits) -> Result<(), String> {
+        let (mut set_aside, report) = (self.set_aside.lock(), &self.saved.report);
+        while let Some(waiting) = set_aside.front().cloned() {
+            let Some((records, origin)) =
+                waiting.read_with_origin().map_err(|it| it.to_string())?
+            else {
+                let path = self.queue_log.path_of_set_aside(&waiting.point);
+                let message = format!(
+                    "a refused point in {} is damaged; check the disk",
+                    path.display()
+                );
+                report.count_damage(1);
+                report.faults.report(Fault::Damage, &message);
+                set_aside.pop_front();
+                continue;
+            };
+            self.room.check_dead_min_free(limits)?;
+            let mut earlier = self.earlier.lock();
+            if !earlier.include(&origin) {
+                let letters = records.iter().map(|record| Letter {
+                    origin: origin.clone(),
+                    ..waiting.with(record)
+                });
+                self.add_known(letters).map_err(|it| it.to_string())?;
+                // The process that set it aside may not have saved its cursor, so it may yet be refused again.
+                if waiting.origin.is_none() {
+                    earlier.add(origin);
+                }
+            }
+            set_aside.pop_front();
+            let deleted = self.queue_log.delete_set_aside(&waiting.point);
+            deleted.map_err(|error| report.disk_failed(&error))?;
+        }
+        Ok(())
+    }
+
+    /// Calls [`Self::write_set_aside`] whenever there is something for it, and never ends.
+    pub async fn keep_writing_set_aside(self: Arc<Self>, limits: QueueLimits) {
+        loop {
+            if self.write_set_aside(&limits).is_ok() {
+                self.has_set_aside.notified().await;
+            }
+            self.saved.host.sleep(RETRY_PERIOD).await;
+        }
+    }
+
+    /// Discards them all, and returns how many there were.
+    pub fn purge(&self) -> sdp_storage::Result<u64> {
+        let (mut set_aside, mut purged) = (self.set_aside.lock(), 0);
+        while let Some(waiting) = set_aside.front() {
+            self.queue_log.delete_set_aside(&waiting.point)?;
+            set_aside.pop_front();
+            purged += 1;
+        }
+        purged += self.log.discard_before(self.log.end());
+        self.release(self.log.cursor()).map(|()| purged)
+    }
+
+    /// Gives up the letters that `cursor` covers.
+    pub fn release(&self, cursor: Cursor) -> sdp_storage::Result<()> {
+        self.saved.put_dead_cursor(&cursor, &self.log);
+        self.saved.flush();
+        self.log.release(cursor)?;
+        self.writer.tidy()
+    }
+}

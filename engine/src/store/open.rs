@@ -1,0 +1,94 @@
+//! Opening a queue's folder, and putting its parts together.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use sdp_storage::{Log, Retained};
+
+use super::damage::DamageLedger;
+use super::dead_letters::DeadLetters;
+use super::retention::{AllRetained, Retention};
+use super::room::Room;
+use super::saved::SavedState;
+use crate::avro_schemas::AvroSchemas;
+use crate::host::Host;
+use crate::progress::Progress;
+use crate::queue_name::QueueName;
+use crate::report::Report;
+use crate::waiters::Waiters;
+
+/// What all the queues of one folder have in common.
+pub(crate) struct Shared {
+    pub avro: Arc<AvroSchemas>,
+    retained: AllRetained,
+}
+
+impl Shared {
+    pub fn new(host: &dyn Host, dir: &Path) -> Self {
+        Self {
+            avro: Arc::new(AvroSchemas::new(host.disk(), dir)),
+            retained: AllRetained::default(),
+        }
+    }
+}
+
+/// The parts of one queue. It has no state and no behaviour of its own, so whoever needs only one
+/// or two of the parts takes just those.
+pub(crate) struct Store {
+    pub name: QueueName,
+    pub host: Arc<dyn Host>,
+    pub log: Arc<Log>,
+    pub avro: Arc<AvroSchemas>,
+    pub report: Arc<Report>,
+    pub waiters: Waiters,
+    pub saved: SavedState,
+    pub damage: DamageLedger,
+    pub retention: Arc<Retention>,
+    pub room: Arc<Room>,
+    pub dead: Arc<DeadLetters>,
+}
+
+impl Store {
+    /// `folder` is the name of `dir`. Also returns how far the queue's delivery has come.
+    pub fn open(
+        name: &str,
+        folder: &str,
+        dir: &Path,
+        host: &Arc<dyn Host>,
+        shared: &Shared,
+    ) -> sdp_storage::Result<(Self, Progress)> {
+        let name = QueueName::new(name);
+        let saved = SavedState::open(host, folder, name.clone());
+        let is_missing = |error: std::io::Error| error.kind() == ErrorKind::NotFound;
+        if !SavedState::has_run(&**host, folder) && host.disk().list(dir).is_err_and(is_missing) {
+            saved.note_new_queue();
+        }
+        let (log, progress) = saved.open_log(dir)?;
+        let dead_log = saved.open_dead_log(&dir.join("dead"))?;
+        let clock = host.clone();
+        let retained = Retained::open(host.disk(), dir, Box::new(move || clock.unix_ms()))?;
+        let retention = Arc::new(Retention::new(retained, &log, &shared.retained, &saved));
+        let room = Arc::new(Room::new(name.clone(), &log, &dead_log, &retention, host));
+        let store = Self {
+            dead: Arc::new(DeadLetters::open(
+                name.clone(),
+                dead_log,
+                &log,
+                &room,
+                &saved,
+            )?),
+            name,
+            host: host.clone(),
+            log,
+            avro: shared.avro.clone(),
+            report: saved.report.clone(),
+            waiters: Waiters::default(),
+            damage: DamageLedger::open(&saved),
+            saved,
+            retention,
+            room,
+        };
+        Ok((store, progress))
+    }
+}
