@@ -15,17 +15,6 @@ use crate::{Config, Finished, Http, Process, Signal, SmallDisk, wait_for, wait_u
 
 const LOG_LINES_SHOWN: usize = 60;
 
-/// The `sdp-forwarder` that Cargo built beside the running test.
-pub fn binary() -> PathBuf {
-    let test = std::env::current_exe().unwrap();
-    let folder = test
-        .ancestors()
-        .skip(1)
-        .find(|folder| !folder.ends_with("deps"))
-        .unwrap();
-    folder.join("sdp-forwarder")
-}
-
 /// One publisher in `admin status --json`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Status {

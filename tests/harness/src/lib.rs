@@ -15,6 +15,7 @@
 //! Checker::of(&sent).check(&kafka.read(&topic)).assert_exactly_once();
 //! ```
 
+mod binary;
 mod broker;
 mod cache;
 mod certificates;
@@ -43,6 +44,7 @@ mod stand_in;
 mod tools;
 mod wait;
 
+pub use binary::binary;
 pub use broker::{Broker, Message};
 pub use cache::{cached, maven_jars};
 pub use certificates::Certificates;
@@ -52,7 +54,7 @@ pub use config::Config;
 pub use eventhub::EventHub;
 pub use faults::{Fault, Faults};
 pub use files::{copy_files, files_under, flip_byte};
-pub use forwarder::{Forwarder, Status, binary};
+pub use forwarder::{Forwarder, Status};
 pub use health::Scrape;
 pub use http::{Answer, Http};
 pub use kafka::{Kafka, KafkaCluster, KafkaIssuer, Kdc, Replicas, kafka_classpath};
