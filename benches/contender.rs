@@ -165,11 +165,7 @@ fn vector_arrays() -> serde_json::Value {
 }
 
 pub fn start_ours(setup: &Setup, config: Config) -> Running {
-    let mut config = config.publisher(crate::sink::TOPIC, setup.settings);
-    if setup.sender == Sender::KafkaWithAvro {
-        // An earlier release must be told.
-        config = config.kafka_listener("format: avro");
-    }
+    let config = config.publisher(crate::sink::TOPIC, setup.settings);
     let (forwarder, faults) = match setup.slow_sync {
         true => {
             let (forwarder, faults) = Faults::run(&config);

@@ -24,7 +24,7 @@ const IS_ECHO: u8 = 64;
 const IS_UNCHECKED: u8 = 128;
 /// Provenance is a header too, before the schema's id. Its last two bytes give its whole length.
 const PROVENANCE_NAME: &[u8] = b"\x08sdp-from";
-/// A schema's id is written as a last header, so that a version without them can still read on.
+/// A schema's id is stored as the record's last header.
 const SCHEMA_ID_PREFIX: &[u8] = b"\x08sdp-avro\x09";
 const SCHEMA_ID_BYTES: usize = SCHEMA_ID_PREFIX.len() + size_of::<u64>();
 

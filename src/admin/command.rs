@@ -41,7 +41,6 @@ pub enum Command {
         name: String,
         /// Print whole records, which `run --input FILE --records` takes back unchanged
         #[arg(long)]
-        #[serde(default)]
         records: bool,
     },
     /// Check every checksum; exit 1 on damage

@@ -43,8 +43,7 @@ fn nothing_is_lost_through_an_upgrade_restarts_crashes_and_power_cuts() {
     site.machine.run("systemctl enable --now sdp-forwarder");
 
     let upgrade = |site: &mut Site| site.replace_process("dpkg -i --force-confold new.deb");
-    // The previous release does the stopping, and may close its ports.
-    site.under_load("upgrade from the previous release", 1, upgrade);
+    site.lossless("upgrade from the previous release", 1, upgrade);
     site.lossless("upgrade from this release", 1, upgrade);
     site.lossless("restart", rounds, |site| {
         site.replace_process("systemctl restart sdp-forwarder");
