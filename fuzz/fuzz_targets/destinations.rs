@@ -17,10 +17,8 @@ mod series;
 #[path = "../../destinations/indexing/src/verdict.rs"]
 mod verdict;
 
-use verdict::Verdict;
-
-use self::destination::indexing::Verdict;
 use self::keys::Keys;
+use self::verdict::Verdict;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     bulk_item(data);
