@@ -54,7 +54,7 @@ impl Machine {
                 self.drop_unsent_points(now);
                 self.park(now);
             }
-            TurnStage::Ending { retry_at } if retry_at <= now || !self.has_sends_in_flight() => {
+            TurnStage::Ending { retry_at } if retry_at <= now || self.held_bytes() == 0 => {
                 self.drop_unsent_points(now);
                 self.park(now);
             }
