@@ -171,6 +171,7 @@ impl Machine {
         if is_acked {
             let of_flush = self.unflushed.flushing_since.map(|since| now - since);
             self.answer_time = Some(of_flush.unwrap_or(self.speed.latest_latency()));
+            self.note_round_trip(now);
             self.count_done(outcome.acked.point_count());
             self.notify(Notice::Acked(outcome.acked));
             self.note_recovery(true, now);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use sdp_storage::Position;
 
 use super::action::Action;
-use super::state::{Machine, Terms};
+use super::state::{Machine, SlowAcks, Terms};
 use super::track::Track;
 use crate::progress::Part;
 use crate::settings::{Backlog, Publisher};
@@ -23,6 +23,8 @@ const MAX_DOUBLINGS: usize = 24;
 const ASK_PERIOD: Duration = Duration::from_secs(1);
 /// The part that goes second may delay the other by about this long.
 const MAX_QUEUEING: Duration = Duration::from_secs(1);
+/// How long acks must be slow before that is taken for a longer round trip.
+const ROUND_TRIP_PROOF: Duration = Duration::from_secs(10);
 
 impl Machine {
     /// Points from `position` on are to go first. Nothing there has been read.
@@ -80,29 +82,65 @@ impl Machine {
         }
     }
 
-    /// Whether `second`, the part that goes second, may send or read now.
-    pub(super) fn has_capacity_for(&self, second: Part, now: Instant) -> bool {
-        let (Some(tracks), Some(publisher)) = (&self.tracks, &self.publisher) else {
-            return false;
-        };
+    /// How many bytes `second`, the part that goes second, may put in its next send. It may neither
+    /// send nor read if that is `None`. One message may always go, whatever its size.
+    pub(super) fn capacity_for(&self, second: Part, now: Instant) -> Option<usize> {
+        let (tracks, publisher) = (self.tracks.as_ref()?, self.publisher.as_ref()?);
         if !tracks.has_backlog() || publisher.settings.gathering.is_some() {
-            return tracks.has_backlog();
+            return tracks.has_backlog().then_some(usize::MAX);
         }
-        // A partition that is only waiting for a narrow link counts, and one that is sick does not.
-        let is_working = |track: &&Track| {
+        let mut working = self.working_tracks(now);
+        // Live points that are still unread wait for memory, which only their answers free.
+        let has_first_to_send = |track: &Track| {
+            track.held(second.other()).has_waiting()
+                || second == Part::Backlog
+                    && track.retry_at.is_none()
+                    && !tracks.has_read_all_of(track, Part::Live)
+        };
+        if working.clone().any(has_first_to_send) {
+            return None;
+        }
+        // Both parts cross one link, so all that is in flight counts towards the delay.
+        let in_flight: usize = working.clone().map(Track::bytes_in_flight).sum();
+        let round_trip = self.fresh_first.round_trip.unwrap_or_default();
+        let allowed = self.speed.bytes_in(round_trip + MAX_QUEUEING);
+        let may_send = in_flight < allowed || working.all(|it| it.sends_in_flight_of(second) == 0);
+        // A send of a few points would cost as much as one of many.
+        may_send.then(|| allowed.saturating_sub(in_flight).max(allowed / 4))
+    }
+
+    /// A partition that is only waiting for a narrow link counts, and one that is sick does not.
+    fn working_tracks(&self, now: Instant) -> impl Iterator<Item = &Track> + Clone {
+        self.all_tracks().iter().filter(move |track| {
             let expected = track.window.latency + self.speed.crossing_time(track.bytes_ahead());
             !track.is_silent_beyond(expected, now)
-        };
-        let working = tracks.all.iter().filter(is_working);
-        let in_flight: usize = working
-            .clone()
-            .map(|it| it.bytes_in_flight_of(second))
-            .sum();
-        let round_trip = working.clone().filter_map(|it| it.window.quickest()).min();
-        let allowed = self
-            .speed
-            .bytes_in(round_trip.unwrap_or_default() + MAX_QUEUEING);
-        let mut firsts = working.map(|track| track.held(second.other()));
-        !firsts.any(|held| held.has_waiting()) && (in_flight == 0 || in_flight < allowed)
+        })
+    }
+
+    /// Takes the latency of the latest ack as a bound on the round trip.
+    ///
+    /// A backlog keeps the link's queue from emptying, so every recent ack includes that queue. Were
+    /// such an ack taken for the round trip, the queue would grow without end. So the round trip is
+    /// raised only if acks stay slow while the part that goes second sends the least that it can.
+    pub(super) fn note_round_trip(&mut self, now: Instant) {
+        let [_, second] = self.parts_by_priority();
+        let working = self.working_tracks(now);
+        let sends: usize = working.map(|it| it.sends_in_flight_of(second)).sum();
+        let (state, latency) = (&mut self.fresh_first, self.speed.latest_latency());
+        let round_trip = state.round_trip.get_or_insert(latency);
+        *round_trip = latency.min(*round_trip);
+        if sends > 1 || latency <= *round_trip + MAX_QUEUEING {
+            state.slow_acks = None;
+            return;
+        }
+        let slow = state.slow_acks.get_or_insert(SlowAcks {
+            since: now,
+            least_latency: latency,
+        });
+        slow.least_latency = latency.min(slow.least_latency);
+        if now >= slow.since + ROUND_TRIP_PROOF {
+            *round_trip = slow.least_latency;
+            state.slow_acks = None;
+        }
     }
 }

@@ -10,6 +10,13 @@ use super::tracks::Tracks;
 use crate::progress::{Part, Routing};
 use crate::settings::{Publisher, Role};
 
+/// A part that may send now, and the most that it may put in one send of single points.
+#[derive(Clone, Copy)]
+struct Allowance {
+    part: Part,
+    send_bytes: usize,
+}
+
 impl Machine {
     pub(super) fn decide_while_connected(&mut self, publisher: &Publisher, now: Instant) {
         let Some(terms) = self.terms else {
@@ -26,14 +33,27 @@ impl Machine {
         }
         self.read_at.take_if(|at| *at <= now);
         let [first, second] = self.parts_by_priority();
-        self.send_or_read(first, publisher, terms, now);
-        if self.actions.is_empty() && self.has_capacity_for(second, now) {
-            self.send_or_read(second, publisher, terms, now);
+        let all_of_first = Allowance {
+            part: first,
+            send_bytes: usize::MAX,
+        };
+        self.send_or_read(all_of_first, publisher, terms, now);
+        if self.actions.is_empty()
+            && let Some(send_bytes) = self.capacity_for(second, now)
+        {
+            let part = second;
+            self.send_or_read(Allowance { part, send_bytes }, publisher, terms, now);
         }
     }
 
-    fn send_or_read(&mut self, part: Part, publisher: &Publisher, terms: Terms, now: Instant) {
-        if self.send(part, publisher, terms, now) || self.dispose_of_refused() {
+    fn send_or_read(
+        &mut self,
+        allowance: Allowance,
+        publisher: &Publisher,
+        terms: Terms,
+        now: Instant,
+    ) {
+        if self.send(allowance, publisher, terms, now) || self.dispose_of_refused() {
             return;
         }
         // What waits cannot join this transaction, for a rate limit or because it must go alone.
@@ -47,7 +67,7 @@ impl Machine {
             && self.read_at.is_none()
             && let Some(tracks) = &mut self.tracks
         {
-            tracks.read_more(part, now, &mut self.actions);
+            tracks.read_more(allowance.part, now, &mut self.actions);
         }
     }
 
@@ -104,8 +124,15 @@ impl Machine {
         self.actions.is_empty()
     }
 
-    /// Has the next track in rotation send from `part`. Returns whether one did.
-    fn send(&mut self, part: Part, publisher: &Publisher, terms: Terms, now: Instant) -> bool {
+    /// Has the next track in rotation send. Returns whether one did.
+    fn send(
+        &mut self,
+        allowance: Allowance,
+        publisher: &Publisher,
+        terms: Terms,
+        now: Instant,
+    ) -> bool {
+        let Allowance { part, send_bytes } = allowance;
         let Some(tracks) = self.tracks.as_mut().map(|tracks| &mut tracks.all) else {
             return false;
         };
@@ -143,6 +170,7 @@ impl Machine {
                 wants_slots: terms.wants_slots,
                 max_batch_bytes: publisher.memory.message_bytes(),
                 max_bytes_in_flight: left_bytes / count.min(2),
+                max_singles_bytes: send_bytes,
                 awaits_flush,
                 gathers: settings.gathering.is_some(),
                 keeps_order: !awaits_flush && !settings.takes_only_points,

@@ -154,6 +154,15 @@ pub(super) struct FreshFirst {
     pub next_split: Option<Position>,
     /// The feed needs disk space, which only the backlog's delivery frees.
     pub is_short_of_room: bool,
+    /// The latency of an ack that did not have to queue.
+    pub round_trip: Option<Duration>,
+    pub slow_acks: Option<SlowAcks>,
+}
+
+/// An unbroken run of acks that are slow though the backlog is holding back.
+pub(super) struct SlowAcks {
+    pub since: Instant,
+    pub least_latency: Duration,
 }
 
 impl Machine {

@@ -92,7 +92,11 @@ impl Tracks {
     }
 
     pub fn has_read_all(&self, track: &Track) -> bool {
-        (self.parts().iter()).all(|&part| self.scans(part).has_read_all(track))
+        (self.parts().iter()).all(|&part| self.has_read_all_of(track, part))
+    }
+
+    pub fn has_read_all_of(&self, track: &Track, part: Part) -> bool {
+        self.scans(part).has_read_all(track)
     }
 
     /// Covers what the track holds or is done with.

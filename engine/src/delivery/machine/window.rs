@@ -83,7 +83,7 @@ impl Window {
     }
 
     /// The latency of the quickest recent ack, which had to queue the least.
-    pub fn quickest(&self) -> Option<Duration> {
+    fn quickest(&self) -> Option<Duration> {
         self.quickest.values.iter().flatten().min().copied()
     }
 

@@ -28,6 +28,8 @@ pub(in crate::delivery::machine) struct SendLimits<'a> {
     /// These two come from the publisher's share of memory.
     pub max_batch_bytes: usize,
     pub max_bytes_in_flight: usize,
+    /// For one send of single points, so that a backlog does not hold up the live ones.
+    pub max_singles_bytes: usize,
     /// The destination answers only after a flush, so there is no window.
     pub awaits_flush: bool,
     /// It keeps its own copy of the messages, and never refuses one.
@@ -177,6 +179,7 @@ fn encode_singles(
     limits: &mut SendLimits<'_>,
     now: Instant,
 ) -> Result<Vec<Message>, String> {
+    let room_bytes = room_bytes.min(limits.max_singles_bytes);
     let (owner, mut scratch, mut bytes) = (batch.owner(), Vec::new(), 0);
     let mut messages = Vec::with_capacity(points.len().min(MAX_MESSAGES_PER_SEND));
     let checked = (batch.records(points.clone())).take_while(|it| !is_unchecked(*it));

@@ -133,9 +133,9 @@ impl Track {
         self.bytes_in_flight
     }
 
-    pub fn bytes_in_flight_of(&self, part: Part) -> usize {
+    pub fn sends_in_flight_of(&self, part: Part) -> usize {
         let sends = self.in_flight.iter().filter(|it| it.batch.part == part);
-        sends.map(|send| send.bytes).sum()
+        sends.count()
     }
 
     /// What had to cross the link before its oldest send could be answered.
