@@ -9,6 +9,7 @@ use sdp_formats::text::printable;
 use tracing::{info, warn};
 
 use super::Engine;
+use super::rosters::Rosters;
 use super::routing::Routing;
 use crate::append::Appending;
 use crate::delivery::{Command, Delivery, Hold};
@@ -21,33 +22,25 @@ use crate::store::{SavedState, Store};
 use crate::topics;
 use crate::transfer::{Observer, WrongUsage};
 
-/// What one layout leaves to the next. Its lock lets one change through at a time.
-pub(super) struct Arranging {
-    /// `None` until the first layout, if the queue folder has none.
-    pub roster: Option<Roster>,
-    /// As this process last wrote it, or found it on disk.
-    pub saved: Option<Roster>,
-}
-
 impl Engine {
     /// Plans a layout for these publishers and opens its queues, but changes nothing else.
     /// With `is_reload`, a layout that has refusals is an error.
     pub(super) fn prepare(
         &self,
-        arranging: &Arranging,
+        rosters: &Rosters,
         publishers: &[&PublisherSettings],
         is_reload: bool,
     ) -> anyhow::Result<Layout> {
         let (mut folders, mut unopened) =
             (self.host.folders(&self.dir.join("queues")), BTreeMap::new());
         folders.extend(self.queues.read().iter().map(|it| it.folder().to_owned()));
-        if arranging.roster.is_none() {
+        if rosters.roster.is_none() {
             // A publisher that has had no point has no folder, and must not pass for a new one.
             let names = publishers.iter().map(|it| it.name.clone());
             folders.extend(names.filter(|name| SavedState::has_run(&*self.host, name)));
         }
         let mut known = Vec::new();
-        for entry in Roster::complete(arranging.roster.as_ref(), &folders) {
+        for entry in Roster::complete(rosters.roster.as_ref(), &folders) {
             let exists = folders.contains(&entry.folder);
             let contents = match exists.then(|| self.open_queue(&entry.name, &entry.folder)) {
                 Some(Ok(queue)) => queue.contents(),
@@ -95,15 +88,11 @@ impl Engine {
     }
 
     /// Writes the layout's roster, unless the disk has it.
-    pub(super) fn save_roster(
-        &self,
-        arranging: &mut Arranging,
-        layout: &Layout,
-    ) -> anyhow::Result<()> {
+    pub(super) fn save_roster(&self, rosters: &mut Rosters, layout: &Layout) -> anyhow::Result<()> {
         let roster = layout.roster();
-        if arranging.saved.as_ref() != Some(&roster) {
+        if rosters.saved.as_ref() != Some(&roster) {
             roster.write(&*self.host.disk(), &self.dir)?;
-            arranging.saved = Some(roster);
+            rosters.saved = Some(roster);
         }
         Ok(())
     }
@@ -120,12 +109,12 @@ impl Engine {
     /// Names the queues and orders them as the layout does, and has each remember its topics.
     pub(super) fn adopt(
         &self,
-        arranging: &mut Arranging,
+        rosters: &mut Rosters,
         layout: &Layout,
         publishers: &[&PublisherSettings],
         may_write: bool,
     ) {
-        arranging.roster = Some(layout.roster());
+        rosters.roster = Some(layout.roster());
         let position = |queue: &Arc<Queue>| {
             layout
                 .queues
@@ -198,8 +187,8 @@ impl Engine {
     /// Plans again for the publishers in force, after a command has changed what an orphan holds.
     /// The orphan `settled` is no longer stranded, whatever it has.
     pub fn review_orphans(&self, settled: Option<&Queue>) -> anyhow::Result<()> {
-        let arranging = &mut *self.arranging.lock();
-        let entries = arranging.roster.iter_mut().flat_map(|it| &mut it.queues);
+        let rosters = &mut *self.rosters.lock();
+        let entries = rosters.roster.iter_mut().flat_map(|it| &mut it.queues);
         for entry in entries.filter(|it| settled.is_some_and(|queue| queue.folder() == it.folder)) {
             if entry.standing == Standing::Stranded {
                 entry.standing = Standing::Removed;
@@ -207,9 +196,9 @@ impl Engine {
         }
         let publishers = self.publishers();
         let publishers: Vec<_> = publishers.iter().map(|(_, it)| &it.settings).collect();
-        let layout = self.prepare(arranging, &publishers, false)?;
-        let saved = self.save_roster(arranging, &layout);
-        self.adopt(arranging, &layout, &publishers, true);
+        let layout = self.prepare(rosters, &publishers, false)?;
+        let saved = self.save_roster(rosters, &layout);
+        self.adopt(rosters, &layout, &publishers, true);
         self.route_by(layout, self.routing().fed_by_sources.clone());
         if let Err(error) = saved {
             warn!("{error:#}; the next start or reload tries again");

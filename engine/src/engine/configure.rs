@@ -24,7 +24,7 @@ impl Engine {
     /// Settings that would strand points or leave a topic with no publisher are an error, except
     /// at the start: see [`Self::refusals`].
     pub fn configure(&self, settings: Settings) -> anyhow::Result<()> {
-        let arranging = &mut *self.arranging.lock();
+        let rosters = &mut *self.rosters.lock();
         let unfit = |cause| anyhow!("forwarder.kafka.avro-schema: {cause}");
         let avro = Decoder::new(settings.avro_schema.as_deref()).map_err(unfit)?;
         let screen = Arc::new(Screen {
@@ -37,9 +37,9 @@ impl Engine {
         });
         let (publishers, is_start) = (settings.publishers, self.queues.read().is_empty());
         let all: Vec<_> = publishers.iter().map(|(settings, _)| settings).collect();
-        let layout = self.prepare(arranging, &all, !is_start)?;
+        let layout = self.prepare(rosters, &all, !is_start)?;
         if self.delivers()
-            && let Err(error) = self.save_roster(arranging, &layout)
+            && let Err(error) = self.save_roster(rosters, &layout)
         {
             // The operator may take `renamed-from` out once a reload has said that it is done.
             if !is_start && self.renames(&layout) {
@@ -47,7 +47,7 @@ impl Engine {
             }
             warn!("{error:#}; the next start or reload tries again");
         }
-        self.adopt(arranging, &layout, &all, self.delivers());
+        self.adopt(rosters, &layout, &all, self.delivers());
         self.shared.avro.set_current(&screen.avro);
         let may_hold_avro = screen.format != RecordFormat::Json || settings.avro_schema.is_some();
         if is_start

@@ -3,6 +3,7 @@
 mod arrange;
 mod configure;
 mod findings;
+mod rosters;
 mod routes;
 mod routing;
 mod stop;
@@ -19,7 +20,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::arrange::Arranging;
+use self::rosters::Rosters;
 use self::routing::Routing;
 pub use self::stop::Inputs;
 use crate::admission::{Admission, Exempt, Pending, Refused, Route, Submit};
@@ -29,15 +30,14 @@ use crate::host::Host;
 use crate::layout::{Roster, Standing};
 use crate::memory::Memory;
 use crate::queue::Queue;
-use crate::replay;
 use crate::replay_state::Replay;
 use crate::report::{Fault, InputCounters, Sources};
 use crate::screen::{Schema, Screen};
 use crate::settings::{Publisher, Settings};
 use crate::store::Shared;
-use crate::survey;
 use crate::topics::Topics;
 use crate::transfer::{Observer, Transfer};
+use crate::{replay, survey};
 
 const HUNG_WRITE: Duration = Duration::from_secs(120);
 const DRAIN_POLL: Duration = Duration::from_millis(100);
@@ -62,7 +62,7 @@ pub struct Engine {
     writers: Arc<Semaphore>,
     /// In configuration order, then orphans.
     queues: Arc<RwLock<Vec<Arc<Queue>>>>,
-    arranging: Mutex<Arranging>,
+    rosters: Mutex<Rosters>,
     routing: RwLock<Arc<Routing>>,
     /// Why each orphan that could not be opened was not.
     unopened: Mutex<Vec<String>>,
@@ -100,7 +100,7 @@ impl Engine {
             shared: Shared::new(&*host, dir),
             writers: Arc::new(Semaphore::new(memory.writers)),
             queues: Arc::default(),
-            arranging: Mutex::new(Arranging {
+            rosters: Mutex::new(Rosters {
                 saved: None,
                 roster,
             }),
