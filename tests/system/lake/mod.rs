@@ -1,7 +1,9 @@
 //! The Parquet lake, read back by DuckDB and PyArrow.
 
 mod azure;
+mod damage;
 mod drift;
+mod full_disk;
 mod released;
 mod replay;
 mod s3;

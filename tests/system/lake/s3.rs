@@ -15,11 +15,17 @@ use serde_json::json;
 use super::{assert_read_back, dated, feed, lake, python};
 
 const SECRET: &str = "right-secret";
-/// Arguments: the endpoint, and a folder to copy the bucket to once it is made.
+/// Arguments: the endpoint, and a folder to copy the bucket to once it is made, or `damage` to
+/// change a byte of one file.
 const CLIENT: &str = "import sys, pyarrow.fs as fs
 s3 = fs.S3FileSystem(access_key='forwarder', secret_key='right-secret', region='us-east-1',
                      endpoint_override=sys.argv[1], allow_bucket_creation=True)
-if len(sys.argv) > 2: fs.copy_files('points/raw/sdp', sys.argv[2], source_filesystem=s3)
+if sys.argv[2:] == ['damage']:
+    file = next(it for it in s3.get_file_info(fs.FileSelector('points/raw/sdp', recursive=True)) if it.is_file)
+    content = bytearray(s3.open_input_stream(file.path).read())
+    content[40] ^= 1
+    with s3.open_output_stream(file.path) as out: out.write(content)
+elif len(sys.argv) > 2: fs.copy_files('points/raw/sdp', sys.argv[2], source_filesystem=s3)
 else: s3.create_dir('points')";
 
 fn start_seaweed(folder: &Path, s3_port: u16) -> Process {
@@ -57,7 +63,7 @@ fn start_seaweed(folder: &Path, s3_port: u16) -> Process {
 }
 
 #[test]
-fn s3_gets_every_point_once_through_an_outage_a_wrong_secret_and_a_resend() {
+fn s3_gets_every_point_once_through_an_outage_a_wrong_secret_and_a_resend_onto_a_damaged_file() {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
     let endpoint = format!("http://127.0.0.1:{port}");
     let config = |secret: &str| {
@@ -102,12 +108,14 @@ fn s3_gets_every_point_once_through_an_outage_a_wrong_secret_and_a_resend() {
     assert_eq!(forwarder.execute(&["check", "--connect"]).code, Some(0));
 
     forwarder.stop();
+    run_ok(client().arg("damage"));
     fs::remove_dir_all(forwarder.queue_dir()).unwrap();
     fs::create_dir(forwarder.queue_dir()).unwrap();
     fs::rename(backup, forwarder.queue_dir().join("queues")).unwrap();
     forwarder.start();
     forwarder.wait_drained("lake");
     assert_eq!(forwarder.status("lake").delivered_points, 3000);
+    assert_eq!(forwarder.log().matches("bytes are kept in").count(), 1);
 
     // Two groups race to write the same offsets.
     let mut kafka = Kafka::shared();

@@ -18,6 +18,7 @@ use sdp_engine::connection::Written;
 use sdp_formats::json::{Scalar, members};
 use sdp_formats::text::printable;
 
+use super::checksum;
 use super::columns::{self, Class, Columns, Fields};
 use super::footer::{JSON_COLUMNS_KEY, KEYS_KEY};
 use super::spool::Entry;
@@ -285,7 +286,10 @@ impl<'a> Encoder<'a> {
 
     pub fn finish(mut self) -> anyhow::Result<Encoded> {
         self.write_step()?;
-        let (contents, layout) = (self.writer.into_inner()?, self.layout);
+        let blank = KeyValue::new(checksum::KEY.into(), checksum::BLANK.to_owned());
+        self.writer.append_key_value_metadata(blank);
+        let (mut contents, layout) = (self.writer.into_inner()?, self.layout);
+        checksum::fill_in(&mut contents);
         let last_misfit = self.last_misfit.map(|(field, column)| {
             let (field, column) = (
                 &layout.fields.names[field],

@@ -16,7 +16,8 @@ const MAX_BYTES: u64 = 16 << 20;
 
 pub(super) enum Found {
     Absent,
-    NoParquet,
+    /// It is no Parquet file, or no longer.
+    Damaged,
     Footer(Box<ParquetMetaData>),
 }
 
@@ -25,7 +26,7 @@ pub(super) async fn read(store: &Store, path: &str) -> anyhow::Result<Found> {
         return Ok(Found::Absent);
     };
     let Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) = end.last_chunk() else {
-        return Ok(Found::NoParquet);
+        return Ok(Found::Damaged);
     };
     let bytes = u64::from(u32::from_le_bytes([a, b, c, d])) + 8;
     if (USUAL_BYTES..=MAX_BYTES).contains(&bytes) {
@@ -33,7 +34,7 @@ pub(super) async fn read(store: &Store, path: &str) -> anyhow::Result<Found> {
     }
     let footer = (end.len().checked_sub(bytes as usize))
         .and_then(|start| ParquetMetaDataReader::decode_metadata(&end[start..end.len() - 8]).ok());
-    Ok(footer.map_or(Found::NoParquet, |it| Found::Footer(it.into())))
+    Ok(footer.map_or(Found::Damaged, |it| Found::Footer(it.into())))
 }
 
 pub(super) fn value<'a>(footer: &'a ParquetMetaData, key: &str) -> Option<&'a str> {

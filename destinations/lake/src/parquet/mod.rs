@@ -6,8 +6,9 @@
 //! Invariants:
 //! - A file appears whole or not at all.
 //! - A column's type is claimed in the lake before any file has the column, and never changes.
-//! - A point is left out only if a durable file holds it.
+//! - A point is left out only if a durable file holds it, and that file is not damaged.
 
+mod checksum;
 mod claims;
 mod columns;
 mod connection;
@@ -17,6 +18,7 @@ mod read;
 mod spool;
 mod store;
 mod stretches;
+mod verify;
 mod write;
 
 pub(super) use self::connection::{connect, warnings};

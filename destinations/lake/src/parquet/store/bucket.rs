@@ -1,5 +1,6 @@
 //! A lake in S3 or Azure storage. Credentials are the configuration's, and never looked for.
 
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{anyhow, bail};
@@ -133,6 +134,23 @@ impl Bucket {
             Err(Error::NotFound { .. }) => Ok(None),
             read => read.map(Some).map_err(explain),
         }
+    }
+
+    pub async fn size(&self, path: &str) -> anyhow::Result<Option<u64>> {
+        match self.client.head(&self.path(path)?).await {
+            Err(Error::NotFound { .. }) => Ok(None),
+            head => head.map(|it| Some(it.size)).map_err(explain),
+        }
+    }
+
+    pub async fn read_range(&self, path: &str, range: Range<u64>) -> anyhow::Result<Bytes> {
+        let read = self.client.get_range(&self.path(path)?, range).await;
+        read.map_err(explain)
+    }
+
+    pub async fn copy(&self, from: &str, to: &str) -> anyhow::Result<()> {
+        let copied = self.client.copy(&self.path(from)?, &self.path(to)?).await;
+        copied.map_err(explain)
     }
 
     pub async fn write(

@@ -2,8 +2,9 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -63,15 +64,47 @@ pub(super) fn read_end(path: &Path, bytes: u64) -> anyhow::Result<Option<Bytes>>
     found(read, path)
 }
 
-/// Returns false if there is such a file.
-pub(super) fn create(path: &Path, contents: &[u8]) -> anyhow::Result<bool> {
+pub(super) fn size(path: &Path) -> anyhow::Result<Option<u64>> {
+    found(path.metadata().map(|metadata| metadata.len()), path)
+}
+
+pub(super) fn read_range(path: &Path, range: Range<u64>) -> anyhow::Result<Bytes> {
+    let mut bytes = vec![0; usize::try_from(range.end - range.start)?];
+    let read = File::open(path).and_then(|file| file.read_exact_at(&mut bytes, range.start));
+    read.map_err(|error| explain(&error, format!("cannot read {}", path.display())))?;
+    Ok(bytes.into())
+}
+
+/// A second name takes no space, and serves as well, since no file is changed in place.
+pub(super) fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
+    change_folder_of(to, |_| {
+        fs::hard_link(from, to)
+            .or_else(|_| fs::copy(from, to).and_then(|_| File::open(to)?.sync_all()))
+    })
+}
+
+/// Returns false if there is such a file, and it may not be replaced.
+pub(super) fn write(path: &Path, contents: &[u8], may_replace: bool) -> anyhow::Result<bool> {
+    change_folder_of(path, |dir| match write_whole(dir, path, contents) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            if may_replace {
+                named_draft(dir, contents)?.persist(path)?;
+            }
+            Ok(may_replace)
+        }
+        written => written.map(|()| true),
+    })
+}
+
+/// Makes the folder that `path` is in, lets `change` add to it, and syncs it.
+fn change_folder_of<T>(
+    path: &Path,
+    change: impl FnOnce(&Path) -> io::Result<T>,
+) -> anyhow::Result<T> {
     let dir = path.parent().unwrap_or(path);
     let written = fs::create_dir_all(dir).and_then(|()| {
-        let is_new = match write_whole(dir, path, contents) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
-            written => written.map(|()| true)?,
-        };
-        sync_names(dir).map(|()| is_new)
+        let outcome = change(dir)?;
+        sync_names(dir).map(|()| outcome)
     });
     let advice = || {
         format!(
@@ -84,19 +117,27 @@ pub(super) fn create(path: &Path, contents: &[u8]) -> anyhow::Result<bool> {
 
 /// Polars refuses a folder in which a crash has left a draft, so where it can, that has no name.
 fn write_whole(dir: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
-    let fill = |mut draft: &File| draft.write_all(contents).and_then(|()| draft.sync_all());
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     if let Ok(draft) = rustix::fs::open(dir, flags, Mode::from(0o666)).map(File::from) {
-        fill(&draft)?;
+        fill(&draft, contents)?;
         let unnamed = format!("/proc/self/fd/{}", draft.as_raw_fd());
         return Ok(linkat(CWD, unnamed, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
     }
+    Ok(named_draft(dir, contents)?
+        .persist_noclobber(path)
+        .map(drop)?)
+}
+
+fn named_draft(dir: &Path, contents: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let draft = tempfile::Builder::new()
         .suffix(".tmp")
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(dir)?;
-    fill(draft.as_file())?;
-    Ok(draft.persist_noclobber(path).map(drop)?)
+    fill(draft.as_file(), contents).map(|()| draft)
+}
+
+fn fill(mut draft: &File, contents: &[u8]) -> io::Result<()> {
+    draft.write_all(contents).and_then(|()| draft.sync_all())
 }
 
 fn found<T>(outcome: io::Result<T>, path: &Path) -> anyhow::Result<Option<T>> {

@@ -4,6 +4,7 @@ mod bucket;
 mod denied;
 mod folder;
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -70,7 +71,31 @@ impl Store {
         }
     }
 
-    /// Returns once the file is durable. One that has its name must hold the same.
+    /// `None` if there is no such file.
+    pub async fn size(&self, path: &str) -> anyhow::Result<Option<u64>> {
+        match &self.backend {
+            Backend::Folder(root) => folder::size(&root.join(path)),
+            Backend::Bucket(bucket) => bucket.size(path).await,
+        }
+    }
+
+    /// `range` is within the file, and not empty.
+    pub async fn read_range(&self, path: &str, range: Range<u64>) -> anyhow::Result<Bytes> {
+        match &self.backend {
+            Backend::Folder(root) => folder::read_range(&root.join(path), range),
+            Backend::Bucket(bucket) => bucket.read_range(path, range).await,
+        }
+    }
+
+    /// Returns once the copy is durable.
+    pub async fn copy(&self, from: &str, to: &str) -> anyhow::Result<()> {
+        match &self.backend {
+            Backend::Folder(root) => folder::copy(&root.join(from), &root.join(to)),
+            Backend::Bucket(bucket) => bucket.copy(from, to).await,
+        }
+    }
+
+    /// Returns once the file is durable. It replaces one of the same name.
     pub async fn put(&self, path: &str, contents: Bytes) -> anyhow::Result<()> {
         self.write(path, contents, true).await.map(drop)
     }
@@ -82,7 +107,7 @@ impl Store {
 
     async fn write(&self, path: &str, contents: Bytes, may_replace: bool) -> anyhow::Result<bool> {
         match &self.backend {
-            Backend::Folder(root) => folder::create(&root.join(path), &contents),
+            Backend::Folder(root) => folder::write(&root.join(path), &contents, may_replace),
             Backend::Bucket(bucket) => bucket.write(path, contents, may_replace).await,
         }
     }

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
+use super::damaged;
 use super::flush::Flush;
 use super::keys::Keys;
 use super::series::ReadSeries;
@@ -18,6 +19,7 @@ use crate::parquet::footer;
 use crate::parquet::footer::{Found, KEYS_KEY};
 use crate::parquet::spool::Spool;
 use crate::parquet::store::{Denied, Store};
+use crate::parquet::verify;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Claim {
@@ -163,13 +165,13 @@ async fn settle(
         shared = Keys::default();
     }
     for _ in 0..MAX_RACES {
-        match footer::read(flush.store, &path).await? {
+        match verify::footer_if_sound(flush.store, &path).await? {
             Found::Footer(footer) => {
                 let held = footer::value(&footer, KEYS_KEY).unwrap_or_default();
                 lacking.remove(&Keys::decode(held), series);
                 return Ok(0);
             }
-            Found::NoParquet => return Ok(0),
+            Found::Damaged => return damaged::replace_with_empty(flush, &path).await.map(|()| 0),
             Found::Absent => {
                 let (file, _) = encode(flush, part, &shared)?;
                 if flush.store.create(&path, file.contents.clone()).await? {

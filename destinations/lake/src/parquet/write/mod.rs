@@ -1,5 +1,6 @@
 //! Writing the rows that the lake lacks.
 
+mod damaged;
 mod flush;
 mod keys;
 mod ledger;

@@ -16,14 +16,16 @@ use sdp_storage::Stream;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
+use super::damaged;
 use super::flush::Flush;
 use super::keys::Keys;
 use crate::parquet::encode::Encoder;
 use crate::parquet::footer;
 use crate::parquet::footer::{Found, KEYS_KEY};
 use crate::parquet::spool::{Entry, Spool};
-use crate::parquet::store::{Denied, Store};
+use crate::parquet::store::Denied;
 use crate::parquet::stretches::Stretch;
+use crate::parquet::verify;
 
 /// Change it whenever some point gets another day than it did.
 const RULES: &str = "\n\n2";
@@ -51,18 +53,17 @@ pub async fn write(
                 span_of(name, prefix)
                     .filter(|it| spool.overlaps(&it.numbers) && it.overlaps(stretch))
             };
-            held_by_first_rules.extend(overlap(&earlier).map(|it| it.numbers));
-            if let Some(span) = overlap(&present) {
-                let keys = listed_keys(flush.store, &format!("{folder}/{name}"), &span).await?;
-                held.push((span.numbers, keys));
-            }
+            let (files, span) = match (overlap(&present), overlap(&earlier)) {
+                (Some(span), _) => (&mut held, span),
+                (None, Some(span)) => (&mut held_by_first_rules, span),
+                (None, None) => continue,
+            };
+            let keys = listed_keys(flush, &format!("{folder}/{name}"), &span).await?;
+            files.push(HeldPoints { span, keys });
         }
         let is_lacking = |entry: Entry<'_>| {
-            let is_held = held.iter().any(|(numbers, keys)| {
-                numbers.contains(&entry.key)
-                    && (keys.as_ref()).is_none_or(|it| it.index_of(entry.key).is_some())
-            });
-            let was_held = held_by_first_rules.iter().any(|it| it.contains(&entry.key));
+            let is_held = held.iter().any(|it| it.contains(entry.key));
+            let was_held = held_by_first_rules.iter().any(|it| it.contains(entry.key));
             !(is_held || was_held && had_this_day(entry, fields, day))
         };
         let stem = format!("{folder}/{present}");
@@ -79,7 +80,10 @@ async fn write_file(
     stretch: Stretch,
     is_lacking: impl Fn(Entry<'_>) -> bool,
 ) -> anyhow::Result<u64> {
-    let (mut encoder, mut added) = (Encoder::new(&mut flush.layout, None, None)?, Vec::new());
+    let (mut encoder, mut added) = (
+        Encoder::new(&mut flush.layout, None, None)?,
+        Vec::with_capacity(spool.rows as usize),
+    );
     spool.for_each(|entry| {
         if !stretch.numbers().contains(&entry.key) || !is_lacking(entry) {
             return Ok(());
@@ -118,6 +122,20 @@ impl Span {
     }
 }
 
+/// The points of a file that is in the lake.
+struct HeldPoints {
+    span: Span,
+    /// `None` if it has all that its name spans.
+    keys: Option<Keys>,
+}
+
+impl HeldPoints {
+    fn contains(&self, key: u64) -> bool {
+        let is_listed = |keys: &Keys| keys.index_of(key).is_some();
+        self.span.numbers.contains(&key) && self.keys.as_ref().is_none_or(is_listed)
+    }
+}
+
 fn span_of(name: &str, prefix: &str) -> Option<Span> {
     let rest = name.strip_prefix(prefix)?.strip_suffix(".parquet")?;
     let mut parts = rest.split('-');
@@ -127,15 +145,23 @@ fn span_of(name: &str, prefix: &str) -> Option<Span> {
     })
 }
 
-/// `None` if the lake holds all that the file's name spans.
-async fn listed_keys(store: &Store, path: &str, span: &Span) -> anyhow::Result<Option<Keys>> {
+/// `None` if the lake holds all that the file's name spans. A damaged file holds none, and is emptied.
+async fn listed_keys(
+    flush: &mut Flush<'_>,
+    path: &str,
+    span: &Span,
+) -> anyhow::Result<Option<Keys>> {
     let by_name = span.has_gaps.then(Keys::default);
-    match footer::read(store, path).await {
+    match verify::footer_if_sound(flush.store, path).await {
         Ok(Found::Footer(footer)) => {
             let listed = footer::value(&footer, KEYS_KEY).map(Keys::decode);
             Ok(listed.or(by_name))
         }
-        Ok(Found::Absent | Found::NoParquet) => Ok(Some(Keys::default())),
+        Ok(Found::Absent) => Ok(Some(Keys::default())),
+        Ok(Found::Damaged) => {
+            damaged::replace_with_empty(flush, path).await?;
+            Ok(Some(Keys::default()))
+        }
         Err(error) => error.downcast::<Denied>().map(|_| by_name),
     }
 }

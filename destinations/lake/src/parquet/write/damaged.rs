@@ -1,0 +1,40 @@
+//! Taking a damaged file out of the readers' way, since one such file fails every query of the lake.
+//!
+//! Its bytes are kept in `.sdp/`, as it may have rows that are not being sent again. It is then
+//! replaced by a file without rows. That needs no right to delete, and a source's claim never sees
+//! its file vanish, so two writers that find the same damage cannot undo each other's work.
+
+use sdp_formats::text::printable;
+use tracing::warn;
+
+use super::flush::Flush;
+use super::keys::Keys;
+use crate::parquet::encode::Encoder;
+use crate::parquet::store::{Denied, Store};
+
+pub async fn replace_with_empty(flush: &mut Flush<'_>, path: &str) -> anyhow::Result<()> {
+    let fate = match keep_copy(flush.store, path).await {
+        Ok(copy) => format!("its bytes are kept in {}", printable(&copy)),
+        Err(error) => format!("its bytes cannot be kept ({})", error.downcast::<Denied>()?),
+    };
+    let no_keys = Keys::default().encode()?;
+    let empty = Encoder::new(&mut flush.layout, None, Some(no_keys))?.finish()?;
+    flush.store.put(path, empty.contents).await?;
+    warn!(
+        "{} in the lake is damaged, so it is emptied, and {fate}; the points that are being sent \
+         again are written anew, and a replay or a second reading of its whole period restores the rest",
+        printable(path)
+    );
+    Ok(())
+}
+
+/// Returns the copy's path. An earlier copy stays, as another writer may have emptied the file since.
+async fn keep_copy(store: &Store, path: &str) -> anyhow::Result<String> {
+    let topic = &store.topic;
+    let below_topic = path.strip_prefix(topic).unwrap_or(path);
+    let copy = format!(".sdp/{topic}/damaged{below_topic}.damaged");
+    if store.size(&copy).await?.is_none() {
+        store.copy(path, &copy).await?;
+    }
+    Ok(copy)
+}
