@@ -51,6 +51,6 @@ fn bulk_item(data: &[u8]) {
     match item.verdict(data) {
         Verdict::Stored | Verdict::WasThere => assert!(matches!(status, Some(200 | 201 | 409))),
         Verdict::Rejected(_) => assert!(matches!(status, Some(200 | 201 | 400))),
-        Verdict::Again(_) => {}
+        Verdict::Again(_) | Verdict::Unsettled => {}
     }
 }

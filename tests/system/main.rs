@@ -41,6 +41,7 @@ mod small_files;
 mod source;
 mod splunk;
 mod stops;
+mod tiny_points;
 mod topic;
 mod under_systemd;
 mod upgrade;

@@ -5,13 +5,13 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
-use reqwest::{RequestBuilder, StatusCode};
+use reqwest::{RequestBuilder, Response, StatusCode};
 use sdp_formats::text::printable;
 use serde_json::Value;
 
 use super::verdict::Setback;
 
-const SMALL_ANSWER_BYTES: usize = 1 << 20;
+const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 pub struct Client {
     http: reqwest::Client,
@@ -58,40 +58,58 @@ impl Client {
         }
     }
 
+    /// It has no time limit: delivery knows how long the link may take.
     pub async fn ask(&self, request: RequestBuilder) -> Result<Answer, Setback> {
-        self.ask_for_up_to(request, SMALL_ANSWER_BYTES).await
+        self.read_whole(self.send(request).await?).await
     }
 
-    /// It has no time limit: delivery knows how long the link may take.
-    pub async fn ask_for_up_to(
-        &self,
-        request: RequestBuilder,
-        max_bytes: usize,
-    ) -> Result<Answer, Setback> {
-        let unreachable = |error: reqwest::Error| {
-            let error = anyhow::Error::from(error.without_url());
-            let cause = printable(&error.root_cause().to_string());
-            Setback::Unreachable(format!(
-                "no answer from {}: {cause}; check url, tls and the firewall",
-                self.url
-            ))
-        };
-        let mut response = request.send().await.map_err(unreachable)?;
+    /// Returns once the answer's head has come.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Setback> {
+        request
+            .send()
+            .await
+            .map_err(|error| self.unreachable(error))
+    }
+
+    pub async fn read_whole(&self, mut response: Response) -> Result<Answer, Setback> {
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-            if body.len() + chunk.len() > max_bytes {
+        self.read_chunks(&mut response, |chunk| {
+            if body.len() + chunk.len() > MAX_ANSWER_BYTES {
                 return Err(Setback::NodeFailed(format!(
-                    "{} answered with more than {max_bytes} bytes; check url",
+                    "{} answered with more than {MAX_ANSWER_BYTES} bytes; check url",
                     self.url
                 )));
             }
-            body.extend_from_slice(&chunk);
-        }
+            body.extend_from_slice(chunk);
+            Ok(())
+        })
+        .await?;
         Ok(Answer {
             status: response.status(),
             headers: std::mem::take(response.headers_mut()),
             body,
         })
+    }
+
+    /// Hands the answer's body to `take` as it arrives.
+    pub async fn read_chunks(
+        &self,
+        response: &mut Response,
+        mut take: impl FnMut(&[u8]) -> Result<(), Setback>,
+    ) -> Result<(), Setback> {
+        while let Some(chunk) = response.chunk().await.map_err(|it| self.unreachable(it))? {
+            take(&chunk)?;
+        }
+        Ok(())
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> Setback {
+        let error = anyhow::Error::from(error.without_url());
+        let cause = printable(&error.root_cause().to_string());
+        Setback::Unreachable(format!(
+            "no answer from {}: {cause}; check url, tls and the firewall",
+            self.url
+        ))
     }
 
     /// What a status means, whatever the server. `reason` is in the server's words.

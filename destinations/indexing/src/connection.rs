@@ -13,12 +13,14 @@ use tokio_util::sync::CancellationToken;
 use super::indexer::Indexer;
 use super::point::{Point, PointId};
 use super::settled::{Fate, Settled};
-use super::verdict::{Setback, Verdict};
+use super::verdict::{MAX_CAUSE_BYTES, Setback, Verdict};
 use super::{Client, Server};
 
 /// Before the rest of a request goes again, when the server has taken some of it. If it took
 /// none, delivery backs off.
 const PAUSE: Duration = Duration::from_millis(50);
+/// What a point in a request costs beside its part of the body: its id, its verdict and its fate.
+const POINT_BYTES: usize = 320;
 
 pub struct Indexing<I> {
     node: Arc<Node<I>>,
@@ -31,6 +33,10 @@ struct Node<I> {
     client: Client,
     has_peers: bool,
     turns: Semaphore,
+    /// One permit for each point that the requests under way may have. Delivery counts only the
+    /// points' own bytes, which can be a hundredth of what they cost here.
+    points: Semaphore,
+    max_points: u32,
     settled: Mutex<Settled>,
     /// That of the latest request to end.
     setback: Mutex<Option<Setback>>,
@@ -38,12 +44,21 @@ struct Node<I> {
 }
 
 impl<I: Indexer> Indexing<I> {
-    pub async fn connect(server: &Server, indexer: I) -> Result<Connection, String> {
+    /// Half of `memory_bytes` is left for the bodies, which delivery bounds.
+    pub async fn connect(
+        server: &Server,
+        indexer: I,
+        memory_bytes: usize,
+    ) -> Result<Connection, String> {
+        let max_points = memory_bytes / 2 / (POINT_BYTES + indexer.envelope_bytes());
+        let max_points = u32::try_from(max_points).unwrap_or(u32::MAX).max(1);
         let node = Node {
             client: server.any_node(&indexer).await?,
             indexer,
             has_peers: server.urls.len() > 1,
             turns: Semaphore::new(I::MAX_REQUESTS),
+            points: Semaphore::new(max_points as usize),
+            max_points,
             settled: Mutex::default(),
             setback: Mutex::default(),
             written: Mutex::default(),
@@ -58,6 +73,8 @@ impl<I: Indexer> Indexing<I> {
 impl<I: Indexer> Node<I> {
     async fn deliver(&self, message: &Message) -> Result<(), Refusal> {
         let _turn = self.turns.acquire().await;
+        let points = message.id.count.min(self.max_points as usize) as u32;
+        let _memory = self.points.acquire_many(points).await;
         let mut fates = self.settled.lock().take(message.id);
         let outcome = self.settle(message, &mut fates).await;
         *self.setback.lock() = outcome.clone().err();
@@ -93,20 +110,28 @@ impl<I: Indexer> Node<I> {
             });
             marks.push((at, own_time == Some(None)));
         }
+        let mut cause_bytes = 0;
         while !points.is_empty() {
             let verdicts = self.indexer.index(&self.client, &points).await?;
             let (sent, mut obstacle) = (points.len(), None);
             let all = std::mem::take(&mut points)
                 .into_iter()
                 .zip(std::mem::take(&mut marks));
-            for ((point, (at, is_undated)), verdict) in all.zip(verdicts) {
+            for ((point, (at, is_undated)), verdict) in all.zip(verdicts.each) {
                 match verdict {
                     Verdict::Again(cause) => {
                         obstacle.get_or_insert(cause);
                         points.push(point);
                         marks.push((at, is_undated));
                     }
-                    Verdict::Rejected(cause) => fates[at] = Some(Err(cause)),
+                    Verdict::Unsettled => {
+                        points.push(point);
+                        marks.push((at, is_undated));
+                    }
+                    Verdict::Rejected(cause) => {
+                        cause_bytes += cause.len();
+                        fates[at] = Some(Err(cause));
+                    }
                     Verdict::Stored | Verdict::WasThere => {
                         let mut written = self.written.lock();
                         written.repeated_points += u64::from(verdict == Verdict::WasThere);
@@ -114,6 +139,10 @@ impl<I: Indexer> Node<I> {
                         fates[at] = Some(Ok(()));
                     }
                 }
+            }
+            if cause_bytes >= MAX_CAUSE_BYTES {
+                // The message is rejected whatever the rest would get, and comes again in parts.
+                return Ok(());
             }
             match obstacle {
                 Some(cause) if points.len() == sent => return Err(Setback::NodeFailed(cause)),

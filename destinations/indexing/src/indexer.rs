@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::client::Client;
 use super::point::Point;
-use super::verdict::{Setback, Verdict};
+use super::verdict::{Setback, Verdicts};
 
 /// One server's protocol.
 #[async_trait]
@@ -12,11 +12,14 @@ pub trait Indexer: Send + Sync + 'static {
     /// How many calls of [`Self::index`] may be under way.
     const MAX_REQUESTS: usize;
 
+    /// About what a request's body has for each point, beside the point itself.
+    fn envelope_bytes(&self) -> usize;
+
     /// Whether the node answers and takes the credentials. It stores nothing.
     async fn greet(&self, client: &Client) -> Result<(), Setback>;
 
     /// A verdict for each point, in their order.
-    async fn index(&self, client: &Client, points: &[Point<'_>]) -> Result<Vec<Verdict>, Setback>;
+    async fn index(&self, client: &Client, points: &[Point<'_>]) -> Result<Verdicts, Setback>;
 
     /// `None` if it has no use for a point's time.
     fn time_fields(&self) -> Option<&[String]>;

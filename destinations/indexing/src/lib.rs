@@ -36,7 +36,11 @@ const fn base_type(name: &'static str, read: ReadSettings) -> Type {
     }
 }
 
+/// A request costs memory for each point, however small. This many fit the least `max-memory`.
+const MAX_POINTS_PER_REQUEST: usize = 10_000;
+
 /// A connection takes lines, and compresses its requests itself.
 fn adjust_batching(batching: &mut Batching) {
+    batching.size = batching.size.min(MAX_POINTS_PER_REQUEST);
     (batching.format, batching.compression) = (BatchFormat::Lines, BatchCompression::None);
 }

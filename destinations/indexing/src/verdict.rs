@@ -7,6 +7,45 @@ pub enum Verdict {
     /// Anything that is not certainly the point's own fault.
     Again(String),
     Rejected(String),
+    /// It was not stored, and goes again. Its cause was not kept: see [`Verdicts`].
+    Unsettled,
+}
+
+/// The causes of rejections that are kept for one request. The other points go again, and get theirs
+/// once delivery has split the batch.
+pub const MAX_CAUSE_BYTES: usize = 256 << 10;
+
+/// The verdicts on one request's points, in their order. A cause can be far larger than its point,
+/// so only the first [`Verdict::Again`] is kept, and rejections up to [`MAX_CAUSE_BYTES`].
+#[derive(Default)]
+pub struct Verdicts {
+    pub each: Vec<Verdict>,
+    has_again: bool,
+    cause_bytes: usize,
+}
+
+impl Verdicts {
+    pub fn push(&mut self, verdict: Verdict) {
+        let is_kept = match &verdict {
+            Verdict::Again(_) => !std::mem::replace(&mut self.has_again, true),
+            Verdict::Rejected(cause) => {
+                let has_room = self.cause_bytes < MAX_CAUSE_BYTES;
+                self.cause_bytes += cause.len();
+                has_room
+            }
+            Verdict::Stored | Verdict::WasThere | Verdict::Unsettled => true,
+        };
+        self.each
+            .push(if is_kept { verdict } else { Verdict::Unsettled });
+    }
+}
+
+impl FromIterator<Verdict> for Verdicts {
+    fn from_iter<I: IntoIterator<Item = Verdict>>(all: I) -> Self {
+        let mut verdicts = Self::default();
+        all.into_iter().for_each(|verdict| verdicts.push(verdict));
+        verdicts
+    }
 }
 
 /// Why a whole request came to nothing.

@@ -18,6 +18,9 @@ use crate::provenance::{Provenance, source_headers};
 use crate::time::rfc3339;
 
 const GZIP_LEVEL: u32 = 4;
+/// A batch that was sealed under a larger `batch-size` stays whole up to this many points. Beyond
+/// that it is cut, since an index pays in memory for each point of a message.
+const POINTS_KEPT_WHOLE: usize = 10_000;
 
 /// What a message's body has beyond its points and one separator for each.
 pub(super) fn framing_bytes(format: BatchFormat) -> usize {
@@ -99,7 +102,7 @@ impl Encoder {
         let mut body = Vec::with_capacity(stored_bytes.min(max_bytes) + opening.len() + 2);
         body.extend_from_slice(opening.as_bytes());
         let (mut count, mut provenances) = (0, Vec::new());
-        for record in records {
+        for record in records.take(self.batching.size.max(POINTS_KEPT_WHOLE)) {
             let length = body.len();
             if count > 0 {
                 body.push(separator(format));

@@ -5,19 +5,20 @@ use std::io::Write;
 use async_trait::async_trait;
 use reqwest::StatusCode;
 use sdp_formats::json::members;
-use serde::Deserialize;
 
 use super::index_name::IndexName;
-use super::item::{Item, has_timestamp, reasons};
+use super::item::{has_timestamp, reasons};
+use super::items::ItemReader;
 use crate::indexer::Indexer;
 use crate::point::Point;
-use crate::verdict::{Setback, Verdict};
+use crate::verdict::{Setback, Verdicts};
 use crate::{Answer, Client};
 
 const PATH: &str = "/_bulk?filter_path=error,items.*.status,items.*.error,items.*.failure_store";
+/// A point's action line without the index's name, and its `@timestamp`.
 const ACTION_BYTES: usize = 128;
-/// For each item, beside the parts of its point that the error quotes.
-const ERROR_BYTES: usize = 4096;
+/// The most that an item of the answer may have, beside the parts of its point that it quotes.
+const ERROR_BYTES: usize = 64 << 10;
 
 pub struct Bulk {
     pub index: IndexName,
@@ -25,21 +26,11 @@ pub struct Bulk {
     pub time_fields: Vec<String>,
 }
 
-#[derive(Deserialize)]
-struct Items {
-    items: Vec<Action>,
-}
-
-#[derive(Deserialize)]
-struct Action {
-    create: Item,
-}
-
 impl Bulk {
     /// Only `create` tells of an id that is there, and a data stream takes nothing else.
     fn body(&self, points: &[Point<'_>]) -> Vec<u8> {
-        let mut body =
-            Vec::with_capacity(points.iter().map(|it| it.json.len() + ACTION_BYTES).sum());
+        let each_bytes = self.envelope_bytes();
+        let mut body = Vec::with_capacity(points.iter().map(|it| it.json.len() + each_bytes).sum());
         let mut index = self.index.clone();
         for point in points {
             let (index, id) = (index.at(point.micros), point.id);
@@ -73,6 +64,10 @@ pub fn setback(client: &Client, answer: &Answer) -> Setback {
 impl Indexer for Bulk {
     const MAX_REQUESTS: usize = 8;
 
+    fn envelope_bytes(&self) -> usize {
+        ACTION_BYTES + self.index.clone().at(0).len()
+    }
+
     async fn greet(&self, client: &Client) -> Result<(), Setback> {
         let answer = client.ask(client.get("/")).await?;
         match answer.status {
@@ -82,22 +77,28 @@ impl Indexer for Bulk {
         }
     }
 
-    async fn index(&self, client: &Client, points: &[Point<'_>]) -> Result<Vec<Verdict>, Setback> {
-        let body = self.body(points);
-        let max_bytes = 8 * body.len() + ERROR_BYTES * (points.len() + 16);
-        let request = client.post_points(PATH, "application/x-ndjson", body);
-        let answer = client.ask_for_up_to(request, max_bytes).await?;
-        match serde_json::from_slice(&answer.body) {
-            Ok(Items { items })
-                if answer.status == StatusCode::OK && items.len() == points.len() =>
-            {
-                Ok(items
-                    .iter()
-                    .zip(points)
-                    .map(|(it, point)| it.create.verdict(point.json))
-                    .collect())
-            }
-            _ => Err(setback(client, &answer)),
+    async fn index(&self, client: &Client, points: &[Point<'_>]) -> Result<Verdicts, Setback> {
+        let request = client.post_points(PATH, "application/x-ndjson", self.body(points));
+        let mut response = client.send(request).await?;
+        if response.status() != StatusCode::OK {
+            return Err(setback(client, &client.read_whole(response).await?));
+        }
+        let largest_point = points.iter().map(|it| it.json.len()).max().unwrap_or(0);
+        let mut reader = ItemReader::new(ERROR_BYTES + 8 * largest_point);
+        let (mut verdicts, mut unanswered) = (Verdicts::default(), points.iter());
+        let unreadable = || client.setback(StatusCode::OK, "");
+        client
+            .read_chunks(&mut response, |mut chunk| {
+                while let Some(item) = reader.next(&mut chunk).map_err(|_| unreadable())? {
+                    let point = unanswered.next().ok_or_else(unreadable)?;
+                    verdicts.push(item.verdict(point.json));
+                }
+                Ok(())
+            })
+            .await?;
+        match reader.is_complete() && unanswered.next().is_none() {
+            true => Ok(verdicts),
+            false => Err(unreadable()),
         }
     }
 

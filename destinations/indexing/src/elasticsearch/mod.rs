@@ -4,6 +4,7 @@ mod bulk;
 mod check;
 mod index_name;
 mod item;
+mod items;
 mod settings;
 
 pub use self::settings::{ElasticsearchSettings, TYPE};

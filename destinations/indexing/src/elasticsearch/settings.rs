@@ -108,7 +108,7 @@ impl Settings for ElasticsearchSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
-        Indexing::connect(&self.server, self.bulk(request.topic)).await
+        Indexing::connect(&self.server, self.bulk(request.topic), request.memory_bytes).await
     }
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {

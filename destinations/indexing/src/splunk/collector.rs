@@ -13,7 +13,7 @@ use super::reply::{ACK_IS_OFF, Reply};
 use crate::Client;
 use crate::indexer::Indexer;
 use crate::point::Point;
-use crate::verdict::{Setback, Verdict};
+use crate::verdict::{Setback, Verdict, Verdicts};
 
 const PATH: &str = "/services/collector/event";
 const REMEDY: &str = "turn it on for the token, or set `acknowledgement: none` to accept that a \
@@ -86,7 +86,7 @@ impl Collector {
     }
 
     fn body(&self, points: &[Point<'_>]) -> Vec<u8> {
-        let each_bytes = ENVELOPE_BYTES + self.metadata.len();
+        let each_bytes = self.envelope_bytes();
         let mut body = Vec::with_capacity(points.iter().map(|it| it.json.len() + each_bytes).sum());
         for Point { id, json, micros } in points {
             let (ms, metadata) = (micros.max(&0) / 1000, &self.metadata);
@@ -201,6 +201,10 @@ fn lacks_acknowledgement(client: &Client) -> Setback {
 impl Indexer for Collector {
     const MAX_REQUESTS: usize = 64;
 
+    fn envelope_bytes(&self) -> usize {
+        ENVELOPE_BYTES + self.metadata.len()
+    }
+
     /// A poll is the one request that tries the token and stores nothing.
     async fn greet(&self, client: &Client) -> Result<(), Setback> {
         let reply = Channel::new()?.poll(client, 0).await?;
@@ -225,7 +229,7 @@ impl Indexer for Collector {
     }
 
     /// Whether Splunk keeps the events before a bad one is not documented, so they go again, once.
-    async fn index(&self, client: &Client, points: &[Point<'_>]) -> Result<Vec<Verdict>, Setback> {
+    async fn index(&self, client: &Client, points: &[Point<'_>]) -> Result<Verdicts, Setback> {
         let mut verdicts = vec![None; points.len()];
         let mut parts = Vec::from_iter(Some(0..points.len()));
         while let Some(part) = parts.pop() {

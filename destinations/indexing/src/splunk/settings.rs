@@ -108,7 +108,7 @@ impl Settings for SplunkSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
-        Indexing::connect(&self.server, self.collector(&request)).await
+        Indexing::connect(&self.server, self.collector(&request), request.memory_bytes).await
     }
 
     fn unconfirmed(&self) -> Option<Destination> {

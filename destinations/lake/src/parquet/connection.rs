@@ -29,6 +29,9 @@ use crate::LakeSettings;
 const MAX_SPOOLED_BYTES: usize = 48 << 20;
 /// What the keys of a source's point take while its file is written.
 const KEY_BYTES: usize = 16;
+/// What any point takes beside its compressed bytes, which may be next to none: its key while its
+/// file is written, and its state in delivery.
+const ROW_BYTES: usize = 10;
 const LOG_PERIOD: Duration = Duration::from_secs(600);
 
 pub async fn connect(settings: &LakeSettings, request: Request<'_>) -> Result<Connection, String> {
@@ -162,6 +165,10 @@ impl Writer {
         self.failure.lock().get_or_insert(explain(error)).clone()
     }
 
+    fn max_rows(&self) -> usize {
+        self.memory_bytes / 6 / ROW_BYTES
+    }
+
     fn max_spooled_bytes(&self) -> usize {
         MAX_SPOOLED_BYTES.min(self.memory_bytes / 3)
     }
@@ -182,6 +189,7 @@ struct Round {
     gathered: Gathered,
     spool_bytes: usize,
     key_bytes: usize,
+    rows: usize,
     is_full: bool,
     flush: oneshot::Sender<Gathered>,
     outcome: Shared<BoxFuture<'static, Result<(), Refusal>>>,
@@ -198,6 +206,7 @@ impl Round {
             gathered: Gathered::default(),
             spool_bytes: 0,
             key_bytes: 0,
+            rows: 0,
             is_full: false,
             flush,
             outcome: outcome.boxed().shared(),
@@ -243,12 +252,14 @@ impl Round {
             survey.has_source |= read.is_some();
             survey.add(line.point);
         }
+        self.rows += message.id.count;
+        self.is_full |= self.rows >= writer.max_rows();
         // With many days, most of it is in the spools' open ends.
         let max_bytes = writer.max_spooled_bytes();
         if self.spool_bytes + self.key_bytes >= max_bytes {
             spools.values_mut().try_for_each(Spool::shrink)?;
             self.spool_bytes = spools.values().map(Spool::memory_bytes).sum();
-            self.is_full = self.spool_bytes + self.key_bytes >= max_bytes / 8 * 7;
+            self.is_full |= self.spool_bytes + self.key_bytes >= max_bytes / 8 * 7;
         }
         Ok(())
     }
