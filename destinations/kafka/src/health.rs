@@ -9,6 +9,7 @@ use sdp_kafka_client::errors::{advice, trouble_from};
 use sdp_kafka_client::wording::{RefusedRequest, broker_in};
 
 use super::policy::Policy;
+use super::quota::Throttling;
 
 /// Time for a name's other addresses to be tried, or for a broker to hear of a new topic.
 pub(super) const SECOND_CHANCE: Duration = Duration::from_secs(1);
@@ -44,6 +45,7 @@ pub(super) struct Health {
     acked_at: HashMap<u32, Instant>,
     /// The partitions that have been silent for `send-timeout-ms`.
     pub overdue: HashSet<u32>,
+    throttling: Option<Throttling>,
 }
 
 impl Health {
@@ -69,6 +71,15 @@ impl Health {
         if !request.is_out_of_sequence() {
             (self.refusals).insert(request.partition, (request, Instant::now()));
         }
+    }
+
+    pub fn note_throttling(&mut self, throttling: Throttling) {
+        self.throttling = Some(throttling);
+    }
+
+    /// The throttling that goes on now.
+    pub fn throttling(&self) -> Option<&Throttling> {
+        (self.throttling.as_ref()).filter(|it| it.lasts(Instant::now()))
     }
 
     pub fn note_landing(&mut self, partition: u32) {

@@ -13,6 +13,7 @@ mod plan;
 mod policy;
 mod producer;
 mod pump;
+mod quota;
 mod record;
 mod settings;
 mod stamps;
@@ -43,6 +44,7 @@ struct Kafka {
     client: Client,
     hash: KeyHash,
     max_message_bytes: usize,
+    send_timeout: Duration,
     is_policy_trusted: bool,
     is_replay: bool,
 }
@@ -81,6 +83,7 @@ impl Kafka {
             client: Client::connect(plan, request.publisher.send_timeout).await?,
             hash: key_hash(settings.get("partitioner")),
             max_message_bytes: limits.message_bytes,
+            send_timeout: request.publisher.send_timeout,
             is_policy_trusted: is_policy_trusted(settings),
             is_replay: request.is_replay,
         })
@@ -134,7 +137,19 @@ impl Streaming for Kafka {
     }
 
     fn trouble(&mut self, partition: u32) -> Option<Trouble> {
-        self.client.health().trouble_of(partition)
+        let health = self.client.health();
+        // A pause this long would pass for a dead connection, and a new one would resend.
+        let long_pause = (health.throttling()).filter(|it| it.pause > self.send_timeout / 2);
+        health.trouble_of(partition).or_else(|| {
+            long_pause.map(|throttling| Trouble {
+                cause: throttling.describe(),
+                is_broker_answering: true,
+            })
+        })
+    }
+
+    fn bottleneck(&mut self) -> Option<String> {
+        self.client.health().throttling().map(|it| it.describe())
     }
 
     fn give_up(&mut self, partition: u32) {

@@ -3,6 +3,8 @@
 use rdkafka::ClientConfig;
 use sdp_kafka_client::KafkaSettings;
 
+use super::quota::STATISTICS_PERIOD;
+
 /// What a broker takes unless it is told otherwise. It counts after compression.
 const BROKER_MAX_BYTES: usize = 1_048_588;
 /// librdkafka's own `batch.size`. It counts before compression.
@@ -45,6 +47,10 @@ pub(super) fn configure(
     // Delivery bounds what is in flight, by the publisher's share of `max-memory`.
     config.set("queue.buffering.max.messages", i32::MAX.to_string());
     config.set("queue.buffering.max.kbytes", i32::MAX.to_string());
+    config.set(
+        "statistics.interval.ms",
+        STATISTICS_PERIOD.as_millis().to_string(),
+    );
 
     let is_idempotent = settings.get("enable.idempotence") != Some("false");
     let requests = number(IN_FLIGHT);

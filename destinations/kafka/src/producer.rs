@@ -1,7 +1,7 @@
 //! The producer that a client's threads share, and what it tells them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -10,6 +10,7 @@ use sdp_kafka_client::wording::RefusedRequest;
 
 use super::health::Health;
 use super::partition::Report;
+use super::quota::Throttling;
 
 pub(super) type Producer = sdp_kafka_client::producer::Producer<Inbox>;
 
@@ -59,6 +60,12 @@ impl Observer for Inbox {
 
     fn error(&self, code: Code, reason: &str) {
         self.shared.health.lock().note_error(code, reason);
+    }
+
+    fn statistics(&self, json: &[u8]) {
+        if let Some(throttling) = Throttling::in_statistics(json, Instant::now()) {
+            self.shared.health.lock().note_throttling(throttling);
+        }
     }
 
     fn report(&self, partition: u32, index: usize, outcome: Result<(), Code>) {

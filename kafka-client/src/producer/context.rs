@@ -17,6 +17,9 @@ pub trait Observer: Send + Sync + 'static {
 
     fn error(&self, code: Code, reason: &str);
 
+    /// librdkafka's JSON, every `statistics.interval.ms` if that is set.
+    fn statistics(&self, _json: &[u8]) {}
+
     /// The final outcome for the record that was sent with this `index`.
     fn report(&self, partition: u32, index: usize, outcome: Result<(), Code>);
 }
@@ -63,6 +66,10 @@ impl<O: Observer> ClientContext for Context<O> {
         if let Some(request) = RefusedRequest::in_log(facility, line) {
             self.observer.refused(request);
         }
+    }
+
+    fn stats_raw(&self, json: &[u8]) {
+        self.observer.statistics(json);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {

@@ -7,6 +7,7 @@ mod links;
 mod login;
 mod memory;
 mod partitions;
+mod quota;
 mod records;
 
 use std::time::SystemTime;
