@@ -81,13 +81,14 @@ impl Blocks {
                 self.start_file(file.name.number);
             }
             let end = file.end();
-            if self.position.offset < end.offset || self.position.index < end.index {
+            let has_more = self.position.offset < end.offset || self.position.index < end.index;
+            if has_more && !file.is_freed {
                 match self.find(file).inspect_err(|_| self.scanner = None)? {
                     Found::Block(start, header) => {
                         let raw = &self.raw;
                         return Ok(Step::Block(Block { header, start, raw }));
                     }
-                    // A file that was dropped under us is not damaged.
+                    // A file that was dropped or freed under us is not damaged.
                     Found::Damage(_) if !self.log.holds(file.name) => continue,
                     Found::Damage(damage) => return Ok(Step::Damage(damage)),
                 }

@@ -77,7 +77,7 @@ pub(crate) fn make_durable_dir(disk: &dyn Disk, dir: &Path) -> Result<()> {
 }
 
 /// Makes a small file appear whole or not at all, in place of any that has its name.
-pub fn write_durably(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> Result<()> {
+pub(crate) fn write_durably(disk: &dyn Disk, path: &Path, bytes: &[u8]) -> Result<()> {
     let (dir, draft) = (path.parent().unwrap_or(path), path.with_extension("draft"));
     make_durable_dir(disk, dir)?;
     // A crash may have left one.

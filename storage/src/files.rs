@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 
 use tracing::warn;
@@ -18,6 +19,8 @@ use crate::version::FORMAT_VERSION;
 /// Ends the name of an empty file that says that a log file must be there. Without it, the loss of
 /// the oldest would look like its delivery, and that of the newest like nothing at all.
 pub(crate) const MARKER_SUFFIX: &str = ".expected";
+/// Ends the name of an empty file that says that a log file was delivered ahead of earlier ones.
+pub(crate) const FREED_SUFFIX: &str = ".freed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileName {
@@ -89,11 +92,22 @@ pub(crate) struct LogFile {
     pub name: FileName,
     /// What is durable.
     pub size: Extent,
-    /// The sum of the sizes before it, so that no count walks the table.
+    /// It is deleted ahead of the cursor. It keeps its place, but counts for nothing.
+    pub is_freed: bool,
+    /// A marker that says so may be on disk, even if a crash or an error has left the file there.
+    pub has_freed_marker: bool,
+    /// The sum of the counted sizes before it, so that no count walks the table.
     before: Extent,
 }
 
 impl LogFile {
+    fn counted_size(&self) -> Extent {
+        match self.is_freed {
+            true => Extent::default(),
+            false => self.size,
+        }
+    }
+
     pub fn end(&self) -> Position {
         Position {
             file: self.name.number,
@@ -106,6 +120,8 @@ impl LogFile {
 #[derive(Debug, Default)]
 pub(crate) struct Files {
     by_number: BTreeMap<u64, LogFile>,
+    /// The numbers of those that are not freed.
+    present: BTreeSet<u64>,
     /// The newest file there has been, even if it is gone.
     newest: Option<LogFile>,
     /// The file that was the newest at the start, if it could not be read then.
@@ -119,7 +135,7 @@ impl Files {
         dir: &Path,
         listing: Vec<(String, u64)>,
     ) -> Result<(Self, BTreeSet<FileName>)> {
-        let (mut found, mut marked) = (Vec::new(), BTreeSet::new());
+        let (mut found, mut marked, mut freed) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for (name, bytes) in listing {
             if let Some(format) = format_of(&name).filter(|&format| format > FORMAT_VERSION) {
                 return Err(Error::NewerFormat {
@@ -129,6 +145,7 @@ impl Files {
             }
             found.extend(FileName::parse(&name).map(|name| (name, bytes)));
             marked.extend(name.strip_suffix(MARKER_SUFFIX).and_then(FileName::parse));
+            freed.extend(name.strip_suffix(FREED_SUFFIX).and_then(FileName::parse));
         }
         found.sort_by_key(|&(name, bytes)| (name.number, u64::MAX - bytes));
         found.dedup_by(|(stray, _), (kept, _)| {
@@ -148,7 +165,7 @@ impl Files {
             let _ = disk.sync_dir(dir);
         }
         let by_number = |(name, bytes): (FileName, _)| (name.number, (name, bytes));
-        let expected = marked.iter().map(|&name| (name, None));
+        let expected = marked.union(&freed).map(|&name| (name, None));
         let present = found.into_iter().map(|(name, bytes)| (name, Some(bytes)));
         let all: BTreeMap<_, _> = expected.chain(present).map(by_number).collect();
         let (mut files, mut all) = (Self::default(), all.into_values().peekable());
@@ -161,13 +178,20 @@ impl Files {
                 }),
                 (None, None) => 0,
             };
-            let bytes = bytes.unwrap_or_else(|| {
+            let is_freed = bytes.is_none() && freed.contains(&name);
+            if bytes.is_none() && !is_freed {
                 let path = dir.join(name.to_string());
                 warn!("{} was deleted by another program", path.display());
-                // With a length, readers come upon it, and report it as they do any damage.
-                1
-            });
+            }
+            // With a length, readers come upon a missing file, and report it as they do any damage.
+            let bytes = bytes.unwrap_or(1);
             files.set(name, Extent { records, bytes });
+            if freed.contains(&name) {
+                files.note_freed_marker(name.number);
+            }
+            if is_freed {
+                files.free(name.number);
+            }
         }
         Ok((files, marked))
     }
@@ -178,13 +202,47 @@ impl Files {
             Some(newest) if newest.name == name => newest.before,
             _ => self.total(),
         };
-        let file = LogFile { name, size, before };
+        let file = LogFile {
+            name,
+            size,
+            is_freed: false,
+            has_freed_marker: false,
+            before,
+        };
+        self.present.insert(name.number);
         self.by_number.insert(name.number, file);
         self.newest = Some(file);
     }
 
     pub fn remove(&mut self, number: u64) {
         self.by_number.remove(&number);
+        self.present.remove(&number);
+    }
+
+    /// The first file that lies wholly within `range`, and is neither freed nor the newest.
+    pub fn first_within(&self, range: &Range<Position>) -> Option<LogFile> {
+        let is_at_a_start = (range.start.index, range.start.offset) == (0, 0);
+        let first = range.start.file + u64::from(!is_at_a_start);
+        let file = *self.by_number.get(self.present.range(first..).next()?)?;
+        let is_newest = self.newest.is_some_and(|it| it.name == file.name);
+        (file.end() <= range.end && !is_newest).then_some(file)
+    }
+
+    pub fn note_freed_marker(&mut self, number: u64) {
+        if let Some(file) = self.by_number.get_mut(&number) {
+            file.has_freed_marker = true;
+        }
+    }
+
+    pub fn free(&mut self, number: u64) {
+        self.present.remove(&number);
+        let mut sum = None;
+        for (_, file) in self.by_number.range_mut(number..) {
+            file.is_freed |= file.name.number == number;
+            file.before = sum.unwrap_or(file.before);
+            sum = Some(file.before.plus(file.counted_size()));
+            self.newest = Some(*file);
+        }
     }
 
     pub fn newest(&self) -> Option<LogFile> {
@@ -197,12 +255,14 @@ impl Files {
     }
 
     pub fn are_counted(&self) -> bool {
-        (self.by_number.values()).all(|file| file.size.records > 0 || file.size.bytes == 0)
+        (self.by_number.values())
+            .all(|file| file.is_freed || file.size.records > 0 || file.size.bytes == 0)
     }
 
     fn total(&self) -> Extent {
-        self.newest
-            .map_or_else(Extent::default, |file| file.before.plus(file.size))
+        self.newest.map_or_else(Extent::default, |file| {
+            file.before.plus(file.counted_size())
+        })
     }
 
     /// How much of the log stands at or after `position`.
@@ -213,8 +273,8 @@ impl Files {
         let mut passed = file.before;
         if file.name.number == position.file {
             passed = passed.plus(Extent {
-                records: position.index.min(file.size.records),
-                bytes: position.offset.min(file.size.bytes),
+                records: position.index.min(file.counted_size().records),
+                bytes: position.offset.min(file.counted_size().bytes),
             });
         }
         let total = self.total();

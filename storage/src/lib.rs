@@ -3,7 +3,7 @@
 //! Invariants:
 //! - [`Writer::commit`] returns `Ok` only after the sync, and readers see only committed blocks.
 //! - A log file is written by one [`Writer`] and never again, so recovery only reads.
-//! - A log file is deleted only when a released [`Cursor`] has passed its end.
+//! - A log file is deleted only when a released [`Cursor`] has passed its end, or by [`Log::free_within`].
 //! - A [`Stream`] and a number never name two different records.
 //!
 //! `docs/storage-format.md` gives the format byte by byte.
@@ -12,6 +12,7 @@ mod block;
 mod blocks;
 mod cursor;
 mod damage;
+mod deletion;
 mod disk;
 mod drained;
 mod error;
@@ -37,7 +38,7 @@ pub use block::{BLOCK_BYTES, Entry, MAX_RECORD_BYTES, Stream};
 pub use blocks::{Block, Blocks, Step};
 pub use cursor::{Cursor, Position};
 pub use damage::Damage;
-pub use disk::{Disk, DiskFile, Space, write_durably};
+pub use disk::{Disk, DiskFile, Space};
 pub use error::{Error, Result};
 pub use lanes::{BatchLimits, MAX_LANES, Placement, Seals};
 pub use lock::FolderLock;

@@ -12,7 +12,7 @@ use crate::damage::Damage;
 use crate::disk::{Disk, list_if_present, make_durable_dir};
 use crate::drained::DrainedMarker;
 use crate::error::{Context, Result};
-use crate::files::{Extent, FileName, Files, LogFile, MARKER_SUFFIX};
+use crate::files::{Extent, FileName, Files, LogFile};
 use crate::retained::Retained;
 use crate::scan::Scanner;
 
@@ -25,15 +25,15 @@ pub struct Log {
     suffix: String,
     retained: OnceLock<Arc<Retained>>,
     /// Never held across I/O.
-    shared: Mutex<Shared>,
+    pub(crate) shared: Mutex<Shared>,
     /// The files that markers name. Holding it keeps deletions in order.
     pub(crate) marked: Mutex<BTreeSet<FileName>>,
     /// The markers of this kind that may be on disk. It is locked after `marked`.
-    drained: Mutex<Vec<DrainedMarker>>,
+    pub(crate) drained: Mutex<Vec<DrainedMarker>>,
 }
 
-struct Shared {
-    files: Files,
+pub(crate) struct Shared {
+    pub(crate) files: Files,
     /// The writer may still add to the newest file.
     growing: bool,
     open_lanes: u64,
@@ -210,7 +210,7 @@ impl Log {
         }
     }
 
-    /// How many records stand between two places, done with or not.
+    /// How many records stand between two places, done with or not, in files that are not freed.
     pub fn records_between(&self, from: Position, to: Position) -> u64 {
         let files = &self.shared.lock().files;
         (files.after(from).records).saturating_sub(files.after(to).records)
@@ -273,97 +273,6 @@ impl Log {
         discarded
     }
 
-    pub fn delete_released(&self) -> Result<()> {
-        let mut marked = self.marked.lock();
-        let was_marked = !marked.is_empty();
-        loop {
-            let Some(name) = self.shared.lock().oldest_if_released() else {
-                break;
-            };
-            while let Some(&first) = marked.first().filter(|it| it.number <= name.number) {
-                self.delete(&self.marker_of(first))?;
-                marked.pop_first();
-            }
-            let (path, retained) = (self.path_of(name), self.retained().filter(|it| it.is_on()));
-            if let Some((retained, file)) = retained.zip(self.view(name.number).file) {
-                retained.keep(file, &path);
-            }
-            self.delete(&path)?;
-            self.shared.lock().files.remove(name.number);
-            retained.inspect(|it| it.forget_unless_kept(name.identity));
-            self.remove_drained_markers(|it| !self.holds(it.file));
-        }
-        if was_marked {
-            self.mark(&mut marked);
-        }
-        Ok(())
-    }
-
-    /// If all is released, notes that on disk, so that a lost cursor does not resend the newest file.
-    pub fn mark_drained(&self) -> Result<()> {
-        let _no_deletion = self.marked.lock();
-        let marker = {
-            let shared = self.shared.lock();
-            let newest = shared
-                .files
-                .newest()
-                .filter(|_| shared.usage().is_drained());
-            newest.map(|file| DrainedMarker {
-                file: file.name,
-                end: file.end(),
-            })
-        };
-        let is_new = |it: &DrainedMarker| self.holds(it.file) && !self.drained.lock().contains(it);
-        let Some(marker) = marker.filter(is_new) else {
-            return Ok(());
-        };
-        let path = self.dir.join(marker.to_string());
-        // Even a call that fails may have made it.
-        self.drained.lock().push(marker);
-        self.disk.create(&path).doing("create", &path)?;
-        self.disk.sync_dir(&self.dir).doing("sync", &self.dir)?;
-        self.remove_drained_markers(|it| *it != marker);
-        Ok(())
-    }
-
-    fn remove_drained_markers(&self, is_outdated: impl Fn(&DrainedMarker) -> bool) {
-        for marker in self.drained.lock().extract_if(.., |it| is_outdated(it)) {
-            // One that stays is still true, and the next process removes it.
-            let _ = self.disk.remove(&self.dir.join(marker.to_string()));
-        }
-    }
-
-    /// Each deletion is synced before the next. Otherwise a power cut could bring one file back
-    /// without the one after it, which would read as a loss.
-    pub(crate) fn delete(&self, path: &Path) -> Result<()> {
-        match self.disk.remove(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            removed => removed.doing("delete", path)?,
-        }
-        self.disk.sync_dir(&self.dir).doing("sync", &self.dir)
-    }
-
-    /// Notes on disk that the oldest and the newest file must be there, so that the next
-    /// [`Log::open`] can tell if another program has deleted either. A failure costs only that.
-    pub fn mark_ends(&self) {
-        if let Some(mut marked) = self.marked.try_lock() {
-            self.mark(&mut marked);
-        }
-    }
-
-    fn mark(&self, marked: &mut BTreeSet<FileName>) {
-        for file in [self.view(0).file, self.newest()].into_iter().flatten() {
-            if self.holds(file.name) && marked.insert(file.name) {
-                // Even a call that fails may have made it.
-                let _ = self.disk.create(&self.marker_of(file.name));
-            }
-        }
-    }
-
-    fn marker_of(&self, name: FileName) -> PathBuf {
-        self.dir.join(format!("{name}{MARKER_SUFFIX}"))
-    }
-
     /// Saves damaged bytes, which must happen before a cursor past them is released.
     /// Returns false if they were saved before.
     pub fn keep(&self, damage: &Damage) -> Result<bool> {
@@ -406,13 +315,13 @@ impl Log {
         self.shared.lock().files.newest()
     }
 
-    /// Whether the file is still there and not wholly released.
+    /// Whether the file is still there, and neither freed nor wholly released.
     pub(crate) fn holds(&self, name: FileName) -> bool {
         let shared = self.shared.lock();
         shared
             .files
             .from(name.number)
-            .is_some_and(|file| file.name == name)
+            .is_some_and(|file| file.name == name && !file.is_freed)
             && shared.oldest_if_released() != Some(name)
     }
 
@@ -444,7 +353,7 @@ impl Log {
 }
 
 impl Shared {
-    fn usage(&self) -> Usage {
+    pub(crate) fn usage(&self) -> Usage {
         let from_floor = self.files.after(self.cursor.floor);
         let unread = self.files.after(self.cursor.read_to).records;
         Usage {
@@ -464,7 +373,7 @@ impl Shared {
         self.growing && self.is_newest(file)
     }
 
-    fn oldest_if_released(&self) -> Option<FileName> {
+    pub(crate) fn oldest_if_released(&self) -> Option<FileName> {
         self.oldest_if_before(self.cursor.floor)
     }
 

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use sdp_harness::{Config, Faults, Finished, Forwarder, files_under, points, wait_until};
+use sdp_harness::{
+    Config, Faults, Finished, Forwarder, bulky_point, files_under, points, wait_until,
+};
 
 use crate::topic::OUT;
 
@@ -152,4 +154,35 @@ fn bursts_share_a_file_that_counts_at_its_size_on_disk_and_a_lost_cursor_resends
         on_disk.sum::<u64>() as f64
     );
     assert!(replay(&forwarder).stdout.contains("replayed 4 points"));
+}
+
+#[test]
+fn files_that_go_ahead_of_a_backlog_make_room_at_once_and_are_retained_meanwhile() {
+    let slow = "backlog: fresh-first\nmax-messages-per-second: 50";
+    let (mut forwarder, faults) =
+        Faults::run(&config().queue("max-bytes: 16MiB").publisher(OUT, slow));
+    forwarder.send(&points(0..20_000));
+    faults.skip_minutes(1);
+    wait_until("new points to go first", || {
+        forwarder.metric(&["overtaken_points", OUT]) > 0.0
+    });
+    // Together they are more than the queue may hold.
+    for serial in 0..40 {
+        forwarder.send(&[bulky_point(20_000 + serial, 700_000)]);
+    }
+    let log_bytes = |forwarder: &Forwarder| {
+        let sizes = forwarder
+            .log_files(OUT)
+            .into_iter()
+            .filter_map(|it| fs::metadata(it).ok());
+        sizes.map(|it| it.len()).sum::<u64>()
+    };
+    wait_until("their files to go", || log_bytes(&forwarder) < 4 << 20);
+    assert!(forwarder.status(OUT).queued_points > 10_000);
+    assert!(forwarder.metric(&["retained_bytes", OUT]) > 5e6);
+
+    forwarder.kill();
+    forwarder.start();
+    let verified = forwarder.admin(&["verify"]);
+    assert_eq!(verified.code, Some(0), "{verified:?}");
 }

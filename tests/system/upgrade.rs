@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use sdp_harness::{Checker, Forwarder, copy_files, points};
+use sdp_harness::{Checker, Config, Forwarder, copy_files, point, points, wait_until};
 
 use crate::topic::{OUT, Topic};
 
@@ -44,4 +44,42 @@ fn a_folder_of_format_1_opens_with_its_dead_letters_lanes_pause_and_cursor() {
         .iter()
         .map(|it| it.batch_id().unwrap().split(['-', ':']).nth(1).unwrap());
     assert_eq!(lanes.collect::<BTreeSet<_>>(), ["0", "1", "2"].into());
+}
+
+/// Each of these folders has taken points 0 to 899 on the topic `old`, and has retained them in
+/// three files. It was stopped during a replay of them all, and `replayed` says how far that had come.
+fn finish_the_replay_in(stored: &str) {
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/stored")
+        .join(stored);
+    let replayed = fs::read_to_string(stored.join("replayed")).unwrap();
+    let rest = points(replayed.trim().parse().unwrap()..900);
+    let config = Config::new()
+        .publish_to_file(OUT)
+        .publisher(OUT, "topic: new");
+    let mut forwarder = Forwarder::prepare(&config.queue("retain-ms: 3600000"));
+    copy_files(&stored.join("queue"), &forwarder.queue_dir());
+    let verified = forwarder.admin(&["verify"]);
+    assert_eq!(verified.code, Some(0), "{verified:?}");
+
+    forwarder.start();
+    forwarder.wait_log("replayed 900 points");
+    assert_eq!(forwarder.written(OUT), rest);
+    assert_eq!(forwarder.status(OUT).delivered_points, 900);
+    assert_eq!(forwarder.admin(&["health"]).code, Some(0));
+    assert_eq!(forwarder.http().post("?topic=old", point(900)).status, 200);
+    wait_until("that point", || forwarder.written(OUT).len() > rest.len());
+    assert_eq!(forwarder.admin(&["verify"]).code, Some(0));
+}
+
+/// Version 0.1.0 wrote it, with no headers on its small files.
+#[test]
+fn a_folder_of_version_0_1_goes_on_with_its_replay_and_its_topics() {
+    finish_the_replay_in("small-files-0");
+}
+
+/// Version 0.2.0 wrote it. Its publisher was renamed from `first`, so it has a roster and a name.
+#[test]
+fn a_folder_with_small_files_of_version_1_goes_on_with_its_replay_its_name_and_its_topics() {
+    finish_the_replay_in("small-files-1");
 }

@@ -1,5 +1,6 @@
 //! Which of a feed's points are done with.
 
+mod ahead;
 mod done;
 mod routing;
 mod saved;

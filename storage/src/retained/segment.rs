@@ -132,7 +132,8 @@ impl Log {
         let retained = self.retained()?;
         let state = retained.state.lock();
         // Without retention nobody has noted which of the log's records to leave out.
-        let own = own.filter(|it| it.name.identity == id.identity && retained.is_on());
+        let own =
+            own.filter(|it| it.name.identity == id.identity && !it.is_freed && retained.is_on());
         // A file is retained before the log deletes it, so of the two this name is sure to exist.
         let kept = state.kept.get(id.identity);
         let kept = kept.filter(|it| it.bytes > 0 || own.is_none());
@@ -165,7 +166,10 @@ impl Log {
 
     /// Notes that these records of the file with this number are about to be released undelivered.
     pub fn leave_out(&self, file: u64, indices: Range<u64>) -> Result<()> {
-        let file = self.view(file).file.filter(|it| it.name.number == file);
+        let file = self
+            .view(file)
+            .file
+            .filter(|it| it.name.number == file && !it.is_freed);
         match (self.retained().filter(|it| it.is_on()), file) {
             (Some(retained), Some(file)) if !indices.is_empty() => {
                 retained.leave_out(file.name.identity, indices)

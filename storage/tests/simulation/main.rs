@@ -8,6 +8,7 @@ mod disk;
 mod faults;
 mod folder;
 mod format;
+mod freeing;
 mod histories;
 mod model;
 mod state;

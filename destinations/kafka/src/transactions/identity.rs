@@ -1,15 +1,14 @@
 //! The transactional id, which is kept in the queue's folder: losing the cursors must not lose it.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use sdp_destination::clock::now_ms;
-use sdp_storage::{OsDisk, write_durably};
+use sdp_storage::OsDisk;
+use sdp_storage::state_file::{StateFile, kinds};
 use serde::{Deserialize, Serialize};
 
 /// An ACL for this prefix covers every id, and the group of the same name.
 pub const PREFIX: &str = "sdp-forwarder-";
-const FILE: &str = "transactional-id";
 /// So many fences within so long mean that another producer has the id.
 const MAX_FENCES: usize = 3;
 const FENCE_MEMORY_MS: u64 = 600_000;
@@ -21,26 +20,31 @@ pub struct Identity {
     /// Why it is a new one, until the operator has been told.
     news: Option<String>,
     #[serde(skip)]
-    path: PathBuf,
+    dir: PathBuf,
 }
 
 impl Identity {
     pub fn load(dir: &Path) -> Result<Self, String> {
-        let path = dir.join(FILE);
-        let stored = match std::fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            Err(error) => return Err(format!("cannot read {}: {error}", path.display())),
-            Ok(text) => Some(serde_json::from_slice::<Self>(&text)),
+        let file = StateFile::new(&kinds::TRANSACTIONAL_ID, dir);
+        let stored = match file.read::<Self>(&OsDisk) {
+            Ok(stored) => stored.map(Ok),
+            // A file that cannot be read now may yet give the id, so that is an error.
+            Err(unusable) => Some(Err(unusable
+                .unless_damaged()
+                .map_err(|it| it.to_string())?)),
         };
         let cause = match stored {
             Some(Ok(own)) if own.fenced_ms.len() < MAX_FENCES => {
-                return Ok(Self { path, ..own });
+                return Ok(Self {
+                    dir: dir.to_owned(),
+                    ..own
+                });
             }
             Some(Ok(own)) => Some(format!(
                 "another producer keeps taking the transactional id {}, as a clone of this host would",
                 own.id
             )),
-            Some(Err(_)) => Some(format!("{} is damaged", path.display())),
+            Some(Err(())) => Some(format!("{} is damaged", file.path().display())),
             None => None,
         };
         let random =
@@ -52,7 +56,7 @@ impl Identity {
             }),
             id,
             fenced_ms: Vec::new(),
-            path,
+            dir: dir.to_owned(),
         };
         new.save().map(|()| new)
     }
@@ -71,7 +75,7 @@ impl Identity {
     }
 
     fn save(&self) -> Result<(), String> {
-        let json = serde_json::to_vec(self).map_err(|error| error.to_string())?;
-        write_durably(&OsDisk, &self.path, &json).map_err(|error| error.to_string())
+        let file = StateFile::new(&kinds::TRANSACTIONAL_ID, &self.dir);
+        file.write(&OsDisk, self).map_err(|error| error.to_string())
     }
 }

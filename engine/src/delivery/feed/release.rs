@@ -52,10 +52,14 @@ impl Releaser {
         store.saved.put_progress(&progress, &store.log);
         self.progress = Arc::new(progress);
         publish(self.progress());
-        if store.log.frees_a_file(&cursor) {
+        let ahead = self.progress.done_ahead();
+        let ahead = Vec::from_iter(ahead.filter(|it| store.log.has_file_within(it)));
+        if store.log.frees_a_file(&cursor) || !ahead.is_empty() {
             store.saved.flush();
         }
-        if let Err(error) = store.log.release(cursor) {
+        let released = store.log.release(cursor);
+        let freed = ahead.iter().try_for_each(|it| store.log.free_within(it));
+        if let Err(error) = released.and(freed) {
             store.report.disk_failed(&error);
         }
         store.room.freed.notify_waiters();
