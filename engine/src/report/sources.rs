@@ -20,20 +20,15 @@ pub struct SourceStatus {
     /// Since the source started.
     pub read_points: u64,
     /// Offsets that the broker deleted before they were read.
-    #[serde(default)]
     pub skipped_offsets: u64,
     /// Offsets that were passed over, as their records are damaged on the broker.
-    #[serde(default)]
     pub damaged_offsets: u64,
     /// Points that another forwarder sent twice, and that were dropped.
-    #[serde(default)]
     pub resent_points: u64,
     /// Why it is not reading now.
     pub error: Option<String>,
     /// The latest records that it lost, with the cause and what to do.
-    #[serde(default)]
     pub last_loss: Option<String>,
-    #[serde(default)]
     pub last_loss_age_ms: Option<u64>,
 }
 

@@ -60,10 +60,8 @@ pub struct PublisherStatus {
     pub oldest_age_ms: u64,
     /// How far behind the input the destination is. It is the age of the oldest point that waits,
     /// leaving aside a backlog that new points are going ahead of.
-    #[serde(default)]
     pub live_delay_ms: u64,
     /// The queued points that new ones are going ahead of. It is 0 while delivery is in order.
-    #[serde(default)]
     pub overtaken_points: u64,
     pub delivered_points: u64,
     pub delivered_messages: u64,
@@ -83,16 +81,12 @@ pub struct PublisherStatus {
     pub full_in_seconds: Option<u64>,
     pub drained_in_seconds: Option<u64>,
     /// Those that fail while the connection holds. The others go on.
-    #[serde(default)]
     pub failing_partitions: Vec<PartitionFault>,
     /// A limit that holds delivery back with nothing wrong, and how to lift it.
-    #[serde(default)]
     pub bottleneck: Option<String>,
     /// Those that select it, beside its name.
-    #[serde(default)]
     pub input_topics: Vec<String>,
     /// Set, with what to do, while both its topic and an earlier one receive points.
-    #[serde(default)]
     pub possible_double_feed: Option<String>,
     /// Set, with what to do, while a sender reaches it only by a topic that its queue remembers.
     pub remembered_topic_in_use: Option<String>,
@@ -104,31 +98,21 @@ pub struct PublisherStatus {
     /// How long ago it last gave up a point.
     pub last_loss_age: Loss,
     /// Values that a lake put in a sibling column, and a sentence on the last of them.
-    #[serde(default)]
     pub misfit_values: u64,
-    #[serde(default)]
     pub last_misfit: Option<String>,
     /// Points that a destination dated by their arrival.
-    #[serde(default)]
     pub undated_points: u64,
     /// Delivered points that are kept on disk, beside `queued_bytes`.
-    #[serde(default)]
     pub retained_bytes: u64,
     /// How long ago the oldest point arrived that a replay could send.
-    #[serde(default)]
     pub replay_reach_ms: Option<u64>,
-    #[serde(default)]
     pub replay: Option<ReplayStatus>,
-    #[serde(default)]
     pub fallback_in_use: bool,
     /// What is wrong with the first destination meanwhile.
-    #[serde(default)]
     pub fallback_cause: Option<String>,
     /// Set, with the cause and what to do, while points wait for a schema that cannot be had.
-    #[serde(default)]
     pub awaiting_schema: Option<String>,
     /// Set, with what to do, while the destination's ack does not mean that it has the points.
-    #[serde(default)]
     pub unconfirmed_delivery: Option<String>,
 }
 
