@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sdp_harness::{Broker, Checker, Config, Message, bulky_point, points, points_in, wait_until};
 
-use super::{FOR_EVER_MS, OUT, drained, run};
+use super::scene::{FOR_EVER_MS, OUT, drained, run};
 
 fn bodies(messages: &[Message]) -> Vec<String> {
     let text = |message: &Message| String::from_utf8_lossy(message.body()).into_owned();

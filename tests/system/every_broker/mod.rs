@@ -1,10 +1,10 @@
 //! One promise for every broker: the same scenarios, run against each.
 
+mod backlog;
 mod batches;
 mod outages;
+mod scene;
 mod sizes;
-
-use sdp_harness::{Broker, Config, Forwarder, Message};
 
 /// `$shared` makes the broker for most scenarios, and `$restartable` one that really restarts.
 macro_rules! suite {
@@ -18,6 +18,7 @@ macro_rules! suite {
         mod $name {
             suite!(@tests $shared; $($module::$scenario),+);
             suite!(@tests $shared;
+                backlog::with_fresh_first_new_points_go_ahead_of_a_backlog,
                 batches::a_batch_goes_out_when_it_has_its_count,
                 batches::a_batch_goes_out_before_it_passes_its_bytes,
                 batches::a_lone_point_goes_out_when_the_wait_is_over,
@@ -68,18 +69,3 @@ suite!(
     sdp_harness::Splunk::with_indexers(1),
     and batches::with_batching_off_points_go_in_bulk_all_the_same
 );
-
-const OUT: &str = "out";
-/// A wait that no test outlasts.
-const FOR_EVER_MS: u64 = 3_600_000;
-
-fn run(config: Config, broker: &dyn Broker, topic: &str) -> Forwarder {
-    Forwarder::run(&config.publish_to(OUT, broker, topic))
-}
-
-/// What the topic holds once the queue is empty.
-#[track_caller]
-fn drained(forwarder: &Forwarder, broker: &dyn Broker, topic: &str) -> Vec<Message> {
-    forwarder.wait_drained(OUT);
-    broker.read(topic)
-}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sdp_harness::{Broker, Checker, Config, Forwarder, Load, Report, points, wait_until};
 
-use super::{OUT, drained, run};
+use super::scene::{OUT, drained, run};
 
 fn impatient() -> Config {
     Config::new()

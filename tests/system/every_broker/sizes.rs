@@ -2,7 +2,7 @@
 
 use sdp_harness::{Broker, Checker, Config, Forwarder, bulky_point, point};
 
-use super::{OUT, drained, run};
+use super::scene::{OUT, drained, run};
 
 const LIMIT_BYTES: usize = 100_000;
 

@@ -1,6 +1,7 @@
 //! The event collector's answers, as Splunk's manual gives them.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -31,6 +32,7 @@ struct Channel {
     next_ack_id: u64,
     /// Each request that was not yet told of, and its events while they are not indexed.
     untold: HashMap<u64, Vec<Event>>,
+    taken_at: HashMap<u64, Instant>,
 }
 
 /// The indexers behind one address. A balancer takes them in turn, unless it gets its cookie.
@@ -38,6 +40,8 @@ pub struct Collector {
     pub has_acks: bool,
     /// While false, what it takes stays in memory.
     pub is_indexing: bool,
+    /// How long after a request it is acknowledged at the earliest, as while it is replicated.
+    pub ack_delay: Duration,
     pub is_busy: bool,
     pub is_refusing_polls: bool,
     /// Events for any other are answered and acknowledged as usual, and dropped.
@@ -60,6 +64,7 @@ impl Collector {
         Self {
             has_acks: true,
             is_indexing: true,
+            ack_delay: Duration::ZERO,
             is_busy: false,
             is_refusing_polls: false,
             indexes: vec![default_index()],
@@ -138,6 +143,7 @@ impl Collector {
         }
         let channel = self.indexers[indexer].entry(guid.into()).or_default();
         channel.untold.insert(channel.next_ack_id, events);
+        channel.taken_at.insert(channel.next_ack_id, Instant::now());
         channel.next_ack_id += 1;
         Reply::new(
             200,
@@ -150,18 +156,17 @@ impl Collector {
             return reply(503, 9, "Server is busy");
         }
         let asked: HashMap<String, Vec<u64>> = serde_json::from_slice(body).unwrap();
-        let untold = &mut self.indexers[indexer]
-            .entry(guid.into())
-            .or_default()
-            .untold;
+        let channel = self.indexers[indexer].entry(guid.into()).or_default();
+        let (untold, taken_at) = (&mut channel.untold, &channel.taken_at);
         if self.is_indexing {
             untold
                 .values_mut()
                 .for_each(|events| self.indexed.append(events));
         }
         let tell = |id: &u64| {
+            let is_due = (taken_at.get(id)).is_some_and(|at| at.elapsed() >= self.ack_delay);
             let is_indexed =
-                untold.get(id).is_some_and(Vec::is_empty) && untold.remove(id).is_some();
+                is_due && untold.get(id).is_some_and(Vec::is_empty) && untold.remove(id).is_some();
             (id.to_string(), Value::from(is_indexed))
         };
         Reply::new(
