@@ -48,12 +48,12 @@ fuzz:
 	fuzz/run $(or $(DURATION),600)
 
 # make bench [ONLY=peers,lake] [BROKERS=kafka] [RUNS=3] [POINTS=points.ndjson]
-#            [FLUENT_BIT=path] [VECTOR=path] [RELEASE=path]
+#            [FLUENT_BIT=path] [VECTOR=path] [RELEASE=path] [OUTAGE=600], in seconds
 bench:
 	@scripts/install-packages build test bench
 	cargo bench --locked --bench bench -- \
 		$(if $(ONLY),--only=$(ONLY)) $(if $(RUNS),--runs=$(RUNS)) $(if $(POINTS),--points=$(POINTS)) \
-		$(if $(BROKERS),--brokers=$(BROKERS))
+		$(if $(BROKERS),--brokers=$(BROKERS)) $(if $(OUTAGE),--outage-seconds=$(OUTAGE))
 
 # The packaged service under a real systemd, in a virtual machine. It needs Debian and root.
 # make test-systemd [ROUNDS=20] [RATE=2000] [PREVIOUS=the last release's .deb]

@@ -6,4 +6,5 @@ pub struct Bench {
     pub workload: Workload,
     pub runs: u8,
     pub brokers: Vec<String>,
+    pub outage_seconds: u64,
 }

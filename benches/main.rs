@@ -5,6 +5,7 @@ mod bench;
 mod brokers;
 mod contender;
 mod exactly_once;
+mod fresh;
 mod indexing;
 #[cfg(feature = "parquet")]
 mod lake;
@@ -38,6 +39,7 @@ const SECTIONS: &[Section] = &[
     ("exactly-once", exactly_once::run),
     ("indexing", indexing::run),
     ("links", links::run),
+    ("fresh", fresh::run),
     ("consumer", savings::consumer),
     ("bill", savings::bill),
     #[cfg(feature = "parquet")]
@@ -60,6 +62,9 @@ struct Arguments {
     /// JSON Lines, each with a numeric objectId, in place of the generated workload
     #[arg(long)]
     points: Option<PathBuf>,
+    /// The seconds of input that the outage of the section `fresh` queues. Draining takes twice as long.
+    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(20..))]
+    outage_seconds: u64,
     /// Given by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -74,6 +79,7 @@ fn main() {
         },
         runs: arguments.runs,
         brokers: arguments.brokers,
+        outage_seconds: arguments.outage_seconds,
     };
     let (points, bytes) = (bench.workload.points(), bench.workload.text.len());
     let cores = std::thread::available_parallelism().unwrap();
