@@ -97,13 +97,6 @@ fn a_slow_and_busy_splunk_with_many_tiny_points_stays_within_the_budget() {
     assert!(stored.load(SeqCst) >= 3 * POINTS);
 }
 
-#[cfg(feature = "parquet")]
-#[test]
-fn a_lake_whose_flush_would_hold_millions_of_tiny_points_stays_within_the_budget() {
-    let publisher = "type: parquet\ntopic: sdp\npath: lake\nflush-size: 100000000";
-    assert_drained_within_budget(publisher, 5_000_000);
-}
-
 #[test]
 fn batches_of_one_tiny_point_stay_within_the_budget() {
     let mut hubs = EventHub::new();

@@ -74,3 +74,21 @@ impl From<Setback> for String {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_point_whose_cause_is_not_kept_goes_again() {
+        let again = Verdict::Again("busy".into());
+        let rejected = Verdict::Rejected("x".repeat(MAX_CAUSE_BYTES));
+        let all = [&again, &rejected, &again, &rejected, &Verdict::Stored];
+        let kept: Verdicts = all.into_iter().cloned().collect();
+        let (unsettled, stored) = (Verdict::Unsettled, Verdict::Stored);
+        assert_eq!(
+            kept.each,
+            [again, rejected, unsettled.clone(), unsettled, stored]
+        );
+    }
+}
