@@ -4,8 +4,8 @@ use std::fs;
 use std::time::Duration;
 
 use sdp_harness::{
-    Broker, Checker, Config, Forwarder, Kafka, Load, Mode, bulky_point, copy_files, points,
-    points_in, wait_until,
+    Broker, Checker, Config, Forwarder, Kafka, Load, Mode, SmallDisk, bulky_point, copy_files,
+    points, points_in, wait_until,
 };
 
 use crate::topic::{OUT, Topic};
@@ -106,6 +106,37 @@ fn a_clone_skips_no_point_and_one_of_the_two_takes_a_new_id() {
             .any(|it| it.log().contains("as a clone of this host would"))
     );
     assert_eq!(Checker::of(&points(0..next)).check(&topic.read()).lost, 0);
+}
+
+#[test]
+fn a_full_disk_drains_when_exactly_once_is_switched_on_and_a_kill_meanwhile_doubles_nothing() {
+    let topic = Topic::new();
+    let plain = topic.config().batching(10, 20);
+    let mut forwarder = Forwarder::prepare_on(&plain, SmallDisk::new(16));
+    forwarder.start();
+    forwarder.admin(&["pause", OUT]);
+    let sent = points(0..300);
+    forwarder.send(&sent);
+    forwarder.stop();
+    forwarder.admin(&["resume", OUT]);
+
+    let slowly = format!("{ONCE}\nmax-messages-per-second: 10");
+    forwarder.configure(&plain.clone().publisher(OUT, &slowly));
+    forwarder.disk().fill();
+    forwarder.start();
+    wait_until("a commit", || {
+        assert_eq!(forwarder.status(OUT).last_error, None);
+        forwarder.metric(&["delivered_points_total"]) > 0.0
+    });
+    forwarder.kill();
+    // Only the mark in Kafka, under an id that could not be saved, says what was delivered.
+    fs::remove_dir_all(forwarder.queue_dir().join("state")).unwrap();
+    forwarder.disk().free();
+    forwarder.configure(&plain.publisher(OUT, ONCE));
+    forwarder.start();
+    topic
+        .check(&forwarder, &Checker::of(&sent))
+        .assert_exactly_once();
 }
 
 #[test]

@@ -162,14 +162,13 @@ impl Session {
             failure.code,
             Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch
         );
-        let mut text = failure.text;
         if is_fence
             && age < self.timeout
             && let Some(mut identity) = self.identity.lock().take()
         {
-            text = identity.note_fence().err().unwrap_or(text);
+            identity.note_fence();
         }
-        self.failure.lock().insert(text).clone()
+        self.failure.lock().insert(failure.text).clone()
     }
 
     /// Commits if every message was taken, and aborts otherwise.
