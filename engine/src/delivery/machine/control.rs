@@ -44,6 +44,7 @@ impl Machine {
         }
         for track in self.tracks.iter_mut().flat_map(|tracks| &mut tracks.all) {
             track.retry_at = track.retry_at.map(|_| now);
+            track.passing_until = track.passing_until.map(|_| now);
         }
     }
 

@@ -154,6 +154,11 @@ impl Machine {
         };
         let (had_fault, timeout) = (track.fault.is_some(), publisher.settings.send_timeout);
         let outcome = track.answered(send.number, answers, &mut self.speed, timeout, now);
+        let failed = outcome.passed.map(|cause| {
+            track.set_fault(cause.clone(), false, now);
+            let points = Some(track.unfinished_runs());
+            Notice::AttemptFailed { cause, points }
+        });
         let has_recovered = had_fault && track.fault.is_none();
         if outcome.is_from_broker {
             self.heard_at = Some(now);
@@ -163,6 +168,10 @@ impl Machine {
         }
         if let Some(cause) = outcome.too_large {
             self.notify(Notice::Split(Some(cause)));
+        }
+        if let Some(failed) = failed {
+            self.notify(failed);
+            self.report_partition_faults(now);
         }
         if let Some(delay) = outcome.live_delay {
             self.note_live_delay(delay);

@@ -22,6 +22,8 @@ pub(super) enum State {
     /// It waits, and was refused among others, so it may be to blame.
     Suspect,
     InFlight,
+    /// It has failed, and waits for a retry while the points behind it go on.
+    Passed,
     Done,
 }
 

@@ -81,7 +81,9 @@ impl Machine {
             self.flush_due_at(),
             rate.and_then(|rate| rate.held_until(now)),
         ];
-        let times = times.into_iter().chain(tracks.map(|track| track.retry_at));
+        let times = times
+            .into_iter()
+            .chain(tracks.map(|track| track.retry_at.or(track.passing_until)));
         times.flatten().filter(|at| *at > now).min()
     }
 

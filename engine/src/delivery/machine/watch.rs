@@ -130,14 +130,16 @@ impl Machine {
                 self.turn.wanted_at = Some(now);
                 self.actions.push_back(Action::Resume(at as u32));
             }
-            let Some(cause) = track.take_failure() else {
+            let Some(cause) = track.take_failure(now) else {
                 continue;
             };
+            let is_reported = track.passing_until.is_some();
             let points = (count > 1).then(|| track.unfinished_runs());
             track.set_fault(cause.clone(), false, now);
             track.back_off(count as u32, now);
             tracks.rewind(at, &mut self.earlier, &mut self.actions);
-            (self.actions).push_back(Action::Notify(Notice::AttemptFailed { cause, points }));
+            let failed = Action::Notify(Notice::AttemptFailed { cause, points });
+            self.actions.extend((!is_reported).then_some(failed));
             any_failed = true;
         }
         if any_failed {

@@ -45,6 +45,27 @@ fn a_failing_partition_is_named_and_neither_holds_up_nor_doubles_another() {
 }
 
 #[test]
+fn where_order_does_not_count_a_message_that_keeps_failing_is_passed() {
+    let mut rig = Rig::new(publisher(1, |it| {
+        (it.takes_only_points, it.max_in_flight) = (true, Some(1))
+    }));
+    for name in ["sick", "a", "b", "c"] {
+        rig.add(0, &[name], 10);
+    }
+    for _ in 0..2 {
+        rig.answer_all(|it| Some(if has(it, "sick") { try_again() } else { Ok(()) }));
+        rig.pass(5 * SECOND);
+    }
+    assert_eq!(rig.acked, ["a", "b", "c"]);
+    assert_eq!(
+        (rig.released_points(), rig.failing.as_deref()),
+        (0, Some("no leader"))
+    );
+    rig.ack_all();
+    assert_eq!(rig.acked, ["a", "b", "c", "sick"]);
+}
+
+#[test]
 fn an_outage_reads_as_whole_though_one_partition_notices_it_first() {
     let mut rig = Rig::new(publisher(1, |_| ()));
     rig.add(1, &["before"], 10);

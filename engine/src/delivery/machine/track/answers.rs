@@ -22,6 +22,8 @@ pub(in crate::delivery::machine) struct Outcome {
     pub is_from_broker: bool,
     /// Why batches must now be smaller.
     pub too_large: Option<String>,
+    /// Why a message has failed that later ones are to pass.
+    pub passed: Option<String>,
     /// How long ago the acked points arrived, if they are of the live part.
     pub live_delay: Option<Duration>,
 }
@@ -115,10 +117,7 @@ impl Track {
                     self.size_limits.acked(bytes);
                     State::Done
                 }
-                Err(Refusal::TryAgain(cause)) => {
-                    self.failure.get_or_insert(cause);
-                    State::Waiting
-                }
+                Err(Refusal::TryAgain(cause)) => self.note_failure(send, cause, outcome, now),
                 Err(Refusal::Resend) => State::Waiting,
                 Err(refusal) => {
                     tally.refused_messages += 1;
@@ -128,7 +127,7 @@ impl Track {
                     State::Suspect
                 }
             };
-            if state != State::Done {
+            if matches!(state, State::Waiting | State::Suspect) {
                 self.is_draining = true;
                 self.held_mut(part).note_waiting(send.batch.number);
             }
@@ -148,6 +147,26 @@ impl Track {
             }
         }
         tally
+    }
+
+    /// Returns the state for the failed points. If they fail on a retry too, the fault may be theirs
+    /// alone, so others are tried meanwhile. A second failure shows that it is not.
+    fn note_failure(
+        &mut self,
+        send: &InFlight,
+        cause: String,
+        outcome: &mut Outcome,
+        now: Instant,
+    ) -> State {
+        let is_first_of_retry = self.fault.is_some() && self.failure.is_none();
+        self.failure.get_or_insert(cause);
+        self.passing_until = None;
+        if !send.may_be_passed || !is_first_of_retry {
+            return State::Waiting;
+        }
+        self.passing_until = Some(now + self.backoff.next());
+        outcome.passed.clone_from(&self.failure);
+        State::Passed
     }
 
     /// Takes one step towards the point that is to blame for a refusal.
@@ -189,8 +208,10 @@ impl Track {
     }
 
     /// Why it must back off, once nothing is in flight.
-    pub fn take_failure(&mut self) -> Option<String> {
-        self.failure.take_if(|_| self.in_flight.is_empty())
+    pub fn take_failure(&mut self, now: Instant) -> Option<String> {
+        let is_passing = self.passing_until.is_some_and(|until| now < until);
+        self.failure
+            .take_if(|_| self.in_flight.is_empty() && !is_passing)
     }
 
     /// The point that the destination will never take, if one has been found. One of the three

@@ -60,6 +60,9 @@ impl Track {
         if self.is_draining || self.culprit.is_some() || !self.held(part).has_waiting() {
             return None;
         }
+        if self.passing_until.is_some_and(|until| until <= now) {
+            return None;
+        }
         self.size_limits.forget_if_old(now);
         let window_bytes = match limits.awaits_flush {
             true => usize::MAX,
@@ -136,6 +139,7 @@ impl Track {
             batch: at,
             points,
             is_singles,
+            may_be_passed: !limits.keeps_order && !limits.awaits_flush,
             is_alone: is_first && message_bytes.len() == 1,
             message_bytes,
             bytes,

@@ -18,6 +18,8 @@ pub(in crate::delivery::machine) struct Track {
     pub window: Window,
     /// While it backs off, it holds nothing.
     pub retry_at: Option<Instant>,
+    /// Where order does not count, a message that keeps failing backs off by itself until then.
+    pub passing_until: Option<Instant>,
     pub fault: Option<Fault>,
     /// When it last had an answer, or began to wait for one.
     pub heard_at: Instant,
@@ -66,6 +68,8 @@ pub(super) struct InFlight {
     pub link_bytes: usize,
     /// It is one message, and nothing else has been in flight beside it.
     pub is_alone: bool,
+    /// Should it fail, later sends need not wait for it.
+    pub may_be_passed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -86,6 +90,7 @@ impl Track {
         Self {
             window: Window::new(partitions),
             retry_at: None,
+            passing_until: None,
             fault: None,
             heard_at: now,
             acked_at: None,
@@ -180,7 +185,7 @@ impl Track {
         (self.in_flight, self.bytes_in_flight) = (VecDeque::new(), 0);
         (self.is_draining, self.has_lowered_limit) = (false, false);
         (self.failure, self.culprit, self.gave_up_at) = (None, None, None);
-        self.rounds_without_ack = 0;
+        (self.rounds_without_ack, self.passing_until) = (0, None);
     }
 
     pub fn set_fault(&mut self, cause: String, is_blamed: bool, now: Instant) {
@@ -194,7 +199,8 @@ impl Track {
     }
 
     pub fn back_off(&mut self, partitions: u32, now: Instant) {
-        self.retry_at = Some(now + self.backoff.next());
+        // A message that was passed has had its backoff.
+        self.retry_at = (self.passing_until).or_else(|| Some(now + self.backoff.next()));
         self.window = Window::new(partitions);
     }
 
