@@ -91,8 +91,12 @@ impl Progress {
 
     fn take_unsplit(mut input: &[u8], decode: &dyn Fn(&[u8]) -> Option<Cursor>) -> Option<Self> {
         let input = &mut input;
-        let mut progress = Self::at(decode(wire::take_bytes(input)?)?);
-        decode(wire::take_bytes(input)?)?;
+        let saved_cursor = wire::take_bytes(input)?;
+        let furthest = decode(wire::take_bytes(input)?)?.floor();
+        // While one partition is stuck at its first point, the cursor itself names no file.
+        let is_tied = |it: &Cursor| it.reach().max(it.count().0) <= furthest;
+        let untied = || Cursor::decode_unchecked(saved_cursor).filter(is_tied);
+        let mut progress = Self::at(decode(saved_cursor).or_else(untied)?);
         for _ in 0..wire::take_varint(input)? {
             let routing: Routing = serde_json::from_slice(wire::take_bytes(input)?).ok()?;
             let (count, mut cursors) = (routing.count as usize, Vec::new());
