@@ -94,6 +94,7 @@ impl Machine {
         let has_first_to_send = |track: &Track| {
             track.held(second.other()).has_waiting()
                 || second == Part::Backlog
+                    && self.may_read(publisher)
                     && track.retry_at.is_none()
                     && !tracks.has_read_all_of(track, Part::Live)
         };
