@@ -45,6 +45,18 @@ impl Failover {
         }
     }
 
+    /// After a return, the search for a refused point may take many answers before the first ack.
+    /// Were it cut short, it would start over at each return and never end.
+    pub fn primary_refused(&mut self) {
+        if let Self::OnPrimary {
+            waiting_since,
+            has_just_returned: true,
+        } = self
+        {
+            *waiting_since = None;
+        }
+    }
+
     /// `is_waiting` says whether points wait for the first destination now, and `after` is how long
     /// they may. Returns whether to switch to the fallback.
     pub fn observe(&mut self, is_waiting: bool, after: Duration, now: Instant) -> bool {
@@ -115,6 +127,16 @@ mod tests {
         assert_eq!(failover.switch_at(AFTER), Some(at(9)));
         assert!(failover.observe(true, AFTER, at(9)));
         assert!(!failover.observe(true, AFTER, at(20)) && failover.is_on_fallback());
+    }
+
+    #[test]
+    fn after_a_return_each_refusal_of_a_point_allows_ten_seconds_more() {
+        let (at, mut failover) = (clock(), Failover::OnFallback { acking_since: None });
+        assert!(!failover.probe_acked(at(0)) && failover.probe_acked(at(10)));
+        assert!(!failover.observe(true, AFTER, at(10)));
+        failover.primary_refused();
+        assert!(!failover.observe(true, AFTER, at(19)) && !failover.observe(true, AFTER, at(28)));
+        assert!(failover.observe(true, AFTER, at(29)));
     }
 
     #[test]

@@ -50,6 +50,9 @@ impl Task {
         if std::mem::take(&mut self.driver.feed.has_primary_acked) {
             self.failover.primary_acked();
         }
+        if self.driver.machine.take_refusal() {
+            self.failover.primary_refused();
+        }
         let has_points = self.store.log.usage().queued_points > 0;
         let is_waiting = has_points && self.driver.machine.awaits_destination();
         if self.failover.observe(is_waiting, after, now) {

@@ -177,6 +177,7 @@ impl Machine {
             self.note_live_delay(delay);
         }
         let is_acked = !outcome.acked.messages.is_empty();
+        self.has_refusal |= outcome.is_from_broker && !is_acked;
         if is_acked {
             let of_flush = self.unflushed.flushing_since.map(|since| now - since);
             self.answer_time = Some(of_flush.unwrap_or(self.speed.latest_latency()));

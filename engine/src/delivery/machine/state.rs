@@ -52,6 +52,8 @@ pub(crate) struct Machine {
     /// When the broker last spoke, of any partition.
     pub(super) heard_at: Option<Instant>,
     pub(super) answer_time: Option<Duration>,
+    /// The broker has refused a message for its content or size since this was last taken.
+    pub(super) has_refusal: bool,
     /// When to look at the sends that have no answer.
     pub(super) watch_at: Option<Instant>,
     /// When to read again, after a read has failed.
@@ -188,6 +190,7 @@ impl Machine {
             next_track_to_send: 0,
             heard_at: None,
             answer_time: None,
+            has_refusal: false,
             watch_at: None,
             read_at: None,
             failing: None,
@@ -200,6 +203,11 @@ impl Machine {
     /// The publisher whose settings are in force.
     pub fn publisher(&self) -> Option<&Arc<Publisher>> {
         self.publisher.as_ref()
+    }
+
+    /// Whether the broker has refused a message for its content or size since the last call.
+    pub fn take_refusal(&mut self) -> bool {
+        std::mem::take(&mut self.has_refusal)
     }
 
     pub(super) fn all_tracks(&self) -> &[Track] {
