@@ -126,12 +126,14 @@ impl DeadLetters {
             return Ok(());
         }
         let room = self.room.check_dead_min_free(limits);
-        if room.is_ok() && self.earlier.lock().include(&letter.origin) {
+        let look = || self.earlier.lock().include(&letter.origin);
+        let is_known = room.and_then(|()| look().map_err(|it| it.to_string()));
+        if is_known == Ok(true) {
             return Ok(());
         }
         self.room.check_dead_max_bytes(limits)?;
         let add = || self.add([letter].into_iter()).map_err(|it| it.to_string());
-        let Err(obstacle) = room.and_then(|()| add()) else {
+        let Err(obstacle) = is_known.and_then(|_| add()) else {
             return Ok(());
         };
         let has_place = set_aside.len() < MAX_SET_ASIDE;
@@ -170,7 +172,7 @@ impl DeadLetters {
             };
             self.room.check_dead_min_free(limits)?;
             let mut earlier = self.earlier.lock();
-            if !earlier.include(&origin) {
+            if !earlier.include(&origin).map_err(|it| it.to_string())? {
                 let letters = records.iter().map(|record| Letter {
                     origin: origin.clone(),
                     ..waiting.with(record)

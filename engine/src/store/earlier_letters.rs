@@ -19,7 +19,7 @@ const MAX_LETTERS: usize = 2000;
 pub(super) struct EarlierLetters {
     log: Arc<Log>,
     tail: Range<Position>,
-    /// Read at the first refusal. After an error there are none, which risks only a second letter.
+    /// Read at the first refusal.
     origins: Option<VecDeque<String>>,
     are_renewed: bool,
     /// The origins of the letters that this run has made of points that earlier runs set aside.
@@ -38,19 +38,21 @@ impl EarlierLetters {
         }
     }
 
-    /// Whether one of them has this origin, and is durable.
-    pub fn include(&mut self, origin: &str) -> bool {
+    /// Whether one of them has this origin, and is durable. After an error, as on a full disk, that
+    /// is not known, and the next call tries again.
+    pub fn include(&mut self, origin: &str) -> sdp_storage::Result<bool> {
         if self.written_late.contains(origin) {
-            return true;
+            return Ok(true);
         }
         if self.origins.is_none() {
-            self.origins = Some(self.read().unwrap_or_default());
+            self.origins = Some(self.read()?);
         }
-        if self.names(origin) && !std::mem::replace(&mut self.are_renewed, true) {
-            let durable = self.log.renew(&self.tail).and_then(|()| self.read());
-            self.origins = Some(durable.unwrap_or_default());
+        if self.names(origin) && !self.are_renewed {
+            self.log.renew(&self.tail)?;
+            self.origins = Some(self.read()?);
+            self.are_renewed = true;
         }
-        self.names(origin)
+        Ok(self.names(origin))
     }
 
     /// Adds a durable letter of this run, for a point that an earlier run set aside.
