@@ -27,6 +27,9 @@ pub(crate) struct Retention {
     pub(super) log: Arc<Log>,
     pub(super) host: Arc<dyn Host>,
     pub(super) report: Arc<Report>,
+    pub(super) opened_ms: u64,
+    /// This process has found delivered points that an earlier one had noted as undelivered.
+    pub(super) has_noted_gap: AtomicBool,
     saved: SavedState,
     all: AllRetained,
     timing: Mutex<Timing>,
@@ -94,6 +97,8 @@ impl Retention {
             log: log.clone(),
             host: saved.host.clone(),
             report: saved.report.clone(),
+            opened_ms: saved.host.unix_ms(),
+            has_noted_gap: AtomicBool::new(false),
             saved: saved.clone(),
             all: all.clone(),
             is_replaying: AtomicBool::new(false),

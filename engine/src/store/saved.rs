@@ -109,7 +109,8 @@ impl SavedState {
     pub(super) fn may_have_released(&self) -> bool {
         let totals = self.report.totals();
         totals.delivered_points + totals.dropped_points > 0
-            || totals.last_loss.dead_letter_ms.is_some()
+            // A record that became a dead letter on arrival was never in the queue.
+            || totals.last_loss.dead_letter_ms.is_some() && self.get(PROGRESS).is_some()
             || self.get(TOTALS_ARE_WHOLE).is_none()
     }
 }

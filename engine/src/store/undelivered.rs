@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use sdp_storage::{Position, Span};
 
@@ -19,6 +20,18 @@ impl Retention {
     pub fn leave_out(&self, file: u64, indices: Range<u64>) {
         if let Err(error) = self.log.leave_out(file, indices) {
             self.report.retention_failed(&error);
+        }
+    }
+
+    /// A crash can undo a drop or a purge and leave its note, so that points are delivered which no
+    /// replay will send. Replays of the time before this start must then say that they have gaps.
+    pub fn note_delivered(&self, runs: &[Run]) {
+        let is_left_out = |run: &Run| self.log.leaves_out(run.file, &run.indices);
+        if self.files.is_on() && !self.has_noted_gap.load(SeqCst) && runs.iter().any(is_left_out) {
+            match self.files.note_deleted(Span::until(self.opened_ms)) {
+                Ok(()) => self.has_noted_gap.store(true, SeqCst),
+                Err(error) => self.report.retention_failed(&error),
+            }
         }
     }
 

@@ -275,6 +275,10 @@ impl Retained {
         let released_ms = (self.unix_ms)().max(state.kept.last_released_ms().saturating_add(1));
         let opened = self.files.disk.open(path);
         let arrivals = opened.and_then(|it| Scanner::new(it, identity).arrivals(file.size.bytes));
+        // A file without a sound header has no times, and a replay must still come upon its damage.
+        let arrivals = arrivals
+            .ok()
+            .filter(|it| it.last_ms > 0 || file.size.bytes == 0);
         let kept = Kept {
             name: file.name,
             released_ms,

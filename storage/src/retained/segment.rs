@@ -178,6 +178,20 @@ impl Log {
         }
     }
 
+    /// Whether any of these records of the file with this number is noted as undelivered.
+    pub fn leaves_out(&self, file: u64, indices: &Range<u64>) -> bool {
+        let file = self.view(file).file.filter(|it| it.name.number == file);
+        self.retained().zip(file).is_some_and(|(retained, file)| {
+            let state = retained.state.lock();
+            let mut notes = state
+                .left_out
+                .get(&file.name.identity)
+                .into_iter()
+                .flatten();
+            notes.any(|it| it.start < indices.end && indices.start < it.end)
+        })
+    }
+
     /// The end of each of its files, oldest first.
     pub fn file_ends(&self) -> Vec<Position> {
         self.all_files().map(|file| file.end()).collect()
