@@ -26,11 +26,12 @@ struct Counted {
 }
 
 /// Damage is known by its end, since a scan may start in the midst of it.
-#[derive(PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Place {
     file_name_hash: u64,
-    /// `None` if it runs to the end of the file.
-    end_offset: Option<u64>,
+    end_offset: u64,
+    /// It ran to the end of the file, which may have grown since.
+    at_end: bool,
 }
 
 impl Place {
@@ -38,8 +39,14 @@ impl Place {
         let file_name = damage.path.file_name().unwrap_or_default();
         Self {
             file_name_hash: fnv1a_64(file_name.as_encoded_bytes()),
-            end_offset: (!damage.at_end).then_some(damage.offset + damage.bytes),
+            end_offset: damage.offset + damage.bytes,
+            at_end: damage.at_end,
         }
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        self.file_name_hash == other.file_name_hash
+            && (self.end_offset == other.end_offset || self.at_end && other.at_end)
     }
 }
 
@@ -59,7 +66,7 @@ impl DamageLedger {
     pub fn note(&self, log: &Log, damage: &Damage) -> sdp_storage::Result<Option<u64>> {
         let (mut counted, place) = (self.counted.lock(), Place::of(damage));
         let (report, is_full) = (&self.saved.report, counted.len() >= MAX_PLACES);
-        let new_points = match counted.iter_mut().find(|it| it.place == place) {
+        let new_points = match counted.iter_mut().find(|it| it.place.is_same_as(&place)) {
             Some(known) if damage.points <= known.points => return Ok(None),
             Some(known) => {
                 log.keep(damage)?;
