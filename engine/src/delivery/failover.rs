@@ -30,6 +30,16 @@ impl Failover {
         matches!(self, Self::OnFallback { .. })
     }
 
+    pub fn has_just_returned(self) -> bool {
+        matches!(
+            self,
+            Self::OnPrimary {
+                has_just_returned: true,
+                ..
+            }
+        )
+    }
+
     pub fn are_probes_acked(self) -> bool {
         matches!(
             self,

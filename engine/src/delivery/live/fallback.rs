@@ -45,13 +45,17 @@ impl Task {
 
     /// Returns when to do so again.
     pub(super) fn consider_failover(&mut self) -> Option<Instant> {
-        let (after, _) = *self.primary.as_ref()?.fallback.as_ref()?;
+        let (mut after, _) = *self.primary.as_ref()?.fallback.as_ref()?;
         let (primary, now) = (self.primary.clone()?, self.store.host.now());
         if std::mem::take(&mut self.driver.feed.has_primary_acked) {
             self.failover.primary_acked();
         }
         if self.driver.machine.take_refusal() {
             self.failover.primary_refused();
+        }
+        if self.failover.has_just_returned() {
+            // The first answer will take about as long as the last probe's did.
+            after = after.max(2 * self.probe_time);
         }
         let has_points = self.store.log.usage().queued_points > 0;
         let is_waiting = has_points && self.driver.machine.awaits_destination();
@@ -92,6 +96,9 @@ impl Task {
         let prober = (self.prober).get_or_insert_with(|| Prober::new(self.store.clone(), primary));
         let outcome = prober.act(sample, self.failover.are_probes_acked(), now);
         let due_at = prober.due_at(now);
+        if let Some(Ok(sent_at)) = outcome {
+            self.probe_time = now - sent_at;
+        }
         match outcome {
             Some(Ok(sent_at)) if self.failover.probe_acked(sent_at) => {
                 info!(

@@ -32,6 +32,8 @@ pub(super) struct Task {
     pub failover: Failover,
     /// Set while the fallback is in use and delivery is not held.
     pub prober: Option<Prober>,
+    /// How long the last probe that was answered took.
+    pub probe_time: Duration,
     snapshot: Arc<Mutex<Snapshot>>,
     dead_topics: DeadTopics,
     /// Makes dead letters of the points that are set aside, as room allows.
@@ -51,6 +53,7 @@ impl Task {
             primary: None,
             failover: Failover::START,
             prober: None,
+            probe_time: Duration::ZERO,
             snapshot,
             dead_topics: DeadTopics::new(store.clone()),
             writing_set_aside: None,
