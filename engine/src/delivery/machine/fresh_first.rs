@@ -38,8 +38,8 @@ impl Machine {
         self.earlier.split().is_some()
     }
 
-    /// Files are deleted oldest first. So while the feed is short of room the backlog goes first,
-    /// or senders would be refused that delivery in order would have served.
+    /// Two parts leave more files partly delivered than one does. So while the feed is short of room
+    /// the backlog goes first, or senders would be refused that delivery in order would have served.
     pub fn set_short_of_room(&mut self, is_short: bool) {
         self.fresh_first.is_short_of_room = is_short;
     }
