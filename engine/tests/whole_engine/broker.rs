@@ -4,21 +4,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sdp_engine::connection::{Connecting, Connection, Connector, Topic};
 use sdp_formats::hash::KeyHash;
 use tokio::sync::Notify;
 
-use crate::connection::Link;
 use crate::host::SimulatedHost;
-use crate::ledger::Ledger;
+use crate::ledger::{Channel, Ledger};
 use crate::plan::ms;
-use crate::transactions::Transactions;
 
 pub const MAX_PARTITIONS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     Sound,
+    /// It stores at once, and answers this much later.
     Slow(Duration),
     /// It never answers, until it is given up on.
     Silent,
@@ -27,6 +25,15 @@ pub enum Health {
     Refusing,
     /// It stores, and then says "try again".
     LosingAcks,
+}
+
+impl Health {
+    pub const SICKNESSES: [Self; 4] =
+        [Self::Silent, Self::Blamed, Self::Refusing, Self::LosingAcks];
+
+    pub fn is_sick(self) -> bool {
+        !matches!(self, Self::Sound | Self::Slow(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +58,7 @@ pub struct Behaviour {
     pub states_max_bytes: bool,
     /// It says which message of a refused request is to blame.
     pub names_culprits: bool,
+    pub rejects_poison: bool,
     pub flying_bytes: usize,
     pub max_flying_bytes: usize,
     pub connects: u64,
@@ -60,7 +68,6 @@ pub struct Behaviour {
 }
 
 pub struct Broker {
-    pub queue: usize,
     pub is_fallback: bool,
     pub behaviour: Mutex<Behaviour>,
     pub changed: Notify,
@@ -70,7 +77,7 @@ pub struct Broker {
 
 impl Broker {
     pub fn new(
-        (queue, is_fallback): (usize, bool),
+        is_fallback: bool,
         ledger: &Arc<Mutex<Ledger>>,
         host: &Arc<SimulatedHost>,
     ) -> Arc<Self> {
@@ -86,6 +93,7 @@ impl Broker {
             max_bytes: usize::MAX,
             states_max_bytes: false,
             names_culprits: false,
+            rejects_poison: true,
             flying_bytes: 0,
             max_flying_bytes: usize::MAX,
             connects: 0,
@@ -93,7 +101,6 @@ impl Broker {
             mark: None,
         };
         Arc::new(Self {
-            queue,
             is_fallback,
             behaviour: Mutex::new(behaviour),
             changed: Notify::new(),
@@ -121,30 +128,14 @@ impl Broker {
     }
 }
 
-pub struct Dialler {
+/// What a connection knows of the broker and of the publisher that it serves.
+pub struct Client {
     pub broker: Arc<Broker>,
+    pub channel: Channel,
+    /// It is a lake, which answers only when it is flushed.
     pub gathers: bool,
-    pub is_exactly_once: bool,
-}
-
-impl Connector for Dialler {
-    fn connect(&self, topic: Topic, _: usize) -> Connecting {
-        let is_transactional = self.is_exactly_once && topic == Topic::Own;
-        let (broker, gathers) = (self.broker.clone(), self.gathers);
-        broker.behaviour.lock().connects += 1;
-        Box::pin(async move {
-            let round_trip = broker.behaviour.lock().round_trip;
-            broker.host.clock.sleep(2 * round_trip).await;
-            let reach = broker.behaviour.lock().reach;
-            match reach {
-                Reach::Up if is_transactional => {
-                    Ok(Connection::committing(Transactions::new(broker)))
-                }
-                Reach::Up if gathers => Ok(Connection::flushing(Link::new(broker, gathers, topic))),
-                Reach::Up => Ok(Connection::streaming(Link::new(broker, gathers, topic))),
-                Reach::Down => Err("connection refused".into()),
-                Reach::BlackHole => std::future::pending().await,
-            }
-        })
-    }
+    pub send_timeout: Duration,
+    pub max_in_flight: Option<usize>,
+    /// How many orders the operator had given when the engine asked for the connection.
+    pub orders_given: u64,
 }

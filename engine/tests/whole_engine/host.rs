@@ -17,11 +17,44 @@ use crate::executor::Clock;
 
 pub type Values = BTreeMap<String, Vec<u8>>;
 
+/// The real store saves what it is given within this time.
+const SAVE_PERIOD: Duration = Duration::from_millis(100);
+
 #[derive(Default)]
 pub struct Cursors {
-    pub live: Values,
-    pub durable: Values,
+    live: Values,
+    durable: Values,
+    /// When the oldest value that is not durable was put.
+    unsaved_since: Option<Duration>,
     pub is_failing: bool,
+}
+
+impl Cursors {
+    pub fn save(&mut self) {
+        if !self.is_failing && self.unsaved_since.take().is_some() {
+            self.durable.clone_from(&self.live);
+        }
+    }
+
+    pub fn save_if_due(&mut self, now: Duration) {
+        if self
+            .unsaved_since
+            .is_some_and(|since| now >= since + SAVE_PERIOD)
+        {
+            self.save();
+        }
+    }
+
+    pub fn lose(&mut self) {
+        (self.live, self.durable) = Default::default();
+    }
+
+    /// Forgets what is not durable, and returns when the oldest of that was put.
+    pub fn crash(&mut self, now: Duration) -> Duration {
+        self.save_if_due(now);
+        self.live.clone_from(&self.durable);
+        self.unsaved_since.take().unwrap_or(now)
+    }
 }
 
 pub struct SimulatedHost {
@@ -37,6 +70,17 @@ impl SimulatedHost {
     /// The process has died in the midst of a task's turn, so nothing that it does counts.
     pub fn is_down(&self) -> bool {
         self.disk.state().down.is_some()
+    }
+
+    /// Lets the checker read the disk: no fault strikes meanwhile, and none comes any nearer.
+    pub fn peek<T>(&self, look: impl FnOnce() -> T) -> T {
+        let mut disk = self.disk.state();
+        let (plan, steps, down) = (std::mem::take(&mut disk.plan), disk.steps, disk.down.take());
+        drop(disk);
+        let seen = look();
+        let mut disk = self.disk.state();
+        (disk.plan, disk.steps, disk.down) = (plan, steps, down);
+        seen
     }
 }
 
@@ -82,20 +126,19 @@ impl CursorStore for SimulatedHost {
 
     fn put(&self, key: &str, value: Vec<u8>) {
         if !self.is_down() {
-            self.cursors.lock().live.insert(key.to_owned(), value);
+            let (mut cursors, now) = (self.cursors.lock(), self.clock.elapsed());
+            cursors.save_if_due(now);
+            cursors.live.insert(key.to_owned(), value);
+            cursors.unsaved_since.get_or_insert(now);
         }
     }
 
     fn flush(&self, _: Duration) -> bool {
-        let Cursors {
-            live,
-            durable,
-            is_failing,
-        } = &mut *self.cursors.lock();
-        if !*is_failing {
-            durable.clone_from(live);
+        let mut cursors = self.cursors.lock();
+        if !self.is_down() {
+            cursors.save();
         }
-        !*is_failing
+        !cursors.is_failing
     }
 
     fn failures(&self) -> u64 {

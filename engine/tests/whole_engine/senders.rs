@@ -1,4 +1,4 @@
-//! Those who send points: plainly, as over HTTP, and as an idempotent Kafka producer does.
+//! Those who send points: plainly, as over HTTP; as an idempotent Kafka producer; and as a source.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -11,14 +11,17 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use sdp_engine::producers::{Producers, Session, Taken};
-use sdp_engine::{Engine, Refused, Route, Submit};
+use sdp_engine::{Engine, Pending, Refused, Route, Submit};
 use sdp_formats::point::{Points, Sequence};
+use sdp_formats::provenance::{Provenance, Read, SourceId};
 use sdp_storage::wire;
 
 use crate::host::SimulatedHost;
 use crate::ledger::{Ledger, Point, SERIAL_HEADER};
-use crate::plan::{NAMES, Plan, ms, one_in};
+use crate::plan::{Plan, SOURCE_TOPIC, ms, one_in, queue_of};
+use crate::schema::{FORWARDERS_RULES, SOURCES_RULES};
 
+pub const SOURCE: usize = 8;
 pub const IDEMPOTENT: usize = 9;
 
 /// What one sender does. It outlives the engine's restarts.
@@ -37,7 +40,8 @@ pub struct Habits {
     pub awaits_broker: bool,
     /// It names one publisher, or else sends to all.
     pub queue: Option<usize>,
-    /// An idempotent producer's batches without an answer: their sequences and serial numbers.
+    /// The batches that a source or an idempotent producer will send again: their sequences and
+    /// serial numbers.
     pub unanswered: VecDeque<(i32, Range<usize>)>,
     pub next_sequence: i32,
 }
@@ -65,14 +69,20 @@ impl Sender {
                 .clock
                 .sleep(ms(self.rng.u64(habits.pause_ms.clone())))
                 .await;
-            if habits.id != IDEMPOTENT {
-                self.request(&habits).await;
-                continue;
+            match habits.id {
+                IDEMPOTENT => {
+                    if one_in(&mut self.rng, 8) {
+                        session = Session::default();
+                    }
+                    self.produce(&habits, &mut session).await;
+                }
+                SOURCE => self.pass_on(&habits).await,
+                _ => {
+                    if let Some(serials) = self.make(&habits) {
+                        self.request(&habits, serials).await;
+                    }
+                }
             }
-            if one_in(&mut self.rng, 8) {
-                session = Session::default();
-            }
-            self.produce(&habits, &mut session).await;
         }
     }
 
@@ -81,7 +91,12 @@ impl Sender {
         let left = self.habits.borrow().requests.checked_sub(1)?;
         self.habits.borrow_mut().requests = left;
         let (plan, rng, mut ledger) = (self.plan.borrow(), &mut self.rng, self.ledger.lock());
-        let first = ledger.points.len();
+        let (first, offered_at) = (ledger.points.len(), ledger.now());
+        let is_from_source = habits.id == SOURCE;
+        let rules = match plan.source {
+            Some(source) if is_from_source && source.has_schema => Some(SOURCES_RULES),
+            _ => plan.has_schema.then_some(FORWARDERS_RULES),
+        };
         for serial in first..first + rng.usize(habits.points_per_request.clone()) {
             let (key, is_avro) = (
                 rng.u64(habits.keys.clone()),
@@ -113,7 +128,10 @@ impl Sender {
                 key,
                 json: json.into_bytes(),
                 raw,
-                may_be_unreadable: is_unreadable || is_avro,
+                is_from_source,
+                is_unreadable,
+                breaks_schema: rules.is_some_and(|it| is_unreadable || it.refuses(serial)),
+                offered_at,
                 is_poison,
                 ..Point::default()
             });
@@ -124,6 +142,17 @@ impl Sender {
     fn points(&self, habits: &Habits, serials: Range<usize>) -> Points {
         let (mut points, ledger) = (Points::default(), self.ledger.lock());
         for (serial, point) in serials.clone().zip(&ledger.points[serials]) {
+            let read = Read {
+                source: SourceId::of(SOURCE_TOPIC),
+                topic: SOURCE_TOPIC,
+                offset: serial as u64,
+                ..Read::default()
+            };
+            let provenance = Provenance {
+                sent_ms: None,
+                read: Some(read),
+            };
+            points.set_provenance(point.is_from_source.then_some(&provenance));
             if habits.sends_records {
                 let (key, serial) = (point.key.to_string(), format!("\"n\":{serial}"));
                 let header = (SERIAL_HEADER, Some(serial.as_bytes()));
@@ -141,7 +170,9 @@ impl Sender {
     }
 
     fn route(&self, habits: &Habits) -> Route {
-        let named = self.engine.route(habits.queue.map(|queue| NAMES[queue]));
+        let plan = self.plan.borrow();
+        let publisher = habits.queue.and_then(|queue| plan.publishers.get(queue));
+        let named = self.engine.route(publisher.map(|it| it.name.as_str()));
         named.unwrap_or_else(|_| self.engine.route(None).unwrap())
     }
 
@@ -157,9 +188,7 @@ impl Sender {
             )
         });
         for queue in queues_of(route) {
-            ledger.points[serials.clone()]
-                .iter_mut()
-                .for_each(|it| it.is_acknowledged[queue] = true);
+            ledger.acknowledged(serials.clone(), queue);
         }
     }
 
@@ -168,39 +197,65 @@ impl Sender {
         ledger.tell(|| format!("refused: {refused}"));
         if matches!(refused, Refused::Full(_)) {
             ledger.count("requests refused for want of room");
-            assert!(
-                ledger.excuses.disturbed,
-                "refused with nothing wrong: {refused}"
-            );
+            assert!(!ledger.is_calm, "refused with nothing wrong: {refused}");
         }
     }
 
-    async fn request(&mut self, habits: &Habits) {
-        let (Some(serials), route) = (self.make(habits), self.route(habits)) else {
-            return;
-        };
-        let (points, options) = (self.points(habits, serials.clone()), options(habits));
+    async fn submit(
+        &self,
+        habits: &Habits,
+        route: &Route,
+        serials: Range<usize>,
+    ) -> Result<Pending, Refused> {
+        queues_of(route).for_each(|queue| self.ledger.lock().offered(serials.clone(), queue));
+        let points = self.points(habits, serials.clone());
+        let pending = self.engine.submit(route, points, options(habits)).await;
+        if matches!(pending, Err(Refused::Full(_) | Refused::Stopping)) {
+            queues_of(route).for_each(|queue| self.ledger.lock().withdrawn(serials.clone(), queue));
+        }
+        pending
+    }
+
+    /// Returns whether the points were acknowledged.
+    async fn request(&self, habits: &Habits, serials: Range<usize>) -> bool {
+        let route = self.route(habits);
         let synced = async {
-            self.engine
-                .submit(&route, points, options)
+            self.submit(habits, &route, serials.clone())
                 .await?
                 .synced()
                 .await
         };
         let synced = match synced.await {
             Ok(synced) => synced,
-            Err(refused) => return self.refused(&refused),
+            Err(refused) => return (self.refused(&refused), false).1,
         };
         self.acknowledge(&route, serials.clone());
         let host: &dyn sdp_engine::Host = &*self.host;
         if habits.awaits_broker && host.timeout(ms(3000), synced.acked()).await == Some(Ok(())) {
             let ledger = self.ledger.lock();
             let has_arrived =
-                |it: &Point| queues_of(&route).all(|queue| it.first_arrival[queue].is_some());
+                |it: &Point| queues_of(&route).all(|at| it.passages[at].first_arrival.is_some());
             assert!(
                 ledger.points[serials].iter().all(has_arrived),
                 "a false ack from the broker"
             );
+        }
+        !self.host.is_down()
+    }
+
+    /// A source reads the same offsets again until the queues have them.
+    async fn pass_on(&mut self, habits: &Habits) {
+        let again = habits
+            .unanswered
+            .front()
+            .map(|(_, serials)| serials.clone());
+        let Some(serials) = again.or_else(|| self.make(habits)) else {
+            return;
+        };
+        self.habits.borrow_mut().unanswered = [(0, serials.clone())].into();
+        match self.request(habits, serials).await {
+            true => self.habits.borrow_mut().unanswered.clear(),
+            false => self.host.clock.sleep(ms(500)).await,
         }
     }
 
@@ -217,12 +272,18 @@ impl Sender {
             unanswered.push_back((*next_sequence, serials.clone()));
             *next_sequence += serials.len() as i32;
         }
-        let route = self.engine.route(Some(NAMES[0])).unwrap();
+        let name = self.plan.borrow().publishers[0].name.clone();
+        let route = self.engine.route(Some(&name)).unwrap();
         let (batches, mut outcomes) = (self.habits.borrow().unanswered.clone(), Vec::new());
         for (first, serials) in &batches {
             let store = async {
-                let points = self.points(habits, serials.clone());
-                let pending = self.engine.submit(&route, points, options(habits)).await?;
+                let pending = self.submit(habits, &route, serials.clone()).await?;
+                for point in &mut self.ledger.lock().points[serials.clone()] {
+                    if point.passages[0].copies > 1 {
+                        // Its first copy may have been stored behind a batch that failed.
+                        point.passages[0].excuse_order("its producer sent its batch again");
+                    }
+                }
                 Ok(async {
                     pending
                         .synced()
@@ -283,11 +344,11 @@ fn options(habits: &Habits) -> Submit<'static> {
     Submit {
         patience: habits.patience,
         await_broker: habits.awaits_broker,
-        can_wait: false,
+        can_wait: habits.id == SOURCE,
         origin: "simulation",
     }
 }
 
 fn queues_of(route: &Route) -> impl Iterator<Item = usize> {
-    route.names().map(|name| usize::from(name == NAMES[1]))
+    route.names().map(queue_of)
 }

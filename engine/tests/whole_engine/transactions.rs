@@ -6,19 +6,36 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use sdp_engine::connection::{Answers, Committing, Partitions, Receipt, Refusal, Topic, Trouble};
+use sdp_engine::connection::{Answers, Committing, Partitions, Receipt, Refusal, Trouble};
 use sdp_formats::message::Message;
 use tokio::sync::oneshot;
 
-use crate::broker::{Broker, Health, Reach};
+use crate::broker::{Broker, Client, Health, Reach};
+use crate::ledger::{Channel, Parcel};
 
 const MAX_BYTES: usize = 1500;
 
-/// Each with its points' serial numbers.
-type Sent = Vec<(Message, Vec<usize>)>;
+/// The messages of one transaction. Unless they are acked, they may be sent again: the ledger sees
+/// to it that they are not committed again.
+struct Sent {
+    session: Arc<Session>,
+    parcels: Vec<Parcel>,
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            let mut ledger = self.session.broker.ledger.lock();
+            for parcel in &self.parcels {
+                ledger.unacked(self.session.channel, parcel, "its commit had no answer");
+            }
+        }
+    }
+}
 
 struct Session {
     broker: Arc<Broker>,
+    channel: Channel,
     outages: u64,
     has_failed: AtomicBool,
     is_blamed: AtomicBool,
@@ -33,10 +50,14 @@ pub struct Transactions {
 }
 
 impl Transactions {
-    pub fn new(broker: Arc<Broker>) -> Self {
+    pub fn new(client: Client) -> Self {
+        let Client {
+            broker, channel, ..
+        } = client;
         let outages = broker.behaviour.lock().outages;
         Self::of(Arc::new(Session {
             broker,
+            channel,
             outages,
             has_failed: false.into(),
             is_blamed: false.into(),
@@ -46,14 +67,19 @@ impl Transactions {
     fn of(session: Arc<Session>) -> Self {
         let ((close, closed), own) = (oneshot::channel(), session.clone());
         let answers = async move {
-            let (sent, mark) = closed.await.unwrap_or_default();
-            own.end(sent, mark).await
+            match closed.await {
+                Ok((sent, mark)) => own.end(sent, mark).await,
+                Err(_) => std::future::pending().await,
+            }
         };
         let committed = session.broker.behaviour.lock().mark.clone();
         Self {
+            sent: Sent {
+                session: session.clone(),
+                parcels: Vec::new(),
+            },
             session,
             committed,
-            sent: Vec::new(),
             close,
             answers: answers.boxed().shared(),
         }
@@ -62,18 +88,15 @@ impl Transactions {
 
 impl Committing for Transactions {
     fn send(&mut self, messages: Vec<Message>) -> Receipt {
-        let (broker, first) = (&self.session.broker, self.sent.len());
+        let (broker, first) = (&self.session.broker, self.sent.parcels.len());
         if broker.host.is_down() {
             return Box::pin(std::future::pending());
         }
         for message in messages {
-            let serials = broker
-                .ledger
-                .lock()
-                .read(broker.queue, &message, Topic::Own);
-            self.sent.push((message, serials));
+            let parcel = broker.ledger.lock().sent(self.session.channel, message);
+            self.sent.parcels.push(parcel);
         }
-        let own = first..self.sent.len();
+        let own = first..self.sent.parcels.len();
         self.answers
             .clone()
             .map(move |all| all[own].to_vec())
@@ -95,7 +118,8 @@ impl Committing for Transactions {
     }
 
     fn is_full(&self) -> bool {
-        self.sent.iter().map(|it| it.0.size()).sum::<usize>() >= MAX_BYTES
+        let sizes = self.sent.parcels.iter().map(|it| it.message.size());
+        sizes.sum::<usize>() >= MAX_BYTES
     }
 
     fn commit(&mut self, mark: Vec<u8>) {
@@ -109,27 +133,28 @@ impl Committing for Transactions {
 }
 
 impl Session {
-    async fn end(&self, sent: Sent, mark: Vec<u8>) -> Answers {
+    async fn end(&self, mut sent: Sent, mark: Vec<u8>) -> Answers {
         let (broker, clock) = (&self.broker, &self.broker.host.clock);
         let one_way = broker.behaviour.lock().round_trip / 2;
         clock.sleep(one_way).await;
         let (answers, delay) = loop {
             let changed = broker.changed.notified();
-            if let Some(outcome) = self.meet(&sent, &mark) {
+            if let Some(outcome) = self.meet(&sent.parcels, &mark) {
                 break outcome;
             }
             changed.await;
         };
         clock.sleep(one_way + delay).await;
         if answers.iter().all(Result::is_ok) {
-            sent.iter()
-                .for_each(|(message, _)| broker.ledger.lock().acked(message));
+            for parcel in sent.parcels.drain(..) {
+                broker.ledger.lock().acked(self.channel, &parcel);
+            }
         }
         answers
     }
 
     /// `None` while it waits.
-    fn meet(&self, sent: &Sent, mark: &[u8]) -> Option<(Answers, Duration)> {
+    fn meet(&self, sent: &[Parcel], mark: &[u8]) -> Option<(Answers, Duration)> {
         let (mut behaviour, mut ledger) = (self.broker.behaviour.lock(), self.broker.ledger.lock());
         let partitions = Partitions {
             count: behaviour.partitions,
@@ -137,7 +162,7 @@ impl Session {
         };
         let mut healths = sent
             .iter()
-            .map(|(it, _)| behaviour.health[partitions.of(it) as usize]);
+            .map(|it| behaviour.health[partitions.of(&it.message) as usize]);
         let health = healths
             .find(|it| *it != Health::Sound)
             .unwrap_or(Health::Sound);
@@ -158,15 +183,21 @@ impl Session {
             Health::Refusing => return fail(),
             _ => {}
         }
-        let mut verdict = |(message, serials): &(Message, Vec<usize>)| match &**serials {
-            _ if serials.iter().any(|&it| ledger.points[it].is_poison) => {
-                Refusal::Rejected("invalid".into())
+        let mut verdict = |parcel: &Parcel| {
+            let refusal = match &parcel.serials[..] {
+                serials if serials.iter().any(|&it| ledger.points[it].is_poison) => {
+                    Refusal::Rejected("invalid".into())
+                }
+                _ if parcel.message.size() <= behaviour.max_bytes => return Refusal::Resend,
+                serials => {
+                    ledger.points[serials[0]].was_too_large |= serials.len() == 1;
+                    Refusal::TooLarge("too large".into())
+                }
+            };
+            if parcel.serials.len() == 1 {
+                ledger.refused_alone(self.channel, parcel);
             }
-            _ if message.size() <= behaviour.max_bytes => Refusal::Resend,
-            serials => {
-                ledger.points[serials[0]].was_too_large |= serials.len() == 1;
-                Refusal::TooLarge("too large".into())
-            }
+            refusal
         };
         let verdicts: Answers = sent.iter().map(|it| Err(verdict(it))).collect();
         if verdicts.iter().any(|it| *it != Err(Refusal::Resend)) {
@@ -174,9 +205,8 @@ impl Session {
             return Some((verdicts, Duration::ZERO));
         }
         behaviour.mark = Some(mark.to_vec());
-        for (message, serials) in sent {
-            ledger.committed(message);
-            ledger.stored(self.broker.queue, partitions.of(message), serials);
+        for parcel in sent {
+            ledger.committed(self.channel, parcel, partitions.of(&parcel.message));
         }
         ledger.count("committed transactions");
         match health {

@@ -4,7 +4,6 @@ use sdp_engine::settings::MinFree;
 
 use super::{started, steady, world};
 use crate::broker::Reach;
-use crate::disk::Fault;
 use crate::plan::{HOUR, Plan, ms, plain_publisher};
 use crate::senders::Habits;
 
@@ -69,8 +68,7 @@ fn retained_points_give_way_to_another_publishers_backlog_and_a_lost_cursor_does
     });
     world.run_for(ms(3000));
     let (retained, messages) = (world.status(0).retained_bytes, world.messages());
-    *world.host.cursors.lock() = Default::default();
-    world.crash(Fault::Kill);
+    world.lose_cursors();
     world.run_for(ms(3000));
     assert!(retained > 50_000 && world.messages() == messages);
 

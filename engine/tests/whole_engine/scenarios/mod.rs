@@ -1,6 +1,7 @@
 //! Histories written by hand, each for one fault that was met in the field.
 
 mod extras;
+mod fresh_first;
 
 use sdp_engine::QueueState;
 use sdp_engine::settings::{MinFree, PublisherSettings, WhenFull};
@@ -9,7 +10,7 @@ use crate::broker::{Health, Reach};
 use crate::disk::Fault;
 use crate::plan::{HOUR, Plan, ms, plain_publisher};
 use crate::senders::{Habits, IDEMPOTENT};
-use crate::world::{Operator, World};
+use crate::world::World;
 
 fn world(change: impl FnOnce(&mut PublisherSettings)) -> World {
     let mut plan = Plan::plain();
@@ -19,7 +20,6 @@ fn world(change: impl FnOnce(&mut PublisherSettings)) -> World {
 
 fn started(plan: Plan) -> World {
     let mut world = World::new(1, plan, crate::setting("SIMULATION_SEED").is_some());
-    world.ledger.lock().excuses.disturbed = true;
     world.start();
     world
 }
@@ -49,7 +49,7 @@ impl World {
             .lock()
             .points
             .iter()
-            .filter(|it| it.first_arrival[queue].is_some())
+            .filter(|it| it.passages[queue].first_arrival.is_some())
             .count()
     }
 
@@ -58,7 +58,7 @@ impl World {
             .lock()
             .points
             .iter()
-            .filter(|it| it.is_acknowledged.contains(&true))
+            .filter(|it| it.passages.iter().any(|it| it.is_acknowledged))
             .count()
     }
 
@@ -72,10 +72,8 @@ impl World {
         self.check();
     }
 
-    fn retry_dead(&mut self) -> u64 {
-        let (engine, queue) = (self.engine().clone(), self.queue(0).unwrap());
-        let retried =
-            self.command(async move { engine.retry_dead(&queue, &mut Operator::default()).await });
+    fn retry_dead_and_wait(&mut self) -> u64 {
+        let retried = self.retry_dead(0);
         self.run_for(ms(10_000));
         retried.take().unwrap().unwrap()
     }
@@ -83,20 +81,9 @@ impl World {
     /// Makes an orphan of the second queue, and starts moving it to the first.
     fn start_move(&mut self) -> impl Fn() -> Option<u64> + use<> {
         self.reload(|plan| plan.publishers.truncate(1));
-        self.ledger.lock().excuses.moved = true;
-        let (engine, [to, from]) = (
-            self.engine().clone(),
-            [0, 1].map(|at| self.queue(at).unwrap()),
-        );
-        let moved = self.command(async move {
-            engine
-                .move_points((&from, &to), &mut Operator::default())
-                .await
-                .unwrap()
-                .0
-        });
+        let moved = self.move_orphan(1).unwrap();
         self.run_for(ms(30_000));
-        move || *moved.borrow()
+        move || Some(moved.borrow().as_ref()?.as_ref().unwrap().0)
     }
 }
 
@@ -133,11 +120,11 @@ fn reloads_pauses_and_stops_under_a_rate_limit_resend_nothing() {
         world.run_for(ms(1500));
         match round % 3 {
             0 => world.reload(|_| {}),
-            1 => world.queue(0).unwrap().set_paused(round % 2 == 1).unwrap(),
+            1 => assert!(world.set_paused(0, round % 2 == 1)),
             _ => world.restart(),
         }
     }
-    world.queue(0).unwrap().set_paused(false).unwrap();
+    assert!(world.set_paused(0, false));
     world.finish();
     assert_eq!((world.arrived(0), world.messages()), (3000, 3000));
 }
@@ -220,7 +207,10 @@ fn dead_letters_at_their_cap_can_be_retried_and_none_is_doubled() {
         (world.acknowledged(), world.status(0).dead_points),
         (50, 50)
     );
-    assert_eq!((world.retry_dead(), world.status(0).dead_points), (50, 50));
+    assert_eq!(
+        (world.retry_dead_and_wait(), world.status(0).dead_points),
+        (50, 50)
+    );
 
     world.reload(|plan| plan.publishers[0].batching.enabled = false);
     world
@@ -229,7 +219,10 @@ fn dead_letters_at_their_cap_can_be_retried_and_none_is_doubled() {
         .points
         .iter_mut()
         .for_each(|point| point.is_poison = false);
-    assert_eq!((world.retry_dead(), world.status(0).dead_points), (50, 0));
+    assert_eq!(
+        (world.retry_dead_and_wait(), world.status(0).dead_points),
+        (50, 0)
+    );
     assert_eq!(world.messages(), 50);
 }
 
@@ -331,7 +324,7 @@ fn retries_leave_no_copies_in_a_sound_queue_beside_one_whose_disk_fails() {
 fn a_move_is_no_ack_and_goes_before_the_newer_points_of_a_queue_that_is_stuck() {
     let mut world = two_publishers(|_| {});
     world.brokers[0].set_reach(Reach::Down);
-    world.queue(1).unwrap().set_paused(true).unwrap();
+    assert!(world.set_paused(1, true));
     world.add_sender(Habits {
         queue: Some(1),
         awaits_broker: true,
@@ -350,7 +343,7 @@ fn a_move_is_no_ack_and_goes_before_the_newer_points_of_a_queue_that_is_stuck() 
         ledger
             .points
             .iter()
-            .map(|it| it.first_arrival[0].unwrap().rank)
+            .map(|it| it.passages[0].first_arrival.unwrap().rank)
             .is_sorted()
     );
 }
@@ -425,8 +418,11 @@ fn beside_a_sick_partition_the_others_stay_current_through_a_restart_and_get_no_
                 || sickness == Health::Silent
         );
         world.finish();
-        let in_sick =
-            |it: &&crate::ledger::Point| it.first_arrival[0].is_some_and(|it| it.partition == 1);
+        let in_sick = |it: &&crate::ledger::Point| {
+            it.passages[0]
+                .first_arrival
+                .is_some_and(|it| it.partition == 1)
+        };
         let sick = world.ledger.lock().points.iter().filter(in_sick).count();
         assert!(
             sick > 4000 && sick + arrived == world.acknowledged(),
