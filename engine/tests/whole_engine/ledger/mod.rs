@@ -67,6 +67,7 @@ pub struct Ledger {
     pub has_crashed: bool,
     /// The disk has been full, or one of its calls was to fail.
     pub has_disk_failed: bool,
+    pub has_changed_byte: [bool; QUEUES],
     pub was_fresh_first: [bool; QUEUES],
     /// For each queue, the points that its destinations have acked.
     pub live_acks: [u64; QUEUES],
@@ -93,6 +94,7 @@ impl Ledger {
             is_calm: false,
             has_crashed: false,
             has_disk_failed: false,
+            has_changed_byte: [false; QUEUES],
             was_fresh_first: [false; QUEUES],
             live_acks: [0; QUEUES],
             reroutings: [0; QUEUES],
