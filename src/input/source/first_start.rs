@@ -105,13 +105,13 @@ impl<'a> FirstStart<'a> {
 
     /// A disk that fails stops no source: the group's offsets are then all there is to go by.
     fn remember(&mut self, ends: Offsets, file: &StateFile) {
-        if self.ends.as_ref() != Some(&ends) {
-            if let Err(error) = file.write(&OsDisk, &ends) {
-                warn!(
-                    source = self.config.name,
-                    "cannot note that its group has started: {error}"
-                );
-            }
+        if self.ends.as_ref() != Some(&ends)
+            && let Err(error) = file.write(&OsDisk, &ends)
+        {
+            warn!(
+                source = self.config.name,
+                "cannot note that its group has started: {error}"
+            );
         }
         self.ends = Some(ends);
     }

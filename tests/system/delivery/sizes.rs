@@ -13,8 +13,8 @@ fn no_point_overtakes_a_batch_that_pulsar_refuses_as_too_large() {
     let config = Config::new().batching(100, 200);
     let forwarder = Forwarder::run(&config.publish_to(OUT, &pulsar, &topic));
     let mut sent = points(0..3000);
-    for serial in 1500..1600 {
-        sent[serial] = bulky_point(serial as u64, 1500);
+    for (serial, point) in (1500..).zip(&mut sent[1500..1600]) {
+        *point = bulky_point(serial as u64, 1500);
     }
     // A backlog fills the window, so that later batches would be in flight behind the large one.
     forwarder.admin(&["pause", OUT]);
