@@ -70,21 +70,16 @@ impl Memory {
         let bytes = (self.least_share_bytes).max((pool - for_replays) / publishers.max(1));
         let turns = (pool / bytes).saturating_sub(gathering).max(1);
         let own = Share::of(bytes, bytes);
-        if turns < publishers - gathering {
-            let spare_bytes = pool.saturating_sub((turns + gathering) * bytes);
-            let shared = own.clone().in_turns(turns, spare_bytes);
-            return Shares {
-                gathering: own,
-                replay: shared.clone(),
-                streaming: shared,
-            };
-        }
-        // Each share leaves a twentieth unused for this, and another for dead letters and probes.
-        let replay = Share::of(for_replays + publishers * bytes / 20, bytes).in_turns(1, 0);
+        // Each share leaves a twentieth unused for replays, and another for dead letters and probes.
+        let in_use = publishers.min(turns + gathering);
+        let replay = Share::of(for_replays + in_use * bytes / 20, bytes).in_turns(1, 0);
+        let spare_bytes = pool.saturating_sub(in_use * bytes);
+        let shared = (in_use < publishers).then(|| own.clone().in_turns(turns, spare_bytes));
         Shares {
-            gathering: own.clone(),
-            streaming: own,
-            replay,
+            streaming: shared.clone().unwrap_or_else(|| own.clone()),
+            streaming_replay: shared.unwrap_or_else(|| replay.clone()),
+            gathering: own,
+            gathering_replay: replay,
         }
     }
 }
@@ -103,8 +98,10 @@ pub(crate) struct Shares {
     pub gathering: Share,
     /// For each of the others.
     pub streaming: Share,
-    /// All replays take turns with this.
-    pub replay: Share,
+    /// Replays take turns with each other, or with the publishers if those take turns.
+    pub streaming_replay: Share,
+    /// A replay that gathers keeps its turn until its flush is over, so it never has a publisher's.
+    pub gathering_replay: Share,
 }
 
 /// Memory that several machines share, as not all can hold points at once.
@@ -212,10 +209,7 @@ mod tests {
                 let share = shares.streaming;
                 let turns = share.turns.as_ref().map(|it| it.turns.available_permits());
                 let active = gathering + turns.unwrap_or(publishers - gathering);
-                let replay_bytes = match turns {
-                    Some(_) => 0,
-                    None => shares.replay.bytes - active * share.bytes / 20,
-                };
+                let replay_bytes = shares.gathering_replay.bytes - active * share.bytes / 20;
                 let total = BASE_BYTES
                     + memory.input_bytes
                     + memory.writers * WRITER_BYTES

@@ -84,7 +84,9 @@ impl Engine {
                 .gathering
                 .map_or(&shares.streaming, |_| &shares.gathering))
             .clone(),
-            replay_memory: shares.replay.clone(),
+            replay_memory: (own.gathering)
+                .map_or(&shares.streaming_replay, |_| &shares.gathering_replay)
+                .clone(),
             screen: screen.clone(),
             settings: own,
             connector: connector(queue.store.log.dir()),

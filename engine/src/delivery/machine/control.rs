@@ -125,9 +125,9 @@ impl Machine {
         are_in
     }
 
-    /// Drops the tracks once their answers are in, and returns whether it has. A partition that
+    /// Empties the tracks once their answers are in, and returns whether it has. A partition that
     /// gives none costs the connection, since the client holds its messages too.
-    pub(super) fn drop_tracks_once_answered(&mut self, now: Instant) -> bool {
+    pub(super) fn empty_tracks_once_answered(&mut self, now: Instant) -> bool {
         // Nobody is waiting for this as for a command, so an ack gets all of its usual time.
         let timeout = (self.publisher.as_ref()).map_or(SETTLE_TIME, |it| it.settings.send_timeout);
         if !self.await_answers(timeout, now) {
@@ -146,7 +146,6 @@ impl Machine {
             self.actions.extend(resumes);
             self.drop_held_points(now);
         }
-        self.drop_tracks();
         true
     }
 

@@ -96,6 +96,7 @@ impl Machine {
     }
 
     pub fn read(&mut self, scan: ScanId, step: ScanStep, now: Instant) {
+        self.read_retry_at[scan.part as usize] = None;
         if matches!(step.found, Found::End { is_urgent: true }) {
             self.unflushed.is_hurried = true;
         }
@@ -141,7 +142,7 @@ impl Machine {
         if let Some(tracks) = &mut self.tracks {
             tracks.abandon_scan(scan, &mut self.actions);
         }
-        self.read_at = Some(now + READ_RETRY);
+        self.read_retry_at[scan.part as usize] = Some(now + READ_RETRY);
         self.report_failing(cause, Extent::Whole, now);
     }
 
@@ -173,8 +174,8 @@ impl Machine {
             self.notify(failed);
             self.report_partition_faults(now);
         }
-        if let Some(delay) = outcome.live_delay {
-            self.note_live_delay(delay);
+        if let Some(wait) = outcome.live_wait {
+            self.note_live_wait(wait, now);
         }
         let is_acked = !outcome.acked.messages.is_empty();
         self.has_refusal |= outcome.is_from_broker && !is_acked;

@@ -79,6 +79,8 @@ impl Machine {
         let Some(tracks) = self.tracks.as_mut().filter(|_| self.failing.is_some()) else {
             return;
         };
+        let parts = tracks.parts();
+        let is_unreadable = (parts.iter()).any(|&it| self.read_retry_at[it as usize].is_some());
         let (mut is_caught_up, mut has_changed) = (true, false);
         for at in 0..tracks.all.len() {
             let track = &tracks.all[at];
@@ -87,7 +89,8 @@ impl Machine {
                 false => is_caught_up = false,
             }
         }
-        if tracks.all.iter().all(|it| it.fault.is_none()) && (is_acked || is_caught_up) {
+        let is_sound = !is_unreadable && tracks.all.iter().all(|it| it.fault.is_none());
+        if is_sound && (is_acked || is_caught_up) {
             self.failing = None;
             self.backoff.reset();
             self.notify(Notice::Recovered);

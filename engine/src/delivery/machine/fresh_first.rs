@@ -51,18 +51,34 @@ impl Machine {
         settings.backlog == Backlog::FreshFirst && !settings.is_exactly_once && !needs_order
     }
 
-    /// A live point was acked this long after it arrived.
-    pub(super) fn note_live_delay(&mut self, delay: Duration) {
+    /// An acked live point had waited this long for other points, or for an outage to end.
+    pub(super) fn note_live_wait(&mut self, wait: Duration, now: Instant) {
+        // The time that the last split took must not call for the next.
+        let wait = (self.fresh_first.split_at).map_or(wait, |at| wait.min(now - at));
         let Some(publisher) = &self.publisher else {
             return;
         };
         let doublings = (self.earlier.split_count() / SPLITS_PER_DOUBLING).min(MAX_DOUBLINGS);
         let allowed = publisher.settings.longest_wait() + LATE_AFTER * (1 << doublings);
-        self.fresh_first.is_late |= delay > allowed;
+        self.fresh_first.is_late |= wait > allowed;
     }
 
     /// Returns whether it has asked.
+    ///
+    /// Nothing is sent while a split waits for the answers. So it is put off while a partition is
+    /// silent for no known reason, until that one answers or is known to fail.
     pub(super) fn ask_for_split(&mut self, now: Instant) -> bool {
+        if !self.fresh_first.is_late && self.fresh_first.next_split.is_none() {
+            return false;
+        }
+        let is_in_doubt = |track: &Track| {
+            let usual = 2 * track.window.latency.max(self.speed.latest_latency());
+            let expected = usual + self.speed.crossing_time(track.bytes_ahead());
+            track.fault.is_none() && track.is_silent_beyond(expected, now)
+        };
+        if self.all_tracks().iter().any(is_in_doubt) {
+            (self.fresh_first.is_late, self.fresh_first.next_split) = (false, None);
+        }
         let state = &mut self.fresh_first;
         let asks = std::mem::take(&mut state.is_late)
             && state.next_split.is_none()
@@ -95,6 +111,7 @@ impl Machine {
             track.held(second.other()).has_waiting()
                 || second == Part::Backlog
                     && self.may_read(publisher)
+                    && self.read_retry_at[Part::Live as usize].is_none()
                     && track.retry_at.is_none()
                     && !tracks.has_read_all_of(track, Part::Live)
         };

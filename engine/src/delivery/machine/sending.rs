@@ -31,7 +31,6 @@ impl Machine {
             self.keep_turn(publisher, now);
             return;
         }
-        self.read_at.take_if(|at| *at <= now);
         let [first, second] = self.parts_by_priority();
         let all_of_first = Allowance {
             part: first,
@@ -64,7 +63,7 @@ impl Machine {
             return self.begin_flush(now);
         }
         if self.keep_turn(publisher, now)
-            && self.read_at.is_none()
+            && self.read_retry_at[allowance.part as usize].is_none_or(|at| at <= now)
             && let Some(tracks) = &mut self.tracks
         {
             tracks.read_more(allowance.part, now, &mut self.actions);
@@ -76,13 +75,13 @@ impl Machine {
         let rate = (self.rate.as_ref()).filter(|_| tracks.clone().any(Track::has_any_waiting));
         let times = [
             self.watch_at,
-            self.read_at,
             self.next_turn_timer(),
             self.flush_due_at(),
             rate.and_then(|rate| rate.held_until(now)),
         ];
         let times = times
             .into_iter()
+            .chain(self.read_retry_at)
             .chain(tracks.map(|track| track.retry_at.or(track.passing_until)));
         times.flatten().filter(|at| *at > now).min()
     }
@@ -102,13 +101,17 @@ impl Machine {
             if are_current {
                 return true;
             }
-            if !self.drop_tracks_once_answered(now) {
+            if !self.empty_tracks_once_answered(now) {
                 return false;
             }
         }
+        let earlier_tracks = self.drop_tracks();
         match self.fresh_first.next_split.take() {
             _ if !may_overtake => self.earlier.end_overtaking(),
-            Some(position) => self.earlier.split_at(position),
+            Some(position) => {
+                self.earlier.split_at(position);
+                self.fresh_first.split_at = Some(now);
+            }
             None => {}
         }
         self.fresh_first.is_late = false;
@@ -121,7 +124,11 @@ impl Machine {
             spreads_keyless: publisher.role == Role::DeadLetters,
         };
         if self.terms.is_some() {
-            self.tracks = Some(Tracks::new(routing, publisher, &mut self.earlier, now));
+            let mut tracks = Tracks::new(routing, publisher, &mut self.earlier, now);
+            earlier_tracks
+                .into_iter()
+                .for_each(|earlier| tracks.inherit(earlier));
+            self.tracks = Some(tracks);
         }
         self.actions.is_empty()
     }

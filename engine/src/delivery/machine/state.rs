@@ -56,8 +56,8 @@ pub(crate) struct Machine {
     pub(super) has_refusal: bool,
     /// When to look at the sends that have no answer.
     pub(super) watch_at: Option<Instant>,
-    /// When to read again, after a read has failed.
-    pub(super) read_at: Option<Instant>,
+    /// For each part whose last read has failed, when to try again.
+    pub(super) read_retry_at: [Option<Instant>; 2],
     pub(super) failing: Option<Extent>,
     /// How many points were done with since the last release, if anything has changed.
     pub(super) unreleased_points: Option<u64>,
@@ -152,6 +152,8 @@ pub(super) struct FreshFirst {
     /// An ack has shown that live points are late.
     pub is_late: bool,
     pub asked_at: Option<Instant>,
+    /// When the last split took effect.
+    pub split_at: Option<Instant>,
     /// Where to split the feed, once the sends in flight are answered.
     pub next_split: Option<Position>,
     /// The feed needs disk space, which only the backlog's delivery frees.
@@ -192,7 +194,7 @@ impl Machine {
             answer_time: None,
             has_refusal: false,
             watch_at: None,
-            read_at: None,
+            read_retry_at: [None; 2],
             failing: None,
             unreleased_points: None,
             released_at: now,
@@ -226,11 +228,11 @@ impl Machine {
     }
 
     /// Keeps what the tracks are done with, and forgets the rest. Nothing may be in flight.
-    pub(super) fn drop_tracks(&mut self) {
-        self.earlier = self.progress();
-        if let Some(mut tracks) = self.tracks.take() {
-            tracks.close_scans(&mut self.actions);
-        }
+    pub(super) fn drop_tracks(&mut self) -> Option<Tracks> {
+        (self.earlier, self.read_retry_at) = (self.progress(), [None; 2]);
+        let mut tracks = self.tracks.take()?;
+        tracks.close_scans(&mut self.actions);
+        Some(tracks)
     }
 
     pub(super) fn count_done(&mut self, points: u64) {

@@ -70,12 +70,19 @@ impl Tracks {
         }
     }
 
+    /// Keeps what earlier tracks have learnt of the same partitions.
+    pub fn inherit(&mut self, earlier: Self) {
+        if earlier.routing == self.routing {
+            (self.all.iter_mut().zip(earlier.all)).for_each(|(new, old)| new.inherit(old));
+        }
+    }
+
     /// Whether the feed is split, so that each track has two parts to send.
     pub fn has_backlog(&self) -> bool {
         self.has_backlog
     }
 
-    fn parts(&self) -> &'static [Part] {
+    pub fn parts(&self) -> &'static [Part] {
         &Part::BOTH[..1 + usize::from(self.has_backlog)]
     }
 
@@ -107,7 +114,8 @@ impl Tracks {
     /// For each track, whether it may hold more of `part`. One that is stalled keeps what it has,
     /// so none may take more than half of what the others leave.
     fn room(&self, part: Part, now: Instant) -> Vec<bool> {
-        let max_bytes = self.max_held_bytes / self.parts().len();
+        // With two parts, a third of the memory pays for the second part's scans.
+        let max_bytes = self.max_held_bytes / if self.has_backlog { 3 } else { 1 };
         // One batch can be over the limit by itself, and must not shut the others out for that.
         let counted = |track: &Track| track.held(part).bytes().min(max_bytes);
         let total: usize = self.all.iter().map(counted).sum();

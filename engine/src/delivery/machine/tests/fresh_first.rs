@@ -115,3 +115,47 @@ fn single_points_keep_their_order_only_for_a_topic_that_may_be_compacted() {
         assert_eq!(overtakers_of(&mut rig, "new"), overtakers);
     }
 }
+
+#[test]
+fn live_acks_do_not_hide_a_backlog_that_cannot_be_read() {
+    let mut rig = after_an_outage(|_| ());
+    ack(&mut rig, 2);
+    rig.is_backlog_readable = false;
+    rig.ack_all();
+    assert_eq!(overtakers_of(&mut rig, "new"), 0);
+    assert_eq!(rig.failing.as_deref(), Some("a bad sector"));
+    rig.is_backlog_readable = true;
+    rig.pass(SECOND);
+    rig.ack_all();
+    assert_eq!((rig.acked.len(), rig.failing), (51, None));
+}
+
+#[test]
+fn slow_acks_alone_make_no_backlog() {
+    let mut rig = Rig::new(publisher(1, |it| it.backlog = Backlog::FreshFirst));
+    for _ in 0..4 {
+        (0..2).for_each(|_| rig.add(0, &["a"], BYTES));
+        rig.pass(15 * SECOND);
+        rig.answer_next(Ok(()));
+        assert!(!rig.machine.is_overtaking());
+        rig.ack_all();
+    }
+}
+
+#[test]
+fn a_silent_partition_keeps_no_other_waiting_for_a_split() {
+    let mut rig = Rig::new(publisher(1, |it| it.backlog = Backlog::FreshFirst));
+    rig.add(1, &["silent"], BYTES);
+    outage(&mut rig, "old");
+    for second in 0..90 {
+        let name = format!("new{second}");
+        rig.add(0, &[&name], BYTES);
+        rig.answer_all(|it| (it.names() != ["silent"]).then_some(Ok(())));
+        rig.pass(SECOND);
+        let acked = rig.acked.len();
+        assert!(
+            second < 3 || acked >= 50 + second - 2,
+            "{acked} after {second} s"
+        );
+    }
+}

@@ -17,7 +17,7 @@ use crate::delivery::machine::{
     Action, Disposal, Found, Machine, Notice, ScanId, ScanStep, SendId, Terms,
 };
 use crate::memory::{Demand, Memory};
-use crate::progress::Progress;
+use crate::progress::{Part, Progress};
 use crate::screen::{RecordFormat, Screen};
 use crate::settings::{Publisher, PublisherSettings, Role};
 
@@ -62,7 +62,7 @@ pub fn publisher(publishers: usize, change: impl FnOnce(&mut PublisherSettings))
         connector: Arc::new(NoConnector),
         screen: Arc::new(screen),
         memory: shares.streaming,
-        replay_memory: shares.replay,
+        replay_memory: shares.streaming_replay,
         fallback: None,
         role: Role::Live,
     })
@@ -113,6 +113,7 @@ pub struct Rig {
     pub flushes: usize,
     pub has_turn: bool,
     pub has_room_to_park: bool,
+    pub is_backlog_readable: bool,
     publisher: Arc<Publisher>,
     /// Each with when it arrived.
     batches: Vec<(Batch, Instant)>,
@@ -148,6 +149,7 @@ impl Rig {
             flushes: 0,
             has_turn: false,
             has_room_to_park: true,
+            is_backlog_readable: true,
             publisher,
             batches: Vec::new(),
             points: 0,
@@ -258,6 +260,9 @@ impl Rig {
                         next_batch,
                     },
                 );
+            }
+            Action::Read(scan) if scan.part == Part::Backlog && !self.is_backlog_readable => {
+                machine.read_failed(scan, "a bad sector".into(), now);
             }
             Action::Read(scan) => {
                 let step = self.read(scan);

@@ -24,8 +24,9 @@ pub(in crate::delivery::machine) struct Outcome {
     pub too_large: Option<String>,
     /// Why a message has failed that later ones are to pass.
     pub passed: Option<String>,
-    /// How long ago the acked points arrived, if they are of the live part.
-    pub live_delay: Option<Duration>,
+    /// If the acked points are live, how long they waited to be sent. A slow destination keeps each
+    /// point waiting for one ack, whatever their order, so that time is left out.
+    pub live_wait: Option<Duration>,
 }
 
 /// What the answers to one send add up to.
@@ -139,8 +140,9 @@ impl Track {
                 outcome.acked.messages.push((changed, bytes));
                 batch.add_runs(points, &mut outcome.acked.points);
                 outcome.acked.arrived_ms = (batch.unfinished() == 0).then_some(batch.arrived_ms);
-                if part == Part::Live && outcome.live_delay.is_none() {
-                    outcome.live_delay = Some(batch.age(now));
+                if part == Part::Live && outcome.live_wait.is_none() {
+                    let latency = now - send.sent_at;
+                    outcome.live_wait = Some(batch.age(send.sent_at).saturating_sub(latency));
                 }
             } else if state != State::Done && !batch.has_records() {
                 self.fail("the destination refuses a message that it had gathered");
@@ -205,6 +207,7 @@ impl Track {
 
     fn fail(&mut self, cause: &str) {
         self.failure.get_or_insert_with(|| cause.to_owned());
+        self.passing_until = None;
     }
 
     /// Why it must back off, once nothing is in flight.
@@ -266,7 +269,7 @@ impl Track {
             self.failure = Some(format!(
                 "{obstacle}. Until then a refused point waits: {cause}"
             ));
-            self.is_draining = !self.in_flight.is_empty();
+            (self.is_draining, self.passing_until) = (!self.in_flight.is_empty(), None);
         }
     }
 }

@@ -110,6 +110,11 @@ impl Track {
         }
     }
 
+    pub fn inherit(&mut self, earlier: Self) {
+        (self.window, self.size_limits) = (earlier.window, earlier.size_limits);
+        (self.fault, self.backoff) = (earlier.fault, earlier.backoff);
+    }
+
     pub fn held(&self, part: Part) -> &Held {
         &self.held[part as usize]
     }
