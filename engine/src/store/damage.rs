@@ -44,9 +44,12 @@ impl Place {
         }
     }
 
-    fn is_same_as(&self, other: &Self) -> bool {
+    /// Damage grows when the next block is damaged too.
+    fn is_part_of(&self, damage: &Damage) -> bool {
+        let other = Self::of(damage);
+        let ends_within = (damage.offset + 1..other.end_offset).contains(&self.end_offset);
         self.file_name_hash == other.file_name_hash
-            && (self.end_offset == other.end_offset || self.at_end && other.at_end)
+            && (self.end_offset == other.end_offset || ends_within || self.at_end && other.at_end)
     }
 }
 
@@ -66,10 +69,11 @@ impl DamageLedger {
     pub fn note(&self, log: &Log, damage: &Damage) -> sdp_storage::Result<Option<u64>> {
         let (mut counted, place) = (self.counted.lock(), Place::of(damage));
         let (report, is_full) = (&self.saved.report, counted.len() >= MAX_PLACES);
-        let new_points = match counted.iter_mut().find(|it| it.place.is_same_as(&place)) {
+        let new_points = match counted.iter_mut().find(|it| it.place.is_part_of(damage)) {
             Some(known) if damage.points <= known.points => return Ok(None),
             Some(known) => {
                 log.keep(damage)?;
+                known.place = place;
                 let more = damage.points - std::mem::replace(&mut known.points, damage.points);
                 report.metrics.damaged_points.inc_by(more);
                 report.note_damage_found();
