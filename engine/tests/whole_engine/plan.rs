@@ -129,8 +129,9 @@ impl Plan {
             has_schema: one_in(rng, 3),
             has_letter_topic: rng.bool(),
         });
-        // A point that waits for its schema is read by the Avro schema of the day.
-        self.may_swap &= !self.has_schema && !self.source.is_some_and(|it| it.has_schema);
+        // A point that waits for its schema is read by the Avro schema of the day, and so is a
+        // record that a source submits again.
+        self.may_swap &= !self.has_schema && self.source.is_none();
     }
 
     /// The settings that the engine is given for a publisher's first destination or its fallback.

@@ -305,7 +305,12 @@ impl World {
             let serials = self.census.blocks_on_disk(&queue).concat();
             serials.into_iter().map(move |serial| (at, serial))
         });
-        let on_disk: BTreeSet<_> = on_disk.collect();
+        let mut on_disk: BTreeSet<_> = on_disk.collect();
+        for at in 0..QUEUES {
+            let ledger = self.ledger.lock();
+            let damaged = ledger.passages(at).filter(|(_, it)| it.is_damaged);
+            on_disk.extend(damaged.map(|(serial, _)| (at, serial)));
+        }
         let is_forgotten = |channel, serial, _| match channel {
             Channel::Live(queue) => on_disk.contains(&(queue, serial)),
             _ => true,

@@ -44,8 +44,11 @@ impl World {
                 status.has_gaps || missing.is_empty(),
                 "the replay of queue {from} lacks {missing:?}, and does not say so"
             );
+            // The ledger cannot tell which queue these came from. They have a check of their own.
+            let strays = ledger.replayed_without_delivery().count() as u64;
             assert!(
-                status.sent_points == record.acks && status.refused_points >= refused,
+                (record.acks..=record.acks + strays).contains(&status.sent_points)
+                    && status.refused_points >= refused,
                 "{} points are acked and {refused} refused, and the replay says {status:?}",
                 record.acks
             );
