@@ -1,7 +1,7 @@
 //! A lake on a local or mounted file system.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -76,11 +76,24 @@ pub(super) fn read_range(path: &Path, range: Range<u64>) -> anyhow::Result<Bytes
 }
 
 /// A second name takes no space, and serves as well, since no file is changed in place.
+/// An earlier copy stays as it is.
 pub(super) fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
-    change_folder_of(to, |_| {
-        fs::hard_link(from, to)
-            .or_else(|_| fs::copy(from, to).and_then(|_| File::open(to)?.sync_all()))
+    change_folder_of(to, |dir| {
+        let copied = fs::hard_link(from, to).or_else(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Err(error),
+            _ => copy_whole(dir, File::open(from)?, to),
+        });
+        match copied {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            copied => copied,
+        }
     })
+}
+
+/// The copy gets its name only once it is whole, since the original is then given up.
+fn copy_whole(dir: &Path, contents: impl Read, to: &Path) -> io::Result<()> {
+    named_draft(dir, contents)?.persist_noclobber(to)?;
+    Ok(())
 }
 
 /// Returns false if there is such a file, and it may not be replaced.
@@ -128,7 +141,7 @@ fn write_whole(dir: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
         .map(drop)?)
 }
 
-fn named_draft(dir: &Path, contents: &[u8]) -> io::Result<tempfile::NamedTempFile> {
+fn named_draft(dir: &Path, contents: impl Read) -> io::Result<tempfile::NamedTempFile> {
     let draft = tempfile::Builder::new()
         .suffix(".tmp")
         .permissions(Permissions::from_mode(0o666))
@@ -136,8 +149,9 @@ fn named_draft(dir: &Path, contents: &[u8]) -> io::Result<tempfile::NamedTempFil
     fill(draft.as_file(), contents).map(|()| draft)
 }
 
-fn fill(mut draft: &File, contents: &[u8]) -> io::Result<()> {
-    draft.write_all(contents).and_then(|()| draft.sync_all())
+fn fill(mut draft: &File, mut contents: impl Read) -> io::Result<()> {
+    io::copy(&mut contents, &mut draft)?;
+    draft.sync_all()
 }
 
 fn found<T>(outcome: io::Result<T>, path: &Path) -> anyhow::Result<Option<T>> {
@@ -160,4 +174,38 @@ fn explain(error: &io::Error, context: String) -> anyhow::Error {
 fn sync_names(dir: &Path) -> io::Result<()> {
     let is_writable = |dir: &&Path| access(*dir, Access::WRITE_OK).is_ok();
     (dir.ancestors().take_while(is_writable)).try_for_each(|dir| File::open(dir)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_copy_harms_neither_the_file_nor_the_first_copy() {
+        let dir = tempfile::tempdir().unwrap();
+        let (file, kept) = (dir.path().join("file"), dir.path().join("kept"));
+        fs::write(&file, "rows").unwrap();
+        copy(&file, &kept).unwrap();
+        copy(&file, &kept).unwrap();
+        assert_eq!(fs::read(&file).unwrap(), b"rows");
+
+        write(&file, b"emptied", true).unwrap();
+        copy(&file, &kept).unwrap();
+        assert_eq!(fs::read(&kept).unwrap(), b"rows");
+    }
+
+    #[test]
+    fn a_copy_without_a_hard_link_is_whole_or_absent_and_replaces_none() {
+        let dir = tempfile::tempdir().unwrap();
+        let (dir, kept) = (dir.path(), dir.path().join("kept"));
+        // A folder can be opened, but reading it fails.
+        let failing_half_way = Read::chain(&b"ro"[..], File::open(dir).unwrap());
+        copy_whole(dir, failing_half_way, &kept).unwrap_err();
+        assert_eq!(fs::read_dir(dir).unwrap().count(), 0);
+
+        copy_whole(dir, &b"rows"[..], &kept).unwrap();
+        let second = copy_whole(dir, &b"emptied"[..], &kept).unwrap_err();
+        assert_eq!(second.kind(), ErrorKind::AlreadyExists);
+        assert_eq!(fs::read(&kept).unwrap(), b"rows");
+    }
 }
