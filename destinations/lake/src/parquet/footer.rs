@@ -13,11 +13,16 @@ pub(super) const JSON_COLUMNS_KEY: &str = "sdp.json_columns";
 pub(super) const KEYS_KEY: &str = "sdp.keys";
 const USUAL_BYTES: u64 = 64 << 10;
 const MAX_BYTES: u64 = 16 << 20;
+/// A file begins with `PAR1`, and ends with its footer's length and `PAR1` again.
+const HEADER_BYTES: u64 = 4;
+const TRAILER_BYTES: usize = 8;
 
 pub(super) enum Found {
     Absent,
-    /// It is no Parquet file, or no longer.
+    /// It is proven to be no Parquet file, or no longer. Nothing less lets a file be emptied.
     Damaged,
+    /// We cannot read its footer, for this reason, but other readers may.
+    Unreadable(String),
     Footer(Box<ParquetMetaData>),
 }
 
@@ -25,16 +30,37 @@ pub(super) async fn read(store: &Store, path: &str) -> anyhow::Result<Found> {
     let Some(mut end) = store.read_end(path, USUAL_BYTES).await? else {
         return Ok(Found::Absent);
     };
-    let Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) = end.last_chunk() else {
+    let bytes = match end.last_chunk() {
+        Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => {
+            u64::from(u32::from_le_bytes([a, b, c, d])) + TRAILER_BYTES as u64
+        }
+        Some([.., b'P', b'A', b'R', b'E']) => {
+            return Ok(Found::Unreadable("its footer is encrypted".to_owned()));
+        }
+        _ => return Ok(Found::Damaged),
+    };
+    if bytes > MAX_BYTES {
+        return Ok(match store.size(path).await? {
+            None => Found::Absent,
+            Some(file_bytes) if file_bytes < HEADER_BYTES + bytes => Found::Damaged,
+            Some(_) => Found::Unreadable(format!("its footer is over {} MiB", MAX_BYTES >> 20)),
+        });
+    }
+    if bytes > USUAL_BYTES {
+        let Some(longer) = store.read_end(path, bytes).await? else {
+            return Ok(Found::Absent);
+        };
+        end = longer;
+    }
+    let Some(start) = end.len().checked_sub(bytes as usize) else {
         return Ok(Found::Damaged);
     };
-    let bytes = u64::from(u32::from_le_bytes([a, b, c, d])) + 8;
-    if (USUAL_BYTES..=MAX_BYTES).contains(&bytes) {
-        end = store.read_end(path, bytes).await?.unwrap_or_default();
-    }
-    let footer = (end.len().checked_sub(bytes as usize))
-        .and_then(|start| ParquetMetaDataReader::decode_metadata(&end[start..end.len() - 8]).ok());
-    Ok(footer.map_or(Found::Damaged, |it| Found::Footer(it.into())))
+    // The decoder's errors do not tell damage from a type, an encoding or a codec that it lacks.
+    let decoded = ParquetMetaDataReader::decode_metadata(&end[start..end.len() - TRAILER_BYTES]);
+    Ok(match decoded {
+        Ok(footer) => Found::Footer(footer.into()),
+        Err(error) => Found::Unreadable(format!("its footer cannot be decoded: {error}")),
+    })
 }
 
 pub(super) fn value<'a>(footer: &'a ParquetMetaData, key: &str) -> Option<&'a str> {

@@ -22,7 +22,7 @@ pub async fn read(store: &Store, declared: &Declared<'_>) -> anyhow::Result<Vec<
     while let Some((found, path)) = footers.try_next().await? {
         let Found::Footer(footer) = found else {
             warn!(
-                "{} in the lake is gone or no Parquet file, and gives no types",
+                "{} in the lake is gone or has no footer that can be read, and gives no types",
                 printable(&path)
             );
             continue;

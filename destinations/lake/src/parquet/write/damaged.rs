@@ -28,6 +28,16 @@ pub async fn replace_with_empty(flush: &mut Flush<'_>, path: &str) -> anyhow::Re
     Ok(())
 }
 
+/// A file that may be sound stays. It counts as holding no point, which risks doubles but no loss.
+pub fn warn_of_unreadable(path: &str, reason: &str) {
+    warn!(
+        "{} in the lake cannot be checked ({}), so the points that are being sent again are written \
+         anew, and may be in the lake twice; if queries fail on that file, move it out of the lake",
+        printable(path),
+        printable(reason)
+    );
+}
+
 /// Returns the copy's path. An earlier copy stays, as another writer may have emptied the file since.
 async fn keep_copy(store: &Store, path: &str) -> anyhow::Result<String> {
     let topic = &store.topic;

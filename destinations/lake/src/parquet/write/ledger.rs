@@ -172,6 +172,10 @@ async fn settle(
                 return Ok(0);
             }
             Found::Damaged => return damaged::replace_with_empty(flush, &path).await.map(|()| 0),
+            Found::Unreadable(reason) => {
+                damaged::warn_of_unreadable(&path, &reason);
+                return Ok(0);
+            }
             Found::Absent => {
                 let (file, _) = encode(flush, part, &shared)?;
                 if flush.store.create(&path, file.contents.clone()).await? {

@@ -162,6 +162,10 @@ async fn listed_keys(
             damaged::replace_with_empty(flush, path).await?;
             Ok(Some(Keys::default()))
         }
+        Ok(Found::Unreadable(reason)) => {
+            damaged::warn_of_unreadable(path, &reason);
+            Ok(Some(Keys::default()))
+        }
         Err(error) => error.downcast::<Denied>().map(|_| by_name),
     }
 }
