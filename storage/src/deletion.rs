@@ -20,7 +20,7 @@ impl Log {
     /// Deletes, ahead of the cursor, the files whose records all lie in `done` and are delivered.
     /// Each leaves a marker, so that it keeps its place and no reader misses it. The newest file stays.
     pub fn free_within(&self, done: &Range<Position>) -> Result<()> {
-        let _in_order = self.marked.lock();
+        let mut marked = self.marked.lock();
         loop {
             let Some(file) = self.shared.lock().files.first_within(done) else {
                 return Ok(());
@@ -32,12 +32,46 @@ impl Log {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 created => created.map(drop).doing("create", &marker)?,
             }
-            self.disk.sync_dir(self.dir()).doing("sync", self.dir())?;
+            self.sync_folder()?;
+            if let Some(retained) = self.retained() {
+                retained.set_overtaken(true);
+            }
             self.retain(file);
             // Readers must know before it goes. If it cannot go now, it does when the cursor passes.
             self.shared.lock().files.free(file.name.number);
-            self.delete(&self.path_of(file.name))?;
+            self.unlink_freed(file.name, &mut marked)?;
+            self.sync_folder()?;
         }
+    }
+
+    /// Leaves of a freed file only the marker that says so.
+    fn unlink_freed(&self, name: FileName, marked: &mut BTreeSet<FileName>) -> Result<()> {
+        self.unlink(&self.path_of(name))?;
+        if marked.contains(&name) {
+            self.unlink(&self.marker_of(name))?;
+            marked.remove(&name);
+        }
+        Ok(())
+    }
+
+    /// Forgets the oldest files, all freed, with two syncs for any number of them. A power cut may
+    /// bring back any of their markers, which count for nothing.
+    fn forget_freed(&self, run: &[FileName], marked: &mut BTreeSet<FileName>) -> Result<()> {
+        // An error or a crash may have left these, and none may outlast its file's marker.
+        (run.iter()).try_for_each(|&name| self.unlink_freed(name, marked))?;
+        self.sync_folder()?;
+        (run.iter()).try_for_each(|&name| self.unlink(&self.freed_marker_of(name)))?;
+        self.sync_folder()?;
+        run.iter().for_each(|&name| self.forget(name));
+        Ok(())
+    }
+
+    fn forget(&self, name: FileName) {
+        self.shared.lock().files.remove(name.number);
+        if let Some(retained) = self.retained().filter(|it| it.is_on()) {
+            retained.forget_unless_kept(name.identity);
+        }
+        self.remove_drained_markers(|it| !self.holds(it.file));
     }
 
     fn freed_marker_of(&self, name: FileName) -> PathBuf {
@@ -55,6 +89,11 @@ impl Log {
         let mut marked = self.marked.lock();
         let was_marked = !marked.is_empty();
         loop {
+            let freed = self.shared.lock().oldest_freed_and_released();
+            if !freed.is_empty() {
+                self.forget_freed(&freed, &mut marked)?;
+                continue;
+            }
             let Some(name) = self.shared.lock().oldest_if_released() else {
                 break;
             };
@@ -70,11 +109,10 @@ impl Log {
             if file.has_freed_marker {
                 self.delete(&self.freed_marker_of(name))?;
             }
-            self.shared.lock().files.remove(name.number);
-            if let Some(retained) = self.retained().filter(|it| it.is_on()) {
-                retained.forget_unless_kept(name.identity);
-            }
-            self.remove_drained_markers(|it| !self.holds(it.file));
+            self.forget(name);
+        }
+        if let Some(retained) = self.retained() {
+            retained.set_overtaken(self.shared.lock().files.has_freed());
         }
         if was_marked {
             self.mark(&mut marked);
@@ -104,7 +142,7 @@ impl Log {
         // Even a call that fails may have made it.
         self.drained.lock().push(marker);
         self.disk.create(&path).doing("create", &path)?;
-        self.disk.sync_dir(self.dir()).doing("sync", self.dir())?;
+        self.sync_folder()?;
         self.remove_drained_markers(|it| *it != marker);
         Ok(())
     }
@@ -119,10 +157,18 @@ impl Log {
     /// Each deletion is synced before the next. Otherwise a power cut could bring one file back
     /// without the one after it, which would read as a loss.
     pub(crate) fn delete(&self, path: &Path) -> Result<()> {
+        self.unlink(path)?;
+        self.sync_folder()
+    }
+
+    fn unlink(&self, path: &Path) -> Result<()> {
         match self.disk.remove(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            removed => removed.doing("delete", path)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.doing("delete", path),
         }
+    }
+
+    fn sync_folder(&self) -> Result<()> {
         self.disk.sync_dir(self.dir()).doing("sync", self.dir())
     }
 

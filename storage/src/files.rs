@@ -228,6 +228,10 @@ impl Files {
         (file.end() <= range.end && !is_newest).then_some(file)
     }
 
+    pub fn has_freed(&self) -> bool {
+        self.present.len() < self.by_number.len()
+    }
+
     pub fn note_freed_marker(&mut self, number: u64) {
         if let Some(file) = self.by_number.get_mut(&number) {
             file.has_freed_marker = true;

@@ -120,6 +120,7 @@ impl Log {
 
     /// Released files go there, while it is on.
     pub fn retain_in(&self, retained: Arc<Retained>) {
+        retained.set_overtaken(self.shared.lock().files.has_freed());
         self.retained.get_or_init(|| retained);
     }
 
@@ -377,12 +378,25 @@ impl Shared {
         self.oldest_if_before(self.cursor.floor)
     }
 
+    /// The files at the log's start that are freed, and that the cursor has passed.
+    pub(crate) fn oldest_freed_and_released(&self) -> Vec<FileName> {
+        let next = |file: &LogFile| self.files.from(file.name.number + 1);
+        std::iter::successors(self.files.from(0), next)
+            .take_while(|file| file.is_freed && self.is_before(file, self.cursor.floor))
+            .map(|file| file.name)
+            .collect()
+    }
+
     fn oldest_if_before(&self, floor: Position) -> Option<FileName> {
         let file = self.files.from(0)?;
+        self.is_before(&file, floor).then_some(file.name)
+    }
+
+    fn is_before(&self, file: &LogFile, floor: Position) -> bool {
         let passed = floor.file > file.name.number
             || (floor.file == file.name.number
                 && floor.offset >= file.size.bytes
                 && floor.index >= file.size.records);
-        (passed && !self.is_growing(&file)).then_some(file.name)
+        passed && !self.is_growing(file)
     }
 }

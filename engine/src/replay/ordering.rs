@@ -62,7 +62,7 @@ fn write_order(
         has_gaps,
     } = count;
     // This comes after the count, as a file may give way to a backlog during it.
-    let some_are_deleted = store.retention.files.deleted().overlaps(&arrived_ms);
+    let some_are_deleted = store.retention.files.has_deleted_within(&arrived_ms);
     let order = Order {
         id: store.host.random().context("cannot draw a random number")?,
         to: to.name().into(),

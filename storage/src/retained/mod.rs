@@ -7,6 +7,7 @@
 //! its file and removed before it, so an entry without a file means that another program deleted
 //! the file. The index lies outside `retained`, so that it outlives the deletion of all of that.
 
+mod deleted;
 mod folder;
 mod names;
 mod segment;
@@ -20,6 +21,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
+use self::deleted::Deleted;
 use self::folder::Folder;
 use self::names::{Kept, LeftOut};
 pub use self::segment::{LeftOutRecords, Segment, SegmentId};
@@ -53,6 +55,8 @@ pub struct Retained {
     state: Mutex<State>,
     is_on: AtomicBool,
     bytes: AtomicU64,
+    /// The log has files that are older than some that it has released.
+    is_overtaken: AtomicBool,
 }
 
 #[derive(Default)]
@@ -60,7 +64,7 @@ struct State {
     kept: Table,
     /// The undelivered records, by the identity of their file, which may still be in the log.
     left_out: BTreeMap<u64, Vec<Range<u64>>>,
-    deleted: Span,
+    deleted: Deleted,
     /// The files that stand for `deleted`. Retention is on while there is any.
     markers: Vec<Span>,
 }
@@ -87,13 +91,14 @@ impl Retained {
                 state.kept.note_indexed(missing);
             }
         }
-        state.deleted = (state.markers.iter().copied()).fold(Span::default(), Span::and);
+        state.markers.iter().for_each(|&it| state.deleted.add(it));
         let space = log_dir.ancestors().find_map(|dir| disk.space(dir).ok());
         let block_bytes = space.map_or(1, |it| it.block_bytes.clamp(1, MAX_BLOCK_BYTES));
         let bytes = state.kept.iter().map(|it| it.disk_bytes(block_bytes));
         Ok(Self {
             is_on: AtomicBool::new(!state.markers.is_empty()),
             bytes: AtomicU64::new(bytes.sum()),
+            is_overtaken: AtomicBool::new(false),
             state: Mutex::new(state),
             files,
             index,
@@ -111,9 +116,13 @@ impl Retained {
         self.bytes.load(SeqCst)
     }
 
-    /// When those delivered records arrived that have expired, gave way or were never retained.
-    pub fn deleted(&self) -> Span {
-        self.state.lock().deleted
+    /// Whether delivered records of that period may have expired, given way or never been retained.
+    pub fn has_deleted_within(&self, arrived_ms: &Range<u64>) -> bool {
+        self.state.lock().deleted.overlaps(arrived_ms)
+    }
+
+    pub(crate) fn set_overtaken(&self, is_overtaken: bool) {
+        self.is_overtaken.store(is_overtaken, SeqCst);
     }
 
     /// When the oldest file was released, even if another program has deleted it.
@@ -152,21 +161,40 @@ impl Retained {
     }
 
     fn mark_deleted(&self, state: &mut State, arrivals: Span) -> Result<()> {
-        state.deleted = state.deleted.and(arrivals);
-        if state.markers == [state.deleted] {
+        let State { kept, deleted, .. } = state;
+        let is_retained = |ms: &Range<u64>| kept.iter().any(|it| it.arrivals.overlaps(ms));
+        deleted.add(arrivals);
+        // Otherwise the records of any interval may still be in the log.
+        if !self.is_overtaken.load(SeqCst) {
+            deleted.join_across(|ms| !is_retained(ms));
+        }
+        deleted.limit(|ms| (is_retained(ms), ms.end - ms.start));
+        self.write_markers(state)
+    }
+
+    fn write_markers(&self, state: &mut State) -> Result<()> {
+        let markers = state.deleted.markers();
+        if state.markers == markers {
             return Ok(());
         }
-        self.files.create(&names::of_deleted(state.deleted))?;
+        for &marker in &markers {
+            self.files.create(&names::of_deleted(marker))?;
+        }
         self.files.sync()?;
         self.is_on.store(true, SeqCst);
-        let older = std::mem::replace(&mut state.markers, vec![state.deleted]);
-        (older.into_iter().filter(|it| *it != state.deleted))
+        let older = std::mem::replace(&mut state.markers, markers);
+        (older.into_iter().filter(|it| !state.markers.contains(it)))
             .try_for_each(|it| self.files.remove(&names::of_deleted(it)))
     }
 
     /// Deletes all that is retained.
     pub fn turn_off(&self) -> Result<()> {
         let state = &mut *self.state.lock();
+        if self.is_on() && state.markers.len() > 1 {
+            // A crash must not leave only some of them. A full disk must not stop the deletion.
+            state.deleted.join_across(|_| true);
+            let _ = self.write_markers(state).and_then(|()| self.files.sync());
+        }
         self.is_on.store(false, SeqCst);
         let indexed = state.kept.iter().filter(|it| state.kept.is_indexed(it));
         let indexed: Vec<Kept> = indexed.copied().collect();
@@ -186,7 +214,7 @@ impl Retained {
             self.delete(state, oldest)?;
         }
         self.forget_notes_without_a_file(state);
-        state.deleted = Span::default();
+        state.deleted = Deleted::default();
         Ok(())
     }
 
@@ -196,11 +224,13 @@ impl Retained {
         let Some(oldest) = state.kept.oldest() else {
             return Ok(false);
         };
-        if self.is_on() {
-            // A full disk may refuse the marker. The next one that is made covers this span too.
-            let _ = self.mark_deleted(state, oldest.arrivals);
+        let is_refused = self.is_on() && self.mark_deleted(state, oldest.arrivals).is_err();
+        self.delete(state, oldest)?;
+        if is_refused {
+            // A full disk may have room for the marker by now. If not, it is made with the next one.
+            let _ = self.write_markers(state);
         }
-        self.delete(state, oldest).map(|()| true)
+        Ok(true)
     }
 
     fn delete(&self, state: &mut State, kept: Kept) -> Result<()> {

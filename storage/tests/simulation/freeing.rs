@@ -114,3 +114,24 @@ fn a_fault_at_any_step_leaves_no_damage_and_no_file_and_retains_each_file_once()
         }
     });
 }
+
+#[test]
+fn passing_freed_files_takes_no_sync_for_each() {
+    const FREED: u8 = 200;
+    let disk = SimulatedDisk::new(0);
+    let log = open(&disk);
+    let mut writer = Writer::new(log.clone(), 1).unwrap();
+    for index in 0..FREED + 2 {
+        commit(&mut writer, &[vec![index]]).unwrap();
+        log.mark_ends();
+    }
+    let ends = log.file_ends();
+    log.free_within(&(ends[0]..log.end())).unwrap();
+    let before = disk.state().steps;
+    log.release(Cursor::at(ends[usize::from(FREED)])).unwrap();
+    // Each costs an unlink of its marker, and one of its file in case that is still there.
+    let calls = disk.state().steps - before;
+    assert!(calls < 2 * u64::from(FREED) + 20, "{calls}");
+    crash(&disk, Fault::PowerCut);
+    assert_eq!(open(&disk).file_ends(), [log.end()]);
+}
