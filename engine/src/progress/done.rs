@@ -1,6 +1,7 @@
 //! The set of points that are done with. It only ever grows, so an old copy is true too.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use sdp_storage::{Cursor, Position, Stream};
@@ -84,6 +85,13 @@ impl Progress {
     pub fn reach(&self) -> Position {
         let of_splits = self.splits.last().map(|split| split.done.reach());
         (self.cursor.reach().max(self.reach_beside_cursor())).max(of_splits.unwrap_or_default())
+    }
+
+    /// The numbers of the log files in which any point may be done with. Backlogs lie between them.
+    pub fn files_reached(&self) -> Vec<RangeInclusive<u64>> {
+        let own = 0..=self.cursor.reach().max(self.reach_beside_cursor()).file;
+        let ahead = (self.splits.iter()).map(|it| it.position.file..=it.done.reach().file);
+        std::iter::once(own).chain(ahead).collect()
     }
 
     pub(super) fn reach_beside_cursor(&self) -> Position {

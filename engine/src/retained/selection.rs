@@ -71,12 +71,14 @@ impl Selection {
     ) -> anyhow::Result<(Self, Count)> {
         let mut selection = Self::empty(log, delivered, arrived_ms);
         let mut count = Count::default();
+        let reached = delivered.files_reached();
         for id in log.segments() {
-            let file = selection.count_file(log, id, &mut count)?;
+            let is_reached = reached.iter().any(|it| it.contains(&id.number));
+            let file = selection.count_file(log, id, is_reached, &mut count)?;
             if file.end_index > 0 {
                 selection.files.push(file);
-                on_progress(count.points)?;
             }
+            on_progress(count.points)?;
         }
         if !selection.files.iter().any(|it| it.was_in_log) {
             (selection.delivered, selection.encoded_delivered) = Default::default();
@@ -84,10 +86,12 @@ impl Selection {
         Ok((selection, count))
     }
 
+    /// `is_reached` says whether delivery has come to the file, in case it is still in the log.
     fn count_file(
         &self,
         log: &Arc<Log>,
         id: SegmentId,
+        is_reached: bool,
         count: &mut Count,
     ) -> sdp_storage::Result<SelectedFile> {
         let mut file = SelectedFile {
@@ -103,15 +107,15 @@ impl Selection {
                 Some(arrivals) if !arrivals.overlaps(&self.arrived_ms) => break,
                 Some(_) => {}
                 // A backlog has no delivered points, and may be long.
-                None if id.number > self.delivered.reach().file => break,
+                None if !is_reached => break,
                 None => file.was_in_log = true,
             }
             let left_out = segment.left_out();
             loop {
-                let is_damage = match segment.step()? {
+                let damage = match segment.step()? {
                     None => continue 'moved,
                     Some(Step::End { .. }) => break 'moved,
-                    Some(Step::Damage(_)) => true,
+                    Some(Step::Damage(damage)) => Some(damage),
                     Some(Step::Block(block)) if self.arrived_ms.contains(&block.arrived_ms()) => {
                         for entry in block.entries() {
                             if self.was_delivered(&file, &left_out, entry, &mut scratch) {
@@ -119,11 +123,12 @@ impl Selection {
                                 file.end_index = entry.position.index + 1;
                             }
                         }
-                        false
+                        None
                     }
-                    Some(Step::Block(_)) => false,
+                    Some(Step::Block(_)) => None,
                 };
-                if is_damage {
+                // No sender was told that the points of a torn write were stored.
+                if damage.is_some_and(|it| !segment.is_known_torn_write(&it)) {
                     let lost = position.index..segment.position().index;
                     count.missing_points += left_out.others_among(lost);
                     count.has_gaps = true;

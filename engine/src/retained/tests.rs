@@ -10,7 +10,7 @@ use sdp_storage::{
 };
 
 use super::{Count, RetainedCheck, RetainedReader, Selection};
-use crate::progress::Progress;
+use crate::progress::{Part, Progress};
 use crate::test_disk::SimulatedDisk;
 
 const ALL_TIME: Range<u64> = 0..u64::MAX;
@@ -24,6 +24,7 @@ const LIMITS: BatchLimits = BatchLimits {
 struct Process {
     disk: SimulatedDisk,
     log: Arc<Log>,
+    retained: Arc<Retained>,
     writer: Writer,
 }
 
@@ -35,12 +36,14 @@ impl Process {
         if !retained.is_on() {
             retained.turn_on(Span::default()).unwrap();
         }
-        log.retain_in(Arc::new(retained));
+        let retained = Arc::new(retained);
+        log.retain_in(retained.clone());
         Self {
             disk: disk.clone(),
             // Each commit closes its file.
             writer: Writer::new(log.clone(), 1).unwrap(),
             log,
+            retained,
         }
     }
 
@@ -93,6 +96,13 @@ impl Process {
             .filter(|it| it.extension().is_some_and(|it| it == "kept"))
             .collect()
     }
+}
+
+fn log_files(disk: &SimulatedDisk) -> Vec<(PathBuf, Vec<u8>)> {
+    let files = disk.contents().into_iter();
+    files
+        .filter(|(path, _)| path.extension().is_some_and(|it| it == "log"))
+        .collect()
 }
 
 fn rest_of(reader: &mut RetainedReader) -> Vec<Batch> {
@@ -244,4 +254,66 @@ fn the_order_and_the_place_of_version_0_1_give_the_rest_of_its_replay() {
         serials(&rest_of(&mut process.reader(&selection, cursor))),
         Vec::from_iter(10..25)
     );
+}
+
+#[test]
+fn a_write_that_a_power_cut_tore_is_no_gap() {
+    let disk = SimulatedDisk::new(0);
+    Process::start(&disk).write(0..10);
+    let (path, mut bytes) = log_files(&disk).remove(0);
+    bytes.extend_from_within(..bytes.len() / 2);
+    disk.put(&path, &bytes);
+
+    let log = Process::start(&disk).log;
+    let mut reader = Reader::new(log.clone(), log.cursor());
+    while let Some(item) = reader.read().unwrap() {
+        if let Item::Damage(damage) = item {
+            log.keep(&damage).unwrap();
+        }
+    }
+    log.release(Cursor::at(log.end())).unwrap();
+    let (_, count) = Process::start(&disk).select(Cursor::default(), ALL_TIME);
+    assert_eq!((count.points, count.has_gaps), (10, false));
+}
+
+#[test]
+fn a_backlog_that_new_points_have_overtaken_is_not_read() {
+    let mut process = Process::start(&SimulatedDisk::new(0));
+    (0..5).for_each(|it| process.write(it * 10..it * 10 + 10));
+    let ends = process.log.file_ends();
+    let mut delivered = Progress::at(Cursor::at(ends[0]));
+    delivered.split_at(ends[3]);
+    (delivered.of_part_mut(Part::Live)).advance(&Cursor::at(ends[4]));
+    let (in_the_backlog, _) = log_files(&process.disk).remove(2);
+    process.disk.remove(&in_the_backlog).unwrap();
+
+    let mut counts = Vec::new();
+    let made = Selection::make(&process.log, &delivered, ALL_TIME, |points| {
+        counts.push(points);
+        Ok(())
+    });
+    assert!(!made.unwrap().1.has_gaps);
+    assert_eq!(counts, [10, 10, 10, 10, 20]);
+}
+
+#[test]
+fn a_backlog_does_not_count_as_deleted_when_the_files_around_it_are() {
+    let mut process = Process::start(&SimulatedDisk::new(0));
+    process.write(0..10);
+    // Two files of backlog, and then more files than there can be spans, with idle time between.
+    (1..30).for_each(|it| process.write(it * 100..it * 100 + 10));
+    let (log, ends) = (&process.log, process.log.file_ends());
+    log.release(Cursor::at(ends[0])).unwrap();
+    log.free_within(&(ends[2]..ends[29])).unwrap();
+    let delete = |files| {
+        let retained = Process::start(&process.disk).retained;
+        (0..files).for_each(|_| assert!(retained.delete_oldest().unwrap()));
+        let retained = Process::start(&process.disk).retained;
+        [1..2, 101..211, 301..302].map(|it| retained.has_deleted_within(&it))
+    };
+    assert_eq!(delete(25), [true, false, true]);
+    let log = Process::start(&process.disk).log;
+    log.release(Cursor::at(log.end())).unwrap();
+    assert_eq!(delete(2), [true, false, true]);
+    assert_eq!(delete(1), [true, true, true]);
 }
