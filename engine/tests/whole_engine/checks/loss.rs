@@ -31,7 +31,7 @@ impl World {
     pub(super) fn check_loss_is_reported(&self, at: usize, letters: &[usize]) {
         let (status, ledger) = (self.status(at), self.ledger.lock());
         let known_since = self.census.totals_known_since;
-        let (mut dropped, mut lost_to_damage, damaged) = (0, 0, ledger.most_unreadable(at));
+        let (mut dropped, mut lost_to_damage, mut damaged) = (0, 0, ledger.most_unreadable(at));
         for (serial, passage) in ledger.passages(at) {
             let is_gone = passage.is_acknowledged
                 && passage.first_arrival.is_none()
@@ -39,6 +39,13 @@ impl World {
                 && !letters.contains(&serial);
             dropped +=
                 u64::from(is_gone && passage.dropped > 0 && passage.last_seen_at > known_since);
+            // A refused point that is set aside in a damaged block is reported by each run.
+            if passage.is_damaged
+                && ledger.has_disk_failed
+                && ledger.points[serial].may_be_refused()
+            {
+                damaged += ledger.starts;
+            }
             lost_to_damage += u64::from(is_gone && passage.dropped == 0 && known_since.is_none());
         }
         let most = self.census.dropped_points[at];

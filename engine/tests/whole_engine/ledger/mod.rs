@@ -64,6 +64,7 @@ pub struct Ledger {
     pub orders: Orders,
     /// The history has no fault and no command, so nothing may be refused.
     pub is_calm: bool,
+    pub starts: u64,
     pub has_crashed: bool,
     /// The disk has been full, or one of its calls was to fail.
     pub has_disk_failed: bool,
@@ -92,6 +93,7 @@ impl Ledger {
             points: Vec::new(),
             orders: Orders::default(),
             is_calm: false,
+            starts: 0,
             has_crashed: false,
             has_disk_failed: false,
             has_changed_byte: [false; QUEUES],
