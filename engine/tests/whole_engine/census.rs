@@ -295,8 +295,9 @@ impl Census {
             .passages(at)
             .filter(|(_, it)| it.is_damaged && it.ids > 0);
         let least = certain.len().saturating_sub(delivered.count());
+        // A process that died in the midst of the drop has shown its count to nobody.
         assert!(
-            (least..=dropped.len() + damaged).contains(&(counted as usize)),
+            (least..=dropped.len() + damaged).contains(&(counted as usize)) || self.host.is_down(),
             "queue {at} counts {counted} dropped points, and {dropped:?} have gone"
         );
         let older = &before.points[..before.points.len().saturating_sub(after.points.len())];
