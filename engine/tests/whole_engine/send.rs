@@ -198,6 +198,11 @@ impl Send {
             self.store(lane, ledger);
             return vec![Ok(()); self.parcels.len()];
         }
+        if let Channel::Live(queue) = client.channel
+            && client.broker.is_fallback
+        {
+            ledger.fallback_refused_at[queue] = Some(ledger.now());
+        }
         let serials = self.serials();
         if let [serial] = serials[..]
             && !client.broker.is_fallback

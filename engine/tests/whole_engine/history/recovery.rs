@@ -121,7 +121,10 @@ fn heal_later(world: &mut World, broker: &Broker) -> Duration {
 /// Guarantees 8 and 9. `may_wait` picks the points of the first queue that the fault holds up.
 fn check_none_waited(world: &World, healed_at: Duration, may_wait: impl Fn(Arrival) -> bool) {
     let ledger = world.ledger.lock();
-    for at in 0..QUEUES {
+    // Points behind one that a fallback refuses wait for the return to the first destination.
+    let has_own_fault =
+        |at: usize| ledger.fallback_refused_at[at] > Some(healed_at - LAST_FAULT_TIME);
+    for at in (0..QUEUES).filter(|&at| !has_own_fault(at)) {
         for (serial, passage) in ledger.passages(at) {
             let late = passage.first_arrival.filter(|it| it.at > healed_at);
             assert!(

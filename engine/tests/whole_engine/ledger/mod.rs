@@ -64,6 +64,8 @@ pub struct Ledger {
     pub orders: Orders,
     /// The history has no fault and no command, so nothing may be refused.
     pub is_calm: bool,
+    /// For each queue, when its fallback last refused a point.
+    pub fallback_refused_at: [Option<Duration>; QUEUES],
     pub starts: u64,
     pub has_crashed: bool,
     /// The disk has been full, or one of its calls was to fail.
@@ -93,6 +95,7 @@ impl Ledger {
             points: Vec::new(),
             orders: Orders::default(),
             is_calm: false,
+            fallback_refused_at: [None; QUEUES],
             starts: 0,
             has_crashed: false,
             has_disk_failed: false,
