@@ -121,10 +121,6 @@ impl Plan {
         }
     }
 
-    pub fn takes_turns(&self) -> bool {
-        self.publishers.len() * self.memory.least_share_bytes > self.memory.publisher_bytes
-    }
-
     /// Turns on some of what is off by default.
     pub fn add_extras(&mut self, rng: &mut Rng) {
         self.extras = std::array::from_fn(|_| Extras::random(rng));

@@ -233,12 +233,6 @@ fn beside_a_sick_letter_partition(world: &mut World, channel: Channel, rng: &mut
         ..Habits::default()
     };
     send_more(world, habits);
-    let plan = world.plan.borrow().clone();
-    if channel == Channel::SourceLetters && plan.takes_turns() {
-        // Every queue has letters in flight to this topic. One that finds no room to park them
-        // keeps its turn until they time out, so the others get a turn only that often.
-        world.run_for(2 * plan.publishers.len() as u32 * LAST_FAULT_TIME);
-    }
     let healed_at = heal_later(world, &topic);
     world.drain(RECOVERY);
     check_none_waited(world, healed_at, |_| false);
