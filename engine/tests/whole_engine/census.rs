@@ -188,11 +188,16 @@ impl Census {
     fn watch(&mut self, at: usize, queue: Arc<Queue>) {
         // A drop that a crash has undone excuses nothing.
         if self.dropped_points[at] > 0 {
-            for serial in self.points(&queue) {
+            let queued = self.points(&queue);
+            for (index, &serial) in queued.iter().enumerate() {
                 let mut ledger = self.ledger.lock();
+                // A move may have brought another copy of a point that was dropped here.
+                let others = ledger.points[serial].passages[1..].iter();
+                let moved_in = others.filter(|it| at == 0 && it.was_moved).count();
+                let is_own = queued[..=index].iter().filter(|it| **it == serial).count() > moved_in;
                 let passage = ledger.passage(serial, at);
                 if passage.dropped > 0 {
-                    passage.dropped -= 1;
+                    passage.dropped -= u32::from(is_own);
                     passage.was_drop_undone = true;
                     passage.excuse_order("a crash undid its drop");
                 }
