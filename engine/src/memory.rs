@@ -75,12 +75,7 @@ impl Memory {
         let replay = Share::of(for_replays + in_use * bytes / 20, bytes).in_turns(1, 0);
         let spare_bytes = pool.saturating_sub(in_use * bytes);
         let shared = (in_use < publishers).then(|| own.clone().in_turns(turns, spare_bytes));
-        let letters = match shared {
-            Some(_) => Share::of(in_use * bytes / 20, bytes).in_turns(1, 0),
-            None => own.beside(),
-        };
         Shares {
-            letters,
             streaming: shared.clone().unwrap_or_else(|| own.clone()),
             streaming_replay: shared.unwrap_or_else(|| replay.clone()),
             gathering: own,
@@ -107,8 +102,6 @@ pub(crate) struct Shares {
     pub streaming_replay: Share,
     /// A replay that gathers keeps its turn until its flush is over, so it never has a publisher's.
     pub gathering_replay: Share,
-    /// For each dead-letter topic. One that fails must not keep a turn from any publisher.
-    pub letters: Share,
 }
 
 /// Memory that several machines share, as not all can hold points at once.
@@ -168,7 +161,8 @@ impl Share {
         }
     }
 
-    /// For the few messages that go beside live delivery: dead letters and probes.
+    /// For the few messages that go beside live delivery: dead letters and probes. They take no
+    /// turns, or one topic that fails could keep all the others waiting.
     pub fn beside(&self) -> Self {
         Self {
             bytes: self.bytes / 20,

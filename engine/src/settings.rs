@@ -159,7 +159,6 @@ pub(crate) struct Publisher {
     pub memory: Share,
     /// For a replay to this publisher.
     pub replay_memory: Share,
-    pub letters_memory: Share,
     /// With how long to wait before it is used.
     pub fallback: Option<(Duration, Arc<Publisher>)>,
     pub role: Role,
@@ -190,7 +189,7 @@ impl Publisher {
 
     /// Each letter is a message of its own, under the key that it came with.
     pub fn for_dead_letters(&self, connector: Arc<dyn Connector>) -> Self {
-        let mut letters = self.beside_live(Role::DeadLetters, self.letters_memory.clone());
+        let mut letters = self.beside_live(Role::DeadLetters, self.memory.beside());
         let settings = &mut letters.settings;
         (settings.batching.enabled, settings.takes_only_points) = (false, false);
         (

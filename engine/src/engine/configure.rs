@@ -87,7 +87,6 @@ impl Engine {
             replay_memory: (own.gathering)
                 .map_or(&shares.streaming_replay, |_| &shares.gathering_replay)
                 .clone(),
-            letters_memory: shares.letters.clone(),
             screen: screen.clone(),
             settings: own,
             connector: connector(queue.store.log.dir()),

@@ -122,6 +122,12 @@ impl Prober {
 
 impl Probe {
     fn act(&mut self) -> Option<Outcome> {
+        // A verdict shows as well as an ack that the destination works. The search for the point to
+        // blame is left to live delivery, since with slow answers it would outlast many probes.
+        if self.driver.machine.take_refusal() {
+            self.is_reusable = false;
+            return self.sent_at.take().map(Ok);
+        }
         // A failure must be seen before the machine goes on to retry.
         let outcome = self.driver.feed.take_outcome().or_else(|| {
             self.driver.act();

@@ -63,7 +63,6 @@ pub fn publisher(publishers: usize, change: impl FnOnce(&mut PublisherSettings))
         screen: Arc::new(screen),
         memory: shares.streaming,
         replay_memory: shares.streaming_replay,
-        letters_memory: shares.letters,
         fallback: None,
         role: Role::Live,
     })
