@@ -13,6 +13,16 @@ pub struct Position {
     pub offset: u64,
 }
 
+impl Position {
+    /// A place after this record, and not after the next one.
+    pub fn next(self) -> Self {
+        Self {
+            index: self.index.saturating_add(1),
+            ..self
+        }
+    }
+}
+
 /// The set of records that are done with: all before `floor`, and some after it, because one
 /// lane's batch can be acked while another lane's older batch is still open.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -86,6 +96,11 @@ impl Cursor {
     /// No record after this is covered.
     pub fn reach(&self) -> Position {
         (self.ahead.iter()).fold(self.floor, |reach, &(_, last)| reach.max(last))
+    }
+
+    /// No record at or after this is covered.
+    pub fn past_reach(&self) -> Position {
+        (self.ahead.iter()).fold(self.floor, |past, &(_, last)| past.max(last.next()))
     }
 
     /// A place, and how many records before it are not done with. All after it count as queued.

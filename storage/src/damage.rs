@@ -51,10 +51,6 @@ impl Damage {
         ]
     }
 
-    pub(crate) fn is_kept(&self, disk: &dyn Disk) -> bool {
-        self.places_to_keep().iter().any(|it| disk.open(it).is_ok())
-    }
-
     /// Saves the bad bytes in `damaged/` beside the log file, which can then be deleted as usual.
     /// Returns false if they were saved before, so that the loss is counted once.
     pub(crate) fn keep(&self, disk: &dyn Disk) -> Result<bool> {

@@ -121,6 +121,7 @@ impl Log {
     /// Released files go there, while it is on.
     pub fn retain_in(&self, retained: Arc<Retained>) {
         retained.set_overtaken(self.shared.lock().files.has_freed());
+        retained.note_in_log(self.all_files().map(|it| it.name.identity));
         self.retained.get_or_init(|| retained);
     }
 
@@ -370,7 +371,7 @@ impl Shared {
             .is_some_and(|newest| newest.name == file.name)
     }
 
-    fn is_growing(&self, file: &LogFile) -> bool {
+    pub(crate) fn is_growing(&self, file: &LogFile) -> bool {
         self.growing && self.is_newest(file)
     }
 

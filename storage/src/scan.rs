@@ -79,16 +79,27 @@ impl Scanner {
             .filter(|stored| crc32fast::hash(stored) == header.stored_crc))
     }
 
-    /// When its blocks arrived.
-    pub fn arrivals(&mut self, limit: u64) -> io::Result<Span> {
-        let (mut offset, mut first_ms, mut last_ms) = (0, u64::MAX, 0);
+    /// Calls `visit` with each sound header at or after `offset`, and where it is.
+    pub fn each_header(
+        &mut self,
+        mut offset: u64,
+        limit: u64,
+        mut visit: impl FnMut(u64, Header),
+    ) -> io::Result<()> {
         while let Some((at, header)) = self.find_header(offset, limit)? {
             offset = at + header.block_bytes();
-            (first_ms, last_ms) = (
-                first_ms.min(header.arrived_ms),
-                last_ms.max(header.arrived_ms),
-            );
+            visit(at, header);
         }
+        Ok(())
+    }
+
+    /// When its blocks arrived.
+    pub fn arrivals(&mut self, limit: u64) -> io::Result<Span> {
+        let (mut first_ms, mut last_ms) = (u64::MAX, 0);
+        self.each_header(0, limit, |_, header| {
+            first_ms = first_ms.min(header.arrived_ms);
+            last_ms = last_ms.max(header.arrived_ms);
+        })?;
         Ok(Span {
             first_ms: first_ms.min(last_ms),
             last_ms,
@@ -97,11 +108,17 @@ impl Scanner {
 
     /// How many records the headers speak of, damaged blocks included.
     pub fn count_records(&mut self, limit: u64) -> io::Result<u64> {
-        let (mut offset, mut records) = (0, 0);
-        while let Some((at, header)) = self.find_header(offset, limit)? {
-            offset = at + header.block_bytes();
-            records = header.end_index().max(records);
-        }
+        let mut records = 0;
+        self.each_header(0, limit, |_, it| records = it.end_index().max(records))?;
+        Ok(records)
+    }
+
+    /// How many records the file has. `None` unless its last block has a sound header.
+    pub fn exact_records(&mut self, limit: u64) -> io::Result<Option<u64>> {
+        let mut records = None;
+        self.each_header(0, limit, |at, header| {
+            records = (at + header.block_bytes() >= limit).then(|| header.end_index());
+        })?;
         Ok(records)
     }
 }

@@ -87,6 +87,16 @@ impl Progress {
         (self.cursor.reach().max(self.reach_beside_cursor())).max(of_splits.unwrap_or_default())
     }
 
+    /// No point at or after this is done with.
+    pub fn past_reach(&self) -> Position {
+        let of_stretches = self.stretches.values().map(|it| it.last.next());
+        let of_splits = self.splits.last().map(|it| it.done.past_reach());
+        (self.partition_cursors().map(Cursor::past_reach))
+            .chain(of_stretches)
+            .chain(of_splits)
+            .fold(self.cursor.past_reach(), Ord::max)
+    }
+
     /// The numbers of the log files in which any point may be done with. Backlogs lie between them.
     pub fn files_reached(&self) -> Vec<RangeInclusive<u64>> {
         let own = 0..=self.cursor.reach().max(self.reach_beside_cursor()).file;

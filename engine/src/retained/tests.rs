@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use sdp_storage::{
     Arrival, Batch, BatchLimits, Cursor, Disk, Item, Log, Placement, Reader, Record, Retained,
-    Span, Writer,
+    Writer,
 };
 
 use super::{Count, RetainedCheck, RetainedReader, Selection};
@@ -33,11 +33,11 @@ impl Process {
         let (shared, dir) = (Arc::new(disk.clone()), Path::new("/q"));
         let log = Log::open(shared.clone(), dir, None).unwrap();
         let retained = Retained::open(shared, dir, Box::new(|| 1000)).unwrap();
-        if !retained.is_on() {
-            retained.turn_on(Span::default()).unwrap();
-        }
         let retained = Arc::new(retained);
         log.retain_in(retained.clone());
+        if !retained.is_on() {
+            log.start_retaining(None).unwrap();
+        }
         Self {
             disk: disk.clone(),
             // Each commit closes its file.
@@ -265,15 +265,68 @@ fn a_write_that_a_power_cut_tore_is_no_gap() {
     disk.put(&path, &bytes);
 
     let log = Process::start(&disk).log;
-    let mut reader = Reader::new(log.clone(), log.cursor());
-    while let Some(item) = reader.read().unwrap() {
-        if let Item::Damage(damage) = item {
-            log.keep(&damage).unwrap();
-        }
-    }
+    let id = log.newest_segment().unwrap();
+    log.leave_out_damaged_end(id, Default::default()).unwrap();
+    log.release(Cursor::at(log.end())).unwrap();
+    let process = Process::start(&disk);
+    let (_, count) = process.select(Cursor::default(), ALL_TIME);
+    assert_eq!((count.points, count.has_gaps), (10, false));
+    let mut check = RetainedCheck::new(&process.log);
+    assert_eq!(check.next_file().unwrap(), Some(Vec::new()));
+
+    // Damage to the delivered block before it makes one stretch with it, and that is a gap.
+    let path = &process.kept_files()[0];
+    disk.flip_bits(path, 60, 1);
+    let (_, count) = process.select(Cursor::default(), ALL_TIME);
+    assert_eq!((count.missing_points, count.has_gaps), (10, true));
+}
+
+#[test]
+fn a_last_block_that_is_damaged_after_its_delivery_is_a_gap() {
+    let disk = SimulatedDisk::new(0);
+    Process::start(&disk).write(0..10);
+    disk.flip_bits(&log_files(&disk)[0].0, 60, 1);
+
+    let log = Process::start(&disk).log;
+    let id = log.newest_segment().unwrap();
+    log.leave_out_damaged_end(id, log.end()).unwrap();
     log.release(Cursor::at(log.end())).unwrap();
     let (_, count) = Process::start(&disk).select(Cursor::default(), ALL_TIME);
-    assert_eq!((count.points, count.has_gaps), (10, false));
+    assert_eq!((count.missing_points, count.has_gaps), (10, true));
+}
+
+#[test]
+fn a_file_that_a_crash_has_retained_twice_still_leaves_out_its_dead_letter() {
+    let disk = SimulatedDisk::new(0);
+    let mut process = Process::start(&disk);
+    process.write(0..10);
+    process.log.leave_out(process.log.end().file, 3..4).unwrap();
+    let (path, bytes) = log_files(&disk).remove(0);
+    process.deliver();
+    // As after a crash between the file's keeping and its deletion.
+    disk.put(&path, &bytes);
+
+    let mut process = Process::start(&disk);
+    assert!(process.retained.delete_oldest().unwrap());
+    process.deliver();
+    let (selection, _) = process.select(Cursor::default(), ALL_TIME);
+    let replayed = rest_of(&mut process.reader(&selection, Cursor::default()));
+    assert_eq!(serials(&replayed), [0, 1, 2, 4, 5, 6, 7, 8, 9]);
+}
+
+#[test]
+fn a_file_that_could_not_be_counted_is_retained_though_its_first_point_is_a_dead_letter() {
+    let disk = SimulatedDisk::new(0);
+    Process::start(&disk).write(0..10);
+    let (path, bytes) = log_files(&disk).remove(0);
+    // The file gives no count at this start, and can be read later.
+    disk.put(&path, &vec![0; bytes.len()]);
+    let mut process = Process::start(&disk);
+    disk.put(&path, &bytes);
+    process.log.leave_out(process.log.end().file, 0..1).unwrap();
+    process.deliver();
+    let (_, count) = process.select(Cursor::default(), ALL_TIME);
+    assert_eq!((count.points, count.has_gaps), (9, false));
 }
 
 #[test]

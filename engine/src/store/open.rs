@@ -68,7 +68,8 @@ impl Store {
         let dead_log = saved.open_dead_log(&dir.join("dead"))?;
         let clock = host.clone();
         let retained = Retained::open(host.disk(), dir, Box::new(move || clock.unix_ms()))?;
-        let retention = Arc::new(Retention::new(retained, &log, &shared.retained, &saved));
+        let retention = Retention::new(retained, &log, &progress, &shared.retained, &saved);
+        let retention = Arc::new(retention);
         let room = Arc::new(Room::new(name.clone(), &log, &dead_log, &retention, host));
         let store = Self {
             dead: Arc::new(DeadLetters::open(

@@ -5,12 +5,13 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sdp_storage::{Blocks, Log, Position, Retained, Span, Step};
+use sdp_storage::{Blocks, Log, Position, Retained, SegmentId, Span, Step};
 
 use super::expiry::Expiry;
 use super::free_space::spare_bytes;
 use super::saved::SavedState;
 use crate::host::Host;
+use crate::progress::Progress;
 use crate::report::Report;
 use crate::settings::QueueLimits;
 
@@ -30,6 +31,9 @@ pub(crate) struct Retention {
     pub(super) opened_ms: u64,
     /// This process has found delivered points that an earlier one had noted as undelivered.
     pub(super) has_noted_gap: AtomicBool,
+    /// The file that a crash may have left with a torn end, and where its undelivered part starts.
+    /// It is taken once that end has been looked at.
+    last_written: Mutex<Option<(SegmentId, Position)>>,
     saved: SavedState,
     all: AllRetained,
     timing: Mutex<Timing>,
@@ -81,13 +85,22 @@ impl Retention {
     pub(super) fn new(
         files: Retained,
         log: &Arc<Log>,
+        progress: &Progress,
         all: &AllRetained,
         saved: &SavedState,
     ) -> Self {
         let files = Arc::new(files);
         log.retain_in(files.clone());
         all.add(&files);
+        let undelivered = progress.past_reach();
+        let last_written = log
+            .newest_segment()
+            .map(|id| match id.number > undelivered.file {
+                true => (id, Position::default()),
+                false => (id, undelivered),
+            });
         Self {
+            last_written: Mutex::new(last_written),
             timing: Mutex::new(Timing {
                 expiry: Expiry::new(saved.host.now(), files.latest_release_ms()),
                 last_retained_at: None,
@@ -153,16 +166,14 @@ impl Retention {
     }
 
     fn start_retaining(&self) -> sdp_storage::Result<()> {
-        if self.files.is_on() {
-            return Ok(());
+        if !self.files.is_on() {
+            let earlier = Span::until(self.host.unix_ms());
+            (self.log).start_retaining(self.saved.may_have_released().then_some(earlier))?;
         }
-        if !self.saved.may_have_released() {
-            return self.files.turn_on(Span::default());
-        }
-        // Of the points so far, nobody has noted which were delivered.
-        self.files.turn_on(Span::until(self.host.unix_ms()))?;
-        (self.log.file_ends().into_iter())
-            .try_for_each(|end| self.log.leave_out(end.file, 0..end.index))
+        let last_written = self.last_written.lock().take();
+        last_written.map_or(Ok(()), |(id, from)| {
+            self.log.leave_out_damaged_end(id, from)
+        })
     }
 
     fn expire(&self, limits: &QueueLimits) -> sdp_storage::Result<()> {

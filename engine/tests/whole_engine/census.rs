@@ -80,16 +80,6 @@ fn blocks(mut walk: Walk, serial: impl Fn(Record<'_>) -> usize) -> Vec<Vec<usize
     blocks
 }
 
-fn ends_in_damage(queue: &Queue, path: &Path) -> bool {
-    let [mut walk, _letters] = queue.all_blocks();
-    while let Some(found) = walk.step().unwrap() {
-        if matches!(found, Found::Damage(damage) if damage.at_end && damage.path == path) {
-            return true;
-        }
-    }
-    false
-}
-
 /// Takes one of `all` out for each of `some`, from the end.
 fn without(mut all: Vec<usize>, some: &[usize]) -> Vec<usize> {
     for serial in some.iter().rev() {
@@ -368,7 +358,6 @@ impl Census {
         let lost: Vec<_> = (before.into_iter())
             .filter(|block| after.next_if_eq(block).is_none())
             .collect();
-        let looks_torn = self.host.peek(|| ends_in_damage(&watched.queue, path));
         let mut ledger = self.ledger.lock();
         ledger.tell(|| format!("damage to {} at {offset} takes {lost:?}", path.display()));
         assert!(
@@ -378,8 +367,7 @@ impl Census {
         ledger.has_changed_byte[at] = true;
         self.has_lost_last_block[at] |= lost.last() == last.as_ref();
         for serial in lost.concat() {
-            let passage = ledger.passage(serial, at);
-            (passage.is_damaged, passage.looks_torn) = (true, looks_torn);
+            ledger.passage(serial, at).is_damaged = true;
         }
     }
 }

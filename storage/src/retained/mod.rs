@@ -13,7 +13,7 @@ mod names;
 mod segment;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -64,6 +64,9 @@ struct State {
     kept: Table,
     /// The undelivered records, by the identity of their file, which may still be in the log.
     left_out: BTreeMap<u64, Vec<Range<u64>>>,
+    /// The identities of files that the log has yet to delete. Their notes must outlive a retained
+    /// copy, since after a crash the log may retain them a second time.
+    in_log: BTreeSet<u64>,
     deleted: Deleted,
     /// The files that stand for `deleted`. Retention is on while there is any.
     markers: Vec<Span>,
@@ -142,8 +145,17 @@ impl Retained {
         oldest.map(|it| it.arrivals.first_ms)
     }
 
-    /// Turns retention on. The delivered records that arrived in `not_retained` count as deleted.
-    pub fn turn_on(&self, not_retained: Span) -> Result<()> {
+    pub(crate) fn note_in_log(&self, identities: impl Iterator<Item = u64>) {
+        self.state.lock().in_log.extend(identities);
+    }
+
+    /// See [`crate::Log::start_retaining`]. `log_files` gives the identity of each, and the index
+    /// that its records so far end at.
+    pub(crate) fn turn_on(
+        &self,
+        earlier: Option<Span>,
+        log_files: impl FnOnce() -> Vec<(u64, u64)>,
+    ) -> Result<()> {
         let state = &mut *self.state.lock();
         // What the index lacks was left by a crash during `turn_off`. What it has is still wanted:
         // then retention is off only because another program deleted the marker.
@@ -152,7 +164,25 @@ impl Retained {
         }
         self.forget_notes_without_a_file(state);
         self.files.make()?;
-        self.mark_deleted(state, not_retained)
+        // From here on, whoever releases a record waits for the lock and then makes its own note.
+        self.is_on.store(true, SeqCst);
+        let log_files = log_files();
+        state.in_log = log_files.iter().map(|&(identity, _)| identity).collect();
+        // The marker comes last, so that no crash leaves retention on without these notes.
+        let turned_on = (earlier.map_or(Ok(()), |_| self.leave_out_whole(state, &log_files)))
+            .and_then(|()| self.mark_deleted(state, earlier.unwrap_or_default()));
+        self.is_on.store(!state.markers.is_empty(), SeqCst);
+        turned_on
+    }
+
+    fn leave_out_whole(&self, state: &mut State, files: &[(u64, u64)]) -> Result<()> {
+        for &(identity, end_index) in files {
+            let indices = 0..end_index;
+            let notes = state.left_out.entry(identity).or_default();
+            notes.push(indices.clone());
+            (self.files).create(&LeftOut { identity, indices }.to_string())?;
+        }
+        self.files.sync()
     }
 
     /// Adds to what counts as deleted.
@@ -243,7 +273,9 @@ impl Retained {
         self.files.sync()?;
         state.kept.remove(&kept);
         (self.bytes).fetch_sub(kept.disk_bytes(self.block_bytes), SeqCst);
-        self.forget_notes(state, kept.name.identity);
+        if !state.in_log.contains(&kept.name.identity) {
+            self.forget_notes(state, kept.name.identity);
+        }
         Ok(())
     }
 
@@ -295,13 +327,15 @@ impl Retained {
     /// Retains a file that the log is about to delete.
     pub(crate) fn keep(&self, file: LogFile, path: &Path) {
         let (state, identity) = (&mut *self.state.lock(), file.name.identity);
-        let is_whole = |it: &Range<u64>| it.start == 0 && it.end >= file.size.records;
-        let notes = state.left_out.get(&identity);
-        let is_undelivered = notes.is_some_and(|all| all.iter().any(is_whole));
         // A crash may have come between its keeping and its deletion.
-        if is_undelivered || state.kept.get(identity).is_some() {
+        if !self.is_on() || state.kept.get(identity).is_some() {
             return;
         }
+        let mut notes = state.left_out.get(&identity).into_iter().flatten();
+        if notes.any(|it| self.covers_whole(it, file, path)) {
+            return;
+        }
+        state.in_log.insert(identity);
         let released_ms = (self.unix_ms)().max(state.kept.last_released_ms().saturating_add(1));
         let opened = self.files.disk.open(path);
         let arrivals = opened.and_then(|it| Scanner::new(it, identity).arrivals(file.size.bytes));
@@ -328,9 +362,22 @@ impl Retained {
         };
     }
 
+    /// The log's count of a file's records will not do here. It is too low if the file could not be
+    /// read at a start, or its last header was damaged by then.
+    fn covers_whole(&self, indices: &Range<u64>, file: LogFile, path: &Path) -> bool {
+        let count = || {
+            let opened = self.files.disk.open(path)?;
+            Scanner::new(opened, file.name.identity).exact_records(file.size.bytes)
+        };
+        let has_no_more = || count().is_ok_and(|it| it.is_some_and(|all| all <= indices.end));
+        indices.start == 0
+            && (indices.end == u64::MAX || indices.end >= file.size.records && has_no_more())
+    }
+
     /// Deletes the notes on a file that the log has deleted, unless that file is retained.
     pub(crate) fn forget_unless_kept(&self, identity: u64) {
         let state = &mut *self.state.lock();
+        state.in_log.remove(&identity);
         if state.kept.get(identity).is_none() {
             self.forget_notes(state, identity);
         }

@@ -8,7 +8,7 @@ use crate::blocks::{Blocks, Step};
 use crate::cursor::Position;
 use crate::damage::Damage;
 use crate::error::Result;
-use crate::files::{Extent, FileName};
+use crate::files::{Extent, FileName, LogFile};
 use crate::log::Log;
 use crate::span::Span;
 
@@ -96,13 +96,10 @@ impl Segment {
         Ok((!has_moved).then_some(step))
     }
 
-    /// Whether this is a write that a crash cut short, which was reported while it was in the log.
-    pub fn is_known_torn_write(&self, damage: &Damage) -> bool {
-        let in_the_log = Damage {
-            path: self.log.path_of(self.name),
-            ..damage.clone()
-        };
-        damage.at_end && in_the_log.is_kept(&*self.log.disk)
+    /// Whether this damage, which starts at the record `first_index`, ends the file and has no
+    /// delivered record in it. That is so for a write that a crash cut short.
+    pub fn is_undelivered_end(&self, damage: &Damage, first_index: u64) -> bool {
+        damage.at_end && self.left_out.others_among(first_index..u64::MAX) == 0
     }
 }
 
@@ -176,6 +173,47 @@ impl Log {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Notes the damage that ends a closed file as undelivered, if the file has any. No record at or
+    /// after `from` may have been delivered.
+    ///
+    /// A write that a crash cut short looks like a damaged block, and only a note that is made at
+    /// the next start can tell it from one that was delivered first.
+    pub fn leave_out_damaged_end(self: &Arc<Self>, id: SegmentId, from: Position) -> Result<()> {
+        let (Some(retained), Some(mut segment)) = (self.retained(), self.segment(id, from)) else {
+            return Ok(());
+        };
+        loop {
+            let first_index = segment.position().index;
+            match segment.step()? {
+                Some(Step::Damage(damage)) if damage.at_end => {
+                    return retained.leave_out(id.identity, first_index..u64::MAX);
+                }
+                Some(Step::Block(_) | Step::Damage(_)) => {}
+                Some(Step::End { .. }) | None => return Ok(()),
+            }
+        }
+    }
+
+    /// Turns retention on. `earlier` is when the records so far arrived, if any may have been
+    /// released. Nobody has noted which of those were delivered, so all count as deleted.
+    pub fn start_retaining(&self, earlier: Option<Span>) -> Result<()> {
+        let so_far = |file: LogFile| match self.shared.lock().is_growing(&file) {
+            true => (file.name.identity, file.size.records),
+            false => (file.name.identity, u64::MAX),
+        };
+        let log_files = || {
+            self.all_files()
+                .filter(|it| !it.is_freed)
+                .map(so_far)
+                .collect()
+        };
+        (self.retained()).map_or(Ok(()), |retained| retained.turn_on(earlier, log_files))
+    }
+
+    pub fn newest_segment(&self) -> Option<SegmentId> {
+        self.newest().map(|file| file.name.into())
     }
 
     /// Whether any of these records of the file with this number is noted as undelivered.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use sdp_storage::{Blocks, Cursor, Log, Position, Retained, Span, Step, Writer};
+use sdp_storage::{Blocks, Cursor, Log, Position, Retained, Step, Writer};
 
 use crate::disk::{Fault, SimulatedDisk};
 use crate::folder::{DIR, commit, crash, log_files, open};
@@ -37,11 +37,11 @@ fn records(log: &Arc<Log>) -> Vec<u8> {
 
 fn open_retaining(disk: &SimulatedDisk) -> Arc<Log> {
     let retained = Retained::open(Arc::new(disk.clone()), Path::new(DIR), Box::new(|| 1)).unwrap();
-    if !retained.is_on() {
-        retained.turn_on(Span::default()).unwrap();
-    }
-    let log = open(disk);
+    let (log, was_on) = (open(disk), retained.is_on());
     log.retain_in(Arc::new(retained));
+    if !was_on {
+        log.start_retaining(None).unwrap();
+    }
     log
 }
 

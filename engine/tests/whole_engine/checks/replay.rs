@@ -34,8 +34,7 @@ impl World {
                 may_be_gone,
                 "the replay of queue {from} skips point {serial}"
             );
-            // A torn write is no gap, and delivery has reported this damage if it is taken for one.
-            missing.extend((!point.passages[from].looks_torn).then_some(serial));
+            missing.push(serial);
         }
         // A replay that ended after a restart leaves no status.
         let replay = self.process.as_ref().unwrap().replays[from].as_ref();

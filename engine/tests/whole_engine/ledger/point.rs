@@ -53,8 +53,6 @@ pub struct Passage {
     pub was_drop_undone: bool,
     /// It is in a block that the history damaged.
     pub is_damaged: bool,
-    /// That block was the last of its file, so the damage looks like a write that was cut short.
-    pub looks_torn: bool,
     /// A move to the first queue found it here, or in the queue that it came from.
     pub was_moved: bool,
     /// A retry found its dead letter.
