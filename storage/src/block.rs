@@ -89,6 +89,13 @@ impl Header {
         sound.then_some(header)
     }
 
+    /// It differs between any two blocks, but by chance.
+    pub fn checksum(&self) -> u32 {
+        let mut bytes = Vec::with_capacity(HEADER_BYTES);
+        self.put(0, &mut bytes);
+        header_crc(0, &bytes[..HEADER_BYTES - size_of::<u32>()])
+    }
+
     pub fn block_bytes(&self) -> u64 {
         HEADER_BYTES as u64 + u64::from(self.stored_bytes)
     }

@@ -364,7 +364,6 @@ impl Census {
             lost.len() <= 1,
             "one changed byte costs the blocks {lost:?}"
         );
-        ledger.has_changed_byte[at] = true;
         self.has_lost_last_block[at] |= lost.last() == last.as_ref();
         for serial in lost.concat() {
             ledger.passage(serial, at).is_damaged = true;

@@ -10,6 +10,7 @@ mod folder;
 mod format;
 mod freeing;
 mod histories;
+mod marks;
 mod model;
 mod state;
 mod world;

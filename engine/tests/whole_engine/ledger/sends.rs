@@ -129,18 +129,15 @@ impl Ledger {
         self.replays[queue?].as_mut()
     }
 
-    /// A transaction stores the message. No crash and no lost answer excuses a second commit, unless
-    /// a byte of the log has changed too: the log's last bytes are the proof that a mark is its own.
+    /// A transaction stores the message. Nothing excuses a second commit.
     pub fn committed(&mut self, channel: Channel, parcel: &Parcel, partition: u32) {
         for (id, serial) in parcel.ids() {
             let is_repeat =
                 std::mem::replace(&mut self.sends.entry(channel, id).is_committed, true);
-            if is_repeat && let Channel::Live(queue) = channel {
-                assert!(
-                    self.has_changed_byte[queue],
-                    "point {serial} is committed twice"
-                );
-            }
+            assert!(
+                !is_repeat || !matches!(channel, Channel::Live(_)),
+                "point {serial} is committed twice"
+            );
         }
         self.stored(channel, parcel, partition, false);
     }
