@@ -6,12 +6,17 @@ use std::time::{Duration, Instant};
 pub(super) const PROOF_TIME: Duration = Duration::from_secs(10);
 /// After a return, the time for the first ack. Connecting alone may outlast a short `after-ms`.
 const TIME_FOR_FIRST_ACK: Duration = Duration::from_secs(10);
+/// A destination that refuses this many messages, and acks none, counts as failing. The search for
+/// one refused point in a batch takes a dozen or so.
+const MAX_REFUSALS_IN_A_ROW: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Failover {
     OnPrimary {
         /// Since when points have waited for it without an ack.
         waiting_since: Option<Instant>,
+        /// The messages that it has refused for their size or content since its last ack.
+        refusals: u32,
         has_just_returned: bool,
     },
     OnFallback {
@@ -23,6 +28,7 @@ pub(super) enum Failover {
 impl Failover {
     pub const START: Self = Self::OnPrimary {
         waiting_since: None,
+        refusals: 0,
         has_just_returned: false,
     };
 
@@ -55,15 +61,19 @@ impl Failover {
         }
     }
 
-    /// After a return, the search for a refused point may take many answers before the first ack.
-    /// Were it cut short, it would start over at each return and never end.
+    /// The search for a refused point takes many answers and no ack, from a destination that works.
+    /// Were it cut short after a return, it would start over at each return and never end.
     pub fn primary_refused(&mut self) {
         if let Self::OnPrimary {
             waiting_since,
-            has_just_returned: true,
+            refusals,
+            has_just_returned,
         } = self
         {
-            *waiting_since = None;
+            *refusals = refusals.saturating_add(1);
+            if *has_just_returned || *refusals < MAX_REFUSALS_IN_A_ROW {
+                *waiting_since = None;
+            }
         }
     }
 
@@ -86,6 +96,7 @@ impl Failover {
             Self::OnPrimary {
                 waiting_since,
                 has_just_returned: true,
+                ..
             } => Some(waiting_since? + after.max(TIME_FOR_FIRST_ACK)),
             Self::OnPrimary { waiting_since, .. } => Some(waiting_since? + after),
             Self::OnFallback { .. } => None,
@@ -101,6 +112,7 @@ impl Failover {
         if returns {
             *self = Self::OnPrimary {
                 waiting_since: None,
+                refusals: 0,
                 has_just_returned: true,
             };
         }
@@ -137,6 +149,16 @@ mod tests {
         assert_eq!(failover.switch_at(AFTER), Some(at(9)));
         assert!(failover.observe(true, AFTER, at(9)));
         assert!(!failover.observe(true, AFTER, at(20)) && failover.is_on_fallback());
+    }
+
+    #[test]
+    fn the_search_for_a_refused_point_is_no_outage_but_refusing_everything_is() {
+        let (at, mut failover) = (clock(), Failover::START);
+        let switched_at = (0..200).find(|&second| {
+            failover.primary_refused();
+            failover.observe(true, AFTER, at(second))
+        });
+        assert_eq!(switched_at, Some(101));
     }
 
     #[test]
