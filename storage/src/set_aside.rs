@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::block::{self, Entry};
 use crate::cursor::Position;
+use crate::damage::Damage;
 use crate::disk::list_if_present;
 use crate::error::{Context, Result};
 use crate::files::FileName;
@@ -103,11 +104,31 @@ impl Log {
         Ok(entry.map(take))
     }
 
+    /// Describes a record that [`Log::read_set_aside`] cannot read. The damage runs to the next block.
+    pub fn damage_to_set_aside(&self, aside: &SetAside) -> Result<Damage> {
+        let (path, offset) = (self.path_of_set_aside(aside), aside.position.offset);
+        let listing = list_if_present(&*self.disk, self.dir())?;
+        let own = listing.iter().find(|(name, _)| path.ends_with(name));
+        let mut end = own.map_or(0, |&(_, bytes)| bytes);
+        if end > offset {
+            let file = self.disk.open(&path).doing("read", &path)?;
+            let next = Scanner::new(file, aside.file.identity).find_header(offset + 1, end);
+            end = next.doing("read", &path)?.map_or(end, |(at, _)| at);
+        }
+        Ok(Damage {
+            path,
+            offset,
+            bytes: end.saturating_sub(offset),
+            points: 1,
+            at_end: false,
+        })
+    }
+
     pub fn delete_set_aside(&self, aside: &SetAside) -> Result<()> {
         self.delete(&self.path_of_set_aside(aside))
     }
 
-    pub fn path_of_set_aside(&self, aside: &SetAside) -> PathBuf {
+    fn path_of_set_aside(&self, aside: &SetAside) -> PathBuf {
         let Position { offset, index, .. } = aside.position;
         (self.dir()).join(format!("{}.{offset}.{index}{SUFFIX}", aside.file))
     }

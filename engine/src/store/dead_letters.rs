@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sdp_storage::{Cursor, Log, Position};
+use sdp_storage::{Cursor, Log, Position, SetAside};
 use tokio::sync::Notify;
 
+use super::damage::DamageLedger;
 use super::earlier_letters::EarlierLetters;
 use super::letter_log::LetterLog;
 use super::room::Room;
@@ -33,6 +34,7 @@ pub(crate) struct DeadLetters {
     writer: LetterLog,
     queue_log: Arc<Log>,
     room: Arc<Room>,
+    damage: Arc<DamageLedger>,
     saved: SavedState,
     /// It is locked after `set_aside`.
     earlier: Mutex<EarlierLetters>,
@@ -46,6 +48,7 @@ impl DeadLetters {
         log: Arc<Log>,
         queue_log: &Arc<Log>,
         room: &Arc<Room>,
+        damage: &Arc<DamageLedger>,
         saved: &SavedState,
     ) -> sdp_storage::Result<Self> {
         let found = |point| SetAsideLetter::found(queue_log, point, saved.host.unix_ms());
@@ -58,6 +61,7 @@ impl DeadLetters {
             name,
             queue_log: queue_log.clone(),
             room: room.clone(),
+            damage: damage.clone(),
             saved: saved.clone(),
             has_set_aside: Notify::new(),
         })
@@ -160,13 +164,8 @@ impl DeadLetters {
             let Some((records, origin)) =
                 waiting.read_with_origin().map_err(|it| it.to_string())?
             else {
-                let path = self.queue_log.path_of_set_aside(&waiting.point);
-                let message = format!(
-                    "a refused point in {} is damaged; check the disk",
-                    path.display()
-                );
-                report.count_damage(1);
-                report.faults.report(Fault::Damage, &message);
+                self.give_up_damaged(&waiting.point)
+                    .map_err(|error| report.disk_failed(&error))?;
                 set_aside.pop_front();
                 continue;
             };
@@ -188,6 +187,15 @@ impl DeadLetters {
             deleted.map_err(|error| report.disk_failed(&error))?;
         }
         Ok(())
+    }
+
+    /// Counts a point that was damaged while it was set aside, and keeps its bytes with other damage.
+    fn give_up_damaged(&self, point: &SetAside) -> sdp_storage::Result<()> {
+        let log = &self.queue_log;
+        self.damage.note(log, &log.damage_to_set_aside(point)?)?;
+        // Once its name is gone, no later process could count it.
+        self.saved.flush();
+        log.delete_set_aside(point)
     }
 
     /// Calls [`Self::write_set_aside`] whenever there is something for it, and never ends.

@@ -43,7 +43,7 @@ pub(crate) struct Store {
     pub report: Arc<Report>,
     pub waiters: Waiters,
     pub saved: SavedState,
-    pub damage: DamageLedger,
+    pub damage: Arc<DamageLedger>,
     pub retention: Arc<Retention>,
     pub room: Arc<Room>,
     pub dead: Arc<DeadLetters>,
@@ -71,12 +71,14 @@ impl Store {
         let retention = Retention::new(retained, &log, &progress, &shared.retained, &saved);
         let retention = Arc::new(retention);
         let room = Arc::new(Room::new(name.clone(), &log, &dead_log, &retention, host));
+        let damage = Arc::new(DamageLedger::open(&saved));
         let store = Self {
             dead: Arc::new(DeadLetters::open(
                 name.clone(),
                 dead_log,
                 &log,
                 &room,
+                &damage,
                 &saved,
             )?),
             name,
@@ -85,7 +87,7 @@ impl Store {
             avro: shared.avro.clone(),
             report: saved.report.clone(),
             waiters: Waiters::default(),
-            damage: DamageLedger::open(&saved),
+            damage,
             saved,
             retention,
             room,

@@ -198,7 +198,6 @@ impl World {
                 _ => self.after_crash(),
             }
         };
-        self.ledger.lock().starts += 1;
         self.process = Some(Process {
             executor: Executor::default(),
             engine,

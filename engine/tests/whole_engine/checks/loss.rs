@@ -39,12 +39,12 @@ impl World {
                 && !letters.contains(&serial);
             dropped +=
                 u64::from(is_gone && passage.dropped > 0 && passage.last_seen_at > known_since);
-            // A refused point that is set aside in a damaged block is reported by each run.
+            // A crash can leave a refused point both set aside and queued, and each copy is counted.
             if passage.is_damaged
                 && ledger.has_disk_failed
                 && ledger.points[serial].may_be_refused()
             {
-                damaged += ledger.starts;
+                damaged += 1;
             }
             lost_to_damage += u64::from(is_gone && passage.dropped == 0 && known_since.is_none());
         }
