@@ -20,6 +20,7 @@ use crate::report::Fault;
 use crate::screen::Verdicts;
 use crate::settings::{Publisher, WhenFull};
 use crate::store::{Reservation, Store};
+use crate::succession::Succession;
 use crate::waiters::{Answer, NoAck, Run};
 
 /// No more requests join a write of this size.
@@ -56,6 +57,7 @@ pub(crate) struct Append {
 pub(crate) struct Request {
     pub points: Points,
     pub origin: String,
+    pub succession: Option<Succession>,
     pub _memory: OwnedSemaphorePermit,
 }
 
@@ -108,8 +110,23 @@ struct Staged {
     run: Option<Run>,
     points: u64,
     may_drop_oldest: bool,
-    synced: oneshot::Sender<Result<(), String>>,
+    sender: WaitingSender,
     _room: Reservation,
+}
+
+/// Whoever waits for a request's sync.
+struct WaitingSender {
+    synced: oneshot::Sender<Result<(), String>>,
+    succession: Option<Succession>,
+}
+
+impl WaitingSender {
+    fn answer(self, result: Result<(), String>) {
+        if let (Err(_), Some(succession)) = (&result, &self.succession) {
+            succession.fail();
+        }
+        let _ = self.synced.send(result);
+    }
 }
 
 struct Appender {
@@ -181,19 +198,22 @@ impl Appender {
 
     async fn stage(&mut self, append: Append) {
         self.adopt(&append.publisher).await;
-        let staged = self.avro_for(&append).and_then(|avro| {
-            self.write_dead_letters(&append)?;
-            self.append_good(&append, &avro)
-        });
+        let follows_a_failure =
+            (append.request.succession.as_ref()).is_some_and(Succession::has_previous_failed);
+        let staged = match follows_a_failure {
+            true => Err("an earlier batch could not be stored, and must come again first".into()),
+            false => self.write(&append).map_err(|error| {
+                self.health.lock().is_failing = true;
+                self.store.report.disk_failed(&error)
+            }),
+        };
+        let sender = WaitingSender {
+            synced: append.synced,
+            succession: append.request.succession.clone(),
+        };
         let (points, run) = match staged {
             Ok(staged) => staged,
-            Err(error) => {
-                self.health.lock().is_failing = true;
-                let _ = append
-                    .synced
-                    .send(Err(self.store.report.disk_failed(&error)));
-                return;
-            }
+            Err(cause) => return sender.answer(Err(cause)),
         };
         match (append.acked, &run) {
             (Some(acked), _) if append.verdicts.has_bad() => {
@@ -209,9 +229,16 @@ impl Appender {
             run,
             points,
             may_drop_oldest: append.may_drop_oldest,
-            synced: append.synced,
+            sender,
             _room: append.room,
         });
+    }
+
+    /// Returns how many points it has appended, and where.
+    fn write(&mut self, append: &Append) -> sdp_storage::Result<(u64, Option<Run>)> {
+        let avro = self.avro_for(append)?;
+        self.write_dead_letters(append)?;
+        self.append_good(append, &avro)
     }
 
     async fn adopt(&mut self, publisher: &Arc<Publisher>) {
@@ -374,9 +401,9 @@ impl Appender {
             }
         }
         let has_freed_room = !self.staged.is_empty();
-        for Staged { synced, _room, .. } in self.staged.drain(..) {
+        for Staged { sender, _room, .. } in self.staged.drain(..) {
             drop(_room);
-            let _ = synced.send(result.clone());
+            sender.answer(result.clone());
         }
         if has_freed_room {
             store.room.freed.notify_waiters();

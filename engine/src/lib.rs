@@ -33,6 +33,7 @@ mod retained;
 mod screen;
 pub mod settings;
 mod store;
+mod succession;
 mod survey;
 #[cfg(test)]
 #[allow(dead_code)]
@@ -61,6 +62,7 @@ pub use report::{
 pub use retained::RetainedCheck;
 pub use screen::{Rules, Schema};
 pub use store::SetAsideLetter;
+pub use succession::Succession;
 pub use throttle::Throttle;
 pub use topics::InputTopics;
 pub use transfer::{Observer, WrongUsage};

@@ -15,6 +15,7 @@ use crate::report::Fault;
 use crate::screen::{UnknownIds, Verdicts};
 use crate::settings::{Publisher, QueueLimits, WhenFull};
 use crate::store::{NoRoom, Reservation};
+use crate::succession::Succession;
 use crate::waiters::NoAck;
 
 /// The most that may wait for the appending tasks.
@@ -68,6 +69,8 @@ pub struct Submit<'a> {
     pub can_wait: bool,
     /// Where the points came from, for dead letters.
     pub origin: &'a str,
+    /// For a batch of an idempotent producer.
+    pub succession: Option<&'a Succession>,
 }
 
 /// The sender should try again later.
@@ -205,6 +208,7 @@ impl Admission {
         let request = Arc::new(Request {
             points,
             origin: options.origin.to_owned(),
+            succession: options.succession.cloned(),
             _memory: memory.ok_or_else(stalled)?.map_err(|_| Refused::Stopping)?,
         });
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use sdp_engine::producers::{Producers, Session, Taken};
-use sdp_engine::{Engine, Pending, Refused, Route, Submit};
+use sdp_engine::{Engine, Pending, Refused, Route, Submit, Succession};
 use sdp_formats::point::{Points, Sequence};
 use sdp_formats::provenance::{Provenance, Read, SourceId};
 use sdp_storage::wire;
@@ -129,6 +129,7 @@ impl Sender {
                 json: json.into_bytes(),
                 raw,
                 is_from_source,
+                is_pipelined: habits.id == IDEMPOTENT,
                 is_unreadable,
                 breaks_schema: rules.is_some_and(|it| is_unreadable || it.refuses(serial)),
                 offered_at,
@@ -206,10 +207,18 @@ impl Sender {
         habits: &Habits,
         route: &Route,
         serials: Range<usize>,
+        succession: Option<&Succession>,
     ) -> Result<Pending, Refused> {
         queues_of(route).for_each(|queue| self.ledger.lock().offered(serials.clone(), queue));
         let points = self.points(habits, serials.clone());
-        let pending = self.engine.submit(route, points, options(habits)).await;
+        let options = Submit {
+            patience: habits.patience,
+            await_broker: habits.awaits_broker,
+            can_wait: habits.id == SOURCE,
+            origin: "simulation",
+            succession,
+        };
+        let pending = self.engine.submit(route, points, options).await;
         if matches!(pending, Err(Refused::Full(_) | Refused::Stopping)) {
             queues_of(route).for_each(|queue| self.ledger.lock().withdrawn(serials.clone(), queue));
         }
@@ -220,7 +229,7 @@ impl Sender {
     async fn request(&self, habits: &Habits, serials: Range<usize>) -> bool {
         let route = self.route(habits);
         let synced = async {
-            self.submit(habits, &route, serials.clone())
+            self.submit(habits, &route, serials.clone(), None)
                 .await?
                 .synced()
                 .await
@@ -276,14 +285,10 @@ impl Sender {
         let route = self.engine.route(Some(&name)).unwrap();
         let (batches, mut outcomes) = (self.habits.borrow().unanswered.clone(), Vec::new());
         for (first, serials) in &batches {
-            let store = async {
-                let pending = self.submit(habits, &route, serials.clone()).await?;
-                for point in &mut self.ledger.lock().points[serials.clone()] {
-                    if point.passages[0].copies > 1 {
-                        // Its first copy may have been stored behind a batch that failed.
-                        point.passages[0].excuse_order("its producer sent its batch again");
-                    }
-                }
+            let (sender, route) = (&*self, &route);
+            let store = |succession| async move {
+                let pending = sender.submit(habits, route, serials.clone(), Some(&succession));
+                let pending = pending.await?;
                 Ok(async {
                     pending
                         .synced()
@@ -323,7 +328,9 @@ impl Sender {
     /// New producers, each on a connection of its own, which crowd the others out of memory.
     async fn let_strangers_in(&mut self) {
         for _ in 0..self.rng.usize(..4) {
-            let (id, store) = (self.producers.new_id(), ready(Ok::<_, ()>(ready(Ok(0)))));
+            let (id, store) = (self.producers.new_id(), |_| {
+                ready(Ok::<_, ()>(ready(Ok(0))))
+            });
             let _ = Session::default()
                 .take(&self.producers, ("a", sequence(id, 0, 1)), store)
                 .await;
@@ -337,15 +344,6 @@ fn sequence(producer_id: i64, first: i32, count: usize) -> Sequence {
         epoch: 0,
         first,
         count: count as i32,
-    }
-}
-
-fn options(habits: &Habits) -> Submit<'static> {
-    Submit {
-        patience: habits.patience,
-        await_broker: habits.awaits_broker,
-        can_wait: habits.id == SOURCE,
-        origin: "simulation",
     }
 }
 

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceResponse, TopicName};
 use sdp_engine::producers::{self, Outcome, Session};
-use sdp_engine::{Input, Refused, Route, Submit};
+use sdp_engine::{Input, Refused, Route, Submit, Succession};
 use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
 use tokio::time::Instant;
 
@@ -170,15 +170,17 @@ impl Intake<'_, '_> {
         let points = (points.await.ok_or(Refused::Stopping.into()))
             .and_then(|points| points.map_err(Refusal::from));
         let Some(sequence) = batch.sequence else {
-            let (points, synced) = self.store(partition.topic, &route, points?).await?;
+            let (points, synced) = self.store(partition.topic, &route, points?, None).await?;
             return Ok(Taken {
                 outcome: synced.boxed().shared(),
                 points,
                 duplicate: false,
             });
         };
-        let store =
-            async { Ok::<_, Refusal>(self.store(partition.topic, &route, points?).await?.1) };
+        let store = |succession| async move {
+            let stored = self.store(partition.topic, &route, points?, Some(succession));
+            Ok::<_, Refusal>(stored.await?.1)
+        };
         let taken = session.take(&listener.producers, (partition.topic, sequence), store);
         let (outcome, duplicate) = match taken.await? {
             producers::Taken::Stored(outcome) => (outcome, false),
@@ -209,6 +211,7 @@ impl Intake<'_, '_> {
         topic: &str,
         route: &Route,
         points: Points,
+        succession: Option<Succession>,
     ) -> Result<
         (
             u64,
@@ -224,6 +227,7 @@ impl Intake<'_, '_> {
                 await_broker: false,
                 can_wait: false,
                 origin: &format!("kafka topic {topic} from {}", self.client.peer),
+                succession: succession.as_ref(),
             };
             Ok::<_, Refusal>((count, listener.engine.submit(route, points, options).await?))
         };

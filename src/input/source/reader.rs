@@ -352,6 +352,7 @@ impl Reader<'_, '_> {
             await_broker: false,
             can_wait: true,
             origin: &format!("topic {}", self.config.topic),
+            succession: None,
         };
         Handle::current().block_on(async {
             let pending = self.engine.submit(&route, points.clone(), options);

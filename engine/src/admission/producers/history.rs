@@ -11,6 +11,8 @@ use futures::future::{BoxFuture, Shared};
 
 use sdp_formats::point::Sequence;
 
+use crate::succession::Succession;
+
 /// Clients keep at most five batches in flight.
 const REMEMBERED_BATCHES: usize = 8;
 /// Sequences wrap to 0 after `i32::MAX`.
@@ -39,6 +41,7 @@ pub struct History {
 struct Taken {
     sequence: Sequence,
     next_before: i32,
+    succession: Succession,
     outcome: Outcome,
 }
 
@@ -67,10 +70,16 @@ impl History {
         Verdict::Store
     }
 
+    /// For the batch that is stored next.
+    pub fn next_succession(&self) -> Succession {
+        (self.taken.back()).map_or_else(Succession::default, |it| it.succession.next())
+    }
+
     /// Follows `Verdict::Store`, unless the batch was refused. Somebody must await the result.
     pub fn record(
         &mut self,
         sequence: Sequence,
+        succession: Succession,
         synced: impl Future<Output = Result<i64, String>> + Send + 'static,
     ) -> Outcome {
         let previous = self.taken.back().map(|taken| taken.outcome.clone());
@@ -88,6 +97,7 @@ impl History {
         self.taken.push_back(Taken {
             sequence,
             next_before: self.next,
+            succession,
             outcome: outcome.clone(),
         });
         self.next = later(self.next, end_of(sequence));

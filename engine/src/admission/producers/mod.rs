@@ -18,6 +18,7 @@ use sdp_formats::point::Sequence;
 
 pub use self::history::Outcome;
 use self::history::{History, Verdict};
+use crate::succession::Succession;
 
 /// A connection with more producers than this that wait for an answer, or owe a batch, must end.
 const MAX_HELD: usize = 256;
@@ -94,14 +95,16 @@ pub struct Session {
 }
 
 impl Session {
-    /// Awaits `store` only if the batch is new and in its turn. That gives the wait for its sync.
-    pub async fn take<Synced, E>(
+    /// Calls `store` only if the batch is new and in its turn. It must submit the batch with the
+    /// succession that it is given, and it gives the wait for the sync.
+    pub async fn take<Submitted, Synced, E>(
         &mut self,
         producers: &Producers,
         (topic, sequence): (&str, Sequence),
-        store: impl Future<Output = Result<Synced, E>>,
+        store: impl FnOnce(Succession) -> Submitted,
     ) -> Result<Taken, E>
     where
+        Submitted: Future<Output = Result<Synced, E>>,
         Synced: Future<Output = Result<i64, String>> + Send + 'static,
     {
         let history = producers.history(topic, sequence);
@@ -111,7 +114,11 @@ impl Session {
         self.held.push(history.clone());
         let mut history = history.lock().await;
         Ok(match history.judge(sequence) {
-            Verdict::Store => Taken::Stored(history.record(sequence, store.await?)),
+            Verdict::Store => {
+                let succession = history.next_succession();
+                let synced = store(succession.clone()).await?;
+                Taken::Stored(history.record(sequence, succession, synced))
+            }
             Verdict::Duplicate(outcome) => Taken::Duplicate(outcome),
             Verdict::AwaitsRetry => Taken::AwaitsRetry,
             Verdict::Gap => Taken::Gap,

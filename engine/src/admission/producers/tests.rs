@@ -18,7 +18,11 @@ fn store(history: &mut History, first: i32) -> (oneshot::Sender<Result<i64, Stri
     let (sync, synced) = oneshot::channel();
     (
         sync,
-        history.record(batch(first), synced.map(Result::unwrap)),
+        history.record(
+            batch(first),
+            Succession::default(),
+            synced.map(Result::unwrap),
+        ),
     )
 }
 
@@ -85,7 +89,7 @@ fn a_retry_that_was_regrouped_is_stored() {
         ..batch(0)
     };
     assert!(matches!(history.judge(longer), Verdict::Store));
-    drop(history.record(longer, ready(Ok(0))));
+    drop(history.record(longer, Succession::default(), ready(Ok(0))));
     store_durably(&mut history, 25);
 }
 
@@ -128,7 +132,7 @@ fn a_refused_batch_is_remembered_however_many_other_producers_come() {
             producer_id,
             ..batch(first)
         };
-        let store = ready(has_room.then(|| ready(Ok(0))).ok_or("full"));
+        let store = |_| ready(has_room.then(|| ready(Ok(0))).ok_or("full"));
         let taken = session
             .take(&producers, ("sdp", sequence), store)
             .now_or_never()
@@ -162,7 +166,9 @@ fn whatever_fails_an_ack_means_that_every_batch_up_to_it_is_durable() {
                         let synced = random.u8(..5) > 0;
                         durable[index] |= synced;
                         let result = synced.then_some(0).ok_or_else(String::new);
-                        in_flight.push((index, history.record(sequence, ready(result))));
+                        let outcome =
+                            history.record(sequence, Succession::default(), ready(result));
+                        in_flight.push((index, outcome));
                     }
                     Verdict::Duplicate(outcome) => in_flight.push((index, outcome)),
                     Verdict::Store | Verdict::AwaitsRetry => {}

@@ -66,11 +66,9 @@ pub struct Ledger {
     pub is_calm: bool,
     /// For each queue, when its fallback last refused a point.
     pub fallback_refused_at: [Option<Duration>; QUEUES],
-    pub starts: u64,
     pub has_crashed: bool,
     /// The disk has been full, or one of its calls was to fail.
     pub has_disk_failed: bool,
-    pub has_changed_byte: [bool; QUEUES],
     pub was_fresh_first: [bool; QUEUES],
     /// For each queue, the points that its destinations have acked.
     pub live_acks: [u64; QUEUES],
@@ -96,10 +94,8 @@ impl Ledger {
             orders: Orders::default(),
             is_calm: false,
             fallback_refused_at: [None; QUEUES],
-            starts: 0,
             has_crashed: false,
             has_disk_failed: false,
-            has_changed_byte: [false; QUEUES],
             was_fresh_first: [false; QUEUES],
             live_acks: [0; QUEUES],
             reroutings: [0; QUEUES],
@@ -181,6 +177,13 @@ impl Ledger {
         for passage in self.points.iter_mut().flat_map(|it| &mut it.passages) {
             if passage.was_refused_alone && passage.first_arrival.is_none() {
                 passage.excuse_order("it was refused before a crash");
+            }
+        }
+        // Of the writes that were not synced, a later one may survive without an earlier one.
+        for point in self.points.iter_mut().filter(|it| it.is_pipelined) {
+            let passage = &mut point.passages[0];
+            if passage.copies > u32::from(passage.is_acknowledged) {
+                passage.excuse_order("its producer had no answer for it at a crash");
             }
         }
     }

@@ -14,6 +14,8 @@ pub struct Point {
     /// As it was sent.
     pub raw: Vec<u8>,
     pub is_from_source: bool,
+    /// Its sender does not wait for one answer before it sends its next request.
+    pub is_pipelined: bool,
     /// It is not what its format says.
     pub is_unreadable: bool,
     pub breaks_schema: bool,
