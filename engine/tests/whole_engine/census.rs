@@ -185,9 +185,12 @@ impl Census {
                 let others = ledger.points[serial].passages[1..].iter();
                 let moved_in = others.filter(|it| at == 0 && it.was_moved).count();
                 let is_own = queued[..=index].iter().filter(|it| **it == serial).count() > moved_in;
+                let committed_at = ledger.last_commit_at[at];
                 let passage = ledger.passage(serial, at);
                 if passage.dropped > 0 {
-                    passage.dropped -= u32::from(is_own);
+                    // The mark of a later transaction covers what was dropped, and so drops it again.
+                    let is_in_a_mark = committed_at >= passage.last_seen_at;
+                    passage.dropped -= u32::from(is_own && !is_in_a_mark);
                     passage.was_drop_undone = true;
                     passage.excuse_order("a crash undid its drop");
                 }

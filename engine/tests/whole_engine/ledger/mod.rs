@@ -66,6 +66,8 @@ pub struct Ledger {
     pub is_calm: bool,
     /// For each queue, when its fallback last refused a point.
     pub fallback_refused_at: [Option<Duration>; QUEUES],
+    /// For each queue, when a broker last committed a transaction of its live delivery.
+    pub last_commit_at: [Option<Duration>; QUEUES],
     pub has_crashed: bool,
     /// The disk has been full, or one of its calls was to fail.
     pub has_disk_failed: bool,
@@ -94,6 +96,7 @@ impl Ledger {
             orders: Orders::default(),
             is_calm: false,
             fallback_refused_at: [None; QUEUES],
+            last_commit_at: [None; QUEUES],
             has_crashed: false,
             has_disk_failed: false,
             was_fresh_first: [false; QUEUES],

@@ -139,6 +139,9 @@ impl Ledger {
                 "point {serial} is committed twice"
             );
         }
+        if let Channel::Live(queue) = channel {
+            self.last_commit_at[queue] = Some(self.now());
+        }
         self.stored(channel, parcel, partition, false);
     }
 
