@@ -69,7 +69,7 @@ impl Progress {
         out
     }
 
-    pub fn decode_with(saved: &[u8], decode: impl Fn(&[u8]) -> Option<Cursor>) -> Option<Self> {
+    fn decode_with(saved: &[u8], decode: impl Fn(&[u8]) -> Option<Cursor>) -> Option<Self> {
         let input = &mut without_checksum(saved)?;
         let (mut splits, mut is_overtaking) = (Vec::new(), false);
         if input.first() == Some(&HAS_SPLITS) {

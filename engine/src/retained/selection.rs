@@ -5,21 +5,20 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use sdp_storage::{Cursor, Entry, LeftOutRecords, Log, Position, SegmentId, Step};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::progress::{Point, Progress};
 
 /// A position in it has an index into `files` where a log's has a file number. Those numbers will
 /// not do, as they start again whenever a process finds the log empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(try_from = "Stored", into = "Stored")]
 pub(crate) struct Selection {
     pub(super) arrived_ms: Range<u64>,
     /// The files that have any of its points, oldest first.
     pub(super) files: Vec<SelectedFile>,
     /// What had been delivered when it was ordered, if a file was still in the log then.
+    #[serde(serialize_with = "put_delivered", deserialize_with = "take_delivered")]
     delivered: Progress,
-    encoded_delivered: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -52,12 +51,11 @@ pub(crate) struct Count {
 }
 
 impl Selection {
-    fn empty(log: &Log, delivered: &Progress, arrived_ms: Range<u64>) -> Self {
+    fn empty(delivered: &Progress, arrived_ms: Range<u64>) -> Self {
         Self {
             arrived_ms,
             files: Vec::new(),
             delivered: delivered.clone(),
-            encoded_delivered: delivered.encode(log),
         }
     }
 
@@ -69,7 +67,7 @@ impl Selection {
         arrived_ms: Range<u64>,
         mut on_progress: impl FnMut(u64) -> std::io::Result<()>,
     ) -> anyhow::Result<(Self, Count)> {
-        let mut selection = Self::empty(log, delivered, arrived_ms);
+        let mut selection = Self::empty(delivered, arrived_ms);
         let mut count = Count::default();
         let reached = delivered.files_reached();
         for id in log.segments() {
@@ -81,7 +79,7 @@ impl Selection {
             on_progress(count.points)?;
         }
         if !selection.files.iter().any(|it| it.was_in_log) {
-            (selection.delivered, selection.encoded_delivered) = Default::default();
+            selection.delivered = Progress::default();
         }
         Ok((selection, count))
     }
@@ -157,7 +155,7 @@ impl Selection {
         arrived_ms: Range<u64>,
         (last_identity, end_index): (u64, u64),
     ) -> Self {
-        let mut selection = Self::empty(log, delivered, arrived_ms);
+        let mut selection = Self::empty(delivered, arrived_ms);
         let mut ids = log.segments();
         // Files expire oldest first, so if the last one is gone, all are.
         let last = ids.iter().position(|it| it.identity == last_identity);
@@ -197,36 +195,16 @@ impl Selection {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    arrived_ms: Range<u64>,
-    files: Vec<SelectedFile>,
-    delivered: Vec<u8>,
+/// The files' identities stand beside it, so it needs no tie to the log. It is empty if it covers nothing.
+fn put_delivered<S: Serializer>(delivered: &Progress, to: S) -> Result<S::Ok, S::Error> {
+    let bytes = (*delivered != Progress::default()).then(|| delivered.encode_untied());
+    bytes.unwrap_or_default().serialize(to)
 }
 
-impl From<Selection> for Stored {
-    fn from(selection: Selection) -> Self {
-        Self {
-            arrived_ms: selection.arrived_ms,
-            files: selection.files,
-            delivered: selection.encoded_delivered,
-        }
-    }
-}
-
-impl TryFrom<Stored> for Selection {
-    type Error = &'static str;
-
-    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
-        let delivered = match stored.delivered.is_empty() {
-            true => Some(Progress::default()),
-            false => Progress::decode_with(&stored.delivered, Cursor::decode_unchecked),
-        };
-        Ok(Self {
-            arrived_ms: stored.arrived_ms,
-            files: stored.files,
-            delivered: delivered.ok_or("its record of the delivered points cannot be read")?,
-            encoded_delivered: stored.delivered,
-        })
+fn take_delivered<'de, D: Deserializer<'de>>(from: D) -> Result<Progress, D::Error> {
+    match &Vec::deserialize(from)?[..] {
+        [] => Ok(Progress::default()),
+        bytes => Progress::decode_untied(bytes)
+            .ok_or_else(|| de::Error::custom("its record of the delivered points cannot be read")),
     }
 }
