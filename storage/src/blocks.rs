@@ -135,6 +135,7 @@ impl Blocks {
                 Some(_) => self.position.offset - from.offset,
                 None => 0,
             },
+            first_index: from.index,
             points: self.position.index - from.index,
             at_end: next_block.is_none(),
         }))

@@ -16,6 +16,8 @@ pub struct Damage {
     pub offset: u64,
     /// 0 when the bytes are gone altogether.
     pub bytes: u64,
+    /// How many records precede it in its file.
+    pub first_index: u64,
     /// 0 when no sound header tells.
     pub points: u64,
     /// It ends the file, as a write cut short by a crash does.

@@ -119,6 +119,7 @@ impl Log {
             path,
             offset,
             bytes: end.saturating_sub(offset),
+            first_index: aside.position.index,
             points: 1,
             at_end: false,
         })

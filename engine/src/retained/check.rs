@@ -34,18 +34,15 @@ impl RetainedCheck {
         self.files_done += 1;
         if let Some(mut segment) = self.log.segment(id, Position::default()) {
             loop {
-                let first_index = segment.position().index;
                 match segment.step()? {
                     Some(Step::Block(_)) => self.sound_blocks += 1,
-                    Some(Step::Damage(damage)) => {
-                        // Delivery has reported that, as it does a write that a crash cut short.
-                        let is_known = segment.is_undelivered_end(&damage, first_index);
-                        found.extend((!is_known).then_some(damage));
-                    }
+                    Some(Step::Damage(damage)) => found.push(damage),
                     Some(Step::End { .. }) | None => break,
                 }
             }
             self.points_done += segment.position().index;
+            // Delivery has reported such an end, as it does a write that a crash cut short.
+            found.retain(|it| !segment.is_undelivered_end(it));
         }
         // Only the log's files are written to, so no crash has cut this one short.
         found.iter_mut().for_each(|it| it.at_end = false);

@@ -126,7 +126,7 @@ impl Selection {
                     Some(Step::Block(_)) => None,
                 };
                 // No sender was told that the points of a torn write were stored.
-                if damage.is_some_and(|it| !segment.is_undelivered_end(&it, position.index)) {
+                if damage.is_some_and(|it| !segment.is_undelivered_end(&it)) {
                     let lost = position.index..segment.position().index;
                     count.missing_points += left_out.others_among(lost);
                     count.has_gaps = true;

@@ -1,5 +1,7 @@
 //! Counting each damaged place once, however many scans and restarts come upon it.
 
+use std::ops::Range;
+
 use parking_lot::Mutex;
 use sdp_formats::hash::fnv1a_64;
 use sdp_storage::{Damage, Log};
@@ -16,20 +18,16 @@ const MAX_PLACES: usize = 64;
 pub(crate) struct DamageLedger {
     saved: SavedState,
     /// Oldest first.
-    counted: Mutex<Vec<Counted>>,
+    counted: Mutex<Vec<Place>>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Counted {
-    place: Place,
-    points: u64,
-}
-
-/// Damage is known by its end, since a scan may start in the midst of it.
+/// What one scan saw. Another may see more or less of the same damage, since it may start in the
+/// midst of it, or after the next block was damaged too.
 #[derive(Serialize, Deserialize)]
 struct Place {
     file_name_hash: u64,
-    end_offset: u64,
+    bytes: Range<u64>,
+    records: Range<u64>,
     /// It ran to the end of the file, which may have grown since.
     at_end: bool,
 }
@@ -39,17 +37,32 @@ impl Place {
         let file_name = damage.path.file_name().unwrap_or_default();
         Self {
             file_name_hash: fnv1a_64(file_name.as_encoded_bytes()),
-            end_offset: damage.offset + damage.bytes,
+            bytes: damage.offset..damage.offset + damage.bytes,
+            records: damage.first_index..damage.first_index + damage.points,
             at_end: damage.at_end,
         }
     }
 
-    /// Damage grows when the next block is damaged too.
-    fn is_part_of(&self, damage: &Damage) -> bool {
-        let other = Self::of(damage);
-        let ends_within = (damage.offset + 1..other.end_offset).contains(&self.end_offset);
+    fn meets(&self, other: &Self) -> bool {
+        let (own, its) = (&self.bytes, &other.bytes);
+        let overlaps = own.start < its.end && its.start < own.end;
         self.file_name_hash == other.file_name_hash
-            && (self.end_offset == other.end_offset || ends_within || self.at_end && other.at_end)
+            && (overlaps || own.end == its.end || self.at_end && other.at_end)
+    }
+
+    /// How many of its records none of `known` has.
+    fn records_beyond(&self, known: &[Self]) -> u64 {
+        let of_its_file = known
+            .iter()
+            .filter(|it| it.file_name_hash == self.file_name_hash);
+        let mut ranges: Vec<_> = of_its_file.map(|it| &it.records).collect();
+        ranges.sort_by_key(|it| it.start);
+        let (mut next, mut count) = (self.records.start, 0);
+        for range in ranges {
+            count += range.start.min(self.records.end).saturating_sub(next);
+            next = next.max(range.end);
+        }
+        count + self.records.end.saturating_sub(next)
     }
 }
 
@@ -69,27 +82,22 @@ impl DamageLedger {
     pub fn note(&self, log: &Log, damage: &Damage) -> sdp_storage::Result<Option<u64>> {
         let (mut counted, place) = (self.counted.lock(), Place::of(damage));
         let (report, is_full) = (&self.saved.report, counted.len() >= MAX_PLACES);
-        let new_points = match counted.iter_mut().find(|it| it.place.is_part_of(damage)) {
-            Some(known) if damage.points <= known.points => return Ok(None),
-            Some(known) => {
-                log.keep(damage)?;
-                known.place = place;
-                let more = damage.points - std::mem::replace(&mut known.points, damage.points);
-                report.metrics.damaged_points.inc_by(more);
-                report.note_damage_found();
-                more
+        let new_points = place.records_beyond(&counted);
+        if counted.iter().any(|it| it.meets(&place)) {
+            if new_points == 0 {
+                return Ok(None);
             }
-            None => {
-                if !log.keep(damage)? && is_full {
-                    return Ok(None);
-                }
-                let points = damage.points;
-                counted.push(Counted { place, points });
-                counted.drain(..usize::from(is_full));
-                report.count_damage(points);
-                points
+            log.keep(damage)?;
+            report.metrics.damaged_points.inc_by(new_points);
+            report.note_damage_found();
+        } else {
+            if !log.keep(damage)? && is_full {
+                return Ok(None);
             }
-        };
+            report.count_damage(new_points);
+        }
+        counted.push(place);
+        counted.drain(..usize::from(is_full));
         let message = match damage.bytes {
             0 => format!("skipped {damage}; see that no other program deletes the queue's files"),
             _ => format!(
@@ -104,5 +112,38 @@ impl DamageLedger {
             self.saved.put(SAVED_AS, json);
         }
         Ok(Some(new_points))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each record takes ten bytes.
+    fn place(records: Range<u64>) -> Place {
+        Place {
+            file_name_hash: 1,
+            bytes: records.start * 10..records.end * 10,
+            records,
+            at_end: false,
+        }
+    }
+
+    #[test]
+    fn each_record_counts_once_however_the_scans_have_seen_the_damage() {
+        let known = [place(8..10), place(2..5), place(3..4)];
+        for (records, is_known, new) in [
+            (2..3, true, 0),
+            (4..5, true, 0),
+            (4..7, true, 2),
+            (5..8, false, 3),
+            (0..12, true, 7),
+            (11..12, false, 1),
+        ] {
+            let seen = place(records.clone());
+            let meets = known.iter().any(|it| it.meets(&seen));
+            let found = (meets, seen.records_beyond(&known));
+            assert_eq!(found, (is_known, new), "{records:?}");
+        }
     }
 }

@@ -96,10 +96,10 @@ impl Segment {
         Ok((!has_moved).then_some(step))
     }
 
-    /// Whether this damage, which starts at the record `first_index`, ends the file and has no
-    /// delivered record in it. That is so for a write that a crash cut short.
-    pub fn is_undelivered_end(&self, damage: &Damage, first_index: u64) -> bool {
-        damage.at_end && self.left_out.others_among(first_index..u64::MAX) == 0
+    /// Whether this damage ends the file and has no delivered record in it. That is so for a write
+    /// that a crash cut short.
+    pub fn is_undelivered_end(&self, damage: &Damage) -> bool {
+        damage.at_end && self.left_out.others_among(damage.first_index..u64::MAX) == 0
     }
 }
 
@@ -185,10 +185,9 @@ impl Log {
             return Ok(());
         };
         loop {
-            let first_index = segment.position().index;
             match segment.step()? {
                 Some(Step::Damage(damage)) if damage.at_end => {
-                    return retained.leave_out(id.identity, first_index..u64::MAX);
+                    return retained.leave_out(id.identity, damage.first_index..u64::MAX);
                 }
                 Some(Step::Block(_) | Step::Damage(_)) => {}
                 Some(Step::End { .. }) | None => return Ok(()),
