@@ -5,7 +5,7 @@
 //! points has risen. What has gone must be its oldest points, and as many as it counts.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,6 +52,7 @@ pub struct Census {
     was_exactly_once: [bool; QUEUES],
     /// The passages that the move under way has named, as a queue and a serial number.
     moving: BTreeSet<(usize, usize)>,
+    changed_bytes: BTreeSet<(PathBuf, usize)>,
     /// What each queue has counted as dropped, over all runs.
     pub dropped_points: [u64; QUEUES],
     /// For each queue, the serial number below which a delivered point may not be retained, as the
@@ -99,6 +100,7 @@ impl Census {
             routings: Default::default(),
             was_exactly_once: Default::default(),
             moving: BTreeSet::new(),
+            changed_bytes: BTreeSet::new(),
             dropped_points: Default::default(),
             unretained_before: Default::default(),
             has_lost_last_block: Default::default(),
@@ -124,7 +126,7 @@ impl Census {
     }
 
     /// The log's files, by their paths, and their lengths.
-    pub fn log_files(&self, at: usize) -> Vec<(std::path::PathBuf, u64)> {
+    pub fn log_files(&self, at: usize) -> Vec<(PathBuf, u64)> {
         let folder = Path::new("/queues").join(NAMES[at]);
         let files = self.host.peek(|| self.host.disk.list(&folder));
         let logs = files
@@ -354,6 +356,10 @@ impl Census {
         let Some(watched) = &self.watched[at] else {
             return;
         };
+        // A second change would mend the byte.
+        if !self.changed_bytes.insert((path.to_owned(), offset)) {
+            return;
+        }
         let before = self.blocks_on_disk(&watched.queue);
         let last = before.last().cloned();
         self.host.disk.flip_bits(path, offset, 0x10);
