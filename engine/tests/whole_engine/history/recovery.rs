@@ -141,8 +141,12 @@ fn endure_fault_of_first(world: &mut World) -> (Duration, bool) {
     send_more(world, plain_sender());
     let healed_at = heal_later(world, &world.brokers[0].clone());
     let status = world.status(0);
+    // After a return from the fallback, a silent partition takes a timeout to be known again.
+    let timeout = world.plan.borrow().publishers[0].send_timeout;
+    let has_just_returned = world.ledger.lock().fallback_refused_at[0] > Some(healed_at - timeout);
+    let is_reported = status.failing_for_ms.is_some() || status.fallback_in_use;
     assert!(
-        status.queued_points == 0 || status.failing_for_ms.is_some() || status.fallback_in_use,
+        status.queued_points == 0 || is_reported || has_just_returned,
         "points wait for a fault that is not reported: {status:#?}"
     );
     world.drain(RECOVERY);
