@@ -78,21 +78,21 @@ impl DamageLedger {
     }
 
     /// Keeps the bad bytes of the queue's log or its dead letters', and reports the loss. Returns
-    /// how many lost points had not been counted before, or `None` if nothing about it is new.
-    pub fn note(&self, log: &Log, damage: &Damage) -> sdp_storage::Result<Option<u64>> {
+    /// whether anything about it is new.
+    pub fn note(&self, log: &Log, damage: &Damage) -> sdp_storage::Result<bool> {
         let (mut counted, place) = (self.counted.lock(), Place::of(damage));
         let (report, is_full) = (&self.saved.report, counted.len() >= MAX_PLACES);
         let new_points = place.records_beyond(&counted);
         if counted.iter().any(|it| it.meets(&place)) {
             if new_points == 0 {
-                return Ok(None);
+                return Ok(false);
             }
             log.keep(damage)?;
             report.metrics.damaged_points.inc_by(new_points);
             report.note_damage_found();
         } else {
             if !log.keep(damage)? && is_full {
-                return Ok(None);
+                return Ok(false);
             }
             report.count_damage(new_points);
         }
@@ -111,7 +111,7 @@ impl DamageLedger {
         if let Ok(json) = serde_json::to_vec(&*counted) {
             self.saved.put(SAVED_AS, json);
         }
-        Ok(Some(new_points))
+        Ok(true)
     }
 }
 

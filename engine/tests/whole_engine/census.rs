@@ -291,13 +291,10 @@ impl Census {
         let certain: Vec<_> = dropped.iter().filter(|it| !may_have_left(it)).collect();
         // A damaged block is counted whole, as nothing tells which of its points had been delivered.
         let damaged = ledger.most_unreadable(at) as usize;
-        let delivered = ledger
-            .passages(at)
-            .filter(|(_, it)| it.is_damaged && it.ids > 0);
-        let least = certain.len().saturating_sub(delivered.count());
         // A process that died in the midst of the drop has shown its count to nobody.
         assert!(
-            (least..=dropped.len() + damaged).contains(&(counted as usize)) || self.host.is_down(),
+            (certain.len()..=dropped.len() + damaged).contains(&(counted as usize))
+                || self.host.is_down(),
             "queue {at} counts {counted} dropped points, and {dropped:?} have gone"
         );
         let older = &before.points[..before.points.len().saturating_sub(after.points.len())];

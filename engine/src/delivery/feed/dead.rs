@@ -171,7 +171,7 @@ impl Feed for DeadFeed {
                 }
                 Some(Item::Damage(damage)) => {
                     self.report(&damage.to_string());
-                    Found::Nothing { lost_points: 0 }
+                    Found::Nothing
                 }
                 None => Found::End { is_urgent: false },
             };

@@ -56,9 +56,7 @@ impl Pieces {
         self.cursor = after.clone();
         match self.steps.back_mut() {
             Some(last) => last.cursor = after,
-            None => self
-                .steps
-                .push_back(ScanStep::new(Found::Nothing { lost_points: 0 }, after)),
+            None => self.steps.push_back(ScanStep::new(Found::Nothing, after)),
         }
     }
 

@@ -130,12 +130,11 @@ impl QueueFeed {
     /// Nothing past the damage may be released until its bytes are kept.
     fn keep_damage(&self, damage: &Damage) -> sdp_storage::Result<Found> {
         let store = &self.store;
-        let Some(lost_points) = store.damage.note(&store.log, damage)? else {
-            return Ok(Found::Nothing { lost_points: 0 });
-        };
-        let cause = format!("the queue is damaged in {damage}");
-        store.waiters.fail_all(&NoAck::Lost(cause));
-        Ok(Found::Nothing { lost_points })
+        if store.damage.note(&store.log, damage)? {
+            let cause = format!("the queue is damaged in {damage}");
+            store.waiters.fail_all(&NoAck::Lost(cause));
+        }
+        Ok(Found::Nothing)
     }
 
     fn write_dead_letter(&self, refused: &Refused, publisher: &Publisher) -> Result<(), String> {

@@ -35,7 +35,7 @@ pub(crate) enum Found {
         age: Duration,
     },
     /// The scan has passed over something that is not to be sent, such as damage.
-    Nothing { lost_points: u64 },
+    Nothing,
     /// The next batch cannot be checked against its schema yet. Until `more_is_sealed`, that is the
     /// scan's end, so what came before it is flushed and the destination is not blamed.
     SchemaMissing,
@@ -119,9 +119,11 @@ impl Machine {
                 tracks.share_out(scan, batch, &self.earlier, now);
                 tracks.advance_scan(scan, step.cursor, &mut self.actions);
             }
-            Found::Nothing { lost_points } => {
+            Found::Nothing => {
                 tracks.advance_scan(scan, step.cursor, &mut self.actions);
-                self.count_done(lost_points);
+                // Some points of a damaged block may be done with already, or still be held. So none
+                // is taken off the count of queued points until the cursor passes the block.
+                self.count_done(0);
             }
             Found::SchemaMissing => {
                 tracks.pause_scan(scan);
