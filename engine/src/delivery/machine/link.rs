@@ -55,13 +55,18 @@ impl Speed {
         }
     }
 
+    /// The broker has refused a message for its size or content, after this long.
+    pub fn refused(&mut self, latency: Duration) {
+        self.latest_latency = latency;
+    }
+
     /// Each timeout doubles the time allowed, so that in the end a message crosses any link.
     pub fn timed_out(&mut self) {
         self.bytes_per_second = 0.0;
         self.timeouts = MAX_DOUBLINGS.min(self.timeouts + 1);
     }
 
-    /// That of the last ack, on any partition and any connection.
+    /// That of the broker's last answer, on any partition and any connection.
     pub fn latest_latency(&self) -> Duration {
         self.latest_latency
     }

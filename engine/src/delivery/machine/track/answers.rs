@@ -81,6 +81,8 @@ impl Track {
                 self.fault = None;
                 self.backoff.reset();
             }
+        } else if outcome.is_from_broker {
+            speed.refused(now - send.sent_at);
         }
         if self.in_flight.is_empty() && std::mem::take(&mut self.is_draining) {
             self.has_lowered_limit = false;
