@@ -80,6 +80,11 @@ impl Extras {
 }
 
 impl Plan {
+    /// Memory is too short for all publishers to hold points at once.
+    pub fn takes_turns(&self) -> bool {
+        self.publishers.len() * self.memory.least_share_bytes > self.memory.publisher_bytes
+    }
+
     /// One publisher with batching off, and no limit in reach.
     pub fn plain() -> Self {
         Self {

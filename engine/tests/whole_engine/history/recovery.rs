@@ -110,9 +110,22 @@ fn sicken(broker: &Broker, name: &str, rng: &mut Rng) -> u32 {
     sick
 }
 
+fn queued_points(world: &World) -> u64 {
+    let queues = (0..QUEUES).filter_map(|at| world.queue(at));
+    queues.map(|it| it.queued_points()).sum()
+}
+
 /// Waits for as long as anything sound could need, and heals. Returns when that was.
 fn heal_later(world: &mut World, broker: &Broker) -> Duration {
-    world.run_for(LAST_FAULT_TIME);
+    let first_half = LAST_FAULT_TIME / 2;
+    world.run_for(first_half);
+    let mut before = queued_points(world);
+    world.run_for(LAST_FAULT_TIME - first_half);
+    // Publishers that take turns may send a message a second, so a sound backlog can take longer.
+    while world.plan.borrow().takes_turns() && queued_points(world) < before {
+        before = queued_points(world);
+        world.run_for(ms(10_000));
+    }
     world.ledger.lock().tell(|| "the last fault heals".into());
     broker.heal();
     world.now()
@@ -191,15 +204,11 @@ fn with_slow_acks(world: &mut World, rng: &mut Rng) {
         faults::tell(broker, &publisher.name);
     }
     send_more(world, plain_sender());
-    let queued = |world: &World| -> u64 {
-        let queues = (0..QUEUES).filter_map(|at| world.queue(at));
-        queues.map(|it| it.queued_points()).sum()
-    };
     // The search for a refused point takes a few answers for each of the publishers in turn.
     let patience = 4 * RECOVERY;
-    while let before @ 1.. = queued(world) {
+    while let before @ 1.. = queued_points(world) {
         let began = world.now();
-        while queued(world) >= before {
+        while queued_points(world) >= before {
             assert!(
                 world.now() < began + patience,
                 "slow acks stop delivery: {:#?}",

@@ -25,8 +25,7 @@ pub struct Mix {
 /// The engine is not started yet.
 pub fn new_world(seed: u64, plan: Plan, rng: &mut Rng, is_verbose: bool) -> World {
     let max_flying_bytes = plan.memory.publisher_bytes / 2;
-    let is_taking_turns =
-        plan.publishers.len() * plan.memory.least_share_bytes > plan.memory.publisher_bytes;
+    let is_taking_turns = plan.takes_turns();
     let world = World::new(seed, plan, is_verbose);
     if is_taking_turns {
         world.count("histories whose publishers take turns");
