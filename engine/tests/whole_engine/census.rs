@@ -326,11 +326,16 @@ impl Census {
         let (listing, mut ledger) = (self.list(at), self.ledger.lock());
         self.watched[at].as_mut().unwrap().has_moved_points = true;
         let letters = listing.letters.iter().filter(|_| at != 0);
+        // A point that was read before it was damaged may yet become a letter, and be moved as one.
+        let damaged = (ledger.passages(at))
+            .filter(|(serial, it)| it.is_damaged && ledger.points[*serial].may_be_refused());
+        let damaged = Vec::from_iter(damaged.filter(|_| at != 0).map(|(serial, _)| serial));
         let is_new = |serial: &&usize| !self.moving.contains(&(at, **serial));
         let named: Vec<_> = listing
             .points
             .iter()
             .chain(letters)
+            .chain(damaged.iter().filter(|it| !listing.letters.contains(it)))
             .filter(is_new)
             .collect();
         for &serial in named {
