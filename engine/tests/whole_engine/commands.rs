@@ -41,6 +41,7 @@ impl World {
     pub fn retry_dead(&mut self, at: usize) -> Outcome<u64> {
         let (engine, queue) = (self.engine().clone(), self.queue(at).unwrap());
         let (host, ledger) = (self.host.clone(), self.ledger.clone());
+        ledger.lock().were_letters_taken[at] = true;
         self.command(async move {
             const WHY: &str = "its dead letter was retried";
             for serial in census::letters(&host, &queue) {
@@ -65,6 +66,7 @@ impl World {
         }
         locked.orders.moving_from = Some(orphan);
         locked.orders.given += 1;
+        locked.were_letters_taken[orphan] = true;
         drop(locked);
         self.census.expect_move(orphan);
         Some(self.command(async move {

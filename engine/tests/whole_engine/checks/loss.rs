@@ -46,6 +46,13 @@ impl World {
             {
                 damaged += 1;
             }
+            // A letter's write can be cut short too, and a retry or a move then comes upon it.
+            if (ledger.has_crashed || ledger.has_disk_failed)
+                && ledger.were_letters_taken[at]
+                && ledger.points[serial].may_be_refused()
+            {
+                damaged += u64::from(passage.copies);
+            }
             lost_to_damage += u64::from(is_gone && passage.dropped == 0 && known_since.is_none());
         }
         let most = self.census.dropped_points[at];

@@ -71,6 +71,8 @@ pub struct Ledger {
     pub has_crashed: bool,
     /// The disk has been full, or one of its calls was to fail.
     pub has_disk_failed: bool,
+    /// A retry or a move has gone through this queue's dead letters.
+    pub were_letters_taken: [bool; QUEUES],
     pub was_fresh_first: [bool; QUEUES],
     /// For each queue, the points that its destinations have acked.
     pub live_acks: [u64; QUEUES],
@@ -99,6 +101,7 @@ impl Ledger {
             last_commit_at: [None; QUEUES],
             has_crashed: false,
             has_disk_failed: false,
+            were_letters_taken: [false; QUEUES],
             was_fresh_first: [false; QUEUES],
             live_acks: [0; QUEUES],
             reroutings: [0; QUEUES],
