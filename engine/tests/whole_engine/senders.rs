@@ -306,6 +306,10 @@ impl Sender {
                 },
             );
             self.let_strangers_in().await;
+            // The next batch then comes after this one's sync, and before anyone has read its outcome.
+            if one_in(&mut self.rng, 2) {
+                self.host.clock.sleep(ms(1)).await;
+            }
         }
         let mut acked = 0;
         for (at, outcome) in outcomes.into_iter().enumerate() {

@@ -2,6 +2,7 @@
 
 mod extras;
 mod fresh_first;
+mod mishaps;
 
 use sdp_engine::QueueState;
 use sdp_engine::settings::{MinFree, PublisherSettings, WhenFull};

@@ -1,0 +1,84 @@
+//! Histories written by hand, each for two faults at once that a random history has found.
+
+use super::{steady, world};
+use crate::broker::{Health, Reach};
+use crate::disk::Fault;
+use crate::plan::{HOUR, ms};
+use crate::senders::{Habits, IDEMPOTENT};
+use crate::world::World;
+
+fn rejected_points(count: usize) -> Habits {
+    Habits {
+        bad_share: Some(1),
+        ..steady(1, count)
+    }
+}
+
+#[test]
+fn damage_to_a_block_that_is_partly_delivered_hides_no_waiting_point() {
+    let mut world = world(|_| {});
+    world.brokers[0].change(|it| (it.partitions, it.health[0]) = (2, Health::Refusing));
+    world.restart();
+    world.send(steady(2, 20));
+    let (path, bytes) = world.census.log_files(0).remove(0);
+    world.census.damage(0, &path, bytes as usize - 1);
+    world.run_for(ms(20_000));
+
+    let waiting = world.census.points(&world.queue(0).unwrap()).len() as u64;
+    let status = world.status(0);
+    assert!(waiting > 0 && status.damaged_points == 20, "{status:#?}");
+    assert!(status.queued_points >= waiting, "{status:#?}");
+    world.finish();
+}
+
+#[test]
+fn a_point_that_is_damaged_while_it_is_set_aside_is_counted_once() {
+    let mut world = world(|_| {});
+    world.brokers[0].set_reach(Reach::Down);
+    world.send(rejected_points(1));
+    world.host.disk.leave_room(Some(0));
+    world.brokers[0].heal();
+    world.run_for(ms(20_000));
+    let mut paths = world.host.disk.contents().into_keys();
+    let set_aside = paths.find(|it| it.extension() == Some("refused".as_ref()));
+    world.host.disk.flip_bits(&set_aside.unwrap(), 70, 0x10);
+    for _ in 0..3 {
+        world.run_for(ms(2000));
+        let status = world.status(0);
+        assert_eq!((status.damaged_points, status.dead_points), (1, 0));
+        world.restart();
+    }
+}
+
+/// The connection fails the history if a send to it is abandoned.
+#[test]
+fn a_slow_partition_that_has_only_refused_gets_its_time_when_the_topic_grows() {
+    for wait_ms in (20_000..28_000).step_by(500) {
+        let mut world = world(|it| it.queue.dead_max_bytes = 1);
+        world.brokers[0].change(|it| it.health.fill(Health::Slow(ms(2900))));
+        world.send(rejected_points(2));
+        world.run_for(ms(wait_ms));
+        world.ledger.lock().reroutings[0] += 1;
+        world.brokers[0].change(|it| it.partitions += 1);
+        world.run_for(ms(10_000));
+        assert_eq!(world.status(0).queued_points, 1);
+    }
+}
+
+#[test]
+fn an_idempotent_producer_keeps_its_order_whichever_disk_call_fails() {
+    for calls in 1..30 {
+        let mut world = world(|it| it.batching.enabled = true);
+        world.host.disk.strike_after(calls, Fault::Io);
+        world.ledger.lock().has_disk_failed = true;
+        world.add_sender(Habits {
+            id: IDEMPOTENT,
+            keys: 0..1,
+            ..steady(6, 2)
+        });
+        assert!(world.run_until(HOUR, World::senders_are_done));
+        world.engine().seal();
+        world.finish();
+        assert_eq!(world.arrived(0), 12);
+    }
+}
