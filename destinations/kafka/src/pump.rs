@@ -111,7 +111,7 @@ impl<'a> Pump<'a> {
             // Delivery asks for the failure when it sees the answers, and waits for this lock.
             health.note_failure(CAUSE);
             drop(health);
-            (self.producer).purge(PurgeConfig::default().queue().inflight().non_blocking());
+            (self.producer).purge(PurgeConfig::default().queue().inflight());
         }
     }
 
@@ -120,7 +120,9 @@ impl<'a> Pump<'a> {
         self.partitions.values().find(|(it, _)| it.must_recall())?;
         if self.recalled_at.elapsed() >= RECALL_PERIOD {
             // It cannot be asked for one partition. The others' records just go again.
-            (self.producer).purge(PurgeConfig::default().queue().non_blocking());
+            // This waits for the brokers' threads. One that came to it later could take the start
+            // of a new flight while that is handed over, and the rest would overtake it.
+            (self.producer).purge(PurgeConfig::default().queue());
             self.recalled_at = Instant::now();
         }
         Some(self.recalled_at + RECALL_PERIOD)
