@@ -23,8 +23,8 @@ const MAX_BLOCKS_READ: usize = 16;
 pub(in crate::delivery) enum Sample {
     /// One message's worth.
     Points(Batch, Decoders),
-    /// Points wait, but none can go in a message. They wait for the first destination, and must
-    /// not keep it away, so the probe only connects.
+    /// Points wait, but none was found that can go in a message. They wait for the first
+    /// destination, and must not keep it away, so the probe only connects.
     Unsendable,
 }
 
@@ -68,7 +68,7 @@ impl Sampler {
         let (mut walk, mut sample) = (Walk::until(&store.log, done, store.log.end()), None);
         for _ in 0..MAX_BLOCKS_READ {
             let Some(points) = walk.step_points().ok()? else {
-                break;
+                return sample;
             };
             let points = points.unwrap_or_default();
             for at in 0..points.len() {
@@ -78,7 +78,8 @@ impl Sampler {
                 sample = Some(Sample::Unsendable);
             }
         }
-        sample
+        // Points may wait beyond those blocks, and without a sample no probe would ever be made.
+        Some(Sample::Unsendable)
     }
 
     fn goes_in_batches(&self, point: &Point<'_>) -> bool {
