@@ -100,7 +100,7 @@ impl Machine {
     }
 
     /// Returns whether every answer that can still be hoped for is in. A partition with no
-    /// known fault gets at least `least_time`.
+    /// known fault of its own gets at least `least_time`.
     fn await_answers(&mut self, least_time: Duration, now: Instant) -> bool {
         let Some(publisher) = self.publisher.clone() else {
             return true;
@@ -115,7 +115,7 @@ impl Machine {
             let patience = match publisher.settings.gathering {
                 Some(_) if is_flushing => Duration::MAX,
                 Some(_) => Duration::ZERO,
-                None if track.fault.is_some() => SETTLE_TIME.max(usual_time),
+                None if track.fault.is_some() && !track.is_answering => SETTLE_TIME.max(usual_time),
                 None => least_time.max(usual_time) + self.speed.crossing_time(track.bytes_ahead()),
             };
             track.sends_in_flight() > 0 && now - track.heard_at < patience

@@ -76,6 +76,7 @@ impl Machine {
             }
             if let Some(cause) = cause {
                 track.set_fault(cause, is_blamed, now);
+                track.is_answering = false;
                 any_fault = true;
             }
         }

@@ -65,6 +65,7 @@ impl Track {
             self.suspects_per_send = (tally.refused_messages / 2).max(1);
         }
         outcome.is_from_broker = tally.any_acked || tally.refused_messages > 0;
+        self.is_answering = outcome.is_from_broker;
         if tally.any_acked {
             let ack = Ack {
                 bytes: tally.acked_bytes,

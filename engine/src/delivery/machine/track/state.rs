@@ -26,6 +26,9 @@ pub(in crate::delivery::machine) struct Track {
     pub acked_at: Option<Instant>,
     /// When the connection was last told to give up on it.
     pub gave_up_at: Option<Instant>,
+    /// Its last answer was an ack or a verdict, and no trouble has shown since. Any fault is then our
+    /// own, such as a lack of room for a dead letter.
+    pub is_answering: bool,
     pub(super) backoff: Backoff,
     /// One for each [`Part`].
     pub(super) held: [Held; 2],
@@ -95,6 +98,7 @@ impl Track {
             heard_at: now,
             acked_at: None,
             gave_up_at: None,
+            is_answering: false,
             backoff: Backoff::default(),
             held: [live, backlog],
             in_flight: VecDeque::new(),
