@@ -52,11 +52,11 @@ fn a_point_that_is_damaged_while_it_is_set_aside_is_counted_once() {
 
 /// The connection fails the history if a send to it is abandoned.
 #[test]
-fn a_slow_partition_that_has_only_refused_gets_its_time_when_the_topic_grows() {
-    for wait_ms in (20_000..28_000).step_by(500) {
+fn a_slow_partition_that_waits_for_room_for_a_letter_gets_its_time_when_the_topic_grows() {
+    for wait_ms in (0..24_000).step_by(500) {
         let mut world = world(|it| it.queue.dead_max_bytes = 1);
-        world.brokers[0].change(|it| it.health.fill(Health::Slow(ms(2900))));
         world.send(rejected_points(2));
+        world.brokers[0].change(|it| it.health.fill(Health::Slow(ms(2900))));
         world.run_for(ms(wait_ms));
         world.ledger.lock().reroutings[0] += 1;
         world.brokers[0].change(|it| it.partitions += 1);
@@ -81,4 +81,22 @@ fn an_idempotent_producer_keeps_its_order_whichever_disk_call_fails() {
         world.finish();
         assert_eq!(world.arrived(0), 12);
     }
+}
+
+#[test]
+fn the_fallback_is_left_though_many_delivered_blocks_lie_before_the_point_that_it_refuses() {
+    let mut world = world(|_| {});
+    world.brokers[0].set_reach(Reach::Down);
+    world.send(steady(40, 1));
+    world.send(rejected_points(1));
+    world.reload(|plan| plan.extras[0].fallback_after = Some(ms(1000)));
+    world.run_for(ms(3000));
+    // The next process has no earlier sample to probe with.
+    world.restart();
+    world.run_for(ms(30_000));
+    assert!(world.status(0).fallback_in_use && world.status(0).queued_points == 1);
+
+    world.brokers[0].heal();
+    assert!(world.run_until(ms(21_000), |it| !it.status(0).fallback_in_use));
+    world.finish();
 }
