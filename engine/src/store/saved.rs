@@ -76,7 +76,13 @@ impl SavedState {
             .and_then(|it| Progress::decode(&it, &log));
         // The log knows more if its file was drained after the last save.
         let progress = saved.filter(|it| it.cursor.floor() >= log.cursor().floor());
-        let progress = progress.unwrap_or_else(|| Progress::at(log.cursor()));
+        let mut progress = progress.unwrap_or_else(|| Progress::at(log.cursor()));
+        // If the last save failed, points that it counts may have gone with their files since.
+        let (read_to, held) = progress.cursor.count();
+        let most = log.records_between(progress.cursor.floor(), read_to);
+        if most < held && log.is_counted() {
+            progress.cursor = progress.cursor.with_count((read_to, most));
+        }
         log.resume_from(progress.cursor.clone());
         Ok((log, progress))
     }
