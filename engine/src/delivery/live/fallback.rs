@@ -8,7 +8,7 @@ use tracing::info;
 use super::probing::Prober;
 use super::task::Task;
 use crate::delivery::failover::{Failover, PROOF_TIME};
-use crate::delivery::feed::Sampler;
+use crate::delivery::feed::{Sample, Sampler};
 use crate::report::Fault;
 use crate::settings::Publisher;
 
@@ -97,7 +97,11 @@ impl Task {
         let outcome = prober.act(sample, self.failover.are_probes_acked(), now);
         let due_at = prober.due_at(now);
         if let Some(Ok(sent_at)) = outcome {
-            self.probe_time = now - sent_at;
+            self.probe_time = match sample {
+                Some(Sample::Points(..)) => now - sent_at,
+                // Connecting tells nothing of how long an answer takes.
+                _ => primary.settings.send_timeout / 2,
+            };
         }
         match outcome {
             Some(Ok(sent_at)) if self.failover.probe_acked(sent_at) => {
