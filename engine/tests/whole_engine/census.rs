@@ -58,7 +58,8 @@ pub struct Census {
     /// For each queue, the serial number below which a delivered point may not be retained, as the
     /// queue or the disk was short of room, or the disk failed.
     pub unretained_before: [usize; QUEUES],
-    /// Damage took the block at the end of this queue's log.
+    /// Damage took the block at the end of this queue's log, or at the end of a file that a failing
+    /// disk may have kept a start from counting.
     pub has_lost_last_block: [bool; QUEUES],
     pub was_purged: [bool; QUEUES],
     /// When the cursor store, which has the totals, last lost any.
@@ -79,6 +80,16 @@ fn blocks(mut walk: Walk, serial: impl Fn(Record<'_>) -> usize) -> Vec<Vec<usize
         }
     }
     blocks
+}
+
+fn ends_in_damage(queue: &Queue, path: &Path) -> bool {
+    let [mut walk, _letters] = queue.all_blocks();
+    while let Some(found) = walk.step().unwrap() {
+        if matches!(found, Found::Damage(damage) if damage.at_end && damage.path == path) {
+            return true;
+        }
+    }
+    false
 }
 
 /// Takes one of `all` out for each of `some`, from the end.
@@ -369,13 +380,15 @@ impl Census {
         let lost: Vec<_> = (before.into_iter())
             .filter(|block| after.next_if_eq(block).is_none())
             .collect();
+        let is_last_of_file = self.host.peek(|| ends_in_damage(&watched.queue, path));
         let mut ledger = self.ledger.lock();
         ledger.tell(|| format!("damage to {} at {offset} takes {lost:?}", path.display()));
         assert!(
             lost.len() <= 1,
             "one changed byte costs the blocks {lost:?}"
         );
-        self.has_lost_last_block[at] |= lost.last() == last.as_ref();
+        self.has_lost_last_block[at] |=
+            lost.last() == last.as_ref() || is_last_of_file && ledger.has_disk_failed;
         for serial in lost.concat() {
             ledger.passage(serial, at).is_damaged = true;
         }
