@@ -1,6 +1,5 @@
 //! `delivery: exactly-once`, read back as a `read_committed` consumer.
 
-use std::fs;
 use std::time::Duration;
 
 use sdp_harness::{
@@ -38,7 +37,7 @@ fn through_kills_lost_acks_and_lost_cursors(topic: &mut Topic, config: &Config) 
         forwarder.kill();
         topic.kafka.proxy().set(Mode::Forward);
         if round % 2 == 1 {
-            fs::remove_dir_all(forwarder.queue_dir().join("state")).unwrap();
+            forwarder.lose_cursors();
         }
         forwarder.start();
     }
@@ -130,7 +129,7 @@ fn a_full_disk_drains_when_exactly_once_is_switched_on_and_a_kill_meanwhile_doub
     });
     forwarder.kill();
     // Only the mark in Kafka, under an id that could not be saved, says what was delivered.
-    fs::remove_dir_all(forwarder.queue_dir().join("state")).unwrap();
+    forwarder.lose_cursors();
     forwarder.disk().free();
     forwarder.configure(&plain.publisher(OUT, ONCE));
     forwarder.start();

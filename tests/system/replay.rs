@@ -44,7 +44,7 @@ fn a_topic_that_was_deleted_is_restored_with_the_same_ids_even_after_the_cursors
     }
     let before = topic.read();
     forwarder.kill();
-    fs::remove_dir_all(forwarder.queue_dir().join("state")).unwrap();
+    forwarder.lose_cursors();
     topic.kafka.delete_topic(&topic.name);
     topic.kafka.create_named_topic(&topic.name, 3);
     forwarder.start();

@@ -92,7 +92,7 @@ fn a_replay_knows_of_points_from_before_retention_though_their_counts_were_lost(
     forwarder.send(&points(0..100));
     forwarder.wait_drained(OUT);
     forwarder.stop();
-    fs::remove_dir_all(forwarder.queue_dir().join("state")).unwrap();
+    forwarder.lose_cursors();
     forwarder.start();
     forwarder.configure(&config());
     forwarder.restart();
@@ -138,7 +138,7 @@ fn bursts_share_a_file_that_counts_at_its_size_on_disk_and_a_lost_cursor_resends
         wait_until("the queue to go idle", || markers() != before);
     }
     forwarder.kill();
-    fs::remove_dir_all(forwarder.queue_dir().join("state")).unwrap();
+    forwarder.lose_cursors();
     forwarder.start();
     forwarder.wait_drained(OUT);
     forwarder.restart();

@@ -208,6 +208,16 @@ impl Forwarder {
         self.wait_exit();
     }
 
+    /// Deletes the cursor store. There is none if the last run began without one, and was killed
+    /// before its first save.
+    pub fn lose_cursors(&self) {
+        assert!(self.process.is_none(), "the forwarder is still running");
+        let state = self.queue_dir().join("state");
+        if state.exists() {
+            fs::remove_dir_all(state).unwrap();
+        }
+    }
+
     pub fn restart(&mut self) {
         self.stop();
         self.start();

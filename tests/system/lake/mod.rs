@@ -105,7 +105,7 @@ fn a_million_points_sent_through_sigkills_are_each_read_back_once_in_their_day()
         std::thread::sleep(Duration::from_millis(rng.u64(..150)));
         forwarder.kill();
         if rng.u8(..3) == 0 {
-            fs::remove_dir_all(forwarder.queue_dir().join("state")).unwrap();
+            forwarder.lose_cursors();
         }
     }
     forwarder.configure(&lake("flush-max-wait-ms: 100"));

@@ -58,7 +58,7 @@ fn only_a_topic_that_was_used_is_remembered_and_input_topics_replaces_the_memory
     forwarder.configure(&with_topic("unused"));
     expect(forwarder.admin(&["reload"]), 0, &[]);
     forwarder.stop();
-    fs::remove_dir_all(forwarder.queue_dir().join("state")).unwrap();
+    forwarder.lose_cursors();
     forwarder.configure(&with_topic("third"));
     expect(forwarder.execute(&["check"]), 0, &["[third, first]"]);
     expect(forwarder.admin(&["status"]), 0, &["topics: third, first."]);
