@@ -125,15 +125,19 @@ impl LastHeaders {
 
     fn agree_with(&self, scanner: &mut Scanner, end: Position) -> io::Result<bool> {
         // With no sound header here, nothing vouches for the blocks before these.
-        let (mut is_vouched_for, mut is_contradicted) = (self.first_offset == 0, false);
-        scanner.each_header(self.first_offset, end.offset, |_, header| {
-            is_vouched_for = true;
-            is_contradicted |= !self.checksums.contains(&header.checksum());
-        })?;
-        // A damaged block of a clone may have had fewer records, and the mark must cover no others.
-        let next = scanner.find_header(end.offset, u64::MAX)?;
-        let covers_no_more = next.is_none_or(|(_, header)| header.first_index >= end.index);
-        Ok(is_vouched_for && !is_contradicted && covers_no_more)
+        let (mut is_vouched_for, mut offset) = (self.first_offset == 0, self.first_offset);
+        // The search goes past the end, since a clone's header may start before it and end after it.
+        while let Some((at, header)) = scanner.find_header(offset, u64::MAX)? {
+            if at >= end.offset {
+                // A damaged block of a clone may have had fewer records, and the mark must cover no others.
+                return Ok(is_vouched_for && header.first_index >= end.index);
+            }
+            if !self.checksums.contains(&header.checksum()) {
+                return Ok(false);
+            }
+            (is_vouched_for, offset) = (true, at + header.block_bytes());
+        }
+        Ok(is_vouched_for)
     }
 
     fn put(&self, out: &mut Vec<u8>) {

@@ -69,3 +69,19 @@ fn a_clone_that_went_on_with_other_records_refuses_the_mark() {
         assert!(!holds(&mark, &clone), "{shared} blocks are shared");
     }
 }
+
+#[test]
+fn a_clone_whose_first_own_header_is_damaged_is_known_by_the_next_wherever_that_starts() {
+    const LAST_VALUE_BYTES: usize = 100;
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut value = |bytes| Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(bytes));
+    let shared = disk_with(&blocks(3));
+    let shared_bytes = shared.contents()[&log_files(&shared)[0]].len();
+    let with = |own: &[Vec<u8>]| disk_with(&[&blocks(3), own].concat());
+    let mark = mark_of_all(&with(&[value(LAST_VALUE_BYTES)]));
+    for bytes in 1..LAST_VALUE_BYTES {
+        let clone = with(&[value(bytes), value(LAST_VALUE_BYTES)]);
+        clone.flip_bits(&log_files(&clone)[0], shared_bytes, 0x10);
+        assert!(!holds(&mark, &clone), "after a value of {bytes} bytes");
+    }
+}
