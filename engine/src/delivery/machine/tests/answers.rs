@@ -123,6 +123,26 @@ fn nothing_overtakes_a_batch_that_is_larger_than_any_yet_acked() {
     assert_eq!(rig.unanswered.len(), 3);
 }
 
+/// Kafka's client does that, so a small send can wait for all that follow it to cross the link.
+#[test]
+fn sends_that_are_joined_into_one_request_get_the_time_that_all_of_them_take() {
+    let mut rig = Rig::new(publisher(1, |it| it.send_timeout = SECOND));
+    rig.terms.partitions = Partitions::ONE;
+    // This shows a link of 80,000 bytes a second.
+    rig.add(0, &["proof"], 60_000);
+    rig.pass(SECOND * 3 / 4);
+    rig.ack_all();
+
+    rig.add(0, &["small"], 10);
+    (0..4).for_each(|_| rig.add(0, &["large"], 60_000));
+    rig.pass(3 * SECOND);
+    assert_eq!((rig.connections, rig.sent_points), (1, 6));
+    assert_eq!((rig.unanswered.len(), &rig.failing), (5, &None));
+
+    rig.pass(4 * SECOND);
+    assert!(rig.failing.unwrap().contains("send-timeout-ms"));
+}
+
 #[test]
 fn a_pause_waits_for_the_answers_that_are_on_their_way() {
     let mut rig = Rig::new(publisher(1, |_| ()));

@@ -152,9 +152,15 @@ impl Track {
         sends.count()
     }
 
-    /// What had to cross the link before its oldest send could be answered.
+    /// What may have to cross the link before its oldest send is answered. Its later sends count
+    /// too, since a client may have joined them all into one request.
     pub fn bytes_ahead(&self) -> usize {
-        self.in_flight.front().map_or(0, |send| send.link_bytes)
+        let ends = self
+            .in_flight
+            .front()
+            .into_iter()
+            .chain(self.in_flight.back());
+        ends.map(|send| send.link_bytes).max().unwrap_or(0)
     }
 
     pub fn is_draining(&self) -> bool {
