@@ -13,6 +13,7 @@ use sdp_formats::point::{Content, Points, mark_as_echo, mark_as_unchecked, scree
 use sdp_storage::{Arrival, Placement, Record, Records, Seals, Writer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
+use crate::attempt::{Attempt, Holders};
 use crate::dead::Letter;
 use crate::delivery::{Command, Delivery, Discard};
 use crate::host::{Timer, writer};
@@ -20,7 +21,6 @@ use crate::report::Fault;
 use crate::screen::Verdicts;
 use crate::settings::{Publisher, WhenFull};
 use crate::store::{Reservation, Store};
-use crate::succession::Succession;
 use crate::waiters::{Answer, NoAck, Run};
 
 /// No more requests join a write of this size.
@@ -57,7 +57,7 @@ pub(crate) struct Append {
 pub(crate) struct Request {
     pub points: Points,
     pub origin: String,
-    pub succession: Option<Succession>,
+    pub attempt: Option<Attempt>,
     pub _memory: OwnedSemaphorePermit,
 }
 
@@ -110,20 +110,22 @@ struct Staged {
     run: Option<Run>,
     points: u64,
     may_drop_oldest: bool,
+    /// It has added this queue to them, which holds only if the sync succeeds.
+    holders: Option<Holders>,
     sender: WaitingSender,
-    _room: Reservation,
+    room: Reservation,
 }
 
 /// Whoever waits for a request's sync.
 struct WaitingSender {
     synced: oneshot::Sender<Result<(), String>>,
-    succession: Option<Succession>,
+    attempt: Option<Attempt>,
 }
 
 impl WaitingSender {
     fn answer(self, result: Result<(), String>) {
-        if let (Err(_), Some(succession)) = (&result, &self.succession) {
-            succession.fail();
+        if let (Err(_), Some(attempt)) = (&result, &self.attempt) {
+            attempt.fail();
         }
         let _ = self.synced.send(result);
     }
@@ -198,18 +200,22 @@ impl Appender {
 
     async fn stage(&mut self, append: Append) {
         self.adopt(&append.publisher).await;
-        let follows_a_failure =
-            (append.request.succession.as_ref()).is_some_and(Succession::has_previous_failed);
-        let staged = match follows_a_failure {
-            true => Err("an earlier batch could not be stored, and must come again first".into()),
-            false => self.write(&append).map_err(|error| {
+        let attempt = append.request.attempt.as_ref();
+        let is_held = attempt.is_some_and(|it| it.holders.contains(&self.store.log));
+        let staged = if attempt.is_some_and(Attempt::has_previous_failed) {
+            Err("an earlier batch could not be stored, and must come again first".into())
+        } else if is_held {
+            // It still waits for the sync, which may be that of the earlier attempt.
+            Ok((0, None))
+        } else {
+            self.write(&append).map_err(|error| {
                 self.health.lock().is_failing = true;
                 self.store.report.disk_failed(&error)
-            }),
+            })
         };
         let sender = WaitingSender {
             synced: append.synced,
-            succession: append.request.succession.clone(),
+            attempt: attempt.cloned(),
         };
         let (points, run) = match staged {
             Ok(staged) => staged,
@@ -225,12 +231,15 @@ impl Appender {
             (Some(acked), None) => drop(acked.send(Ok(()))),
             (None, _) => {}
         }
+        let holders = attempt.filter(|_| !is_held).map(|it| it.holders.clone());
+        holders.iter().for_each(|it| it.add(&self.store.log));
         self.staged.push(Staged {
             run,
             points,
+            holders,
             may_drop_oldest: append.may_drop_oldest,
             sender,
-            _room: append.room,
+            room: append.room,
         });
     }
 
@@ -401,9 +410,12 @@ impl Appender {
             }
         }
         let has_freed_room = !self.staged.is_empty();
-        for Staged { sender, _room, .. } in self.staged.drain(..) {
-            drop(_room);
-            sender.answer(result.clone());
+        for staged in self.staged.drain(..) {
+            drop(staged.room);
+            if let (Err(_), Some(holders)) = (&result, staged.holders) {
+                holders.remove(&store.log);
+            }
+            staged.sender.answer(result.clone());
         }
         if has_freed_room {
             store.room.freed.notify_waiters();

@@ -14,6 +14,7 @@
 
 mod admission;
 mod append;
+mod attempt;
 mod avro_schemas;
 pub mod connection;
 mod dead;
@@ -33,7 +34,6 @@ mod retained;
 mod screen;
 pub mod settings;
 mod store;
-mod succession;
 mod survey;
 #[cfg(test)]
 #[allow(dead_code)]
@@ -46,6 +46,7 @@ mod waiters;
 mod walk;
 
 pub use admission::{Pending, Refused, Route, Submit, Synced, UnknownTopic, producers};
+pub use attempt::Attempt;
 pub use avro_schemas::AvroSchemas;
 pub use dead::Letter;
 pub use engine::{Engine, Inputs, Purpose};
@@ -62,7 +63,6 @@ pub use report::{
 pub use retained::RetainedCheck;
 pub use screen::{Rules, Schema};
 pub use store::SetAsideLetter;
-pub use succession::Succession;
 pub use throttle::Throttle;
 pub use topics::InputTopics;
 pub use transfer::{Observer, WrongUsage};

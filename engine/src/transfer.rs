@@ -240,7 +240,7 @@ impl Transfer<'_> {
             await_broker: false,
             can_wait: true,
             origin: "admin",
-            succession: None,
+            attempt: None,
         };
         let ((points_done, all_points), mut has_warned) = (walk.progress(), false);
         loop {

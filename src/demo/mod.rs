@@ -97,7 +97,7 @@ impl Demo<'_> {
             await_broker: false,
             can_wait: false,
             origin: "demo",
-            succession: None,
+            attempt: None,
         };
         let route = self.engine.route(None)?;
         self.engine

@@ -9,13 +9,13 @@ use sdp_formats::point::Points;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::append::{Append, Job, Request};
+use crate::attempt::Attempt;
 use crate::host::Host;
 use crate::queue::Queue;
 use crate::report::Fault;
 use crate::screen::{UnknownIds, Verdicts};
 use crate::settings::{Publisher, QueueLimits, WhenFull};
 use crate::store::{NoRoom, Reservation};
-use crate::succession::Succession;
 use crate::waiters::NoAck;
 
 /// The most that may wait for the appending tasks.
@@ -59,7 +59,7 @@ pub struct UnknownTopic {
     pub(crate) known: String,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Submit<'a> {
     /// How long to wait for room in a full queue.
     pub patience: Duration,
@@ -69,8 +69,8 @@ pub struct Submit<'a> {
     pub can_wait: bool,
     /// Where the points came from, for dead letters.
     pub origin: &'a str,
-    /// For a batch of an idempotent producer.
-    pub succession: Option<&'a Succession>,
+    /// For a batch whose retry can be told from a new one: an idempotent producer's or a source's.
+    pub attempt: Option<&'a Attempt>,
 }
 
 /// The sender should try again later.
@@ -110,11 +110,6 @@ impl Pending {
             sync_outcome(answer).await?;
         }
         Ok(Synced { acked: self.acked })
-    }
-
-    /// One outcome for each of [`Route::names`].
-    pub async fn synced_each(self) -> Vec<Result<(), Refused>> {
-        futures::future::join_all(self.synced.into_iter().map(sync_outcome)).await
     }
 }
 
@@ -208,7 +203,7 @@ impl Admission {
         let request = Arc::new(Request {
             points,
             origin: options.origin.to_owned(),
-            succession: options.succession.cloned(),
+            attempt: options.attempt.cloned(),
             _memory: memory.ok_or_else(stalled)?.map_err(|_| Refused::Stopping)?,
         });
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use sdp_engine::producers::{Producers, Session, Taken};
-use sdp_engine::{Engine, Pending, Refused, Route, Submit, Succession};
+use sdp_engine::{Attempt, Engine, Pending, Refused, Route, Submit};
 use sdp_formats::point::{Points, Sequence};
 use sdp_formats::provenance::{Provenance, Read, SourceId};
 use sdp_storage::wire;
@@ -207,7 +207,7 @@ impl Sender {
         habits: &Habits,
         route: &Route,
         serials: Range<usize>,
-        succession: Option<&Succession>,
+        attempt: Option<&Attempt>,
     ) -> Result<Pending, Refused> {
         queues_of(route).for_each(|queue| self.ledger.lock().offered(serials.clone(), queue));
         let points = self.points(habits, serials.clone());
@@ -216,7 +216,7 @@ impl Sender {
             await_broker: habits.awaits_broker,
             can_wait: habits.id == SOURCE,
             origin: "simulation",
-            succession,
+            attempt,
         };
         let pending = self.engine.submit(route, points, options).await;
         if matches!(pending, Err(Refused::Full(_) | Refused::Stopping)) {
@@ -281,13 +281,12 @@ impl Sender {
             unanswered.push_back((*next_sequence, serials.clone()));
             *next_sequence += serials.len() as i32;
         }
-        let name = self.plan.borrow().publishers[0].name.clone();
-        let route = self.engine.route(Some(&name)).unwrap();
+        let route = self.route(habits);
         let (batches, mut outcomes) = (self.habits.borrow().unanswered.clone(), Vec::new());
         for (first, serials) in &batches {
             let (sender, route) = (&*self, &route);
-            let store = |succession| async move {
-                let pending = sender.submit(habits, route, serials.clone(), Some(&succession));
+            let store = |attempt| async move {
+                let pending = sender.submit(habits, route, serials.clone(), Some(&attempt));
                 let pending = pending.await?;
                 Ok(async {
                     pending

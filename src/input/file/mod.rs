@@ -174,7 +174,7 @@ impl Feeder<'_> {
             await_broker: false,
             can_wait: true,
             origin: &self.origin,
-            succession: None,
+            attempt: None,
         };
         let mut submitting = pin!(self.engine.submit(&self.route, points, options));
         let pending = loop {

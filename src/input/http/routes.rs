@@ -161,7 +161,7 @@ impl Shared {
                 await_broker,
                 can_wait: false,
                 origin: &origin,
-                succession: None,
+                attempt: None,
             };
             let pending = self.engine.submit(&route, points, options).await;
             let synced = pending

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceResponse, TopicName};
 use sdp_engine::producers::{self, Outcome, Session};
-use sdp_engine::{Input, Refused, Route, Submit, Succession};
+use sdp_engine::{Attempt, Input, Refused, Route, Submit};
 use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
 use tokio::time::Instant;
 
@@ -177,8 +177,8 @@ impl Intake<'_, '_> {
                 duplicate: false,
             });
         };
-        let store = |succession| async move {
-            let stored = self.store(partition.topic, &route, points?, Some(succession));
+        let store = |attempt| async move {
+            let stored = self.store(partition.topic, &route, points?, Some(attempt));
             Ok::<_, Refusal>(stored.await?.1)
         };
         let taken = session.take(&listener.producers, (partition.topic, sequence), store);
@@ -211,7 +211,7 @@ impl Intake<'_, '_> {
         topic: &str,
         route: &Route,
         points: Points,
-        succession: Option<Succession>,
+        attempt: Option<Attempt>,
     ) -> Result<
         (
             u64,
@@ -227,7 +227,7 @@ impl Intake<'_, '_> {
                 await_broker: false,
                 can_wait: false,
                 origin: &format!("kafka topic {topic} from {}", self.client.peer),
-                succession: succession.as_ref(),
+                attempt: attempt.as_ref(),
             };
             Ok::<_, Refusal>((count, listener.engine.submit(route, points, options).await?))
         };

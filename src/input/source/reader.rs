@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
-use sdp_engine::{Engine, Input, Refused, SourceHealth, Submit};
+use sdp_engine::{Attempt, Engine, Input, Refused, SourceHealth, Submit};
 use sdp_formats::point::Points;
 use sdp_formats::provenance::{Read, SourceId};
 use sdp_formats::resends::Seen;
@@ -291,8 +291,8 @@ impl Reader<'_, '_> {
 
     fn store(&mut self, mut chunk: Chunk) -> Result<(), String> {
         let mut paused = BTreeSet::new();
-        let mut lacking = Lacking::all(self.config);
-        while let Err(refused) = self.submit(&chunk, &mut lacking) {
+        let mut attempts = Attempts::default();
+        while let Err(refused) = self.submit(&chunk, &attempts) {
             if self.leave.is_cancelled() {
                 return Ok(());
             }
@@ -302,7 +302,7 @@ impl Reader<'_, '_> {
             paused.extend(assigned.elements().iter().map(|it| it.partition()));
             (self.consumer.pause(&assigned)).map_err(|error| error.to_string())?;
             if self.poll(&mut chunk, POLL)? {
-                lacking = Lacking::all(self.config);
+                attempts = Attempts::default();
                 if !self.identity.is_unchanged()? {
                     return Err("the topic was deleted and made again".into());
                 }
@@ -327,56 +327,49 @@ impl Reader<'_, '_> {
         (self.consumer.resume(&partitions)).map_err(|error| error.to_string())
     }
 
-    /// Takes the publishers that store it off `lacking`, so that a retry does not flood them.
-    fn submit(&mut self, chunk: &Chunk, lacking: &mut Lacking) -> Result<(), String> {
+    fn submit(&mut self, chunk: &Chunk, attempts: &Attempts) -> Result<(), String> {
         Handle::current().block_on(self.engine.ask_registries(&chunk.points))?;
         Handle::current().block_on(self.engine.ask_registries(&chunk.resent))?;
         let surplus = chunk.bytes().saturating_sub(self.chunk_bytes);
         make_room(&mut self.surplus, surplus);
-        let outcome = (self.submit_copy(&chunk.points, &mut lacking.points))
-            .and_then(|()| self.submit_copy(&chunk.resent, &mut lacking.resent));
+        let outcome = (self.submit_copy(&chunk.points, &self.config.publishers, &attempts.points))
+            .and_then(|()| self.submit_copy(&chunk.resent, &self.config.lakes, &attempts.resent));
         // Even after a refusal: a pause can last for hours, and others must have their turn.
         self.surplus.shrink_to(0);
         outcome.map_err(|refused| refused.to_string())
     }
 
-    fn submit_copy(&self, points: &Points, lacking: &mut Vec<String>) -> Result<(), Refused> {
-        if points.is_empty() || lacking.is_empty() {
+    fn submit_copy(
+        &self,
+        points: &Points,
+        publishers: &[String],
+        attempt: &Attempt,
+    ) -> Result<(), Refused> {
+        if points.is_empty() || publishers.is_empty() {
             return Ok(());
         }
         // A reload that took one of the publishers away is about to restart this source.
-        let route = self.engine.route_to_all_of(lacking);
+        let route = self.engine.route_to_all_of(publishers);
         let route = route.ok_or(Refused::Stopping)?;
         let options = Submit {
             patience: PATIENCE,
             await_broker: false,
             can_wait: true,
             origin: &format!("topic {}", self.config.topic),
-            succession: None,
+            attempt: Some(attempt),
         };
         Handle::current().block_on(async {
             let pending = self.engine.submit(&route, points.clone(), options);
-            let outcomes = pending.await?.synced_each().await;
-            let stored = route.names().zip(&outcomes).filter(|(_, it)| it.is_ok());
-            stored.for_each(|(name, _)| lacking.retain(|other| other != name));
-            outcomes.into_iter().collect()
+            pending.await?.synced().await.map(drop)
         })
     }
 }
 
-/// The publishers that have yet to store each part of a chunk.
-struct Lacking {
-    points: Vec<String>,
-    resent: Vec<String>,
-}
-
-impl Lacking {
-    fn all(config: &SourceConfig) -> Self {
-        Self {
-            points: config.publishers.clone(),
-            resent: config.lakes.clone(),
-        }
-    }
+/// One for each part of a chunk, so that a retry adds nothing to the queues that have that part.
+#[derive(Default)]
+struct Attempts {
+    points: Attempt,
+    resent: Attempt,
 }
 
 /// Points are held twice: first beside their inflated message, then beside their copy.

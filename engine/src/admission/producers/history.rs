@@ -2,7 +2,7 @@
 //!
 //! A batch succeeds only if the one before it did. Clients rely on that: librdkafka takes an ack
 //! as proof that everything earlier was stored. So a failed sync fails the batches taken after it
-//! too, and all are stored again, in order, when they are retried.
+//! too, and when they are retried, each queue stores those that it lacks, in order.
 
 use std::collections::VecDeque;
 
@@ -11,7 +11,7 @@ use futures::future::{BoxFuture, Shared};
 
 use sdp_formats::point::Sequence;
 
-use crate::succession::Succession;
+use crate::attempt::{Attempt, Holders};
 
 /// Clients keep at most five batches in flight.
 const REMEMBERED_BATCHES: usize = 8;
@@ -36,12 +36,14 @@ pub struct History {
     /// The end of the numbers that we have seen, taken or not.
     seen: i32,
     taken: VecDeque<Taken>,
+    /// Unlike `taken`, it keeps the batches that failed, since some queues may have them.
+    attempted: VecDeque<(Sequence, Holders)>,
 }
 
 struct Taken {
     sequence: Sequence,
     next_before: i32,
-    succession: Succession,
+    attempt: Attempt,
     outcome: Outcome,
 }
 
@@ -51,6 +53,7 @@ impl History {
             next,
             seen: next,
             taken: VecDeque::new(),
+            attempted: VecDeque::new(),
         }
     }
 
@@ -70,16 +73,23 @@ impl History {
         Verdict::Store
     }
 
-    /// For the batch that is stored next.
-    pub fn next_succession(&self) -> Succession {
-        (self.taken.back()).map_or_else(Succession::default, |it| it.succession.next())
+    /// Follows `Verdict::Store`.
+    pub fn attempt(&mut self, sequence: Sequence) -> Attempt {
+        let earlier = self.attempted.iter().position(|(it, _)| *it == sequence);
+        let earlier = earlier.and_then(|at| self.attempted.remove(at));
+        let holders = earlier.map_or_else(Holders::default, |(_, holders)| holders);
+        if self.attempted.len() == REMEMBERED_BATCHES {
+            self.attempted.pop_front();
+        }
+        self.attempted.push_back((sequence, holders.clone()));
+        Attempt::new(holders, self.taken.back().map(|it| &it.attempt))
     }
 
-    /// Follows `Verdict::Store`, unless the batch was refused. Somebody must await the result.
+    /// Follows [`Self::attempt`], unless the batch was refused. Somebody must await the result.
     pub fn record(
         &mut self,
         sequence: Sequence,
-        succession: Succession,
+        attempt: Attempt,
         synced: impl Future<Output = Result<i64, String>> + Send + 'static,
     ) -> Outcome {
         let previous = self.taken.back().map(|taken| taken.outcome.clone());
@@ -97,7 +107,7 @@ impl History {
         self.taken.push_back(Taken {
             sequence,
             next_before: self.next,
-            succession,
+            attempt,
             outcome: outcome.clone(),
         });
         self.next = later(self.next, end_of(sequence));

@@ -18,7 +18,7 @@ use sdp_formats::point::Sequence;
 
 pub use self::history::Outcome;
 use self::history::{History, Verdict};
-use crate::succession::Succession;
+use crate::attempt::Attempt;
 
 /// A connection with more producers than this that wait for an answer, or owe a batch, must end.
 const MAX_HELD: usize = 256;
@@ -96,12 +96,12 @@ pub struct Session {
 
 impl Session {
     /// Calls `store` only if the batch is new and in its turn. It must submit the batch with the
-    /// succession that it is given, and it gives the wait for the sync.
+    /// attempt that it is given, and it gives the wait for the sync.
     pub async fn take<Submitted, Synced, E>(
         &mut self,
         producers: &Producers,
         (topic, sequence): (&str, Sequence),
-        store: impl FnOnce(Succession) -> Submitted,
+        store: impl FnOnce(Attempt) -> Submitted,
     ) -> Result<Taken, E>
     where
         Submitted: Future<Output = Result<Synced, E>>,
@@ -115,9 +115,9 @@ impl Session {
         let mut history = history.lock().await;
         Ok(match history.judge(sequence) {
             Verdict::Store => {
-                let succession = history.next_succession();
-                let synced = store(succession.clone()).await?;
-                Taken::Stored(history.record(sequence, succession, synced))
+                let attempt = history.attempt(sequence);
+                let synced = store(attempt.clone()).await?;
+                Taken::Stored(history.record(sequence, attempt, synced))
             }
             Verdict::Duplicate(outcome) => Taken::Duplicate(outcome),
             Verdict::AwaitsRetry => Taken::AwaitsRetry,

@@ -18,11 +18,7 @@ fn store(history: &mut History, first: i32) -> (oneshot::Sender<Result<i64, Stri
     let (sync, synced) = oneshot::channel();
     (
         sync,
-        history.record(
-            batch(first),
-            Succession::default(),
-            synced.map(Result::unwrap),
-        ),
+        history.record(batch(first), Attempt::default(), synced.map(Result::unwrap)),
     )
 }
 
@@ -89,7 +85,7 @@ fn a_retry_that_was_regrouped_is_stored() {
         ..batch(0)
     };
     assert!(matches!(history.judge(longer), Verdict::Store));
-    drop(history.record(longer, Succession::default(), ready(Ok(0))));
+    drop(history.record(longer, Attempt::default(), ready(Ok(0))));
     store_durably(&mut history, 25);
 }
 
@@ -166,8 +162,7 @@ fn whatever_fails_an_ack_means_that_every_batch_up_to_it_is_durable() {
                         let synced = random.u8(..5) > 0;
                         durable[index] |= synced;
                         let result = synced.then_some(0).ok_or_else(String::new);
-                        let outcome =
-                            history.record(sequence, Succession::default(), ready(result));
+                        let outcome = history.record(sequence, Attempt::default(), ready(result));
                         in_flight.push((index, outcome));
                     }
                     Verdict::Duplicate(outcome) => in_flight.push((index, outcome)),

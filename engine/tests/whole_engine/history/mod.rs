@@ -169,7 +169,11 @@ fn habits(id: usize, mix: Mix, rng: &mut Rng) -> Habits {
         sends_records: id != IDEMPOTENT && rng.bool(),
         bad_share: mix.refusals.then_some(15),
         awaits_broker: is_plain && one_in(rng, 4),
-        queue: pick(rng, &[None, Some(0), Some(1)]),
+        // A retry must reach the queues of its original, and only the first is always there.
+        queue: match pick(rng, &[None, Some(0), Some(1)]) {
+            _ if id == IDEMPOTENT => Some(0),
+            queue => queue,
+        },
         ..Habits::default()
     }
 }

@@ -1,6 +1,6 @@
 //! Histories written by hand, each for two faults at once that a random history has found.
 
-use super::{steady, world};
+use super::{steady, two_publishers, world};
 use crate::broker::{Health, Reach};
 use crate::disk::Fault;
 use crate::plan::{HOUR, ms};
@@ -66,9 +66,9 @@ fn a_slow_partition_that_waits_for_room_for_a_letter_gets_its_time_when_the_topi
 }
 
 #[test]
-fn an_idempotent_producer_keeps_its_order_whichever_disk_call_fails() {
-    for calls in 1..30 {
-        let mut world = world(|it| it.batching.enabled = true);
+fn each_queue_has_an_idempotent_producers_points_once_and_in_order_whichever_disk_call_fails() {
+    for calls in 1..60 {
+        let mut world = two_publishers(|it| it.batching.enabled = true);
         world.host.disk.strike_after(calls, Fault::Io);
         world.ledger.lock().has_disk_failed = true;
         world.add_sender(Habits {
@@ -79,7 +79,11 @@ fn an_idempotent_producer_keeps_its_order_whichever_disk_call_fails() {
         assert!(world.run_until(HOUR, World::senders_are_done));
         world.engine().seal();
         world.finish();
-        assert_eq!(world.arrived(0), 12);
+        for queue in 0..2 {
+            let ledger = world.ledger.lock();
+            let copies = Vec::from_iter(ledger.passages(queue).map(|(_, it)| it.stored_ids));
+            assert_eq!(copies, [1; 12], "queue {queue}, after {calls} calls");
+        }
     }
 }
 

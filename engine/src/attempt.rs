@@ -1,0 +1,58 @@
+//! Storing a batch once in each queue, and in its order, though the disk fails an attempt at it.
+//!
+//! An idempotent producer or a source sends a batch again unless every queue has synced it. The
+//! queues that did sync it must not store it a second time. And a producer's next batch is handed
+//! to the queues before that sync has ended, so it must be refused if the sync fails.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use sdp_storage::Log;
+
+/// One attempt to store a batch. A sender with one batch at a time uses the same for each retry.
+#[derive(Clone, Default)]
+pub struct Attempt {
+    pub(crate) holders: Holders,
+    has_failed: Arc<AtomicBool>,
+    has_previous_failed: Arc<AtomicBool>,
+}
+
+impl Attempt {
+    /// `previous` is the attempt at the batch that its producer sent before this one.
+    pub(crate) fn new(holders: Holders, previous: Option<&Self>) -> Self {
+        Self {
+            holders,
+            has_failed: Arc::default(),
+            has_previous_failed: previous.map_or_else(Arc::default, |it| it.has_failed.clone()),
+        }
+    }
+
+    /// A queue has not stored this batch.
+    pub(crate) fn fail(&self) {
+        self.has_failed.store(true, SeqCst);
+    }
+
+    pub(crate) fn has_previous_failed(&self) -> bool {
+        self.has_previous_failed.load(SeqCst)
+    }
+}
+
+/// The logs that have a batch, or will have it after their next sync. All attempts at the batch
+/// share this. A log is known by its address, since a reload can give its name to another queue.
+#[derive(Clone, Default)]
+pub(crate) struct Holders(Arc<Mutex<Vec<Weak<Log>>>>);
+
+impl Holders {
+    pub fn contains(&self, log: &Arc<Log>) -> bool {
+        (self.0.lock().iter()).any(|it| it.as_ptr() == Arc::as_ptr(log))
+    }
+
+    pub fn add(&self, log: &Arc<Log>) {
+        self.0.lock().push(Arc::downgrade(log));
+    }
+
+    pub fn remove(&self, log: &Arc<Log>) {
+        self.0.lock().retain(|it| it.as_ptr() != Arc::as_ptr(log));
+    }
+}
