@@ -113,6 +113,17 @@ impl Config {
         self
     }
 
+    /// Shows the binary an empty, read-only folder in place of `folder`. That stops root too.
+    pub fn with_read_only(self, folder: &Path) -> Self {
+        let mut sandbox = vec!["unshare", "--mount"];
+        if !rustix::process::geteuid().is_root() {
+            sandbox.extend(["--user", "--map-root-user"]);
+        }
+        let script = r#"mount -t tmpfs -o ro tmpfs "$0" && exec "$@""#;
+        sandbox.extend(["sh", "-c", script, folder.to_str().unwrap()]);
+        self.wrapped_in(&sandbox)
+    }
+
     /// Runs another build, such as an earlier release.
     pub fn run_by(mut self, program: &Path) -> Self {
         self.program = std::path::absolute(program).unwrap();

@@ -56,6 +56,33 @@ fn a_replay_restores_the_rows_of_damaged_files_however_it_cuts_its_own() {
 }
 
 #[test]
+fn a_damaged_file_whose_bytes_cannot_be_kept_elsewhere_is_not_emptied() {
+    let config = lake(QUICK).queue("retain-ms: 3600000");
+    let mut forwarder = Forwarder::run(&config);
+    forwarder.send(&dated(0..45));
+    forwarder.wait_drained("lake");
+    let damaged = files(&forwarder);
+    damage_each(&damaged);
+    let contents = || Vec::from_iter(damaged.iter().map(|file| fs::read(file).unwrap()));
+    let before = contents();
+
+    let copies = forwarder.folder().join("lake/.sdp/sdp/damaged");
+    fs::create_dir_all(&copies).unwrap();
+    forwarder.configure(
+        &config
+            .publisher("lake", "flush-size: 20")
+            .with_read_only(&copies),
+    );
+    forwarder.restart();
+    let replayed = forwarder.admin(&["replay", "lake", "--since", "1h"]);
+    assert_eq!(replayed.code, Some(0), "{replayed:?}");
+    assert!(contents() == before);
+    assert!(forwarder.log().contains("move it out of the lake"));
+    damaged.iter().for_each(|it| fs::remove_file(it).unwrap());
+    assert_eq!(query(&forwarder, COUNT), "45 45");
+}
+
+#[test]
 fn a_source_that_is_read_again_restores_the_rows_of_damaged_files() {
     let mut kafka = Kafka::shared();
     let topic = kafka.create_topic(1);

@@ -105,15 +105,9 @@ fn a_secret_must_be_readable_by_the_services_user() {
 #[test]
 fn a_path_that_is_read_only_for_the_service_alone_fails_the_check_and_the_reload() {
     let data = tempfile::tempdir().unwrap();
-    let data = data.path().to_str().unwrap();
-    let mut sandbox = vec!["unshare", "--mount"];
-    if !is_root() {
-        sandbox.extend(["--user", "--map-root-user"]);
-    }
-    let script = r#"mount -t tmpfs -o ro tmpfs "$0" && exec "$@""#;
-    sandbox.extend(["sh", "-c", script, data]);
     let config = plain();
-    let mut forwarder = Forwarder::run(&config.clone().wrapped_in(&sandbox));
+    let mut forwarder = Forwarder::run(&config.clone().with_read_only(data.path()));
+    let data = data.path().display();
     forwarder.configure(&config.publisher("out", &format!("path: {data}/out")));
     let advice = format!("ReadWritePaths={data}");
     expect(connect(&forwarder), 1, &[&advice]);

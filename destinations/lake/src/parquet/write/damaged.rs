@@ -12,18 +12,30 @@ use super::keys::Keys;
 use crate::parquet::encode::Encoder;
 use crate::parquet::store::{Denied, Store};
 
+/// A file whose bytes cannot be kept stays as it is, since it may be the only copy of some rows.
 pub async fn replace_with_empty(flush: &mut Flush<'_>, path: &str) -> anyhow::Result<()> {
-    let fate = match keep_copy(flush.store, path).await {
-        Ok(copy) => format!("its bytes are kept in {}", printable(&copy)),
-        Err(error) => format!("its bytes cannot be kept ({})", error.downcast::<Denied>()?),
+    let copy = match keep_copy(flush.store, path).await {
+        Ok(copy) => copy,
+        Err(error) => {
+            let denied = error.downcast::<Denied>()?;
+            warn!(
+                "{} in the lake is damaged, and stays because no copy of it can be kept ({}); the \
+                 points that are being sent again are written anew, so move it out of the lake",
+                printable(path),
+                printable(&denied.to_string())
+            );
+            return Ok(());
+        }
     };
     let no_keys = Keys::default().encode()?;
     let empty = Encoder::new(&mut flush.layout, None, Some(no_keys))?.finish()?;
     flush.store.put(path, empty.contents).await?;
     warn!(
-        "{} in the lake is damaged, so it is emptied, and {fate}; the points that are being sent \
-         again are written anew, and a replay or a second reading of its whole period restores the rest",
-        printable(path)
+        "{} in the lake is damaged, so it is emptied, and its bytes are kept in {}; the points that \
+         are being sent again are written anew, and a replay or a second reading of its whole period \
+         restores the rest",
+        printable(path),
+        printable(&copy)
     );
     Ok(())
 }
