@@ -83,6 +83,30 @@ fn a_damaged_file_whose_bytes_cannot_be_kept_elsewhere_is_not_emptied() {
 }
 
 #[test]
+fn the_log_does_not_condemn_a_damaged_file_that_a_replay_writes_again_whole() {
+    let config = lake(QUICK).queue("retain-ms: 3600000");
+    let mut forwarder = Forwarder::run(&config);
+    forwarder.send(&dated(0..45));
+    forwarder.wait_drained("lake");
+    let damaged = files(&forwarder);
+    damage_each(&damaged);
+
+    let copies = forwarder.folder().join("lake/.sdp/sdp/damaged");
+    fs::create_dir_all(&copies).unwrap();
+    forwarder.configure(&config.with_read_only(&copies));
+    forwarder.restart();
+    let replayed = forwarder.admin(&["replay", "lake", "--since", "1h"]);
+    assert_eq!(replayed.code, Some(0), "{replayed:?}");
+    assert_eq!(files(&forwarder), damaged);
+    assert_eq!(query(&forwarder, COUNT), "45 45");
+    assert!(
+        forwarder
+            .log()
+            .contains("if queries still fail on that file")
+    );
+}
+
+#[test]
 fn a_source_that_is_read_again_restores_the_rows_of_damaged_files() {
     let mut kafka = Kafka::shared();
     let topic = kafka.create_topic(1);

@@ -19,8 +19,9 @@ pub async fn replace_with_empty(flush: &mut Flush<'_>, path: &str) -> anyhow::Re
         Err(error) => {
             let denied = error.downcast::<Denied>()?;
             warn!(
-                "{} in the lake is damaged, and stays because no copy of it can be kept ({}); the \
-                 points that are being sent again are written anew, so move it out of the lake",
+                "{} in the lake is damaged, and is not emptied because no copy of it can be kept ({}); \
+                 the points that are being sent again are written anew, perhaps in its place; if \
+                 queries still fail on that file, move it out of the lake",
                 printable(path),
                 printable(&denied.to_string())
             );
