@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::small_disk::in_own_mount_namespace;
 use crate::{Broker, binary, free_port};
 
 /// Later settings replace earlier ones of the same name, and nested mappings merge.
@@ -115,10 +116,7 @@ impl Config {
 
     /// Shows the binary an empty, read-only folder in place of `folder`. That stops root too.
     pub fn with_read_only(self, folder: &Path) -> Self {
-        let mut sandbox = vec!["unshare", "--mount"];
-        if !rustix::process::geteuid().is_root() {
-            sandbox.extend(["--user", "--map-root-user"]);
-        }
+        let mut sandbox = in_own_mount_namespace();
         let script = r#"mount -t tmpfs -o ro tmpfs "$0" && exec "$@""#;
         sandbox.extend(["sh", "-c", script, folder.to_str().unwrap()]);
         self.wrapped_in(&sandbox)

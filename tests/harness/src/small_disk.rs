@@ -18,12 +18,11 @@ pub struct SmallDisk {
 impl SmallDisk {
     pub fn new(mebibytes: u32) -> Self {
         let mount_point = TempDir::with_prefix("sdp-disk-").unwrap();
-        let mut command = Command::new("unshare");
-        if !is_root() {
-            command.args(["--user", "--map-root-user"]);
-        }
+        let unshare = in_own_mount_namespace();
+        let mut command = Command::new(unshare[0]);
+        command.args(&unshare[1..]);
         let script = r#"mount -t tmpfs -o "size=$1m" tmpfs "$2" && echo mounted && exec cat"#;
-        command.args(["--mount", "sh", "-c", script, "sh", &mebibytes.to_string()]);
+        command.args(["sh", "-c", script, "sh", &mebibytes.to_string()]);
         command
             .arg(mount_point.path())
             .stdin(Stdio::piped())
@@ -87,6 +86,15 @@ impl SmallDisk {
         }
         words.into_iter().map(String::from).collect()
     }
+}
+
+/// The start of a command that may mount what it likes, even without root.
+pub(crate) fn in_own_mount_namespace() -> Vec<&'static str> {
+    let mut words = vec!["unshare", "--mount"];
+    if !is_root() {
+        words.extend(["--user", "--map-root-user"]);
+    }
+    words
 }
 
 fn is_root() -> bool {
