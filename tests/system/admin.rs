@@ -130,7 +130,7 @@ fn admin_leaves_no_file_that_is_not_the_queue_owners() {
     forwarder.kill();
     let queue = forwarder.queue_dir();
     // So that `admin` has to make it.
-    let _ = fs::remove_dir_all(queue.join("state"));
+    forwarder.lose_cursors_if_saved();
     // Only root can hand the queue to someone else, and only root could then spoil it.
     if lchown(&queue, Some(65534), Some(65534)).is_ok() {
         run_ok(

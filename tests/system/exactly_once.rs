@@ -37,7 +37,7 @@ fn through_kills_lost_acks_and_lost_cursors(topic: &mut Topic, config: &Config) 
         forwarder.kill();
         topic.kafka.proxy().set(Mode::Forward);
         if round % 2 == 1 {
-            forwarder.lose_cursors();
+            forwarder.lose_cursors_if_saved();
         }
         forwarder.start();
     }

@@ -208,13 +208,17 @@ impl Forwarder {
         self.wait_exit();
     }
 
-    /// Deletes the cursor store. There is none if the last run began without one, and was killed
-    /// before its first save.
+    /// Deletes the cursor store, which must be there.
+    #[track_caller]
     pub fn lose_cursors(&self) {
         assert!(self.process.is_none(), "the forwarder is still running");
-        let state = self.queue_dir().join("state");
-        if state.exists() {
-            fs::remove_dir_all(state).unwrap();
+        fs::remove_dir_all(self.queue_dir().join("state")).unwrap();
+    }
+
+    /// There are none if the last run began without any, and was killed before its first save.
+    pub fn lose_cursors_if_saved(&self) {
+        if self.queue_dir().join("state").exists() {
+            self.lose_cursors();
         }
     }
 

@@ -105,7 +105,7 @@ fn a_million_points_sent_through_sigkills_are_each_read_back_once_in_their_day()
         std::thread::sleep(Duration::from_millis(rng.u64(..150)));
         forwarder.kill();
         if rng.u8(..3) == 0 {
-            forwarder.lose_cursors();
+            forwarder.lose_cursors_if_saved();
         }
     }
     forwarder.configure(&lake("flush-max-wait-ms: 100"));
