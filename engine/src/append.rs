@@ -9,7 +9,9 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sdp_formats::avro::Decoders;
 use sdp_formats::batching::Placer;
-use sdp_formats::point::{Content, Points, mark_as_echo, mark_as_unchecked, screened_meta};
+use sdp_formats::point::{
+    Content, Points, mark_as_echo, mark_as_unchecked, note_topic, screened_meta,
+};
 use sdp_storage::{Arrival, Placement, Record, Records, Seals, Writer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
@@ -46,12 +48,22 @@ pub(crate) struct Append {
     pub verdicts: Arc<Verdicts>,
     /// Those of the request's other queues that come before this one, and get dead letters.
     pub earlier_verdicts: Vec<Arc<Verdicts>>,
+    pub topic_to_keep: Option<String>,
     pub publisher: Arc<Publisher>,
     pub room: Reservation,
     /// Whether `drop-oldest` is to make room for it, if it overfills the queue.
     pub may_drop_oldest: bool,
     pub synced: oneshot::Sender<Result<(), String>>,
     pub acked: Option<Answer>,
+}
+
+impl Append {
+    /// Keeps the sender's topic with a record, if the publisher needs it.
+    fn note_topic(&self, meta: &mut Vec<u8>) {
+        if let Some(topic) = &self.topic_to_keep {
+            note_topic(meta, topic);
+        }
+    }
 }
 
 pub(crate) struct Request {
@@ -302,6 +314,7 @@ impl Appender {
         let (mut metas, mut meta) = (Records::default(), Vec::new());
         for (at, record) in bad.clone() {
             record.meta.clone_into(&mut meta);
+            append.note_topic(&mut meta);
             if is_echo(at) {
                 mark_as_echo(&mut meta);
             }
@@ -345,6 +358,7 @@ impl Appender {
                 append.verdicts.schema_of(at),
                 &mut meta,
             );
+            append.note_topic(&mut meta);
             if append.verdicts.is_unchecked(at) {
                 mark_as_unchecked(&mut meta);
             }

@@ -18,6 +18,9 @@ const TRANSACTION: Gathering = Gathering {
     max_wait: Duration::from_millis(25),
 };
 
+/// In a lake's `topic`, it stands for the topic that each point came on.
+pub const TOPIC_PLACEHOLDER: &str = "{topic}";
+
 /// Makes a publisher's connector, given the folder of its queue.
 pub type NewConnector = Box<dyn Fn(&Path) -> Arc<dyn Connector>>;
 
@@ -93,7 +96,17 @@ impl PublisherSettings {
     }
 
     pub(crate) fn configured_input_topics(&self) -> &[String] {
-        (self.input_topics.as_deref()).unwrap_or(self.topic.as_slice())
+        match &self.input_topics {
+            Some(topics) => topics,
+            None if self.keeps_topics_apart() => &[],
+            None => self.topic.as_slice(),
+        }
+    }
+
+    /// Whether its destination files each point under the topic that the point came on.
+    pub fn keeps_topics_apart(&self) -> bool {
+        let has_placeholder = |topic: &String| topic.contains(TOPIC_PLACEHOLDER);
+        self.gathering.is_some() && self.topic.as_ref().is_some_and(has_placeholder)
     }
 
     /// When to flush a connection that answers only then.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use sdp_storage::{Stream, wire};
 
 use crate::avro::Decoders;
+use crate::point::SchemaId;
 use crate::provenance::Provenance;
 
 /// The header, or property, that carries a message's [`BatchId`].
@@ -42,6 +43,9 @@ pub struct Message {
 pub struct Details {
     /// Each point's, after its length.
     pub provenances: Vec<u8>,
+    /// For each point, after their length: the 8 bytes of its Avro schema's id, or else zeros; and
+    /// if a source read it in a record with a key, a byte of 1 and that key.
+    pub schemas_and_keys: Vec<u8>,
     /// The schemas of those that were Avro.
     pub avro: Decoders,
 }
@@ -50,22 +54,31 @@ pub struct Details {
 pub struct Line<'a> {
     pub number: u64,
     pub point: &'a [u8],
+    /// It has the record's key, whether or not the point was all of that record.
     pub provenance: Provenance<'a>,
+    /// The schema that it was decoded by, if it has a provenance and was Avro.
+    pub avro: Option<SchemaId>,
 }
 
 impl Message {
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         let (body, mut start) = (self.body(), 0);
         let mut provenances = self.details.as_ref().map_or(&[][..], |it| &it.provenances);
-        (self.id.first..)
-            .zip(memchr::memchr_iter(b'\n', body))
-            .map(move |(number, end)| Line {
+        let mut others = (self.details.as_ref()).map_or(&[][..], |it| &it.schemas_and_keys);
+        let ends = (self.id.first..).zip(memchr::memchr_iter(b'\n', body));
+        ends.map(move |(number, end)| {
+            let provenance = wire::take_bytes(&mut provenances).and_then(Provenance::parse);
+            let mut provenance = provenance.unwrap_or_default();
+            let mut other = wire::take_bytes(&mut others).unwrap_or_default();
+            let avro = wire::take_array(&mut other).map(|id| SchemaId(u64::from_le_bytes(id)));
+            provenance.key = provenance.key.or(other.get(1..));
+            Line {
                 number,
                 point: &body[std::mem::replace(&mut start, end + 1)..end],
-                provenance: wire::take_bytes(&mut provenances)
-                    .and_then(Provenance::parse)
-                    .unwrap_or_default(),
-            })
+                provenance,
+                avro: avro.filter(|&id| id != SchemaId::UNRECORDED),
+            }
+        })
     }
 
     pub fn body(&self) -> &[u8] {

@@ -11,6 +11,9 @@ use crate::provenance::{Provenance, Read};
 /// After decompression.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 
+/// Kafka's limit.
+const MAX_TOPIC_BYTES: usize = 249;
+
 const HAS_KEY: u8 = 1;
 const HAS_VALUE: u8 = 2;
 const HAS_TIMESTAMP: u8 = 4;
@@ -89,16 +92,10 @@ impl Points {
     /// Applies to the points added from now on.
     #[inline]
     pub fn set_provenance(&mut self, provenance: Option<&Provenance<'_>>) {
-        let (header, value) = (&mut self.provenance, &mut self.meta);
-        header.clear();
-        let Some(provenance) = provenance else { return };
-        value.clear();
-        provenance.put(value);
-        header.extend_from_slice(PROVENANCE_NAME);
-        wire::put_varint(header, value.len() as u64 + 3);
-        header.extend_from_slice(value);
-        let length = header.len() as u16 + 2;
-        header.extend_from_slice(&length.to_le_bytes());
+        self.provenance.clear();
+        if let Some(provenance) = provenance {
+            put_provenance(provenance, &mut self.meta, &mut self.provenance);
+        }
     }
 
     /// Adds a Kafka record as it came. The engine screens it.
@@ -248,6 +245,38 @@ fn split_schema_id(meta: &[u8]) -> (&[u8], SchemaId) {
         }
         _ => (meta, SchemaId::UNRECORDED),
     }
+}
+
+/// Appends the header that holds it.
+#[inline]
+fn put_provenance(provenance: &Provenance<'_>, scratch: &mut Vec<u8>, out: &mut Vec<u8>) {
+    scratch.clear();
+    provenance.put(scratch);
+    let start = out.len();
+    out.extend_from_slice(PROVENANCE_NAME);
+    wire::put_varint(out, scratch.len() as u64 + 3);
+    out.extend_from_slice(scratch);
+    let length = (out.len() - start) as u16 + 2;
+    out.extend_from_slice(&length.to_le_bytes());
+}
+
+/// Notes in a record's meta the topic that it was sent to, unless it knows its topic.
+pub fn note_topic(meta: &mut Vec<u8>, topic: &str) {
+    let before_id = split_schema_id(meta).0;
+    let (before, provenance) = split_provenance(before_id);
+    let mut provenance = Provenance::parse(provenance).unwrap_or_default();
+    if provenance.topic().is_some() || topic.len() > MAX_TOPIC_BYTES {
+        return;
+    }
+    provenance.sent_to = Some(topic);
+    let mut noted = match before {
+        [_, _, ..] => before.to_vec(),
+        _ => vec![Content::Json as u8, HAS_VALUE | IS_BARE],
+    };
+    noted[1] |= HAS_PROVENANCE;
+    put_provenance(&provenance, &mut Vec::new(), &mut noted);
+    noted.extend_from_slice(&meta[before_id.len()..]);
+    *meta = noted;
 }
 
 /// Its [`Provenance`] as stored, or nothing.
@@ -411,8 +440,8 @@ mod tests {
         };
         let mut points = Points::default();
         points.set_provenance(Some(&Provenance {
-            sent_ms: None,
             read: Some(read),
+            ..Provenance::default()
         }));
         let header = (&b"sdp-from"[..], Some(&b"theirs"[..]));
         points.push_record(None, Some(b""), None, [header].into_iter());

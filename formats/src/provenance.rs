@@ -14,6 +14,11 @@ const HAS_READ: u8 = 2;
 const HAS_INDEX: u8 = 4;
 const HAS_UPSTREAM: u8 = 8;
 const HAS_FRAME: u8 = 16;
+const HAS_SENT_TO: u8 = 32;
+const HAS_KEY: u8 = 64;
+
+/// Each point of a batch stores the batch's key, so a longer one is not kept.
+pub const MAX_KEY_BYTES: usize = 512;
 
 /// Tells a topic from any other of its name: a hash of its id and its cluster's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +50,10 @@ pub struct Provenance<'a> {
     /// The `Timestamp` of the envelope that it came in, in milliseconds since 1970.
     pub sent_ms: Option<u64>,
     pub read: Option<Read<'a>>,
+    /// The topic that its sender named, for a publisher that keeps topics apart.
+    pub sent_to: Option<&'a str>,
+    /// The key of the record that a source read it in, if it is no record itself.
+    pub key: Option<&'a [u8]>,
 }
 
 /// Where a source read a point.
@@ -71,6 +80,14 @@ impl<'a> Provenance<'a> {
         if let Some(sent_ms) = self.sent_ms {
             wire::put_varint(out, sent_ms);
         }
+        if let Some(topic) = self.sent_to {
+            out[flags_at] |= HAS_SENT_TO;
+            wire::put_bytes(out, topic.as_bytes());
+        }
+        if let Some(key) = self.key.filter(|key| key.len() <= MAX_KEY_BYTES) {
+            out[flags_at] |= HAS_KEY;
+            wire::put_bytes(out, key);
+        }
         let Some(read) = &self.read else { return };
         out[flags_at] |= HAS_READ
             | read.index.map_or(0, |_| HAS_INDEX)
@@ -92,6 +109,11 @@ impl<'a> Provenance<'a> {
         out.extend(read.frame.into_iter().flatten());
     }
 
+    /// The topic that the point came on, if that is known.
+    pub fn topic(&self) -> Option<&'a str> {
+        self.read.map(|read| read.topic).or(self.sent_to)
+    }
+
     /// No bytes are no provenance.
     #[inline]
     pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
@@ -100,6 +122,12 @@ impl<'a> Provenance<'a> {
         let (has, mut own) = (|flag: u8| flags & flag != 0, Self::default());
         if has(HAS_SENT) {
             own.sent_ms = Some(wire::take_varint(bytes)?);
+        }
+        if has(HAS_SENT_TO) {
+            own.sent_to = Some(str::from_utf8(wire::take_bytes(bytes)?).ok()?);
+        }
+        if has(HAS_KEY) {
+            own.key = Some(wire::take_bytes(bytes)?);
         }
         if !has(HAS_READ) {
             return Some(own);
@@ -269,6 +297,8 @@ mod tests {
     fn every_part_comes_back_and_a_cut_one_is_none() {
         let whole = Provenance {
             sent_ms: Some(7),
+            sent_to: Some("t"),
+            key: Some(b"k"),
             read: Some(Read {
                 source: SourceId::of("a"),
                 topic_id: TopicId([9; 16]),

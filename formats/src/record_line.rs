@@ -218,6 +218,7 @@ mod tests {
         sent.set_provenance(Some(&Provenance {
             sent_ms: Some(1),
             read: Some(Default::default()),
+            ..Provenance::default()
         }));
         sent.push_json(b"{}");
         sent.push_record(None, None, None, std::iter::empty());

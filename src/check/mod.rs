@@ -27,7 +27,9 @@ pub fn run(file: &Path, connect: bool) -> anyhow::Result<()> {
     // Only root may read it, so it comes before the change of user.
     let environment = Environment::of_service_with(file);
     if !connect {
-        let (config, layout) = load(file, &environment)?;
+        let (mut config, layout) = load(file, &environment)?;
+        let warnings = block_on(async { Ok(local_warnings(&config).await) })?;
+        config.notices.extend(warnings);
         return print(&describe::config(&config, &layout));
     }
     let account = Account::assume(file)?;
@@ -48,6 +50,20 @@ pub fn run(file: &Path, connect: bool) -> anyhow::Result<()> {
     let failures: Vec<String> = failures.collect();
     ensure!(failures.is_empty(), "{}", failures.join("; "));
     Ok(())
+}
+
+/// With `--connect` they come among the connections' findings.
+async fn local_warnings(config: &Config) -> Vec<String> {
+    let mut all = Vec::new();
+    for publisher in &config.publishers {
+        let topic = publisher.topic.as_deref().unwrap_or_default();
+        let own = publisher.destination.local_warnings(topic).await;
+        all.extend(
+            own.iter()
+                .map(|it| printable(&format!("{}: {it}", publisher.name))),
+        );
+    }
+    all
 }
 
 fn load(file: &Path, environment: &Environment) -> anyhow::Result<(Config, Layout)> {

@@ -195,7 +195,7 @@ impl Problems {
             (
                 Cause::Damage,
                 ages.damage_ms,
-                "found damage in its queue; see `admin status` and `admin verify`, and check the disk".into(),
+                "found damage in its queue or its lake; see the log and `admin verify`, and check the disk".into(),
             ),
         ] {
             self.add(

@@ -5,89 +5,49 @@ Fail unless each engine's rows of the lake give back exactly the points, known b
 
 import json
 import sys
-from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
-import pyarrow
-import pyarrow.dataset
 import pyarrow.parquet
+from engines import ENGINES, Row
 
-Row = dict[str, object]
 SUFFIXES = ("__string", "__long", "__double", "__boolean", "__json")
-FOLDERS = ("year", "month", "day")
+NO_FIELDS = ("year", "month", "day", "_sdp_time", "_sdp_stream", "_sdp_number")
 
 
-def parse(text: object) -> Row:
-    value: Row = json.loads(str(text), parse_float=Decimal)
-    return value
+def parse(text: str) -> Any:
+    return json.loads(text, parse_float=Decimal)
 
 
-def by_duckdb(folder: Path) -> list[Row]:
-    import duckdb
-
-    options = "hive_partitioning = true, union_by_name = true"
-    query = f"FROM read_parquet('{folder}/**/*.parquet', {options})"
-    rows: list[Row] = duckdb.sql(query).to_arrow_table().to_pylist()
-    return rows
-
-
-def by_pyarrow(folder: Path) -> list[Row]:
-    first = pyarrow.dataset.dataset(folder, partitioning="hive")
-    schemas = [file.physical_schema for file in first.get_fragments()]
-    schema = pyarrow.unify_schemas([first.schema, *schemas])
-    whole = pyarrow.dataset.dataset(folder, schema, partitioning="hive")
-    rows: list[Row] = whole.to_table().to_pylist()
-    return rows
-
-
-def by_polars(folder: Path) -> list[Row]:
-    import polars
-
-    schemas = map(polars.read_parquet_schema, folder.glob("**/*.parquet"))
-    schema = dict(max(schemas, key=len))
-    scan = polars.scan_parquet(folder, schema=schema, missing_columns="insert")
-    rows: list[Row] = scan.collect().to_dicts()
-    return rows
-
-
-def by_spark(folder: Path) -> list[Row]:
-    from pyspark.sql import SparkSession
-
-    builder = SparkSession.builder.master("local[1]")
-    builder = builder.config("spark.ui.enabled", "false")
-    spark = builder.config("spark.driver.host", "127.0.0.1").getOrCreate()
-    table = spark.read.option("mergeSchema", "true").parquet(str(folder))
-    return [row.asDict() for row in table.collect()]
-
-
-ENGINES: dict[str, Callable[[Path], list[Row]]] = {
-    "duckdb": by_duckdb,
-    "pyarrow": by_pyarrow,
-    "polars": by_polars,
-    "spark": by_spark,
-}
+def is_same(sent: object, found: object) -> bool:
+    if isinstance(found, float) and not isinstance(sent, bool):
+        # A double gives a number back if it prints as that, with as many digits.
+        number = Decimal(str(sent))
+        digits = len(number.normalize().as_tuple().digits)
+        printed = (repr(found), f"{found:.{digits - 1}e}", found)
+        return number in map(Decimal, printed)
+    return sent == found and isinstance(sent, bool) == isinstance(found, bool)
 
 
 def point_of(row: Row, json_columns: set[str]) -> Row:
+    """A sibling has the original, and the field's own column then at most its nearest double."""
     point: Row = {}
-    for name, value in row.items():
-        if value is None or name in (*FOLDERS, "_sdp_time"):
+    for name in sorted(row, key=lambda name: name.endswith(SUFFIXES)):
+        value = row[name]
+        if value is None or name in NO_FIELDS:
             continue
         if name == "_sdp_rest":
             point |= parse(value)
             continue
         field = name.rpartition("__")[0] if name.endswith(SUFFIXES) else name
         field = field.removeprefix("_sdp_")
-        assert field not in point, f"{field} is in two columns of {row}"
-        point[field] = parse(value) if name in json_columns else value
+        value = parse(value) if name in json_columns else value
+        if field in point:
+            is_nearest = isinstance(point[field], float) and point[field] == float(value)
+            assert is_nearest, f"{field} is in two columns of {row}"
+        point[field] = value
     return point
-
-
-def is_same(sent: object, found: object) -> bool:
-    if isinstance(found, float) and isinstance(sent, Decimal):
-        return sent == Decimal(repr(found))
-    return sent == found and isinstance(sent, bool) == isinstance(found, bool)
 
 
 def main() -> None:

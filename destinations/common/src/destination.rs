@@ -142,6 +142,11 @@ pub trait Settings: Comparable + Debug + Send + Sync {
         Ok(Vec::new())
     }
 
+    /// For `check`: warnings about what it has stored on this machine. It uses no network.
+    async fn local_warnings(&self, _topic: &str) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Whether every connection will say that its topic may be compacted, whatever the topic.
     fn cannot_rule_out_compaction(&self) -> bool {
         false

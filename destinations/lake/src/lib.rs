@@ -7,6 +7,6 @@ mod publisher;
 mod settings;
 
 #[cfg(feature = "parquet")]
-pub use self::parquet::{Row, rows};
+pub use self::parquet::{LakeFile, Row, StoredTypes, files, rows};
 pub use self::publisher::TYPE;
 pub use self::settings::*;

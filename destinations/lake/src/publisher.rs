@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use sdp_destination::table::Table;
 use sdp_destination::{Destination, ReadBack, Request, Settings, Type};
 use sdp_engine::connection::Connection;
-use sdp_engine::settings::{Gathering, PublisherSettings};
+use sdp_engine::settings::{Gathering, PublisherSettings, TOPIC_PLACEHOLDER};
 use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
 use sdp_settings::Result;
 use sdp_settings::keys::{self, Place};
@@ -49,12 +49,22 @@ impl Settings for LakeSettings {
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
         let unknown = "the store cannot say whether these credentials may write, short of a write";
         let is_bucket = !matches!(self.place, LakePlace::Folder(_));
-        let of_reading = super::parquet::warnings(self, &request).await?;
+        let patience = request.publisher.send_timeout;
+        let of_reading = super::parquet::inspect(self, request.topic, patience).await?;
         Ok(is_bucket
             .then(|| unknown.into())
             .into_iter()
             .chain(of_reading)
             .collect())
+    }
+
+    #[cfg(feature = "parquet")]
+    async fn local_warnings(&self, topic: &str) -> Vec<String> {
+        if !matches!(self.place, LakePlace::Folder(_)) {
+            return Vec::new();
+        }
+        let inspected = super::parquet::inspect(self, topic, Duration::ZERO).await;
+        inspected.unwrap_or_else(|cause| vec![cause])
     }
 
     fn time_fields(&self) -> Option<&[String]> {
@@ -80,6 +90,9 @@ impl Settings for LakeSettings {
 
     fn read_back(&self, topic: &str) -> Option<ReadBack> {
         match &self.place {
+            LakePlace::Folder(path) if topic.contains(TOPIC_PLACEHOLDER) => {
+                Some(ReadBack::Folder(path.clone()))
+            }
             LakePlace::Folder(path) => Some(ReadBack::Folder(path.join(topic))),
             _ => None,
         }

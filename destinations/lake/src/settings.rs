@@ -9,12 +9,14 @@ use sdp_formats::text::printable;
 use sdp_settings::keys::Keys;
 use sdp_settings::{Result, Secret, Section, Value};
 
-use super::kind::Kind;
+use super::kind::{Column, FORMS, Kind};
 
 pub(super) const KEYS: Keys = &[
     "path",
     "flush-size",
     "flush-max-wait-ms",
+    "flush-max-bytes",
+    "table-format",
     "time-fields",
     "columns",
     "s3",
@@ -50,10 +52,24 @@ pub struct LakeSettings {
     pub place: LakePlace,
     pub flush_size: u64,
     pub flush_max_wait: Duration,
+    pub flush_max_bytes: u64,
+    pub table_format: TableFormat,
     pub time_fields: Vec<String>,
     /// By the fields' names.
-    pub columns: Vec<(String, Kind)>,
+    pub columns: Vec<Column>,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum TableFormat {
+    /// A table is only a folder of files.
+    #[default]
+    None,
+    Delta,
+}
+
+const TABLE_FORMATS: [(&str, TableFormat); 2] =
+    [("none", TableFormat::None), ("delta", TableFormat::Delta)];
+const DEFAULT_FLUSH_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum LakePlace {
@@ -102,15 +118,20 @@ pub(super) fn read(section: &Section) -> Result<LakeSettings> {
     let max_wait = section.read("flush-max-wait-ms", |v| v.milliseconds(0..=86_400_000))?;
     let columns = section.section("columns")?;
     let columns = columns.settings().iter().map(|column| {
-        let kind = column
-            .value()?
-            .choice(&Kind::PLAIN.map(|kind| (kind.name(), kind)))?;
-        Ok((column.key().to_owned(), kind))
+        let value = column.value()?;
+        let kind = Kind::parse(value.text()).ok_or_else(|| value.expected(FORMS))?;
+        Ok(Column::new(column.key(), kind))
     });
+    let max_bytes = section.read("flush-max-bytes", |v| v.bytes(1 << 20..=4 << 30));
+    let format = section.read("table-format", |v| v.choice(&TABLE_FORMATS));
     Ok(LakeSettings {
         place: place(section, &path)?,
         flush_size: size.unwrap_or(1_000_000),
         flush_max_wait: max_wait.unwrap_or(Duration::from_secs(300)),
+        flush_max_bytes: (section.reader.or_refuse(max_bytes, || None))
+            .unwrap_or(DEFAULT_FLUSH_BYTES),
+        // Plain files can join a table later, and none are written to a folder that is one.
+        table_format: (section.reader.or_refuse(format, || None)).unwrap_or_default(),
         time_fields: time_fields(section)?,
         columns: columns.collect::<Result<_>>()?,
     })
@@ -193,8 +214,11 @@ pub(super) fn describe(table: &mut Table, lake: &LakeSettings) {
     }
     table.row("flush-size", lake.flush_size);
     table.row("flush-max-wait-ms", lake.flush_max_wait.as_millis());
+    table.row("flush-max-bytes", lake.flush_max_bytes);
+    let format = TABLE_FORMATS.iter().find(|it| it.1 == lake.table_format);
+    table.optional("table-format", format.map(|it| it.0));
     table.list("time-fields", &lake.time_fields);
-    for (field, kind) in &lake.columns {
-        table.row(&printable(&format!("columns.{field}")), kind.name());
+    for Column { name, kind } in &lake.columns {
+        table.row(&printable(&format!("columns.{name}")), kind);
     }
 }

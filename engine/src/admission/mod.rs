@@ -226,6 +226,9 @@ impl Admission {
                 request: request.clone(),
                 verdicts: recipient.verdicts,
                 earlier_verdicts,
+                topic_to_keep: (route.1.as_ref())
+                    .filter(|_| recipient.publisher.settings.keeps_topics_apart())
+                    .cloned(),
                 publisher: recipient.publisher,
                 room,
                 may_drop_oldest: !options.can_wait,

@@ -41,6 +41,22 @@ pub struct Written {
     pub undated_points: u64,
     /// Points that were left out because the destination has them.
     pub repeated_points: u64,
+    /// Files of the destination's that were found damaged.
+    pub damaged_files: u64,
     /// Why `exactly-once` has given up what it knew of earlier commits.
     pub new_identity: Option<String>,
+}
+
+impl Written {
+    /// Adds what was learned later.
+    pub fn add(&mut self, later: Self) {
+        self.files += later.files;
+        self.bytes += later.bytes;
+        self.misfit_values += later.misfit_values;
+        self.last_misfit = later.last_misfit.or(self.last_misfit.take());
+        self.undated_points += later.undated_points;
+        self.repeated_points += later.repeated_points;
+        self.damaged_files += later.damaged_files;
+        self.new_identity = later.new_identity.or(self.new_identity.take());
+    }
 }

@@ -175,6 +175,9 @@ impl Report {
             self.metrics.transactional_id_changes.inc();
             self.faults.report(Fault::NewIdentity, cause);
         }
+        if written.damaged_files > 0 {
+            self.note_damage_found();
+        }
         if let Some(misfit) = written.last_misfit {
             *self.last_misfit.lock() = Some(printable(&misfit));
         }

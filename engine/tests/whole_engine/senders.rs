@@ -150,8 +150,8 @@ impl Sender {
                 ..Read::default()
             };
             let provenance = Provenance {
-                sent_ms: None,
                 read: Some(read),
+                ..Provenance::default()
             };
             points.set_provenance(point.is_from_source.then_some(&provenance));
             if habits.sends_records {

@@ -7,6 +7,7 @@ use std::fmt;
 use super::plan::{Node, Plan};
 use super::text;
 use crate::point::{MAX_DEPTH, MAX_POINT_BYTES};
+use crate::time::{date_text, time_text};
 
 pub struct Fault<'plan> {
     cause: Cause,
@@ -81,10 +82,7 @@ impl<'p, 'a> Walk<'p, 'a> {
                 [1] => self.out.extend_from_slice(b"true"),
                 _ => return Err(Cause::Choice),
             },
-            Node::Int => {
-                let value = i32::try_from(self.long()?).map_err(|_| Cause::Number)?;
-                text::integer(value.into(), self.out);
-            }
+            Node::Int => text::integer(self.int()?.into(), self.out),
             Node::Long => text::integer(self.long()?, self.out),
             Node::Float => text::real(f32::from_le_bytes(self.array()?), self.out),
             Node::Double => text::real(f64::from_le_bytes(self.array()?), self.out),
@@ -99,6 +97,25 @@ impl<'p, 'a> Walk<'p, 'a> {
                 let branch = self.choose(branches)?;
                 self.value(branch, depth)?;
             }
+            Node::Date => {
+                let days = self.int()?;
+                text::time(date_text(days), days.into(), self.out);
+            }
+            Node::Timestamp { digits, zone } => {
+                let count = self.long()?;
+                let written = time_text(count, *digits).map(|it| it + zone);
+                text::time(written, count, self.out);
+            }
+            Node::Decimal(decimal) => {
+                let unscaled = match decimal.bytes {
+                    Some(bytes) => self.take(bytes)?,
+                    None => self.sized()?,
+                };
+                let scale = decimal.scale.try_into().map_err(|_| Cause::Number)?;
+                text::decimal(unscaled, scale, self.out).ok_or(Cause::Number)?;
+            }
+            Node::BigDecimal => self.big_decimal()?,
+            Node::Uuid => text::uuid(u128::from_be_bytes(self.array()?), self.out),
             _ if depth >= MAX_DEPTH => return Err(Cause::TooDeep),
             Node::Record(index) => self.record(*index, depth + 1)?,
             Node::Array(item) => self.blocks(*b"[]", |walk| walk.value(item, depth + 1))?,
@@ -112,6 +129,16 @@ impl<'p, 'a> Walk<'p, 'a> {
             return Err(Cause::TooLarge);
         }
         Ok(())
+    }
+
+    /// Its bytes hold the unscaled value, as bytes again, and then the scale.
+    fn big_decimal(&mut self) -> Result<(), Cause> {
+        let inner = self.sized()?;
+        let after = std::mem::replace(&mut self.rest, inner);
+        let parts = self.sized().and_then(|it| Ok((it, self.int()?)));
+        self.rest = after;
+        let (unscaled, scale) = parts?;
+        text::decimal(unscaled, scale, self.out).ok_or(Cause::Number)
     }
 
     fn record(&mut self, index: usize, depth: usize) -> Result<(), Cause> {
@@ -161,6 +188,10 @@ impl<'p, 'a> Walk<'p, 'a> {
     fn choose<T>(&mut self, choices: &'p [T]) -> Result<&'p T, Cause> {
         let index = usize::try_from(self.long()?).map_err(|_| Cause::Choice)?;
         choices.get(index).ok_or(Cause::Choice)
+    }
+
+    fn int(&mut self) -> Result<i32, Cause> {
+        i32::try_from(self.long()?).map_err(|_| Cause::Number)
     }
 
     fn long(&mut self) -> Result<i64, Cause> {

@@ -5,9 +5,11 @@
 //!   and a whole one below 2^53 is written as an integer.
 //! - NaN and the infinities, which JSON lacks, become `null`.
 //! - Bytes and fixed become a string with one code point, U+0000 to U+00FF, per byte.
-//! - A logical type is written as the type beneath it.
+//! - A decimal is a number with every digit, and a date, a timestamp or a UUID is its usual text.
+//!   Other logical types, and times outside the years 1 to 9999, are written as the type beneath.
 
 mod datum;
+mod json_schema;
 mod plan;
 #[cfg(test)]
 mod tests;
@@ -18,8 +20,8 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 
 use crate::hash::fnv1a_64;
-use crate::json::Types;
 pub use crate::point::SchemaId;
+pub use json_schema::DECIMAL_KEYWORD;
 use plan::Plan;
 
 const SDP_SCHEMA: &str = include_str!("sdp.avsc");
@@ -37,9 +39,12 @@ pub fn registry_id(record: &[u8]) -> Option<u32> {
 
 /// One schema that holds the types which `schema` takes from `others`.
 pub fn self_contained(schema: &str, others: &[&str]) -> Result<String, String> {
+    let not_avro = |error: &dyn std::fmt::Display| format!("not an Avro schema: {error}");
     let parsed = apache_avro::Schema::parse_str_with_list(schema, others);
-    let whole = parsed.and_then(|(schema, others)| schema.independent_canonical_form(&others));
-    whole.map_err(|error| format!("not an Avro schema: {error}"))
+    let (mut whole, others) = parsed.map_err(|error| not_avro(&error))?;
+    whole.denormalize(&others).map_err(|it| not_avro(&it))?;
+    // The canonical form would leave out the logical types.
+    serde_json::to_string(&whole).map_err(|error| not_avro(&error))
 }
 
 /// The few schemas that some records need.
@@ -111,10 +116,9 @@ impl Decoder {
         Self::new(Some(&format!("{FRAMED_OPENING}{}", rest.unwrap_or(text))))
     }
 
-    /// The top-level fields, with what each can be in JSON.
-    pub fn fields(&self) -> impl Iterator<Item = (&str, Types)> {
-        let fields = self.plan.records.first().into_iter().flatten();
-        fields.map(|field| (&*field.name, field.node.types()))
+    /// The JSON Schema of what [`Self::to_json`] writes.
+    pub fn json_schema(&self) -> serde_json::Value {
+        json_schema::of(&self.plan)
     }
 
     pub fn id(&self) -> SchemaId {

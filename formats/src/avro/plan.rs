@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 
 use apache_avro::Schema;
-use apache_avro::schema::{FixedSchema, InnerDecimalSchema, Name, RecordSchema, UuidSchema};
-
-use crate::json::Types;
+use apache_avro::schema::{InnerDecimalSchema, Name, RecordSchema, UuidSchema};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -30,23 +28,25 @@ pub enum Node {
     Map(Box<Node>),
     Union(Vec<Node>),
     Record(usize),
+    Date,
+    /// Its unit has this many decimal places of a second.
+    Timestamp {
+        digits: u32,
+        zone: &'static str,
+    },
+    Decimal(Decimal),
+    /// Each value has its own scale.
+    BigDecimal,
+    /// In 16 bytes.
+    Uuid,
 }
 
-impl Node {
-    pub fn types(&self) -> Types {
-        match self {
-            Self::Null => Types::NONE,
-            Self::Boolean => Types::BOOLEAN,
-            Self::Int | Self::Long => Types::INTEGER,
-            Self::Float | Self::Double => Types::NUMBER,
-            Self::Bytes | Self::String | Self::Fixed(_) | Self::Enum(_) => Types::STRING,
-            Self::Array(_) | Self::Map(_) | Self::Record(_) => Types::NESTED,
-            Self::Union(branches) => branches
-                .iter()
-                .map(Self::types)
-                .fold(Types::NONE, Types::or),
-        }
-    }
+#[derive(Clone, Debug)]
+pub struct Decimal {
+    pub precision: usize,
+    pub scale: usize,
+    /// `None` if each value gives its own.
+    pub bytes: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -81,29 +81,41 @@ struct Compiler {
 
 impl Compiler {
     fn node(&mut self, schema: &Schema) -> Result<Node, String> {
+        let timestamp = |digits, zone| Node::Timestamp { digits, zone };
         Ok(match schema {
             Schema::Null => Node::Null,
             Schema::Boolean => Node::Boolean,
-            Schema::Int | Schema::Date | Schema::TimeMillis => Node::Int,
-            Schema::Long
-            | Schema::TimeMicros
-            | Schema::TimestampMillis
-            | Schema::TimestampMicros
-            | Schema::TimestampNanos
-            | Schema::LocalTimestampMillis
-            | Schema::LocalTimestampMicros
-            | Schema::LocalTimestampNanos => Node::Long,
+            Schema::Int | Schema::TimeMillis => Node::Int,
+            Schema::Long | Schema::TimeMicros => Node::Long,
+            Schema::Date => Node::Date,
+            Schema::TimestampMillis => timestamp(3, "Z"),
+            Schema::TimestampMicros => timestamp(6, "Z"),
+            Schema::TimestampNanos => timestamp(9, "Z"),
+            Schema::LocalTimestampMillis => timestamp(3, ""),
+            Schema::LocalTimestampMicros => timestamp(6, ""),
+            Schema::LocalTimestampNanos => timestamp(9, ""),
             Schema::Float => Node::Float,
             Schema::Double => Node::Double,
-            Schema::Bytes | Schema::BigDecimal | Schema::Uuid(UuidSchema::Bytes) => Node::Bytes,
+            Schema::Bytes | Schema::Uuid(UuidSchema::Bytes) => Node::Bytes,
             Schema::String | Schema::Uuid(UuidSchema::String) => Node::String,
-            Schema::Fixed(fixed)
-            | Schema::Duration(fixed)
-            | Schema::Uuid(UuidSchema::Fixed(fixed)) => self.fixed(fixed),
-            Schema::Decimal(decimal) => match &decimal.inner {
-                InnerDecimalSchema::Bytes => Node::Bytes,
-                InnerDecimalSchema::Fixed(fixed) => self.fixed(fixed),
-            },
+            Schema::Fixed(fixed) | Schema::Duration(fixed) => {
+                self.define(&fixed.name, Node::Fixed(fixed.size))
+            }
+            Schema::Uuid(UuidSchema::Fixed(fixed)) => self.define(&fixed.name, Node::Uuid),
+            Schema::BigDecimal => Node::BigDecimal,
+            Schema::Decimal(decimal) => {
+                let node = |bytes| {
+                    Node::Decimal(Decimal {
+                        precision: decimal.precision.get(),
+                        scale: decimal.scale,
+                        bytes,
+                    })
+                };
+                match &decimal.inner {
+                    InnerDecimalSchema::Bytes => node(None),
+                    InnerDecimalSchema::Fixed(it) => self.define(&it.name, node(Some(it.size))),
+                }
+            }
             Schema::Enum(choice) => {
                 let symbols = choice.symbols.iter().map(|symbol| quoted(symbol));
                 self.define(&choice.name, Node::Enum(symbols.collect()))
@@ -121,10 +133,6 @@ impl Compiler {
                 .cloned()
                 .ok_or_else(|| format!("the schema uses {name} before defining it"))?,
         })
-    }
-
-    fn fixed(&mut self, fixed: &FixedSchema) -> Node {
-        self.define(&fixed.name, Node::Fixed(fixed.size))
     }
 
     fn record(&mut self, record: &RecordSchema) -> Result<Node, String> {

@@ -192,3 +192,60 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn logical_types_give_their_values_also_in_a_schema_that_was_made_self_contained() {
+    let logical = |base: &str, name: &str| format!(r#"{{{base},"logicalType":"{name}"}}"#);
+    let money = logical(r#""type":"bytes","precision":50,"scale":2"#, "decimal");
+    let fixed = r#""type":"fixed","name":"f","size":2,"precision":4,"scale":0"#;
+    let long = r#""type":"long""#;
+    let wide = [&[34, 1][..], &[0; 16]].concat();
+    let cases: [(String, &[u8], &str); 11] = [
+        (money.clone(), b"\x04\x07\xc6", "19.90"),
+        (money.clone(), b"\x02\xfb", "-0.05"),
+        (money.clone(), b"\x02\x00", "0.00"),
+        (money, &wide, "3402823669209384634633746074317682114.56"),
+        (logical(fixed, "decimal"), b"\xff\x00", "-256"),
+        (
+            logical(r#""type":"bytes""#, "big-decimal"),
+            b"\x06\x02\x07\x03",
+            "7e2",
+        ),
+        (
+            logical(r#""type":"int""#, "date"),
+            b"\xda\xc3\x02",
+            r#""2026-09-21""#,
+        ),
+        (
+            logical(long, "timestamp-millis"),
+            b"\x01",
+            r#""1969-12-31T23:59:59.999Z""#,
+        ),
+        (
+            logical(long, "timestamp-nanos"),
+            b"\x02",
+            r#""1970-01-01T00:00:00.000000001Z""#,
+        ),
+        (
+            logical(long, "local-timestamp-micros"),
+            b"\x00",
+            r#""1970-01-01T00:00:00.000000""#,
+        ),
+        (
+            logical(r#""type":"fixed","name":"u","size":16"#, "uuid"),
+            &[0xab; 16],
+            r#""abababab-abab-abab-abab-abababababab""#,
+        ),
+    ];
+    for (kind, datum, value) in cases {
+        let inner =
+            format!(r#"{{"type":"record","name":"In","fields":[{{"name":"v","type":{kind}}}]}}"#);
+        let outer = r#"{"type":"record","name":"Out","fields":[{"name":"a","type":"In"},{"name":"b","type":"In"}]}"#;
+        let whole = super::self_contained(outer, &[&inner]).unwrap();
+        let mut json = Vec::new();
+        let decoder = Decoder::new(Some(&whole)).unwrap();
+        decoder.to_json(&datum.repeat(2), &mut json).unwrap();
+        let expected = format!(r#"{{"a":{{"v":{value}}},"b":{{"v":{value}}}}}"#);
+        assert_eq!(String::from_utf8(json).unwrap(), expected);
+    }
+}

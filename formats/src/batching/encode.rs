@@ -13,7 +13,7 @@ use crate::avro::Decoders;
 use crate::hash::stable_hash;
 use crate::json::{self, KeyFields};
 use crate::message::{BatchId, Details, LANE_HEADER, Message};
-use crate::point::{KafkaRecord, provenance_bytes, read_of};
+use crate::point::{KafkaRecord, provenance_bytes, read_of, schema_id};
 use crate::provenance::{Provenance, source_headers};
 use crate::time::rfc3339;
 
@@ -101,7 +101,7 @@ impl Encoder {
         let opening = opening(format, arrived_ms);
         let mut body = Vec::with_capacity(stored_bytes.min(max_bytes) + opening.len() + 2);
         body.extend_from_slice(opening.as_bytes());
-        let (mut count, mut provenances) = (0, Vec::new());
+        let (mut count, mut provenances, mut schemas_and_keys) = (0, Vec::new(), Vec::new());
         for record in records.take(self.batching.size.max(POINTS_KEPT_WHOLE)) {
             let length = body.len();
             if count > 0 {
@@ -118,6 +118,10 @@ impl Encoder {
                 // Those before the first that has any get a length of 0.
                 provenances.resize(provenances.len().max(count), 0);
                 wire::put_bytes(&mut provenances, provenance);
+                if format == BatchFormat::Lines {
+                    schemas_and_keys.resize(schemas_and_keys.len().max(count), 0);
+                    put_schema_and_key(record, &mut schemas_and_keys);
+                }
             }
             count += 1;
         }
@@ -131,6 +135,7 @@ impl Encoder {
         let details = has_details.then(|| {
             Arc::new(Details {
                 provenances,
+                schemas_and_keys,
                 avro: avro.clone(),
             })
         });
@@ -152,6 +157,19 @@ impl Encoder {
             arrived_ms,
             details,
         })
+    }
+}
+
+/// As [`Details::schemas_and_keys`] has them.
+fn put_schema_and_key(record: Record<'_>, out: &mut Vec<u8>) {
+    let id = schema_id(record).0.to_le_bytes();
+    let key = KafkaRecord::of(record).and_then(|it| it.key);
+    let key = key.filter(|_| read_of(record).is_some());
+    wire::put_varint(out, (id.len() + key.map_or(0, |it| it.len() + 1)) as u64);
+    out.extend_from_slice(&id);
+    if let Some(key) = key {
+        out.push(1);
+        out.extend_from_slice(key);
     }
 }
 

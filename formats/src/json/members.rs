@@ -1,4 +1,4 @@
-//! The top-level fields of a point that is already validated.
+//! The fields of an object, and the elements of an array, that are already validated.
 
 use super::token::{is_blank, skip_blanks, skip_plain_text};
 
@@ -19,16 +19,32 @@ pub fn members(point: &[u8]) -> impl Iterator<Item = Member<'_>> {
         let name = after(point, next.take()?, b'"')?;
         let name_end = closing_quote(point, name)?;
         let start = skip_blanks(point, after(point, name_end + 1, b':')?);
-        let end = match *point.get(start)? {
-            b'"' => closing_quote(point, start + 1)? + 1,
-            _ => end_of_unquoted(point, start)?,
-        };
+        let end = end_of_value(point, start)?;
         next = after(point, end, b',');
         Some(Member {
             name: point.get(name..name_end)?,
             value: point.get(start..end)?,
         })
     })
+}
+
+/// Each as written. On anything but a valid array, it ends early.
+pub fn elements(array: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut next = after(array, 0, b'[');
+    std::iter::from_fn(move || {
+        let start = skip_blanks(array, next.take()?);
+        let end = end_of_value(array, start).filter(|&end| end > start)?;
+        next = after(array, end, b',');
+        array.get(start..end)
+    })
+}
+
+#[inline(always)]
+fn end_of_value(text: &[u8], start: usize) -> Option<usize> {
+    match *text.get(start)? {
+        b'"' => Some(closing_quote(text, start + 1)? + 1),
+        _ => end_of_unquoted(text, start),
+    }
 }
 
 /// The offset after `expected`, if that is the next token.
@@ -57,7 +73,7 @@ fn end_of_unquoted(point: &[u8], mut at: usize) -> Option<usize> {
     let mut depth = 0_usize;
     loop {
         match *point.get(at)? {
-            byte if depth == 0 && (byte == b',' || byte == b'}' || is_blank(byte)) => {
+            byte if depth == 0 && (matches!(byte, b',' | b'}' | b']') || is_blank(byte)) => {
                 return Some(at);
             }
             b'"' => at = closing_quote(point, at + 1)?,

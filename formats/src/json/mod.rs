@@ -15,7 +15,6 @@ mod split;
 #[cfg(test)]
 mod tests;
 mod token;
-mod types;
 
 use std::borrow::Cow;
 
@@ -25,10 +24,9 @@ use scan::{Scanner, Stop};
 pub use self::limits::{MAX_DEPTH, MAX_POINT_BYTES};
 pub use error::{Cause, Error};
 pub use key::{KeyFields, key_of};
-pub use members::members;
-pub use scalar::{Scalar, unescape};
+pub use members::{elements, members};
+pub use scalar::{Scalar, holds_all_digits, unescape};
 pub use split::Splitter;
-pub use types::Types;
 
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 /// A double gives back any number of this many digits, and only some that have more.
 const SAFE_DIGITS: usize = 15;
+/// This many digits tell any two doubles apart, so further ones say more than a double can.
+const MOST_DIGITS: usize = 17;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scalar<'a> {
@@ -52,19 +54,32 @@ fn number(value: &[u8]) -> Option<Scalar<'static>> {
         return Some(Scalar::Integer(text.parse::<u64>().ok()?.into()));
     }
     let double: f64 = text.parse().ok()?;
-    let is_exact = match significant_digits(text).count() {
+    holds_all_digits(double, text).then_some(Scalar::Double(double))
+}
+
+/// Whether `double`, the nearest to `number`, gives it back when printed with as many digits.
+/// Printers differ in the last of 16 or 17 digits, so the shortest form is not the only right one.
+#[inline]
+pub fn holds_all_digits(double: f64, number: &str) -> bool {
+    if number.len() <= SAFE_DIGITS && double.is_normal() {
+        return true;
+    }
+    let is_same = |printed: String| significant_digits(number).eq(significant_digits(&printed));
+    match significant_digits(number).count() {
         0 => true,
         _ if !double.is_normal() => false,
         1..=SAFE_DIGITS => true,
-        _ => significant_digits(text).eq(significant_digits(&format!("{double:e}"))),
-    };
-    is_exact.then_some(Scalar::Double(double))
+        digits @ ..=MOST_DIGITS => {
+            is_same(format!("{double:e}")) || is_same(format!("{double:.*e}", digits - 1))
+        }
+        _ => false,
+    }
 }
 
 fn significant_digits(number: &str) -> impl Iterator<Item = u8> {
     let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
     mantissa
-        .trim_matches(['-', '0', '.'])
+        .trim_matches(['-', '+', '0', '.'])
         .bytes()
         .filter(u8::is_ascii_digit)
 }
@@ -82,6 +97,9 @@ mod tests {
             ("18446744073709551616", Other),
             ("0.30000000000000004", Double(0.300_000_000_000_000_04)),
             ("100.0", Double(100.0)),
+            ("80.920000000000002", Double(80.92)),
+            ("80.920000000000003", Other),
+            ("969.3574829101562", Double(969.0 + 5857.0 / 16384.0)),
             ("0e999", Double(0.0)),
             ("0.123456789012345678", Other),
             ("9007199254740993.0", Other),

@@ -196,7 +196,7 @@ fn add(object: &[u8], points: &mut Points, report: &impl Fn(&dyn Display)) {
     };
     points.set_provenance(Some(&Provenance {
         sent_ms,
-        read: None,
+        ..Provenance::default()
     }));
     for (index, event) in events.iter().enumerate() {
         match json::check_point(event) {

@@ -71,7 +71,7 @@ impl Chunk {
                 seen.insert(stream, number, checksum(key, value))
             })
         };
-        let provenance = |index, frame| {
+        let provenance = |index: Option<u32>, frame| {
             let (partition, offset) = (partition.cast_unsigned(), offset.cast_unsigned());
             let read = Some(Read {
                 partition,
@@ -81,7 +81,12 @@ impl Chunk {
                 frame,
                 ..topic
             });
-            Provenance { sent_ms, read }
+            Provenance {
+                sent_ms,
+                read,
+                sent_to: None,
+                key: index.and_then(|_| message.key()),
+            }
         };
         let record = match unpacked {
             None => None,

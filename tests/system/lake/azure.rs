@@ -1,15 +1,21 @@
 //! The lake in Azurite, Microsoft's emulator of Azure storage, on loopback.
 
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, Stdio};
 
 use sdp_harness::{Forwarder, Process, cached, free_port, python_with, run_ok, wait_until};
 
-use super::{assert_read_back, dated, lake};
+use super::{assert_read_back, buckets, dated, lake};
 
 const AZURITE: &str = "azurite@3.35.0";
 const CLIENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lake/azure_client.py");
 const KEY: &str = "bm90LWEtcmVhbC1rZXk=";
+
+fn client(endpoint: &str) -> Command {
+    let mut client = Command::new(python_with("azure", "azure-storage-blob==12.31.1"));
+    (client.args([CLIENT, endpoint, KEY])).env("NO_PROXY", "127.0.0.1");
+    client
+}
 
 fn start_azurite(port: u16) -> Process {
     let installed = cached("azurite", AZURITE, |folder| {
@@ -55,14 +61,7 @@ fn azure_takes_an_access_key_or_a_sas_token_and_no_token_reaches_the_log() {
     forwarder.send(&dated(0..30));
     forwarder.wait_error("lake");
 
-    let python = python_with("azure", "azure-storage-blob==12.31.1");
-    let client = || {
-        let mut client = Command::new(&python);
-        client
-            .args([CLIENT, &endpoint, KEY])
-            .env("NO_PROXY", "127.0.0.1");
-        client
-    };
+    let client = || client(&endpoint);
     let _azurite = start_azurite(port);
     let token = run_ok(&mut client());
     wait_until("the refusal", || {
@@ -81,4 +80,25 @@ fn azure_takes_an_access_key_or_a_sas_token_and_no_token_reaches_the_log() {
     run_ok(client().arg(folder.path()));
     assert_read_back(&folder.path().join("sdp"), 90);
     assert!(!forwarder.log().contains("hidden-signature"));
+}
+
+#[test]
+fn azure_holds_a_shared_table_and_uploads_in_parts() {
+    let server = SocketAddr::from(([127, 0, 0, 1], free_port()));
+    let (_azurite, endpoint) = (
+        start_azurite(server.port()),
+        format!("http://{server}/site"),
+    );
+    run_ok(&mut client(&endpoint));
+    let at = |address| {
+        let azure =
+            format!("{{endpoint: 'http://{address}/site', account: site, access-key: {KEY}}}");
+        lake(&format!("path: az://points\nazure: {azure}")).env("NO_PROXY", "127.0.0.1")
+    };
+    let options = serde_json::json!({
+        "azure_storage_endpoint": endpoint, "allow_http": "true",
+        "azure_storage_account_name": "site", "azure_storage_account_key": KEY,
+    });
+    buckets::two_forwarders_share_a_table(&at, server, "az://points/table", &options);
+    buckets::a_slow_upload_in_parts_that_is_overtaken_adds_no_row(&at, server);
 }

@@ -5,11 +5,10 @@ use std::path::Path;
 
 use sdp_harness::{Broker, Forwarder, Kafka, files_under, wait_until};
 
-use super::{dated, files, lake, query};
+use super::{QUICK, dated, files, lake, query};
 use crate::source::reading;
 
 const COUNT: &str = "SELECT count(*), count(DISTINCT indicatorId) FROM lake";
-const QUICK: &str = "flush-max-wait-ms: 50";
 
 /// Empties one of three files, cuts another short, and changes a byte among the rows of the third.
 fn damage_each(files: &[impl AsRef<Path>]) {
@@ -52,6 +51,8 @@ fn a_replay_restores_the_rows_of_damaged_files_however_it_cuts_its_own() {
             assert_eq!(replayed.code, Some(0), "{replayed:?}");
         }
         assert_mended(&forwarder, "90 90");
+        let health = forwarder.admin(&["health"]);
+        assert!(health.code == Some(1) && format!("{health:?}").contains("its lake"));
     }
 }
 

@@ -4,11 +4,10 @@ use std::fs;
 use std::process::Command;
 
 use fastrand::Rng;
-use sdp_harness::{Forwarder, python_with, run_ok};
+use sdp_harness::{Forwarder, run_ok};
 
-use super::{lake, python};
+use super::{feed, lake, python, script, spark};
 
-const RECOVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lake/recover.py");
 const NAMES: [&str; 14] = [
     "a",
     "b",
@@ -54,7 +53,7 @@ fn value(kind: u8, rng: &mut Rng) -> String {
 }
 
 /// Two forwarders share the lake, and are restarted, killed and robbed of their queues.
-fn write_and_recover(seed: u64, mut reader: Command, engines: &[&str]) {
+fn write_and_recover(seed: u64, reader: Command, engines: &[&str]) {
     let (mut rng, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
     let config = || {
         lake(&format!(
@@ -101,7 +100,12 @@ fn write_and_recover(seed: u64, mut reader: Command, engines: &[&str]) {
     fs::write(&points, sent.join("\n")).unwrap();
     print!(
         "{}",
-        run_ok(reader.arg(RECOVER).arg(&topic).arg(&points).args(engines))
+        run_ok(
+            script(reader, "recover")
+                .arg(&topic)
+                .arg(&points)
+                .args(engines)
+        )
     );
     let parity = forwarders[0].admin(&["parity", "lake", points.to_str().unwrap()]);
     assert_eq!(parity.code, Some(0), "{parity:?}");
@@ -114,10 +118,49 @@ fn duckdb_pyarrow_and_polars_each_recover_every_value_exactly() {
     }
 }
 
+/// Each round is a run of its own, whose types have more fields than the last one's.
+fn write_typed_and_check(seed: u64, format: &str, reader: Command, engines: &[&str]) {
+    let (mut forwarder, seed) = (Forwarder::prepare(&lake("")), seed.to_string());
+    let folder = forwarder.folder().to_owned();
+    run_ok(script(python(), "typed").args([&seed, "make"]).arg(&folder));
+    let mut sent = String::new();
+    for round in 0..4 {
+        let read = |part| fs::read_to_string(folder.join(format!("{round}.{part}"))).unwrap();
+        let config = lake(&format!(
+            "table-format: {format}\ncolumns: {}",
+            read("columns")
+        ));
+        forwarder.configure(&config.forwarder(&format!("schema: {{file: {round}.schema}}")));
+        feed(&forwarder, &read("points"));
+        sent += &(read("points") + "\n");
+    }
+    let mut check = script(reader, "typed");
+    print!(
+        "{}",
+        run_ok(
+            check
+                .args([&seed, "check"])
+                .arg(folder.join("lake/sdp"))
+                .args(engines)
+        )
+    );
+    fs::write(folder.join("sent"), sent).unwrap();
+    let parity = forwarder.admin(&["parity", "lake/sdp", "sent"]);
+    assert_eq!(parity.code, Some(0), "{parity:?}");
+}
+
+#[test]
+fn under_random_schemas_that_grow_each_typed_value_reads_back_and_each_misfit_is_beside_it() {
+    for seed in 1..=4 {
+        write_typed_and_check(seed, "none", python(), &["duckdb", "pyarrow", "polars"]);
+        write_typed_and_check(seed + 100, "delta", python(), &["delta-rs"]);
+    }
+}
+
 #[test]
 #[ignore = "it fetches Spark; `make test-spark` runs it"]
-fn spark_recovers_every_value_exactly() {
-    let mut python = Command::new(python_with("spark", "pyspark==4.3.0\npyarrow==27.0.0"));
-    python.env("SPARK_LOCAL_IP", "127.0.0.1");
-    write_and_recover(4, python, &["spark"]);
+fn spark_recovers_every_value_exactly_from_files_and_from_a_table() {
+    write_and_recover(4, spark(), &["spark"]);
+    write_typed_and_check(5, "none", spark(), &["spark"]);
+    write_typed_and_check(6, "delta", spark(), &["spark"]);
 }

@@ -1,12 +1,18 @@
 //! The Parquet lake, read back by DuckDB and PyArrow.
 
+mod answers;
 mod azure;
+mod buckets;
 mod damage;
+mod delta;
 mod drift;
 mod full_disk;
+mod ids;
 mod released;
 mod replay;
 mod s3;
+mod sizes;
+mod topics;
 mod types;
 
 use std::fs;
@@ -14,10 +20,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use sdp_harness::{Config, Forwarder, files_under, point, points, python_with, run_ok, wait_until};
+use sdp_harness::{
+    Config, Forwarder, files_under, maven_jars, point, points, python_with, run_ok, wait_until,
+};
 use serde_json::{Value, json};
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lake/read_back.py");
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lake");
+const QUICK: &str = "flush-max-wait-ms: 50";
 
 fn lake(settings: &str) -> Config {
     Config::new().publisher(
@@ -38,6 +47,50 @@ fn python() -> Command {
         "lake",
         include_str!("../../lake/requirements.txt"),
     ))
+}
+
+/// A Python that has Spark, with Delta's own reader.
+fn spark() -> Command {
+    let jars = maven_jars("delta-spark", include_str!("../../lake/pom.xml"));
+    let mut python = Command::new(python_with(
+        "spark",
+        include_str!("../../lake/spark-requirements.txt"),
+    ));
+    let options = format!("--driver-class-path '{}/*' pyspark-shell", jars.display());
+    python
+        .env("SPARK_LOCAL_IP", "127.0.0.1")
+        .env("PYSPARK_SUBMIT_ARGS", options);
+    python
+}
+
+/// Runs one of `tests/lake`.
+fn script(mut python: Command, name: &str) -> Command {
+    python.arg("-B").arg(format!("{SCRIPTS}/{name}.py"));
+    python
+}
+
+/// Runs Python in the forwarder's folder.
+#[track_caller]
+fn run_python(forwarder: &Forwarder, code: &str) -> String {
+    let mut python = python();
+    run_ok(python.args(["-c", code]).current_dir(forwarder.folder()))
+        .trim()
+        .into()
+}
+
+#[track_caller]
+fn replay_all(forwarder: &Forwarder) {
+    let replayed = forwarder.admin(&["replay", "lake", "--since", "2020-01-01"]);
+    assert_eq!(replayed.code, Some(0), "{replayed:?}");
+}
+
+/// Until this run has stored so many points, and the lake has them.
+#[track_caller]
+fn wait_read(forwarder: &Forwarder, points: u64) {
+    wait_until("the points", || {
+        forwarder.metric(&["stored_points_total", "\"lake\""]) >= points as f64
+    });
+    forwarder.wait_drained("lake");
 }
 
 /// DuckDB's answer: a line a row, with spaces between its values. `lake` is the topic's table.
@@ -80,7 +133,8 @@ fn dated(serials: std::ops::Range<u64>) -> Vec<String> {
 /// `folder` must hold `dated(0..count)`, each once.
 #[track_caller]
 fn assert_read_back(folder: &Path, count: u64) {
-    let found: Value = serde_json::from_str(&run_ok(python().arg(SCRIPT).arg(folder))).unwrap();
+    let found: Value =
+        serde_json::from_str(&run_ok(script(python(), "read_back").arg(folder))).unwrap();
     let sum = count * (count - 1) / 2;
     assert_eq!(
         found,

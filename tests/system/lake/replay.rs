@@ -7,18 +7,8 @@ use std::time::Duration;
 use sdp_harness::{Broker, Config, Forwarder, Kafka, Message, copy_files, points, wait_until};
 use serde_json::json;
 
-use super::{dated, files, lake, query};
+use super::{QUICK, dated, files, lake, query, wait_read};
 use crate::source::{doubled, our_messages, reading, source};
-
-const QUICK: &str = "flush-max-wait-ms: 50";
-
-#[track_caller]
-fn wait_read(forwarder: &Forwarder, points: u64) {
-    wait_until("the points", || {
-        forwarder.metric(&["stored_points_total", "\"lake\""]) >= points as f64
-    });
-    forwarder.wait_drained("lake");
-}
 
 #[test]
 fn a_million_points_make_a_million_rows_through_kills_a_rebalance_and_a_reset() {
@@ -268,7 +258,7 @@ fn another_forwarders_resends_are_dropped_by_their_numbers_and_its_envelope_date
 /// Waits until the source has read all that its topic holds, by a last point, and the lake has it.
 fn wait_caught_up(forwarder: &Forwarder, kafka: &Kafka, topic: &str) {
     let offset = kafka.read(topic).len();
-    kafka.produce(topic, 1, &[r#"{"time":0}"#]);
+    kafka.produce(topic, 1, &[r#"{"time":"1970-01-01"}"#]);
     let name = format!("-{offset:012}-");
     wait_until("the last point", || {
         let is_last = |path: &str| path.contains("year=1970") && path.contains(&name);

@@ -1,18 +1,19 @@
 //! The lake in a real S3-compatible server, SeaweedFS, on loopback.
 
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use sdp_harness::{
-    Broker, Forwarder, Kafka, Process, Reply, Signal, StandIn, conda_program, free_port, run_ok,
-    wait_until,
+    Broker, Config, Forwarder, Kafka, Link, Mode, Process, Proxy, Reply, Signal, StandIn,
+    bulky_point, conda_program, free_port, run_ok, wait_until,
 };
 use serde_json::json;
 
-use super::{assert_read_back, dated, feed, lake, python};
+use super::{assert_read_back, buckets, dated, feed, lake, python};
 
 const SECRET: &str = "right-secret";
 /// Arguments: the endpoint, and a folder to copy the bucket to once it is made, or `damage` to
@@ -27,6 +28,12 @@ if sys.argv[2:] == ['damage']:
     with s3.open_output_stream(file.path) as out: out.write(content)
 elif len(sys.argv) > 2: fs.copy_files('points/raw/sdp', sys.argv[2], source_filesystem=s3)
 else: s3.create_dir('points')";
+
+fn client(endpoint: &str) -> Command {
+    let mut client = python();
+    (client.args(["-c", CLIENT, endpoint])).env("AWS_EC2_METADATA_DISABLED", "true");
+    client
+}
 
 fn start_seaweed(folder: &Path, s3_port: u16) -> Process {
     let credentials = [json!({"accessKey": "forwarder", "secretKey": SECRET})];
@@ -86,13 +93,7 @@ fn s3_gets_every_point_once_through_an_outage_a_wrong_secret_and_a_resend_onto_a
             .arg(&backup),
     );
 
-    let client = || {
-        let mut client = python();
-        client
-            .args(["-c", CLIENT, &endpoint])
-            .env("AWS_EC2_METADATA_DISABLED", "true");
-        client
-    };
+    let client = || client(&endpoint);
     let mut seaweed = start_seaweed(folder.path(), port);
     wait_until("the bucket", || {
         let log = || fs::read_to_string(folder.path().join("log")).unwrap();
@@ -187,16 +188,16 @@ fn files_carry_a_checksum_a_refusal_shows_its_cause_and_types_hold_without_the_r
         ))
         .env("NO_PROXY", "127.0.0.1"),
     );
-    forwarder.send(&[r#"{"v":1}"#.into()]);
+    forwarder.send(&[r#"{"id":1}"#.into()]);
     let error = forwarder.wait_error("lake");
     assert!(error.contains("QuotaExceeded: In its own words"), "{error}");
     is_full.store(false, SeqCst);
     forwarder.wait_drained("lake");
     forwarder.stop();
 
-    let log = feed(&forwarder, r#"{"v":1.5}"#);
+    let log = feed(&forwarder, r#"{"id":1.5}"#);
     assert!(
-        log.contains("v__double") && log.contains("kept in the queue folder"),
+        log.contains("id__double") && log.contains("kept in the queue folder"),
         "{log}"
     );
     assert_eq!(files.lock().unwrap().len(), 2);
@@ -204,5 +205,67 @@ fn files_carry_a_checksum_a_refusal_shows_its_cause_and_types_hold_without_the_r
     assert!(
         checked.code == Some(0) && checked.stdout.contains("allow reading the lake"),
         "{checked:?}"
+    );
+}
+
+/// SeaweedFS with its bucket.
+fn start_bucket(folder: &Path) -> (Process, SocketAddr) {
+    let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
+    let seaweed = start_seaweed(folder, address.port());
+    wait_until("the bucket", || {
+        client(&format!("http://{address}"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    });
+    (seaweed, address)
+}
+
+fn at(address: SocketAddr) -> Config {
+    let s3 = format!(
+        "{{endpoint: 'http://{address}', access-key-id: forwarder, secret-access-key: {SECRET}}}"
+    );
+    lake(&format!("path: s3://points/raw\ns3: {s3}")).env("NO_PROXY", "127.0.0.1")
+}
+
+#[test]
+fn s3_holds_a_shared_table_and_uploads_in_parts() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_seaweed, server) = start_bucket(folder.path());
+    let options = json!({
+        "endpoint": format!("http://{server}"), "allow_http": "true", "region": "us-east-1",
+        "access_key_id": "forwarder", "secret_access_key": SECRET,
+    });
+    buckets::two_forwarders_share_a_table(&at, server, "s3://points/raw/table", &options);
+    buckets::a_slow_upload_in_parts_that_is_overtaken_adds_no_row(&at, server);
+}
+
+#[test]
+fn an_upload_of_seven_megabytes_crosses_a_megabit_link_and_a_silent_one_blames_the_network() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_seaweed, server) = start_bucket(folder.path());
+    let mut proxy = Proxy::to(server);
+    proxy.set_link(Link::narrow(1_000_000));
+    let config = at(proxy.address()).publisher("lake", "flush-size: 100\nsend-timeout-ms: 10000");
+    let forwarder = Forwarder::run(&config);
+    let send = |serials: std::ops::Range<u64>| {
+        serials.for_each(|it| forwarder.send(&[bulky_point(it, 100_000)]))
+    };
+    send(0..100);
+    forwarder.wait_drained("lake");
+    assert!(
+        !forwarder.log().contains("cannot write"),
+        "{}",
+        forwarder.log()
+    );
+    assert!((7_400_000..8_000_000).contains(&proxy.bytes_from_clients()));
+
+    proxy.set(Mode::BlackHole);
+    send(100..200);
+    let error = forwarder.wait_error("lake");
+    assert!(
+        error.contains("the network") && !error.contains("credentials"),
+        "{error}"
     );
 }

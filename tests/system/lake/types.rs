@@ -21,32 +21,32 @@ fn a_column_keeps_its_first_type_and_misfits_are_beside_it_counted_and_logged() 
     let forwarder = Forwarder::prepare(&lake(""));
     feed(
         &forwarder,
-        r#"{"n":null,"s":"a","v":1,"Site":1} {"s":5,"wide":1} {"s":"b"}"#,
+        r#"{"n":null,"s":"a","id":1,"Site":1} {"s":5,"wide":1} {"s":"b"}"#,
     );
     fs::remove_dir_all(forwarder.queue_dir()).unwrap();
     let log = feed(
         &forwarder,
-        r#"{"n":9,"site":2,"wide":9007199254740993.0} {"n":10,"v":1.5,"year":1999}"#,
+        r#"{"n":9,"site":2,"wide":9007199254740993.0} {"n":10,"id":1.5,"year":1999}"#,
     );
     assert!(
-        log.contains("misfits: 3") && log.contains("v__double"),
+        log.contains("misfits: 2") && log.contains("site can have no column"),
         "{log}"
     );
     assert!(
         forwarder
             .admin(&["status"])
             .stdout
-            .contains("Misfits: 3 values")
+            .contains("Misfits: 2 values")
     );
 
-    let all = "max(n), max(s), max(s__long), max(v), max(v__double), max(wide__json), max(_sdp_year), max(Site), max(_sdp_rest)";
+    let all = "max(n), max(s), max(s__long), max(id), max(id__double), max(wide), max(wide__json), max(_sdp_year), max(Site), max(_sdp_rest)";
     assert_eq!(
         query(&forwarder, &format!("SELECT {all} FROM lake")),
-        r#"10 b 5 1 1.5 9007199254740993.0 1999 1 {"site":2}"#
+        r#"10.0 b 5 1 1.5 9007199254740992.0 9007199254740993.0 1999.0 1.0 {"site":2}"#
     );
     assert_eq!(
-        types(&forwarder, "n, s, v, _sdp_time"),
-        "BIGINT VARCHAR BIGINT TIMESTAMP WITH TIME ZONE"
+        types(&forwarder, "n, s, id, _sdp_time"),
+        "DOUBLE VARCHAR BIGINT TIMESTAMP WITH TIME ZONE"
     );
 }
 
@@ -58,11 +58,11 @@ fn the_lake_goes_before_columns_and_columns_before_the_schema() {
     let schema = json!({"allOf": [{"properties": {"b": number, "c": number}}], "$defs": {"n": {"type": "number"}}});
     fs::write(forwarder.folder().join("schema.json"), schema.to_string()).unwrap();
     forwarder.configure(
-        &lake("columns: {a: double, b: Long, d: json}").forwarder("schema: {file: schema.json}"),
+        &lake("columns: {a: long, b: Long, d: json}").forwarder("schema: {file: schema.json}"),
     );
     let log = feed(&forwarder, r#"{"a":1,"b":1,"c":1,"d":"x"}"#);
-    assert!(log.contains("but the lake has it as long"), "{log}");
-    assert_eq!(types(&forwarder, "a, b, c"), "BIGINT BIGINT DOUBLE");
+    assert!(log.contains("but the lake has it as double"), "{log}");
+    assert_eq!(types(&forwarder, "a, b, c"), "DOUBLE BIGINT DOUBLE");
     assert_eq!(query(&forwarder, "SELECT max(d) FROM lake"), r#""x""#);
 }
 
@@ -165,9 +165,9 @@ fn a_file_written_under_other_time_fields_does_not_stand_for_the_points_between_
     forwarder.admin(&["pause", "lake"]);
     forwarder.send(
         &[
-            r#"{"a":1,"b":1}"#,
-            r#"{"a":86400,"b":1}"#,
-            r#"{"a":1,"b":1}"#,
+            r#"{"a":1790000000,"b":1790000000}"#,
+            r#"{"a":1790086400,"b":1790000000}"#,
+            r#"{"a":1790000000,"b":1790000000}"#,
         ]
         .map(String::from),
     );
@@ -183,8 +183,11 @@ fn a_file_written_under_other_time_fields_does_not_stand_for_the_points_between_
     forwarder.admin(&["resume", "lake"]);
     feed(&forwarder, "");
     assert_eq!(
-        query(&forwarder, "SELECT count(*) FROM lake WHERE a = 86400"),
-        "1"
+        query(
+            &forwarder,
+            "SELECT count(*), count_if(a = 1790086400) FROM lake"
+        ),
+        "3 1"
     );
 }
 
@@ -193,7 +196,8 @@ fn what_another_writer_stored_is_read_exactly_or_refused_by_its_column() {
     let forwarder = Forwarder::prepare(&lake(""));
     for (value, code) in [
         ("1.5::double", 0),
-        ("{a: 1}", 1),
+        ("{a: [date '2026-09-21']}", 0),
+        ("'a'::blob", 1),
         ("'inf'::double", 1),
         ("interval 1 day", 1),
     ] {

@@ -1,6 +1,7 @@
 //! A checksum of a whole file, kept in its own footer. Nothing in Parquet as we write it would show
 //! that a byte among the rows has changed.
 
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
 use crc32fast::Hasher;
@@ -14,12 +15,27 @@ pub(super) const TAIL_BYTES: usize = 64 << 10;
 const VALUE_HEADER: [u8; 2] = [0x18, 8];
 
 /// Fills in the checksum of a finished file, whose footer has the key with a blank value.
-pub(super) fn fill_in(file: &mut [u8]) {
-    let (checksum, tail_start) = (crc32fast::hash(file), file.len().saturating_sub(TAIL_BYTES));
-    let tail = &mut file[tail_start..];
-    if let Some(place) = place_in(tail) {
-        tail[place].copy_from_slice(format!("{checksum:08x}").as_bytes());
+pub(super) fn fill_in(file: &mut (impl Read + Write + Seek)) -> io::Result<()> {
+    let tail_start = (file.seek(SeekFrom::End(0))?).saturating_sub(TAIL_BYTES as u64);
+    let (mut hasher, mut part) = (Hasher::new(), Vec::new());
+    file.rewind()?;
+    let mut start = Read::take(&mut *file, tail_start);
+    while start
+        .by_ref()
+        .take(TAIL_BYTES as u64)
+        .read_to_end(&mut part)?
+        > 0
+    {
+        hasher.update(&part);
+        part.clear();
     }
+    file.read_to_end(&mut part)?;
+    hasher.update(&part);
+    if let Some(place) = place_in(&part) {
+        file.seek(SeekFrom::Start(tail_start + place.start as u64))?;
+        write!(file, "{:08x}", hasher.finalize())?;
+    }
+    Ok(())
 }
 
 /// Where the value is in a file's `tail`.

@@ -10,11 +10,8 @@ use serde::de::DeserializeOwned;
 use super::store::Store;
 
 const MAX_CLAIM_BYTES: u64 = 16 << 20;
-/// How often in a row a writer may be outrun before it backs off.
-pub(super) const MAX_RACES: usize = 50;
-pub(super) const OUTRUN: &str = "other writers keep claiming first";
 
-pub(super) struct Claims<'a> {
+pub struct Claims<'a> {
     store: &'a Store,
     pub folder: String,
 }
@@ -49,14 +46,18 @@ impl<'a> Claims<'a> {
         })
     }
 
+    pub async fn has(&self, number: u64) -> anyhow::Result<bool> {
+        Ok(self.store.size(&self.path(number)).await?.is_some())
+    }
+
     /// Returns false if another writer was first.
     pub async fn make(&self, number: u64, claim: &impl Serialize) -> anyhow::Result<bool> {
         self.store
-            .create(&self.path(number), serde_json::to_vec(claim)?.into())
+            .create(&self.path(number), &serde_json::to_vec(claim)?.into())
             .await
     }
 }
 
-pub(super) fn next_after(numbers: &[u64]) -> u64 {
+pub fn next_after(numbers: &[u64]) -> u64 {
     numbers.last().map_or(0, |last| last + 1)
 }

@@ -1,18 +1,20 @@
 //! What a file says of itself at its end.
 
-use parquet::basic::{ConvertedType, LogicalType, Type};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::file::metadata::{KeyValue, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::statistics::Statistics;
 
-use super::columns::{Column, TIME};
+use super::columns::TIME;
 use super::store::Store;
-use crate::kind::Kind;
+use super::values::kind_of;
+use crate::kind::{Column, Kind};
 
 /// A JSON array of the text columns whose values are JSON.
-pub(super) const JSON_COLUMNS_KEY: &str = "sdp.json_columns";
-/// Which of a source's points, or of a stream's, the file holds.
-pub(super) const KEYS_KEY: &str = "sdp.keys";
+const JSON_COLUMNS_KEY: &str = "sdp.json_columns";
+/// The nested columns with their types, which say where their text is JSON.
+const NESTED_COLUMNS_KEY: &str = "sdp.nested_columns";
 const USUAL_BYTES: u64 = 64 << 10;
-const MAX_BYTES: u64 = 16 << 20;
+pub(super) const MAX_BYTES: u64 = 16 << 20;
 /// A file begins with `PAR1`, and ends with its footer's length and `PAR1` again.
 const HEADER_BYTES: u64 = 4;
 const TRAILER_BYTES: usize = 8;
@@ -72,57 +74,69 @@ pub(super) fn value<'a>(footer: &'a ParquetMetaData, key: &str) -> Option<&'a st
         .as_deref()
 }
 
-/// Those of a type that we write, each with whether it has any value.
-pub(super) fn columns(footer: &ParquetMetaData) -> Vec<(Column, bool)> {
-    let listed = value(footer, JSON_COLUMNS_KEY).and_then(|it| serde_json::from_str(it).ok());
-    let json_columns: Vec<String> = listed.unwrap_or_default();
-    let all = footer
-        .file_metadata()
-        .schema_descr()
-        .columns()
-        .iter()
-        .enumerate();
-    let columns = all.filter_map(|(at, column)| {
-        let [name] = column.path().parts() else {
-            return None;
+/// What a footer must say of its columns, beyond their types in Parquet.
+pub(super) fn notes_on(columns: &[Column]) -> serde_json::Result<Vec<KeyValue>> {
+    let json = columns.iter().filter(|it| it.kind == Kind::Json);
+    let json = serde_json::to_string(&Vec::from_iter(json.map(|it| &it.name)))?;
+    let mut notes = vec![KeyValue::new(JSON_COLUMNS_KEY.into(), json)];
+    let nested = Vec::from_iter(columns.iter().filter(|it| it.kind.is_nested()));
+    if !nested.is_empty() {
+        let nested = serde_json::to_string(&nested)?;
+        notes.push(KeyValue::new(NESTED_COLUMNS_KEY.into(), nested));
+    }
+    Ok(notes)
+}
+
+/// Those of a type that we write.
+pub(super) fn columns(footer: &ParquetMetaData) -> Vec<Column> {
+    let note = |key| value(footer, key).unwrap_or_default();
+    let json: Vec<String> = serde_json::from_str(note(JSON_COLUMNS_KEY)).unwrap_or_default();
+    let nested: Vec<Column> = serde_json::from_str(note(NESTED_COLUMNS_KEY)).unwrap_or_default();
+    let schema = parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None);
+    let fields = schema.iter().flat_map(|it| it.fields());
+    let columns = fields.filter_map(|field| {
+        let noted = nested.iter().find(|it| it.name == *field.name());
+        let kind = match (kind_of(field.data_type())?, noted) {
+            (Kind::String, _) if json.contains(field.name()) => Kind::Json,
+            // Another tool may have changed the column, and kept the note.
+            (kind, Some(noted)) if kind == noted.kind.with_json_as_text() => noted.kind.clone(),
+            (kind, _) => kind,
         };
-        let kind = match (column.physical_type(), column.converted_type()) {
-            _ if matches!(
-                column.logical_type_ref(),
-                Some(LogicalType::Timestamp { .. })
-            ) =>
-            {
-                Kind::Timestamp
-            }
-            (Type::BOOLEAN, _) => Kind::Boolean,
-            (Type::INT64, ConvertedType::UINT_64) => Kind::Unsigned,
-            (Type::INT32 | Type::INT64, _) => Kind::Long,
-            (Type::FLOAT | Type::DOUBLE, _) => Kind::Double,
-            (Type::BYTE_ARRAY, _) if json_columns.contains(name) => Kind::Json,
-            (Type::BYTE_ARRAY, _) => Kind::String,
-            _ => return None,
-        };
-        let has_values = footer.row_groups().iter().any(|group| {
-            let nulls = group
-                .columns()
-                .get(at)
-                .and_then(|it| it.statistics()?.null_count_opt());
-            nulls != Some(group.num_rows().cast_unsigned())
-        });
-        Some((
-            Column {
-                name: name.clone(),
-                kind,
-            },
-            has_values,
-        ))
+        Some(Column::new(field.name(), kind))
     });
     columns.collect()
 }
 
+/// The index among Parquet's columns of a top-level one that is not nested.
+pub(super) fn leaf(footer: &ParquetMetaData, name: &str) -> Option<usize> {
+    let leaves = footer.file_metadata().schema_descr().columns();
+    leaves.iter().position(|it| it.path().parts() == [name])
+}
+
+pub(super) fn statistics(
+    footer: &ParquetMetaData,
+    group: usize,
+    leaf: usize,
+) -> Option<&Statistics> {
+    footer
+        .row_groups()
+        .get(group)?
+        .columns()
+        .get(leaf)?
+        .statistics()
+}
+
+/// `None` if the footer does not say.
+pub(super) fn nulls(footer: &ParquetMetaData, leaf: usize) -> Option<u64> {
+    let nulls = |group| statistics(footer, group, leaf)?.null_count_opt();
+    (0..footer.num_row_groups()).try_fold(0_u64, |sum, group| sum.checked_add(nulls(group)?))
+}
+
+pub(super) fn rows(footer: &ParquetMetaData) -> u64 {
+    footer.file_metadata().num_rows().cast_unsigned()
+}
+
 /// Whether its columns have the lake's types, and not ones that were chosen for it alone.
-pub(super) fn has_claimed_types(columns: &[(Column, bool)]) -> bool {
-    columns
-        .iter()
-        .any(|(it, _)| it.name == TIME && it.kind == Kind::Timestamp)
+pub(super) fn has_claimed_types(columns: &[Column]) -> bool {
+    (columns.iter()).any(|it| it.name == TIME && it.kind == Kind::Timestamp)
 }

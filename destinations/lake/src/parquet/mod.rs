@@ -1,25 +1,38 @@
 //! Writing and reading the lake's files.
 //!
-//! A [`connection`] gathers points into spools, and a flush has [`columns`] settle their types and
-//! `write` the rows that the lake lacks.
+//! A [`connection`] has [`gather`] sort points by table, stream and day. At a flush, the table's
+//! format ([`plain`] or [`delta`]) finds which rows are [`held`] already, has [`encode`] make files of
+//! the others with the table's [`columns`], and makes those files part of the table.
 //!
 //! Invariants:
 //! - A file appears whole or not at all.
-//! - A column's type is claimed in the lake before any file has the column, and never changes.
+//! - A column's type is on record in the lake before a reader sees a file with it, and never changes.
 //! - A point is left out only if a durable file holds it, and that file is not damaged.
 
+mod advice;
+mod check;
 mod checksum;
 mod claims;
 mod columns;
 mod connection;
+mod damaged;
+mod delta;
 mod encode;
+mod existing;
+mod flush;
 mod footer;
+mod gather;
+mod held;
+mod ids;
+mod limits;
+mod names;
+mod plain;
 mod read;
-mod spool;
 mod store;
-mod stretches;
+mod values;
 mod verify;
-mod write;
+mod writer;
 
-pub(super) use self::connection::{connect, warnings};
-pub use self::read::{Row, rows};
+pub(super) use self::check::inspect;
+pub(super) use self::connection::connect;
+pub use self::read::{LakeFile, Row, StoredTypes, files, rows};

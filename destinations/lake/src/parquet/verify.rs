@@ -143,7 +143,7 @@ mod tests {
     fn file(has_checksum: bool) -> Vec<u8> {
         let entries = has_checksum.then_some((checksum::KEY, checksum::BLANK));
         let mut file = file_with(entries.as_slice());
-        checksum::fill_in(&mut file);
+        checksum::fill_in(&mut std::io::Cursor::new(&mut file)).unwrap();
         file
     }
 
@@ -174,7 +174,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("file"), file).unwrap();
         let place = LakePlace::Folder(folder.path().into());
-        let store = Store::open(&place, "topic", Duration::ZERO).unwrap();
+        let store = Store::open(&place, Duration::ZERO).unwrap();
         let found = footer_if_sound(&store, "file").now_or_never().unwrap();
         found.unwrap()
     }

@@ -9,7 +9,7 @@ use sdp_storage::{Batch, Cursor, Position};
 use super::checking::Checker;
 use super::contract::Feed;
 use super::pieces::Pieces;
-use crate::connection::{Connecting, Topic};
+use crate::connection::{Connecting, Connection, Topic};
 use crate::delivery::machine::{Count, Disposal, Found, Notice, Refused, ScanStep};
 use crate::progress::Progress;
 use crate::replay_state::Replay;
@@ -160,6 +160,13 @@ impl Feed for RetainedFeed {
             .end
             .as_ref()
             .is_some_and(|end| end.is_within(&progress.cursor));
+    }
+
+    /// What a replay writes is not counted, but damage that it meets must fail health.
+    fn inspect(&mut self, connection: &mut Connection, _: &Publisher) {
+        if connection.take_written().damaged_files > 0 {
+            self.store.report.note_damage_found();
+        }
     }
 
     fn notify(&mut self, notice: Notice, _: Option<&Publisher>) {

@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
-use std::time::SystemTime;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, access, linkat};
 
+use super::contents::Contents;
 use super::denied::Denied;
+use super::listed::{Filter, Listed};
 
 /// Below a topic are the year, the month and the day.
 const MAX_DEPTH: usize = 5;
@@ -33,14 +34,33 @@ pub(super) fn list(dir: &Path) -> anyhow::Result<Vec<String>> {
     Ok(found(listed, dir)?.unwrap_or_default())
 }
 
-pub(super) fn list_deep(root: &Path, folder: &str) -> anyhow::Result<Vec<(SystemTime, String)>> {
+pub(super) fn has_files(dir: &Path) -> anyhow::Result<bool> {
+    let first = fs::read_dir(dir).and_then(|mut entries| sync_names(dir).map(|()| entries.next()));
+    Ok(found(first, dir)?.flatten().is_some())
+}
+
+pub(super) fn list_deep(
+    root: &Path,
+    folder: &str,
+    keeps: Filter<'_>,
+) -> anyhow::Result<Vec<Listed>> {
     let (mut files, mut folders) = (Vec::new(), vec![folder.to_owned()]);
     while let Some(folder) = folders.pop() {
         let dir = root.join(&folder);
         for entry in found(fs::read_dir(&dir), &dir)?.into_iter().flatten() {
             let path = format!("{folder}/{}", entry?.file_name().to_string_lossy());
             match found(root.join(&path).metadata(), &dir)? {
-                Some(it) if it.is_file() => files.push((it.modified()?, path)),
+                Some(it) if it.is_file() => {
+                    let (bytes, modified) = (it.len(), it.modified()?);
+                    files.extend(
+                        Some(Listed {
+                            path,
+                            bytes,
+                            modified,
+                        })
+                        .filter(keeps),
+                    );
+                }
                 Some(it) if it.is_dir() && path.matches('/').count() < MAX_DEPTH => {
                     folders.push(path)
                 }
@@ -91,17 +111,20 @@ pub(super) fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {
 }
 
 /// The copy gets its name only once it is whole, since the original is then given up.
-fn copy_whole(dir: &Path, contents: impl Read, to: &Path) -> io::Result<()> {
-    named_draft(dir, contents)?.persist_noclobber(to)?;
+fn copy_whole(dir: &Path, mut contents: impl Read, to: &Path) -> io::Result<()> {
+    named_draft(dir, |mut draft| {
+        io::copy(&mut contents, &mut draft).map(drop)
+    })?
+    .persist_noclobber(to)?;
     Ok(())
 }
 
 /// Returns false if there is such a file, and it may not be replaced.
-pub(super) fn write(path: &Path, contents: &[u8], may_replace: bool) -> anyhow::Result<bool> {
+pub(super) fn write(path: &Path, contents: &Contents, may_replace: bool) -> anyhow::Result<bool> {
     change_folder_of(path, |dir| match write_whole(dir, path, contents) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             if may_replace {
-                named_draft(dir, contents)?.persist(path)?;
+                named_draft(dir, |draft| contents.copy_to(draft))?.persist(path)?;
             }
             Ok(may_replace)
         }
@@ -129,29 +152,29 @@ fn change_folder_of<T>(
 }
 
 /// Polars refuses a folder in which a crash has left a draft, so where it can, that has no name.
-fn write_whole(dir: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
+fn write_whole(dir: &Path, path: &Path, contents: &Contents) -> io::Result<()> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     if let Ok(draft) = rustix::fs::open(dir, flags, Mode::from(0o666)).map(File::from) {
-        fill(&draft, contents)?;
+        contents.copy_to(&draft)?;
+        draft.sync_all()?;
         let unnamed = format!("/proc/self/fd/{}", draft.as_raw_fd());
         return Ok(linkat(CWD, unnamed, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
     }
-    Ok(named_draft(dir, contents)?
+    Ok(named_draft(dir, |draft| contents.copy_to(draft))?
         .persist_noclobber(path)
         .map(drop)?)
 }
 
-fn named_draft(dir: &Path, contents: impl Read) -> io::Result<tempfile::NamedTempFile> {
+fn named_draft(
+    dir: &Path,
+    fill: impl FnOnce(&File) -> io::Result<()>,
+) -> io::Result<tempfile::NamedTempFile> {
     let draft = tempfile::Builder::new()
         .suffix(".tmp")
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(dir)?;
-    fill(draft.as_file(), contents).map(|()| draft)
-}
-
-fn fill(mut draft: &File, mut contents: impl Read) -> io::Result<()> {
-    io::copy(&mut contents, &mut draft)?;
-    draft.sync_all()
+    fill(draft.as_file())?;
+    draft.as_file().sync_all().map(|()| draft)
 }
 
 fn found<T>(outcome: io::Result<T>, path: &Path) -> anyhow::Result<Option<T>> {
@@ -189,7 +212,7 @@ mod tests {
         copy(&file, &kept).unwrap();
         assert_eq!(fs::read(&file).unwrap(), b"rows");
 
-        write(&file, b"emptied", true).unwrap();
+        write(&file, &b"emptied".to_vec().into(), true).unwrap();
         copy(&file, &kept).unwrap();
         assert_eq!(fs::read(&kept).unwrap(), b"rows");
     }
