@@ -29,10 +29,11 @@ impl<'a> PlainMembers<'a> {
     #[inline(always)]
     pub fn skip(&mut self, at: usize) -> Option<usize> {
         let bytes = self.bytes;
-        let name = self.next_quote()?;
-        if name != at && (name != at + 1 || bytes.get(at) != Some(&b' ')) {
+        // A search for the name's quote would cross all of `[{},{},...]` at each of its objects.
+        if !matches!(bytes.get(at..)?, [b'"', ..] | [b' ', b'"', ..]) {
             return None;
         }
+        self.next_special()?;
         let colon = self.next_quote()? + 1;
         let (first, at) = match *bytes.get(colon..)?.first_chunk()? {
             [b':', b' ', first] => (first, colon + 2),
@@ -134,6 +135,15 @@ fn is_special(byte: u8) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_object_without_a_name_costs_no_search() {
+        for empty in ["{},", "{ },"] {
+            let text = empty.repeat(1000);
+            let mut members = PlainMembers::new(text.as_bytes(), 1);
+            assert_eq!((members.skip(1), members.window_start), (None, 1));
+        }
+    }
 
     #[test]
     fn every_byte_is_marked_alike_at_every_place_of_a_window() {
