@@ -38,6 +38,7 @@ mod process;
 mod proxy;
 mod pulsar;
 mod sarama;
+mod schema_registry;
 mod small_disk;
 mod splunk;
 mod stand_in;
@@ -66,6 +67,7 @@ pub use process::{Finished, Process, Signal, cpu_time, free_port, peak_memory_by
 pub use proxy::{Link, Mode, Proxy};
 pub use pulsar::{Pulsar, PulsarIssuer};
 pub use sarama::SaramaLoad;
+pub use schema_registry::{SchemaRegistry, with_schema_id};
 pub use small_disk::SmallDisk;
 pub use splunk::Splunk;
 pub use stand_in::{Asked, Reply, StandIn};
