@@ -8,14 +8,14 @@ use std::{fs, io, thread};
 use anyhow::Context;
 use futures::future::BoxFuture;
 use sdp_engine::settings::{Fallback, NewConnector, Settings, SourceSettings};
-use sdp_engine::{Contents, CursorStore, Engine, Host, Layout, Memory, Purpose};
+use sdp_engine::{Contents, CursorStore, Engine, Host, Layout, Memory, Purpose, Schemas};
 use sdp_formats::provenance::SourceId;
 use sdp_storage::{Disk, FolderLock, OsDisk, State};
 use tokio::runtime::{Handle, Runtime};
 
 use crate::clock::now_ms;
 use crate::config::{Config, PublisherConfig, SourceConfig};
-use crate::schema::{Schema, SchemaSource};
+use crate::schema;
 
 /// The listeners need few threads: each queue has two of its own.
 const MAX_WORKERS: usize = 4;
@@ -68,44 +68,31 @@ pub fn open(
 }
 
 pub fn settings(config: &Config) -> Settings {
-    let load = |source: &Option<SchemaSource>, cache: &str| {
-        let schema = Schema::new(source.as_ref()?, config.queue_dir.join(cache));
-        Some(Arc::new(schema) as Arc<dyn sdp_engine::Schema>)
-    };
-    let schema = load(&config.schema, "schema-cache.json");
+    let schema = (config.schema.as_ref()).map(|it| schema::of_forwarder(it, &config.queue_dir));
     let source = |source: &SourceConfig| {
         let id = SourceId::of(&source.name);
         let connector = |dead: &PublisherConfig| {
             Some((
                 dead.dead_letter_topic.clone()?,
-                connector(dead, Vec::new())(&config.queue_dir),
+                connector(dead, Schemas::default())(&config.queue_dir),
             ))
         };
         SourceSettings {
             id,
             topic: source.topic.clone(),
-            schema: load(&source.schema, &format!("schema-cache-{id}.json")),
+            schema: (source.schema.as_ref()).map(|it| schema::of_source(it, id, &config.queue_dir)),
             dead_letter_topic: source.dead_letters.as_ref().and_then(connector),
         }
     };
     let sources: Vec<_> = config.sources.iter().map(source).collect();
-    let publisher = |publisher: &PublisherConfig| {
-        let feeding = (config.sources.iter().zip(&sources))
-            .filter(|(it, _)| it.publishers.contains(&publisher.name));
-        let schemas = feeding
-            .filter_map(|(_, source)| source.schema.clone())
-            .chain(schema.clone());
-        (
-            publisher.settings.clone(),
-            connector(publisher, schemas.collect()),
-        )
-    };
+    let schemas = Schemas::new(schema.clone(), &sources);
+    let publisher = |it: &PublisherConfig| (it.settings.clone(), connector(it, schemas.clone()));
     let fallback = |publisher: &PublisherConfig| {
         let (after, second) = (publisher.fallback.as_ref()).filter(|_| publisher.hold.is_none())?;
         Some(Fallback {
             after: *after,
             settings: second.settings.clone(),
-            connector: connector(second, Vec::new()),
+            connector: connector(second, schemas.clone()),
         })
     };
     Settings {
@@ -123,10 +110,7 @@ pub fn settings(config: &Config) -> Settings {
     }
 }
 
-fn connector(
-    publisher: &PublisherConfig,
-    schemas: Vec<Arc<dyn sdp_engine::Schema>>,
-) -> NewConnector {
+fn connector(publisher: &PublisherConfig, schemas: Schemas) -> NewConnector {
     let publisher = publisher.clone();
     Box::new(move |queue_folder| {
         Arc::new(sdp_destination::Connector {

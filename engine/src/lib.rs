@@ -61,7 +61,7 @@ pub use report::{
     Traffic,
 };
 pub use retained::RetainedCheck;
-pub use screen::{Rules, Schema};
+pub use screen::{Rules, Schema, Schemas, SourceSchema, TopicSchemas};
 pub use store::SetAsideLetter;
 pub use throttle::Throttle;
 pub use topics::InputTopics;

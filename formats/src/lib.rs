@@ -2,6 +2,7 @@
 
 pub mod avro;
 pub mod batching;
+pub mod confluent;
 pub mod hash;
 pub mod json;
 pub mod message;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use sdp_storage::{Record, Records, wire};
 
+use crate::confluent::{self, without_json_prefix};
 use crate::json;
 pub use crate::json::{MAX_DEPTH, MAX_POINT_BYTES};
 use crate::provenance::{Provenance, Read};
@@ -197,7 +198,7 @@ pub enum Content {
     /// Accepted with batching off, so never looked at.
     Opaque = 1,
     Json = 2,
-    /// JSON once its byte-order mark, outer space and line breaks are dropped.
+    /// JSON once Confluent's prefix, its byte-order mark, outer space and line breaks are dropped.
     PaddedJson = 3,
     Avro = 4,
 }
@@ -344,8 +345,22 @@ impl<'a> KafkaRecord<'a> {
     }
 }
 
-/// `bytes` as one line of text: unchanged if they are one, without its line breaks if they are
-/// JSON, and otherwise in Base64.
+/// The value of the header in which Confluent's serializers can name the record's schema.
+pub fn schema_header(record: Record<'_>) -> Option<&[u8]> {
+    confluent::schema_header(KafkaRecord::of(record)?.headers())
+}
+
+/// The part of the record's value that is a JSON object, if any is.
+#[inline]
+pub fn json_text(record: Record<'_>) -> &[u8] {
+    match without_json_prefix(record.value) {
+        text if text.len() < record.value.len() && schema_header(record).is_none() => text,
+        _ => record.value,
+    }
+}
+
+/// `bytes` as one line of text: unchanged if they are one, without Confluent's prefix and their line
+/// breaks if they are JSON, and otherwise in Base64.
 pub fn as_line(bytes: &[u8]) -> Cow<'_, [u8]> {
     // A fold has no early exit, so it is vectorised.
     let has_control = bytes
@@ -354,7 +369,7 @@ pub fn as_line(bytes: &[u8]) -> Cow<'_, [u8]> {
     if !has_control && simdutf8::basic::from_utf8(bytes).is_ok() {
         return Cow::Borrowed(bytes);
     }
-    json::check_point(bytes).unwrap_or_else(|_| {
+    json::check_point(without_json_prefix(bytes)).unwrap_or_else(|_| {
         let is_json = str::from_utf8(bytes)
             .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
         if !is_json {
@@ -435,6 +450,7 @@ mod tests {
     fn any_bytes_become_one_printable_line() {
         assert_eq!(&*as_line(b"{\"a\": 1}"), b"{\"a\": 1}");
         assert_eq!(&*as_line(b"{\r\n\"a\":1\n}\n"), b"{\"a\":1}");
+        assert_eq!(&*as_line(b"\0\0\0\0\x07{}"), b"{}");
         assert_eq!(&*as_line(b"\x1b[2J"), b"G1sySg==");
     }
 }

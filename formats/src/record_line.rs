@@ -7,6 +7,7 @@ use sdp_storage::Record;
 use serde::{Deserialize, Serialize};
 
 use crate::avro::{Decoder, SchemaId};
+use crate::confluent::without_json_prefix;
 use crate::json;
 use crate::point::{
     Content, KafkaRecord, MAX_POINT_BYTES, Points, provenance_bytes, screened_meta,
@@ -154,7 +155,7 @@ impl<'a> RecordLine<'a> {
         let (content, schema) = match (self.format, avro) {
             (Format::Opaque, _) => (Content::Unscreened, SchemaId::UNRECORDED),
             (Format::Json, _) => {
-                let point = json::check_point(bytes)
+                let point = json::check_point(without_json_prefix(bytes))
                     .map_err(|error| format!("its value is not one JSON object: {error}"))?;
                 if self.headers.is_none() && key.is_none() && self.timestamp.is_none() {
                     points.push_json(&point);

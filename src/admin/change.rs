@@ -7,6 +7,7 @@ use tokio::runtime::Handle;
 
 use super::output::Output;
 use crate::logging::printable;
+use crate::schema::refresh_all;
 
 pub(super) fn set_paused(queue: &Queue, paused: bool) -> anyhow::Result<String> {
     queue.set_paused(paused)?;
@@ -45,8 +46,14 @@ pub(super) fn retry_dead(
     queue: &Arc<Queue>,
     out: &mut dyn Output,
 ) -> anyhow::Result<String> {
-    for schema in engine.schemas() {
-        if let Err(cause) = Handle::current().block_on(schema.refresh()) {
+    let schemas = engine.schemas();
+    // A topic that lacks its schema has had no point stored, and is no reason to hold others' back.
+    let mut in_use = schemas.of_topics();
+    in_use.retain(|schema| schema.rules().is_some());
+    in_use.extend(schemas.named());
+    Handle::current().block_on(refresh_all(&in_use));
+    for schema in &in_use {
+        if let Some(cause) = schema.failure() {
             anyhow::ensure!(schema.rules().is_some(), "{}", printable(&cause));
             out.warning(&format!(
                 "{}; the last schema stays in force",

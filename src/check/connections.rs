@@ -36,7 +36,7 @@ pub(super) async fn check(config: &Config) -> Vec<Finding> {
         });
     let (mut findings, of_fallbacks) = tokio::join!(join_all(tries), join_all(fallbacks));
     findings.extend(of_fallbacks);
-    findings.extend(of_registry("schema registry".into(), &config.schema).await);
+    findings.extend(of_registry("schema registry".into(), &config.schema, None).await);
     for source in &config.sources {
         let name = &source.name;
         findings.push(Finding {
@@ -54,17 +54,23 @@ pub(super) async fn check(config: &Config) -> Vec<Finding> {
                 outcome: try_connecting(dead, Topic::DeadLetters).await,
             });
         }
-        findings
-            .extend(of_registry(format!("source {name}, schema registry"), &source.schema).await);
+        let subject = format!("source {name}, schema registry");
+        findings.extend(of_registry(subject, &source.schema, Some(&source.topic)).await);
     }
     findings
 }
 
-async fn of_registry(subject: String, schema: &Option<SchemaSource>) -> Option<Finding> {
+async fn of_registry(
+    subject: String,
+    schema: &Option<SchemaSource>,
+    topic: Option<&str>,
+) -> Option<Finding> {
     let Some(SchemaSource::Registry(registry)) = schema else {
         return None;
     };
-    let outcome = schema::try_registry(registry).await.map(|()| Vec::new());
+    let outcome = schema::try_registry(registry, topic)
+        .await
+        .map(|()| Vec::new());
     Some(Finding {
         name: "schema".into(),
         subject,

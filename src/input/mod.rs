@@ -3,6 +3,7 @@
 pub mod access;
 mod clients;
 pub mod closing;
+mod envelope;
 pub mod file;
 pub mod http;
 pub mod kafka;

@@ -82,7 +82,7 @@ mod tests {
     use serde_json::json;
 
     use super::bundle;
-    use crate::schema::Rules;
+    use crate::schema::rules::Rules;
 
     #[test]
     fn references_are_followed_and_a_schema_without_a_draft_is_of_draft_7() {

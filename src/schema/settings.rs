@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use sdp_settings::{Login, Purpose, Result, Section, keys};
 
-use super::Rules;
+use super::rules::Rules;
+
+/// In a source's subject, it stands for the topic that each record was read from.
+const TOPIC: &str = "{topic}";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SchemaSource {
@@ -18,10 +21,21 @@ pub enum SchemaSource {
 pub struct SchemaRegistry {
     pub url: String,
     pub subject: String,
+    /// Whether it is a source's, and its subject has `{topic}`.
+    pub is_by_topic: bool,
     pub login: Option<Login>,
 }
 
-/// A source's `topic` gives the default subject.
+impl SchemaRegistry {
+    pub fn subject_of(&self, topic: &str) -> String {
+        match self.is_by_topic {
+            true => self.subject.replace(TOPIC, topic),
+            false => self.subject.clone(),
+        }
+    }
+}
+
+/// A source's `topic` gives the default subject. One that reads many topics passes `{topic}`.
 pub fn read(own: &Section, topic: Option<&str>) -> Result<Option<SchemaSource>> {
     if !own.mentions("schema") {
         return Ok(None);
@@ -50,12 +64,19 @@ fn source(section: &Section, topic: Option<&str>) -> Result<SchemaSource> {
     let registry = section.section("registry")?;
     registry.allow_only(&[keys::SCHEMA_REGISTRY, keys::LOGIN])?;
     let has_login = keys::LOGIN.iter().any(|key| registry.mentions(key));
+    let url = registry.require("url")?.url(&["http", "https"])?;
+    let subject = match topic.filter(|_| !registry.mentions("subject")) {
+        Some(topic) => format!("{topic}-value"),
+        None => registry.require("subject")?.string()?,
+    };
+    if topic.is_none() && subject.contains(TOPIC) {
+        let advice = "{topic} stands for a topic only in a source's own `schema`; move it there";
+        registry.require("subject")?.notice(advice);
+    }
     Ok(SchemaSource::Registry(SchemaRegistry {
-        url: registry.require("url")?.url(&["http", "https"])?,
-        subject: match topic.filter(|_| !registry.mentions("subject")) {
-            Some(topic) => format!("{topic}-value"),
-            None => registry.require("subject")?.string()?,
-        },
+        url,
+        is_by_topic: topic.is_some() && subject.contains(TOPIC),
+        subject,
         login: has_login.then(|| registry.login()).transpose()?,
     }))
 }

@@ -1,7 +1,7 @@
 //! Keeping the registries' schemas up to date.
 
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use tokio::sync::Notify;
@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::logging::printable;
+use crate::schema::refresh_all;
 use sdp_engine::Engine;
 
 const PERIOD: Duration = Duration::from_secs(60);
@@ -18,7 +19,7 @@ const LONGEST_WAIT_AT_START: Duration = Duration::from_secs(1);
 
 /// So that the first points need not wait, if the registry is up.
 pub(super) async fn fetch_if_uncached(engine: &Engine) {
-    let schemas = engine.schemas();
+    let schemas = engine.schemas().named();
     let uncached = schemas.iter().filter(|schema| schema.rules().is_none());
     let fetching = join_all(uncached.map(|schema| schema.refresh()));
     // `follow` tries again at once, and reports.
@@ -26,25 +27,38 @@ pub(super) async fn fetch_if_uncached(engine: &Engine) {
 }
 
 pub(super) async fn follow(engine: &Engine, reloaded: &Notify) -> Infallible {
-    let mut reported = Vec::new();
+    let (mut reported, mut all_refreshed_at) = (Vec::new(), None::<Instant>);
     loop {
-        let (mut schemas, mut period) = (engine.schemas(), PERIOD);
+        let all = engine.schemas();
+        let mut schemas = [all.named(), all.of_topics()].concat();
         schemas.retain(|schema| schema.is_from_a_registry() || schema.rules().is_none());
-        let outcomes = join_all(schemas.iter().map(|schema| schema.refresh())).await;
-        for (schema, outcome) in schemas.iter().zip(&outcomes) {
-            let mut meanwhile = "the last schema stays in force";
-            if schema.rules().is_none() {
-                (period, meanwhile) = (PERIOD_WHILE_POINTS_WAIT, "points wait until it can be had");
-            }
-            if let Some(cause) = outcome.as_ref().err().filter(|it| !reported.contains(*it)) {
-                warn!("{}; {meanwhile}", printable(cause));
-            }
+        let mut due = schemas.clone();
+        match all_refreshed_at.is_none_or(|at| at.elapsed() >= PERIOD) {
+            true => all_refreshed_at = Some(Instant::now()),
+            false => due.retain(|schema| schema.rules().is_none()),
         }
-        let troubles: Vec<String> = outcomes.into_iter().filter_map(Result::err).collect();
+        refresh_all(&due).await;
+        let mut troubles = Vec::new();
+        for schema in &schemas {
+            let Some(cause) = schema.failure() else {
+                continue;
+            };
+            let meanwhile = match schema.rules() {
+                Some(_) => "the last schema stays in force",
+                None => "points wait until it can be had",
+            };
+            if !reported.contains(&cause) {
+                warn!("{}; {meanwhile}", printable(&cause));
+            }
+            troubles.push(cause);
+        }
         if troubles.is_empty() && !reported.is_empty() && !schemas.is_empty() {
             info!("the schema registry answers again");
         }
         reported = troubles;
-        let _ = timeout(period, reloaded.notified()).await;
+        // A topic's first record may come at any time, and find that its subject is missing.
+        if (timeout(PERIOD_WHILE_POINTS_WAIT, reloaded.notified()).await).is_ok() {
+            all_refreshed_at = None;
+        }
     }
 }

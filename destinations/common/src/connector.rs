@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sdp_engine::Schema;
+use sdp_engine::Schemas;
 use sdp_engine::connection::{Connecting, HasPoints, Topic};
 use sdp_engine::settings::PublisherSettings;
 
@@ -14,7 +14,7 @@ use crate::{Destination, Request};
 pub struct Connector {
     pub publisher: PublisherSettings,
     pub destination: Destination,
-    pub schemas: Vec<Arc<dyn Schema>>,
+    pub schemas: Schemas,
     pub own_dir: PathBuf,
     /// Why nothing may be sent. Live delivery, a replay and the dead letters then all wait.
     pub hold: Option<String>,

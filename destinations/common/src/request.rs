@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sdp_engine::Schema;
+use sdp_engine::Schemas;
 use sdp_engine::connection::{HasPoints, Topic};
 use sdp_engine::settings::PublisherSettings;
 
@@ -15,8 +15,8 @@ pub struct Request<'a> {
     pub is_dead_letter_topic: bool,
     pub is_replay: bool,
     pub is_transactional: bool,
-    /// Those that its points may have been checked against.
-    pub schemas: Vec<Arc<dyn Schema>>,
+    /// Tells which JSON Schema a point is checked against.
+    pub schemas: Schemas,
     /// The folder of the publisher's queue, for what must outlast the cursor store.
     pub own_dir: PathBuf,
     /// What a destination that gathers may hold.
@@ -37,7 +37,7 @@ impl<'a> Request<'a> {
             is_dead_letter_topic: topic == Topic::DeadLetters,
             is_replay: topic == Topic::Replay,
             is_transactional: topic == Topic::Own && publisher.is_exactly_once,
-            schemas: Vec::new(),
+            schemas: Schemas::default(),
             own_dir: PathBuf::new(),
             memory_bytes: 0,
             has_points: Arc::new(|| false),

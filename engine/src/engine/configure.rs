@@ -14,7 +14,7 @@ use super::Engine;
 use crate::delivery::Command;
 use crate::memory::Demand;
 use crate::queue::Queue;
-use crate::screen::{RecordFormat, Screen};
+use crate::screen::{RecordFormat, Schemas, Screen};
 use crate::settings::{NewConnector, Publisher, PublisherSettings, Role, Settings};
 
 impl Engine {
@@ -31,9 +31,9 @@ impl Engine {
             format: settings.record_format,
             framed_avro: avro.framed().map_err(unfit)?.into(),
             avro: avro.into(),
+            schemas: Schemas::new(settings.schema, &settings.sources),
             sources: settings.sources,
             stored: self.shared.avro.clone(),
-            schema: settings.schema,
         });
         let (publishers, is_start) = (settings.publishers, self.queues.read().is_empty());
         let all: Vec<_> = publishers.iter().map(|(settings, _)| settings).collect();

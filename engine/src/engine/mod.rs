@@ -32,7 +32,7 @@ use crate::memory::Memory;
 use crate::queue::Queue;
 use crate::replay_state::Replay;
 use crate::report::{Fault, InputCounters, Sources};
-use crate::screen::{Schema, Screen};
+use crate::screen::{Schemas, Screen};
 use crate::settings::{Publisher, Settings};
 use crate::store::Shared;
 use crate::topics::Topics;
@@ -314,13 +314,8 @@ impl Engine {
         )
     }
 
-    /// The forwarder's, and the sources' own.
-    pub fn schemas(&self) -> Vec<Arc<dyn Schema>> {
-        let screen = self.screen();
-        screen
-            .iter()
-            .flat_map(|it| it.schemas().flatten().cloned())
-            .collect()
+    pub fn schemas(&self) -> Schemas {
+        (self.screen()).map_or_else(Schemas::default, |it| it.schemas.clone())
     }
 
     /// For a sender that would rather wait for a registry than have dead letters made.

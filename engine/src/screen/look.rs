@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use sdp_formats::avro::{self, Decoder};
+use sdp_formats::avro::Decoder;
+use sdp_formats::confluent::SchemaTag;
 use sdp_formats::json;
-use sdp_formats::point::{Content, KafkaRecord, MAX_POINT_BYTES, MAX_REQUEST_BYTES};
+use sdp_formats::point::{
+    Content, KafkaRecord, MAX_POINT_BYTES, MAX_REQUEST_BYTES, json_text, schema_header,
+};
 use sdp_storage::Record;
 
+use super::schema::Schema;
 use super::settings::{Need, RecordFormat, Screen};
 
 pub(super) struct Look<'a> {
@@ -25,7 +29,13 @@ impl<'a> Look<'a> {
         }
     }
 
-    pub fn at(&mut self, record: Record<'_>, need: Need) -> Result<Content, String> {
+    /// `registry` is the schema that applies to the record, if that is from one.
+    pub fn at(
+        &mut self,
+        record: Record<'_>,
+        need: Need,
+        registry: Option<&Arc<dyn Schema>>,
+    ) -> Result<Content, String> {
         let (value, format) = (record.value, self.screen.format);
         match Content::of(record) {
             Content::Unscreened => {}
@@ -51,22 +61,49 @@ impl<'a> Look<'a> {
             return Err("the record has a null value, which cannot go in a batch".into());
         }
         if format == RecordFormat::Avro {
-            return self.decode(record, "not");
+            return self.decode(record, registry, "not");
         }
-        match json::check_point(value) {
+        let names_its_schema = || registry.is_some() && schema_header(record).is_some();
+        match json::check_point(json_text(record)) {
             Ok(point) if point.len() == value.len() => Ok(Content::Json),
             Ok(_) => Ok(Content::PaddedJson),
             // Avro has no marker, so broken JSON could decode, to nonsense.
-            Err(error) if format == RecordFormat::Json || is_text(value) => {
+            Err(error) if format == RecordFormat::Json || is_text(value) && !names_its_schema() => {
                 Err(format!("the record is not one JSON object: {error}"))
             }
-            Err(_) => self.decode(record, "not one JSON object, nor"),
+            Err(_) => self.decode(record, registry, "not one JSON object, nor"),
         }
     }
 
-    /// As a bare datum, or else as one after Confluent's prefix.
-    fn decode(&mut self, record: Record<'_>, not: &str) -> Result<Content, String> {
+    /// By the schema that its header names, or as a bare datum, or as one after Confluent's prefix.
+    fn decode(
+        &mut self,
+        record: Record<'_>,
+        registry: Option<&Arc<dyn Schema>>,
+        not: &str,
+    ) -> Result<Content, String> {
         let screen = self.screen;
+        let tag = || SchemaTag::of(schema_header(record), record.value);
+        let by_registry = |look: &mut Self, registry: &Arc<dyn Schema>, tag: SchemaTag| {
+            let silent = || Err("the registry did not answer; run `admin dead retry`".into());
+            let decoder = registry.registered(tag).unwrap_or_else(silent);
+            (decoder.and_then(|decoder| look.decode_by(&decoder, record))).map_err(|cause| {
+                let place = if tag.is_in_prefix() {
+                    "prefix"
+                } else {
+                    "header"
+                };
+                format!(
+                    "the record is {not} Avro of schema {tag}, which its {place} names: {cause}"
+                )
+            })
+        };
+        if let Some(registry) = registry
+            && let Some(tag) = tag().map_err(|it| it.to_string())?
+            && !tag.is_in_prefix()
+        {
+            return by_registry(self, registry, tag);
+        }
         let Err(cause) = self.decode_by(&screen.avro, record) else {
             return Ok(Content::Avro);
         };
@@ -75,17 +112,15 @@ impl<'a> Look<'a> {
                 "the record is {not} Avro of this schema: {cause}; check forwarder.kafka.avro-schema{advice}"
             )
         };
-        match (avro::registry_id(record.value), screen.registry_for(record)) {
-            (None, _) => Err(mismatch("")),
-            (Some(_), None) => (self.decode_by(&screen.framed_avro, record))
-                .map_err(|_| mismatch(", or set schema.registry if it has Confluent's prefix")),
-            (Some(id), Some(registry)) => {
-                let silent = || Err("the registry did not answer; run `admin dead retry`".into());
-                let decoder = registry.registered(id).unwrap_or_else(silent);
-                (decoder.and_then(|decoder| self.decode_by(&decoder, record))).map_err(|cause| {
-                    format!("the record's prefix names Avro schema {id}, but {cause}")
-                })
-            }
+        match (tag(), registry) {
+            (Ok(Some(tag)), Some(registry)) => by_registry(self, registry, tag),
+            (Ok(Some(tag)), None) if tag.is_in_prefix() => (self
+                .decode_by(&screen.framed_avro, record))
+            .map_err(|_| mismatch(", or set schema.registry if it has Confluent's prefix")),
+            (Ok(Some(_)), None) => Err(mismatch(
+                ", or set schema.registry, as its header names a schema",
+            )),
+            _ => Err(mismatch("")),
         }
     }
 
@@ -100,6 +135,22 @@ impl<'a> Look<'a> {
             self.avro = Some(decoder.clone());
         }
         Ok(Content::Avro)
+    }
+}
+
+impl Screen {
+    /// Whether [`Look::at`], given a registry, would turn to it for this record.
+    pub(super) fn is_read_by_registry(&self, record: Record<'_>) -> bool {
+        let (value, header) = (record.value, schema_header(record));
+        let has_prefix = || {
+            matches!(SchemaTag::of(None, value), Ok(Some(_)))
+                && self.avro.to_json(value, &mut Vec::new()).is_err()
+        };
+        self.format != RecordFormat::Json
+            && matches!(Content::of(record), Content::Unscreened | Content::Opaque)
+            && value.len() <= MAX_POINT_BYTES
+            && (header.is_some() || has_prefix())
+            && (self.format == RecordFormat::Avro || json::check_point(json_text(record)).is_err())
     }
 }
 

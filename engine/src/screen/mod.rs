@@ -3,6 +3,7 @@
 
 mod look;
 mod schema;
+mod schemas;
 mod settings;
 mod source;
 mod unchecked;
@@ -10,12 +11,15 @@ mod unchecked;
 use std::sync::Arc;
 
 use sdp_formats::avro::{Decoder, Decoders, SchemaId};
+use sdp_formats::batching::Envelope;
 use sdp_formats::json;
-use sdp_formats::point::{Content, MAX_POINT_BYTES, Points, read_of, schema_id};
+use sdp_formats::point::{Content, MAX_POINT_BYTES, Points, json_text, schema_id};
 use sdp_storage::Record;
 
 use self::look::Look;
-pub use self::schema::{Rules, Schema};
+pub use self::schema::{Rules, Schema, SourceSchema, TopicSchemas};
+pub use self::schemas::Schemas;
+use self::schemas::{Applied, InForce};
 pub use self::settings::RecordFormat;
 pub(crate) use self::settings::{Need, Screen};
 pub use self::source::SourceSettings;
@@ -31,8 +35,8 @@ pub(crate) struct Verdicts {
     has_bad: bool,
     /// The schemas of the records that were found to be Avro, each from an index on.
     avro: Vec<(usize, Arc<Decoder>)>,
-    /// For each of [`Screen::schemas`], as they may change before the causes are asked for.
-    rules: Vec<Option<Arc<dyn Rules>>>,
+    /// Kept, as the schemas may change before the causes are asked for.
+    in_force: InForce,
 }
 
 impl Verdicts {
@@ -76,30 +80,6 @@ impl Verdicts {
 }
 
 impl Screen {
-    /// That of each source, and then that of all other points.
-    pub fn schemas(&self) -> impl Iterator<Item = Option<&Arc<dyn Schema>>> {
-        let own = self.sources.iter().map(|source| source.schema.as_ref());
-        own.chain([self.schema.as_ref()])
-    }
-
-    /// Which of [`Self::schemas`] applies.
-    fn schema_index(&self, record: Record<'_>) -> usize {
-        let source = read_of(record).and_then(|read| SourceSettings::find(&self.sources, &read));
-        source
-            .filter(|&at| self.sources[at].schema.is_some())
-            .unwrap_or(self.sources.len())
-    }
-
-    fn has_a_registry(&self) -> bool {
-        self.schemas().flatten().any(|it| it.is_from_a_registry())
-    }
-
-    fn registry_for(&self, record: Record<'_>) -> Option<&Arc<dyn Schema>> {
-        self.schemas()
-            .nth(self.schema_index(record))?
-            .filter(|it| it.is_from_a_registry())
-    }
-
     /// Lets those records be decoded that were stored as bytes, for a publisher that needs points.
     pub fn add_for_opaque<'a>(
         &self,
@@ -108,36 +88,33 @@ impl Screen {
     ) {
         let mut opaque = records.filter(|it| Content::of(*it) == Content::Opaque);
         if self.format == RecordFormat::Json
-            || !opaque.any(|it| json::check_point(it.value).is_err())
+            || !opaque.any(|it| json::check_point(json_text(it)).is_err())
         {
             return;
         }
         decoders.add_for_opaque(self.avro.clone());
-        if !self.has_a_registry() {
+        if !self.schemas.has_a_registry() {
             decoders.add_for_opaque(self.framed_avro.clone());
         }
     }
 
     pub fn verdicts(&self, points: &Points, need: Need, unknown_ids: UnknownIds) -> Verdicts {
-        if !points.has_kafka_records() && self.schema.is_none() {
+        if !points.has_kafka_records() && !self.schemas.has_forwarders() {
             return Verdicts::default();
         }
-        let mut verdicts = self.no_verdicts();
-        let lacks_rules =
-            |(schema, rules): (Option<_>, &Option<_>)| schema.is_some() && rules.is_none();
-        let is_lacking: Vec<bool> = (self.schemas().zip(&verdicts.rules))
-            .map(lacks_rules)
-            .collect();
-        let any_may_wait = is_lacking.contains(&true) || unknown_ids != UnknownIds::AreBad;
+        let (in_force, mut verdicts) =
+            (self.schemas.in_force(points.records()), Verdicts::default());
+        let any_may_wait = in_force.any_lacks_rules() || unknown_ids != UnknownIds::AreBad;
         verdicts.contents.reserve(points.len());
         let mut look = Look::new(self);
         for (at, record) in points.records().enumerate() {
-            if unknown_ids == UnknownIds::Wait && self.unknown_id(record).is_some() {
+            let applied = in_force.of(record);
+            if unknown_ids == UnknownIds::Wait && self.unknown_id(record, applied).is_some() {
                 verdicts.contents.push(Content::Unscreened);
                 verdicts.are_unchecked.push(true);
                 continue;
             }
-            let content = self.judge(record, need, &verdicts, &mut look);
+            let content = self.judge(record, need, applied, &mut look);
             if let Some(decoder) = look.avro.as_ref().filter(|_| content == Ok(Content::Avro))
                 && verdicts
                     .avro
@@ -147,7 +124,7 @@ impl Screen {
                 verdicts.avro.push((at, decoder.clone()));
             }
             if any_may_wait {
-                let waits = content.is_ok() && is_lacking[self.schema_index(record)];
+                let waits = content.is_ok() && applied.is_some_and(Applied::lacks_rules);
                 verdicts.are_unchecked.push(waits);
             }
             verdicts.has_bad |= content.is_err();
@@ -155,22 +132,21 @@ impl Screen {
                 .contents
                 .push(content.unwrap_or(Content::Unscreened));
         }
-        verdicts
-    }
-
-    /// With the rules that are in force, to judge by.
-    fn no_verdicts(&self) -> Verdicts {
         Verdicts {
-            rules: self.schemas().map(|schema| schema?.rules()).collect(),
-            ..Verdicts::default()
+            in_force,
+            ..verdicts
         }
     }
 
     /// Why a record is bad. Causes are worked out again here, so that a request of a million bad
     /// records does not hold a million sentences.
     pub fn cause(&self, record: Record<'_>, need: Need, verdicts: &Verdicts) -> String {
+        self.cause_under(record, need, verdicts.in_force.of(record))
+    }
+
+    fn cause_under(&self, record: Record<'_>, need: Need, applied: Option<&Applied>) -> String {
         let cause = self
-            .judge(record, need, verdicts, &mut Look::new(self))
+            .judge(record, need, applied, &mut Look::new(self))
             .err();
         let cause = cause
             .unwrap_or("its schema changed while it was checked; run `admin dead retry`".into());
@@ -190,7 +166,7 @@ impl Screen {
                 "{cause}; if it is Avro, set forwarder.kafka.format to avro and \
                  forwarder.kafka.avro-schema to its schema, then run `admin dead retry`"
             ),
-            RecordFormat::Avro if json::check_point(record.value).is_ok() => {
+            RecordFormat::Avro if json::check_point(json_text(record)).is_ok() => {
                 "the record is JSON where Avro was expected; set forwarder.kafka.format to json, \
                  then run `admin dead retry`"
                     .into()
@@ -203,17 +179,27 @@ impl Screen {
         &self,
         record: Record<'_>,
         need: Need,
-        verdicts: &Verdicts,
+        applied: Option<&Applied>,
         look: &mut Look<'_>,
     ) -> Result<Content, String> {
-        let content = look.at(record, need)?;
-        let has_rules = verdicts.rules.iter().any(Option::is_some);
-        let Some(Some(rules)) = has_rules.then(|| &verdicts.rules[self.schema_index(record)])
-        else {
+        let registry = applied.and_then(Applied::registry);
+        let content = look.at(record, need, registry)?;
+        // It is one JSON object, and would pass for one point with all the others inside it.
+        if matches!(content, Content::Json | Content::PaddedJson)
+            && Content::of(record) == Content::Unscreened
+            && Envelope::parse(json_text(record)).is_some()
+        {
+            return Err(
+                "the record is an envelope of points, and the Kafka listener takes one \
+                        point a record; turn its sender's batching off, or post it over HTTP"
+                    .into(),
+            );
+        }
+        let Some(rules) = applied.and_then(|it| it.rules.as_ref()) else {
             return Ok(content);
         };
         let readable = match content {
-            Content::Opaque => look.at(record, Need::OnlyPoints)?,
+            Content::Opaque => look.at(record, Need::OnlyPoints, registry)?,
             content => content,
         };
         match readable {
@@ -230,7 +216,7 @@ impl Screen {
                 rules.check(&look.decoded)
             }
             Content::Avro => rules.check(&look.decoded),
-            _ => rules.check(&json::check_point(record.value).map_err(|it| it.to_string())?),
+            _ => rules.check(&json::check_point(json_text(record)).map_err(|it| it.to_string())?),
         }?;
         Ok(content)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use sdp_formats::avro::Decoder;
+use sdp_formats::confluent::SchemaTag;
 
 /// What points must meet, which may change while the service runs.
 pub trait Schema: Send + Sync {
@@ -15,10 +16,26 @@ pub trait Schema: Send + Sync {
     fn failure(&self) -> Option<String>;
     /// Whether it can change without a reload, and has Avro schemas by their ids.
     fn is_from_a_registry(&self) -> bool;
-    /// What the registry has said of the id in a record's prefix. `None` until it is asked.
-    fn registered(&self, id: u32) -> Option<Result<Arc<Decoder>, String>>;
+    /// What the registry has said of the schema that a record names. `None` until it is asked.
+    fn registered(&self, tag: SchemaTag) -> Option<Result<Arc<Decoder>, String>>;
     /// An error means that the registry gave no answer.
-    fn ask_for(&self, id: u32) -> BoxFuture<'_, Result<(), String>>;
+    fn ask_for(&self, tag: SchemaTag) -> BoxFuture<'_, Result<(), String>>;
+}
+
+/// A registry's subjects, one for each topic that a source reads.
+pub trait TopicSchemas: Send + Sync {
+    /// It asks no registry. A topic that is new to it has the rules that are on disk, if any.
+    fn of(&self, topic: &str) -> Arc<dyn Schema>;
+    /// Refreshes the topic's schema unless that has been tried. A failure shows in the schema.
+    fn fetch_if_new(&self, topic: &str) -> BoxFuture<'_, ()>;
+    /// Those that are to be kept up to date.
+    fn in_use(&self) -> Vec<Arc<dyn Schema>>;
+}
+
+#[derive(Clone)]
+pub enum SourceSchema {
+    One(Arc<dyn Schema>),
+    ByTopic(Arc<dyn TopicSchemas>),
 }
 
 pub trait Rules: Send + Sync {

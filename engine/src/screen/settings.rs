@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sdp_formats::avro::Decoder;
 
-use super::schema::Schema;
+use super::schemas::Schemas;
 use super::source::SourceSettings;
 use crate::avro_schemas::AvroSchemas;
 
@@ -32,6 +32,6 @@ pub(crate) struct Screen {
     /// The same, for records with Confluent's prefix and no registry to ask.
     pub framed_avro: Arc<Decoder>,
     pub stored: Arc<AvroSchemas>,
-    pub schema: Option<Arc<dyn Schema>>,
+    pub schemas: Schemas,
     pub sources: Vec<SourceSettings>,
 }

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use sdp_formats::provenance::{Read, SourceId};
 
-use super::Schema;
+use super::schema::SourceSchema;
 use crate::connection::Connector;
 
 /// What applies to the points that one source has read, wherever they are by now.
+#[derive(Clone)]
 pub struct SourceSettings {
     pub id: SourceId,
     pub topic: String,
     /// In place of the schema of all other points.
-    pub schema: Option<Arc<dyn Schema>>,
+    pub schema: Option<SourceSchema>,
     /// Its name, and the way to it.
     pub dead_letter_topic: Option<(String, Arc<dyn Connector>)>,
 }

@@ -7,18 +7,33 @@
 
 use std::sync::Arc;
 
-use sdp_formats::avro::{self, SchemaId};
-use sdp_formats::point::{Content, MAX_POINT_BYTES, Points, is_unchecked, screened_meta};
+use futures::future::{join_all, try_join_all};
+use sdp_formats::avro::SchemaId;
+use sdp_formats::confluent::SchemaTag;
+use sdp_formats::point::{
+    Content, Points, is_unchecked, mark_as_unchecked, schema_header, screened_meta,
+};
 use sdp_storage::{Record, Records};
 
 use super::Schema;
 use super::look::Look;
-use super::settings::{Need, RecordFormat, Screen};
+use super::schemas::{Applied, why_no_rules};
+use super::settings::{Need, Screen};
 
-/// For one request or batch. Records that are not Avro at all can seem to have an id each.
+/// For each subject of one request or batch. Records that are not Avro at all can seem to have an
+/// id each.
 const MAX_IDS_ASKED: usize = 32;
+/// For one request or batch, which may have records of many topics.
+const MAX_ASKED_AT_ONCE: usize = 32;
 
-/// What becomes of a record whose prefix has an id that the registry has not answered for.
+/// A schema that a record names, and that its registry has yet to be asked for.
+struct UnknownId<'a> {
+    record: Record<'a>,
+    registry: Arc<dyn Schema>,
+    tag: SchemaTag,
+}
+
+/// What becomes of a record that names a schema which the registry has not answered for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum UnknownIds {
     /// The registry does answer, and the request has more ids than it is asked for.
@@ -37,95 +52,145 @@ impl Screen {
         &self,
         records: impl Iterator<Item = Record<'a>> + Clone,
     ) -> Result<(), String> {
+        self.fetch_new_topics(records.clone()).await;
         match self.lacking_rules(records.clone()) {
             Some((_, cause)) => Err(cause),
             None => self.ask_for_ids(records).await,
         }
     }
 
-    /// Asks the registries for the Avro schemas that these records name.
+    /// Asks the registries for the Avro schemas that these records name, and for the subjects of
+    /// topics that are new.
     pub async fn ask_for_ids<'a>(
         &self,
-        records: impl Iterator<Item = Record<'a>>,
+        records: impl Iterator<Item = Record<'a>> + Clone,
     ) -> Result<(), String> {
-        let unknown = self.unknown_ids(records).into_iter();
-        let asking = unknown.map(|(_, registry, id)| registry.ask_for(id));
-        futures::future::try_join_all(asking.collect::<Vec<_>>())
-            .await
-            .map(drop)
+        self.fetch_new_topics(records.clone()).await;
+        let unknown = self.unknown_ids(records);
+        for some in unknown.chunks(MAX_ASKED_AT_ONCE) {
+            let asking = Vec::from_iter(some.iter().map(|it| it.registry.ask_for(it.tag)));
+            try_join_all(asking).await?;
+        }
+        Ok(())
+    }
+
+    async fn fetch_new_topics<'a>(&self, records: impl Iterator<Item = Record<'a>>) {
+        let mut fetches = self.schemas.first_fetches(records);
+        while !fetches.is_empty() {
+            let some = fetches.split_off(fetches.len().saturating_sub(MAX_ASKED_AT_ONCE));
+            join_all(some).await;
+        }
     }
 
     /// The first of these records whose schema has no rules yet, and why it has none.
     pub fn lacking_rules<'a>(
         &self,
-        mut records: impl Iterator<Item = Record<'a>>,
+        mut records: impl Iterator<Item = Record<'a>> + Clone,
     ) -> Option<(Record<'a>, String)> {
-        let lacking: Vec<_> = (self.schemas())
-            .map(|schema| schema.filter(|it| it.rules().is_none()))
-            .collect();
-        lacking.iter().flatten().next()?;
-        let (record, schema) =
-            records.find_map(|it| Some((it, lacking[self.schema_index(it)]?)))?;
-        let unasked = || "the schema registry has not answered yet; check its url".into();
-        Some((record, schema.failure().unwrap_or_else(unasked)))
+        let in_force = self.schemas.in_force(records.clone());
+        if !in_force.any_lacks_rules() {
+            return None;
+        }
+        let lacking = |record| in_force.of(record).filter(|it| it.lacks_rules());
+        let (record, applied) = records.find_map(|it| Some((it, lacking(it)?)))?;
+        Some((record, why_no_rules(&*applied.schema)))
     }
 
     /// One record for each id that a registry has yet to be asked for.
     pub fn with_unknown_ids<'a>(
         &self,
-        records: impl Iterator<Item = Record<'a>>,
+        records: impl Iterator<Item = Record<'a>> + Clone,
     ) -> Vec<Record<'a>> {
         let unknown = self.unknown_ids(records).into_iter();
-        unknown.map(|(record, ..)| record).collect()
+        unknown.map(|it| it.record).collect()
     }
 
     fn unknown_ids<'a>(
         &self,
-        records: impl Iterator<Item = Record<'a>>,
-    ) -> Vec<(Record<'a>, &Arc<dyn Schema>, u32)> {
-        let mut unknown: Vec<(_, &Arc<dyn Schema>, u32)> = Vec::new();
-        if !self.has_a_registry() {
+        records: impl Iterator<Item = Record<'a>> + Clone,
+    ) -> Vec<UnknownId<'a>> {
+        let mut unknown: Vec<UnknownId<'a>> = Vec::new();
+        if !self.schemas.has_a_registry() {
             return unknown;
         }
+        let in_force = self.schemas.in_force(records.clone());
         for record in records {
-            if unknown.len() < MAX_IDS_ASKED
-                && let Some((registry, id)) = self.unknown_id(record)
-                && !(unknown.iter()).any(|it| it.2 == id && Arc::ptr_eq(it.1, registry))
+            let Some((registry, tag)) = self.unknown_id(record, in_force.of(record)) else {
+                continue;
+            };
+            let mut of_its_subject =
+                (unknown.iter()).filter(|it| Arc::ptr_eq(&it.registry, registry));
+            if of_its_subject.clone().count() < MAX_IDS_ASKED
+                && of_its_subject.all(|it| it.tag != tag)
             {
-                unknown.push((record, registry, id));
+                unknown.push(UnknownId {
+                    record,
+                    registry: registry.clone(),
+                    tag,
+                });
             }
         }
         unknown
     }
 
-    /// The id in its prefix and the registry to ask, if it cannot be read without the answer.
-    pub(super) fn unknown_id(&self, record: Record<'_>) -> Option<(&Arc<dyn Schema>, u32)> {
-        let (id, registry) = (avro::registry_id(record.value)?, self.registry_for(record)?);
-        let is_unknown = self.format != RecordFormat::Json
-            && matches!(Content::of(record), Content::Unscreened | Content::Opaque)
-            && record.value.len() <= MAX_POINT_BYTES
-            && registry.registered(id).is_none()
-            && self.avro.to_json(record.value, &mut Vec::new()).is_err();
-        is_unknown.then_some((registry, id))
+    /// The registry to ask and the schema that the record names, if it cannot be read without the
+    /// answer.
+    pub(super) fn unknown_id<'a>(
+        &self,
+        record: Record<'_>,
+        applied: Option<&'a Applied>,
+    ) -> Option<(&'a Arc<dyn Schema>, SchemaTag)> {
+        let registry = applied?.registry()?;
+        let tag = SchemaTag::of(schema_header(record), record.value).ok()??;
+        let is_unknown = registry.registered(tag).is_none() && self.is_read_by_registry(record);
+        is_unknown.then_some((registry, tag))
+    }
+
+    /// For a publisher that needs points: a copy of these stored records, in which those are marked
+    /// that were stored as bytes and that only their registry can read. `None` if there are none.
+    pub fn mark_opaque_avro(&self, records: &Records) -> Option<Records> {
+        if !self.schemas.has_a_registry() {
+            return None;
+        }
+        let in_force = self.schemas.in_force(records.iter());
+        let is_to_mark = |record: Record<'_>| {
+            Content::of(record) == Content::Opaque
+                && in_force.of(record).and_then(Applied::registry).is_some()
+                && self.is_read_by_registry(record)
+        };
+        if !records.iter().any(is_to_mark) {
+            return None;
+        }
+        let (mut marked, mut meta) = (Records::default(), Vec::new());
+        for record in records.iter() {
+            record.meta.clone_into(&mut meta);
+            if is_to_mark(record) {
+                mark_as_unchecked(&mut meta);
+            }
+            marked.push(Record {
+                meta: &meta,
+                ..record
+            });
+        }
+        Some(marked)
     }
 
     /// A copy of these stored records, in which those that meet their schema have lost their mark.
     pub fn check_marked<'a>(
         &self,
-        records: impl Iterator<Item = Record<'a>>,
+        records: impl Iterator<Item = Record<'a>> + Clone,
         need: Need,
     ) -> Records {
-        let verdicts = self.no_verdicts();
-        let can_be_checked: Vec<bool> = (self.schemas().zip(&verdicts.rules))
-            .map(|(schema, rules)| schema.is_none() || rules.is_some())
-            .collect();
+        let marked = records.clone().filter(|it| is_unchecked(*it));
+        let in_force = self.schemas.in_force(marked);
         let (mut checked, mut look, mut meta) = (Records::default(), Look::new(self), Vec::new());
         for record in records {
-            if !is_unchecked(record) || !can_be_checked[self.schema_index(record)] {
+            let applied = in_force.of(record);
+            if !is_unchecked(record) || applied.is_some_and(Applied::lacks_rules) {
                 checked.push(record);
                 continue;
             }
-            let Ok(content) = self.judge(record, need, &verdicts, &mut look) else {
+            let Ok(content) = self.judge(record, need, applied, &mut look) else {
                 checked.push(record);
                 continue;
             };
@@ -144,6 +209,7 @@ impl Screen {
 
     /// Why [`Self::check_marked`] left this record its mark.
     pub fn cause_of_mark(&self, record: Record<'_>, need: Need) -> String {
-        self.cause(record, need, &self.no_verdicts())
+        let in_force = self.schemas.in_force([record].into_iter());
+        self.cause_under(record, need, in_force.of(record))
     }
 }

@@ -7,6 +7,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use sdp_engine::{Rules, Schema};
 use sdp_formats::avro::Decoder;
+use sdp_formats::confluent::SchemaTag;
 
 use crate::ledger::serial_in;
 
@@ -81,11 +82,11 @@ impl Schema for Subject {
         true
     }
 
-    fn registered(&self, _: u32) -> Option<Result<Arc<Decoder>, String>> {
+    fn registered(&self, _: SchemaTag) -> Option<Result<Arc<Decoder>, String>> {
         Some(Err("the registry has no such id".into()))
     }
 
-    fn ask_for(&self, _: u32) -> BoxFuture<'_, Result<(), String>> {
+    fn ask_for(&self, _: SchemaTag) -> BoxFuture<'_, Result<(), String>> {
         self.refresh()
     }
 }

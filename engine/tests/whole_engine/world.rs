@@ -160,7 +160,8 @@ impl World {
         let source = |source: Source| SourceSettings {
             id: SourceId::of(SOURCE_TOPIC),
             topic: SOURCE_TOPIC.into(),
-            schema: (source.has_schema).then(|| self.registry.schema(SOURCES_RULES)),
+            schema: (source.has_schema)
+                .then(|| sdp_engine::SourceSchema::One(self.registry.schema(SOURCES_RULES))),
             dead_letter_topic: source.has_letter_topic.then(|| {
                 let dialler = SourceDialler(self.source_letter_topic.clone());
                 ("in-dead".into(), Arc::new(dialler) as _)

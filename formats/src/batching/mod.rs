@@ -8,7 +8,7 @@ mod unpack;
 
 pub use encode::{Encoded, Encoder, key_or_slot, pass_through};
 pub use lanes::Placer;
-pub use unpack::{Unpacked, open_envelope, unpack};
+pub use unpack::{Envelope, Unpacked, unpack};
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use sdp_storage::Record;
 
 use crate::avro::Decoders;
 use crate::json;
-use crate::point::{Content, schema_id};
+use crate::point::{Content, json_text, schema_id};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Batching {
@@ -60,7 +60,7 @@ pub fn append_json(record: Record<'_>, avro: &Decoders, out: &mut Vec<u8>) -> Re
             (decoder.to_json(record.value, out))
                 .map_err(|cause| format!("the record no longer decodes: {cause}"))?;
         }
-        content => match json::check_point(record.value) {
+        content => match json::check_point(json_text(record)) {
             Ok(point) => out.extend_from_slice(&point),
             Err(_) if content == Content::Opaque && avro.decode_opaque(record.value, out) => {}
             Err(error) => return Err(error.to_string()),

@@ -15,12 +15,60 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Envelope<'a> {
-    #[serde(rename = "Timestamp")]
-    #[serde(borrow)]
+struct EnvelopeFields<'a, Events> {
+    #[serde(borrow, rename = "Timestamp")]
     timestamp: &'a RawValue,
-    #[serde(borrow, rename = "Events")]
-    events: Vec<&'a RawValue>,
+    #[serde(rename = "Events")]
+    events: Events,
+}
+
+impl<'a, Events: Deserialize<'a>> EnvelopeFields<'a, Events> {
+    #[inline]
+    fn parse(text: &'a [u8]) -> Option<Self> {
+        let first = members(text).next()?.name;
+        let is_likely = first == b"Timestamp" || first == b"Events";
+        is_likely.then(|| serde_json::from_slice(text).ok())?
+    }
+
+    fn sent_ms(&self) -> Option<u64> {
+        let micros = point_time::of_value(self.timestamp.get().as_bytes())?;
+        u64::try_from(micros / 1000).ok()
+    }
+}
+
+/// A batch in the `envelope` format. It takes no memory, however many events it has.
+pub struct Envelope<'a> {
+    /// Its `Timestamp`, in milliseconds since 1970.
+    pub sent_ms: Option<u64>,
+    /// A valid JSON array.
+    events: &'a [u8],
+}
+
+impl<'a> Envelope<'a> {
+    /// `None` for any other text.
+    #[inline]
+    pub fn parse(text: &'a [u8]) -> Option<Self> {
+        let fields = EnvelopeFields::<&RawValue>::parse(text)?;
+        let events = fields.events.get().as_bytes();
+        events.starts_with(b"[").then(|| Self {
+            sent_ms: fields.sent_ms(),
+            events,
+        })
+    }
+
+    /// Each is perhaps no point.
+    pub fn events(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let mut rest = self.events;
+        std::iter::from_fn(move || {
+            let [b'[' | b',', after @ ..] = rest.trim_ascii_start() else {
+                return None;
+            };
+            let mut values = serde_json::Deserializer::from_slice(after).into_iter::<&RawValue>();
+            let event = values.next()?.ok()?;
+            rest = after.get(values.byte_offset()..)?;
+            Some(event.get().as_bytes())
+        })
+    }
 }
 
 pub enum Unpacked<'a> {
@@ -30,7 +78,8 @@ pub enum Unpacked<'a> {
     Many(Vec<&'a [u8]>, Option<u64>),
 }
 
-/// Undoes gzip, into `inflated`, and Confluent's framing of JSON; then an array, an envelope or lines.
+/// Undoes gzip, into `inflated`; then an array, an envelope or lines. A single record keeps
+/// Confluent's prefix, as it may have to go on unchanged.
 pub fn unpack<'a>(mut body: &'a [u8], inflated: &'a mut Vec<u8>) -> Unpacked<'a> {
     if body.starts_with(GZIP_MAGIC) {
         inflated.clear();
@@ -42,14 +91,16 @@ pub fn unpack<'a>(mut body: &'a [u8], inflated: &'a mut Vec<u8>) -> Unpacked<'a>
             body = inflated;
         }
     }
-    // Avro can start like this too, so the rest must really be JSON.
-    if let [0, _, _, _, _, json @ ..] = body
-        && matches!(json.first(), Some(b'{' | b'['))
-        && serde_json::from_slice::<IgnoredAny>(json).is_ok()
-    {
-        body = json;
-    }
-    let text = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
+    let text = match body {
+        // Avro can start like this too, so the rest must really be JSON.
+        [0, _, _, _, _, json @ ..]
+            if matches!(json.first(), Some(b'{' | b'['))
+                && serde_json::from_slice::<IgnoredAny>(json).is_ok() =>
+        {
+            json
+        }
+        _ => body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body),
+    };
     let many = match text.trim_ascii() {
         [b'[', ..] => serde_json::from_slice(text)
             .ok()
@@ -60,16 +111,10 @@ pub fn unpack<'a>(mut body: &'a [u8], inflated: &'a mut Vec<u8>) -> Unpacked<'a>
     many.unwrap_or(Unpacked::One(body))
 }
 
-/// `None` for any other text.
-pub fn open_envelope(text: &[u8]) -> Option<Unpacked<'_>> {
-    let first = members(text).next()?.name;
-    let is_likely = first == b"Timestamp" || first == b"Events";
-    let envelope: Envelope<'_> = is_likely.then(|| serde_json::from_slice(text).ok())??;
-    let sent_micros = point_time::of_value(envelope.timestamp.get().as_bytes());
-    Some(Unpacked::Many(
-        texts(envelope.events),
-        sent_micros.and_then(|it| u64::try_from(it / 1000).ok()),
-    ))
+fn open_envelope(text: &[u8]) -> Option<Unpacked<'_>> {
+    let fields = EnvelopeFields::<Vec<&RawValue>>::parse(text)?;
+    let sent_ms = fields.sent_ms();
+    Some(Unpacked::Many(texts(fields.events), sent_ms))
 }
 
 fn texts(values: Vec<&RawValue>) -> Vec<&[u8]> {
@@ -115,8 +160,24 @@ mod tests {
                 assert_eq!(parts(&body), [&br#"{"a":1.0}"#[..], br#"{"b":2}"#]);
             }
         }
-        assert_eq!(parts(b"\0\0\0\0\x07{}"), [b"{}"]);
+        assert_eq!(parts(b"\0\0\0\0\x07[{}]"), [b"{}"]);
         assert_eq!(parts(b"{}\n{\"\n{}\n"), [b"{}", b"{\"", b"{}"]);
+    }
+
+    #[test]
+    fn an_envelope_gives_each_event_whatever_it_is() {
+        let events = |array: &str| {
+            let text = format!(r#"{{"Timestamp":"2026-09-21T14:13:20.5Z", "Events": {array} }}"#);
+            let envelope = Envelope::parse(text.as_bytes())?;
+            assert_eq!(envelope.sent_ms, Some(1_790_000_000_500));
+            let events = envelope.events().map(String::from_utf8_lossy);
+            Some(Vec::from_iter(events).join("|"))
+        };
+        let mixed = r#"[ {"a":"],"} , 1,null,"x",[2,3],4.5]"#;
+        assert_eq!(events(mixed).unwrap(), r#"{"a":"],"}|1|null|"x"|[2,3]|4.5"#);
+        assert_eq!(events("[ ]").unwrap(), "");
+        assert_eq!(events("7"), None);
+        assert_eq!(events(r#"[],"deviceId":1"#), None);
     }
 
     #[test]
@@ -128,6 +189,7 @@ mod tests {
             b"[{},",
             b"{\n\"a\":1\n}\n",
             b"\0avro{",
+            b"\0\0\0\0\x07{}",
             b"\x1f\x8bnot gzip",
             &too_large,
         ] {

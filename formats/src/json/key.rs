@@ -1,6 +1,7 @@
 //! A point's key, from its top-level fields.
 
 use super::members::members;
+use crate::confluent::without_json_prefix;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct KeyFields {
@@ -11,8 +12,9 @@ pub struct KeyFields {
 /// Appends the values of the key's fields, as written but without quotes, joined by its delimiter.
 ///
 /// A missing field counts as empty. If all are missing, nothing is appended and this is false.
+/// A record that passes through may still have Confluent's prefix.
 pub fn key_of(point: &[u8], key: &KeyFields, out: &mut Vec<u8>) -> bool {
-    let start = out.len();
+    let (point, start) = (without_json_prefix(point), out.len());
     let mut any = false;
     for (index, field) in key.fields.iter().enumerate() {
         if index > 0 {

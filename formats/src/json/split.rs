@@ -113,6 +113,11 @@ impl Splitter {
         self.held.capacity()
     }
 
+    /// How much of an unfinished point it has.
+    pub fn unfinished_bytes(&self) -> usize {
+        self.held.len()
+    }
+
     /// How much of the stream was passed over as bad.
     pub fn skipped_bytes(&self) -> u64 {
         self.skipped_bytes

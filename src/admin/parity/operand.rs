@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use sdp_destination::ReadBack;
-use sdp_engine::{Schema as _, WrongUsage};
+use sdp_engine::WrongUsage;
+use sdp_formats::confluent::SchemaTag;
 use sdp_formats::point::MAX_REQUEST_BYTES;
 use sdp_formats::{avro, json};
 use sdp_kafka_client::KafkaSettings;
@@ -18,7 +19,7 @@ use crate::compressed;
 use crate::config::{self, Config, SourceConfig};
 use crate::destination::kafka_client;
 use crate::logging::printable;
-use crate::schema::{Schema, SchemaSource};
+use crate::schema::{self, SchemaRegistry, SchemaSource};
 
 /// Below a lake's root are the topic, year, month and day.
 const MAX_FOLDER_DEPTH: usize = 8;
@@ -26,7 +27,7 @@ const MAX_FOLDER_DEPTH: usize = 8;
 pub(super) struct Operand {
     place: Place,
     avro_schema: Option<String>,
-    registry: Option<SchemaSource>,
+    registry: Option<SchemaRegistry>,
 }
 
 enum Place {
@@ -64,8 +65,13 @@ impl Operand {
                 .iter()
                 .filter(is_read)
                 .find_map(|it| it.schema.clone());
-            own.or(config.schema.clone())
-                .filter(|it| matches!(it, SchemaSource::Registry(_)))
+            let SchemaSource::Registry(mut registry) = own.or(config.schema.clone())? else {
+                return None;
+            };
+            if let Place::Topic(_, topic) = &place {
+                registry.subject = registry.subject_of(topic);
+            }
+            Some(registry)
         });
         Ok(Self {
             registry,
@@ -74,25 +80,25 @@ impl Operand {
         })
     }
 
-    /// As the service does: bare, or after Confluent's prefix.
+    /// As the service does: by the schema that a header names, or bare, or after Confluent's prefix.
     fn decode_avro(&self) -> anyhow::Result<DecodeAvro> {
         let bare = avro::Decoder::new(self.avro_schema.as_deref()).map_err(|it| anyhow!(it))?;
         let framed = bare.framed().map_err(|it| anyhow!(it))?;
-        let registry = self
-            .registry
-            .as_ref()
-            .map(|it| Schema::new(it, PathBuf::new()));
-        Ok(Box::new(move |record, out| {
-            match (avro::registry_id(record), &registry) {
-                _ if bare.to_json(record, out).is_ok() => true,
-                (Some(id), Some(registry)) => {
-                    if registry.registered(id).is_none() {
-                        _ = crate::host::block_on(async { Ok(registry.ask_for(id).await) });
-                    }
-                    matches!(registry.registered(id), Some(Ok(own)) if own.to_json(record, out).is_ok())
-                }
-                _ => framed.to_json(record, out).is_ok(),
+        let registry = self.registry.clone().map(schema::uncached);
+        Ok(Box::new(move |header, record, out| {
+            let Some(registry) = &registry else {
+                return bare.to_json(record, out).is_ok() || framed.to_json(record, out).is_ok();
+            };
+            if header.is_none() && bare.to_json(record, out).is_ok() {
+                return true;
             }
+            let Ok(Some(tag)) = SchemaTag::of(header, record) else {
+                return false;
+            };
+            if registry.registered(tag).is_none() {
+                _ = crate::host::block_on(async { Ok(registry.ask_for(tag).await) });
+            }
+            matches!(registry.registered(tag), Some(Ok(own)) if own.to_json(record, out).is_ok())
         }))
     }
 
@@ -195,7 +201,7 @@ fn read_lines(path: &Path, summary: &mut Summary) -> anyhow::Result<()> {
             "line {number} starts a value that spans lines; put each on one line with `jq -c .`"
         );
         if !text.is_empty() {
-            summary.add_message(text, |_, _| true);
+            summary.add_message(None, text, |_, _| true);
         }
     }
     Ok(())

@@ -7,6 +7,7 @@ use std::ops::Range;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use sdp_formats::batching::{Unpacked, unpack};
+use sdp_formats::confluent::without_json_prefix;
 use sdp_formats::json::{self, members};
 use sdp_formats::point_time::{self, Day};
 
@@ -36,8 +37,8 @@ pub(super) struct Scope {
     pub micros: Option<Range<i64>>,
 }
 
-/// Appends an Avro record's JSON, and returns whether it could.
-pub(super) type DecodeAvro = Box<dyn Fn(&[u8], &mut Vec<u8>) -> bool>;
+/// Given the header that names its schema, appends an Avro record's JSON, and returns whether it could.
+pub(super) type DecodeAvro = Box<dyn Fn(Option<&[u8]>, &[u8], &mut Vec<u8>) -> bool>;
 
 pub(super) struct Summary {
     pub whole: Digest,
@@ -74,7 +75,12 @@ impl Summary {
     }
 
     /// Adds each point of a message that `is_new` accepts, by its index and bytes.
-    pub fn add_message(&mut self, body: &[u8], mut is_new: impl FnMut(u64, &[u8]) -> bool) {
+    pub fn add_message(
+        &mut self,
+        schema_header: Option<&[u8]>,
+        body: &[u8],
+        mut is_new: impl FnMut(u64, &[u8]) -> bool,
+    ) {
         let inflated = &mut Vec::new();
         let records = match unpack(body, inflated) {
             Unpacked::One(record) => vec![record],
@@ -84,9 +90,9 @@ impl Summary {
             let decoded = &mut Vec::new();
             if !is_new(index, record) {
                 self.resent += 1;
-            } else if let Ok(point) = json::check_point(record) {
+            } else if let Ok(point) = json::check_point(without_json_prefix(record)) {
                 self.add_point(&point);
-            } else if (self.decode_avro)(record, decoded) {
+            } else if (self.decode_avro)(schema_header, record, decoded) {
                 self.add_point(decoded);
             } else if self.scope.micros.is_some() {
                 (self.left_out, self.undated) = (self.left_out + 1, self.undated + 1);

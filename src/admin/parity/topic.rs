@@ -7,6 +7,7 @@ use anyhow::{anyhow, bail};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
+use sdp_formats::confluent::schema_header;
 use sdp_formats::resends::{Seen, checksum};
 use sdp_kafka_client::KafkaSettings;
 use sdp_kafka_client::consumer;
@@ -82,7 +83,8 @@ pub(super) fn read(
                 let sum = checksum(None, record);
                 id.is_none_or(|id| seen.insert(id.stream, id.first.saturating_add(index), sum))
             };
-            summary.add_message(message.payload().unwrap_or_default(), is_new);
+            let header = schema_header(consumer::headers(&message));
+            summary.add_message(header, message.payload().unwrap_or_default(), is_new);
         }
         if message.offset() + 1 >= end {
             ends.remove(&message.partition());

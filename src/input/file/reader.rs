@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sdp_engine::{Engine, Input};
-use sdp_formats::batching::{Unpacked, open_envelope};
 use sdp_formats::json::{self, Splitter};
-use sdp_formats::point::{MAX_POINT_BYTES, MAX_REQUEST_BYTES, Points};
+use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
+#[cfg(feature = "parquet")]
 use sdp_formats::provenance::Provenance;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 use super::open::{Opened, open};
 use super::progress::Progress;
 use super::records::Records;
+use crate::input::envelope;
 use crate::input::memory::{Budget, Claim};
 
 const READ_BYTES: usize = 512 * 1024;
@@ -167,7 +168,7 @@ fn split(
         let mut claim = claim(2 * length + splitter.held_bytes());
         let mut points = Points::with_capacity(length + length / 32);
         let sink = |item: Result<&[u8], json::Error>| match item {
-            Ok(object) => add(object, &mut points, &report),
+            Ok(object) => envelope::add(object, &mut points, |fault| report(&fault)),
             Err(error) => report(&error),
         };
         match length {
@@ -181,31 +182,4 @@ fn split(
             return Ok(());
         }
     }
-}
-
-/// `object` is a point, or an envelope of them.
-#[inline]
-fn add(object: &[u8], points: &mut Points, report: &impl Fn(&dyn Display)) {
-    let Some(Unpacked::Many(events, sent_ms)) = open_envelope(object) else {
-        return match object.len() {
-            ..=MAX_POINT_BYTES => points.push_json(object),
-            _ => report(&format_args!(
-                "a point that starts with Timestamp is larger than the limit of {MAX_POINT_BYTES} bytes"
-            )),
-        };
-    };
-    points.set_provenance(Some(&Provenance {
-        sent_ms,
-        read: None,
-    }));
-    for (index, event) in events.iter().enumerate() {
-        match json::check_point(event) {
-            Ok(point) => points.push_json(&point),
-            Err(error) => report(&format_args!(
-                "event {index} of an envelope: {}",
-                error.cause
-            )),
-        }
-    }
-    points.set_provenance(None);
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
 
-use sdp_harness::{Broker, Checker, Forwarder, points};
+use sdp_harness::{Broker, Checker, Config, Forwarder, points};
 
 use super::clients::Client;
 use super::{OUT, Topic};
@@ -71,4 +71,24 @@ fn a_batch_can_be_an_envelope_and_gzipped() {
     // The time of arrival, not the record's own.
     let time = humantime::parse_rfc3339(time).unwrap();
     assert!((before..=std::time::SystemTime::now()).contains(&time));
+}
+
+#[test]
+fn an_envelope_passes_unread_with_batching_off_and_is_never_taken_for_one_point() {
+    let events = points(0..10).join(",");
+    let sent = [format!(
+        r#"{{"Timestamp":"2026-09-21T14:13:20.000Z","Events":[{events}]}}"#
+    )];
+    let config = (Config::new().publish_to_file("single"))
+        .publish_to_file("batched")
+        .publisher("single", "input-topics: [all]")
+        .publisher("batched", "input-topics: [all]\nenable-batching: true");
+    let forwarder = Forwarder::run(&config);
+    Client::Kcat.send(forwarder.kafka_address(), "all", &sent, "");
+
+    forwarder.wait_drained("single");
+    assert_eq!(forwarder.written("single"), sent);
+    let letters = forwarder.admin(&["dead", "list", "batched"]).stdout;
+    assert!(letters.contains("is an envelope of points"), "{letters}");
+    assert_eq!(forwarder.status("batched").queued_points, 0);
 }

@@ -1,5 +1,7 @@
 //! Checking points against a JSON Schema.
 
+mod confluent;
+mod subjects;
 mod waiting;
 
 use std::fs;
@@ -146,7 +148,7 @@ fn a_registrys_references_are_followed_and_avro_is_read_by_its_id_once_the_regis
     let registry = StandIn::start(move |asked| {
         let record = |name, field, kind| json!({"type": "record", "name": name, "fields": [{"name": field, "type": kind}]});
         let to = |name| json!([{"name": name, "subject": name, "version": 3}]);
-        let (kind, schema, references) = match &*asked.path {
+        let (kind, schema, references) = match asked.path.split('?').next().unwrap() {
             // Only before draft 2019-09 does `dependencies` mean anything.
             path if path == subject => (
                 "JSON",

@@ -32,7 +32,7 @@ impl Registry {
         let now = status.clone();
         let server = StandIn::start(move |asked| {
             let record = |field| json!({"type": "record", "name": "p", "fields": [{"name": field, "type": "long"}]});
-            let (kind, schema) = match &*asked.path {
+            let (kind, schema) = match asked.path.split('?').next().unwrap() {
                 _ if now.load(SeqCst) != 200 => return Reply::new(now.load(SeqCst), ""),
                 "/subjects/sdp-value/versions/latest" => {
                     ("JSON", json!({"properties": {"bad": {"type": "null"}}}))

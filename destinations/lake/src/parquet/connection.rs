@@ -9,7 +9,7 @@ use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use sdp_destination::Request;
 use sdp_engine::connection::{Connection, Flushing, Receipt, Refusal, Written};
-use sdp_engine::{Schema, Throttle};
+use sdp_engine::{Schemas, Throttle};
 use sdp_formats::avro::Decoder;
 use sdp_formats::hash::fnv1a_64;
 use sdp_formats::message::Message;
@@ -94,7 +94,7 @@ struct Writer {
     record: tokio::sync::Mutex<Record>,
     name: String,
     settings: LakeSettings,
-    schemas: Vec<Arc<dyn Schema>>,
+    schemas: Schemas,
     memory_bytes: usize,
     written: Mutex<Written>,
     failure: Mutex<Option<String>>,
@@ -105,7 +105,7 @@ struct Writer {
 impl Writer {
     async fn write_files(&self, gathered: Gathered) -> anyhow::Result<()> {
         let mut declared = Declared::new(&self.settings.columns);
-        let rules = self.schemas.iter().filter_map(|schema| schema.rules());
+        let rules = self.schemas.named().into_iter().filter_map(|it| it.rules());
         rules.for_each(|rules| declared.add_json_schema(rules.text()));
         gathered
             .avro

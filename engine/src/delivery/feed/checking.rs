@@ -12,10 +12,10 @@ use sdp_storage::{Batch, Position, Records};
 
 use crate::avro_schemas::AvroSchemas;
 use crate::host::Host;
-use crate::screen::Screen;
+use crate::screen::{Need, Screen};
 use crate::settings::Publisher;
 
-/// This asks no registry for rules. For an id it does, as often as the schema allows.
+/// This asks a registry for a topic's rules once, and for an id as often as the schema allows.
 const SCHEMA_POLL: Duration = Duration::from_millis(200);
 
 /// Is told why points wait for a schema, and `None` once they no longer do.
@@ -54,15 +54,22 @@ impl Checker {
         publisher: &Publisher,
         is_batched_late: bool,
     ) -> sdp_storage::Result<Option<Decoders>> {
+        let (screen, mut need) = (&publisher.screen, publisher.settings.need());
+        if is_batched_late && need != Need::Bytes {
+            need = Need::OnlyPoints;
+            if let Some(marked) = screen.mark_opaque_avro(&batch.records) {
+                batch.records = marked;
+            }
+        }
         // Marks are found in the pass that every batch takes anyway.
-        let (screen, mut has_marks) = (&publisher.screen, false);
+        let mut has_marks = false;
         let records = (batch.records.iter()).inspect(|it| has_marks |= is_unchecked(*it));
         let mut avro = self.avro.decoders_for(records)?;
         if has_marks {
             if self.must_wait(batch, screen) {
                 return Ok(None);
             }
-            batch.records = screen.check_marked(batch.records.iter(), publisher.settings.need());
+            batch.records = screen.check_marked(batch.records.iter(), need);
             avro = self.avro.decoders_for(batch.records.iter())?;
         }
         if is_batched_late {

@@ -126,6 +126,11 @@ impl Sampler {
     ) -> sdp_storage::Result<(Records, Decoders)> {
         let (screen, mut records) = (&self.primary.screen, Records::default());
         points.for_each(|point| records.push(point.record));
+        if self.primary.settings.takes_only_points
+            && let Some(marked) = screen.mark_opaque_avro(&records)
+        {
+            records = marked;
+        }
         if records.iter().any(is_unchecked) {
             records = screen.check_marked(records.iter(), self.primary.settings.need());
         }

@@ -18,7 +18,7 @@ use crate::delivery::machine::{
 };
 use crate::memory::{Demand, Memory};
 use crate::progress::{Part, Progress};
-use crate::screen::{RecordFormat, Screen};
+use crate::screen::{RecordFormat, Schemas, Screen};
 use crate::settings::{Publisher, PublisherSettings, Role};
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ pub fn publisher(publishers: usize, change: impl FnOnce(&mut PublisherSettings))
         avro: avro.clone(),
         framed_avro: avro,
         stored: Arc::new(AvroSchemas::new(Arc::new(OsDisk), Path::new("unused"))),
-        schema: None,
+        schemas: Schemas::default(),
         sources: Vec::new(),
     };
     Arc::new(Publisher {
