@@ -4,6 +4,9 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::thread;
 
+use sdp_formats::point::{Points, provenance_bytes};
+use sdp_formats::provenance::Provenance;
+use sdp_formats::record_line::RecordLine;
 use sdp_harness::{Config, Forwarder, bulky_point, gzip, point, points};
 
 const GZIP: (&str, &str) = ("Content-Encoding", "gzip");
@@ -37,11 +40,86 @@ fn every_layout_gives_the_same_points() {
     assert_eq!(forwarder.written("out"), vec![sent; 6].concat());
 }
 
+fn envelope(events: &[String]) -> String {
+    let events = events.join(",");
+    format!(r#"{{"Timestamp":"2026-09-21T14:13:20.000Z","Events":[{events}]}}"#)
+}
+
+#[test]
+fn an_envelope_gives_its_points_and_they_keep_its_time() {
+    let (forwarder, mut sent) = (forwarder(), points(0..5000));
+    // With a third field it is a point like any other.
+    sent.push(r#"{"Timestamp":1790000000,"Events":[{}],"deviceId":1}"#.into());
+    assert_eq!(forwarder.admin(&["pause", "out"]).code, Some(0));
+    let small = [envelope(&sent[..10]), envelope(&[]), sent[10].clone()].join("\n");
+    assert_eq!(
+        forwarder.http().post("", small).body.trim(),
+        r#"{"accepted":11}"#
+    );
+    // This envelope is larger than a point may be.
+    let large = format!("[{},{}]", envelope(&sent[11..5000]), sent[5000]);
+    let answer = forwarder.http().post_with(GZIP, gzip(large.as_bytes()));
+    assert_eq!(answer.body.trim(), r#"{"accepted":4990}"#);
+
+    let mut stored = Points::default();
+    for line in forwarder
+        .admin(&["export", "out", "--records"])
+        .stdout
+        .lines()
+    {
+        let line = RecordLine::parse(line.as_bytes()).unwrap();
+        line.add_to(&mut stored, None).unwrap();
+    }
+    let sent_ms = |record| Provenance::parse(provenance_bytes(record))?.sent_ms;
+    let expected = (0..=5000).map(|at| (at != 10 && at != 5000).then_some(1_790_000_000_000));
+    assert!(stored.records().map(sent_ms).eq(expected));
+    assert_eq!(forwarder.admin(&["resume", "out"]).code, Some(0));
+    forwarder.wait_drained("out");
+    assert!(forwarder.written("out") == sent);
+}
+
+#[test]
+fn the_largest_envelopes_pass_and_those_of_tiny_points_are_refused_in_bounded_memory() {
+    let forwarder = Forwarder::run(&Config::new().publisher("out", "type: file\npath: /dev/null"));
+    let large = envelope(&vec![bulky_point(1, 16_000); 1040]);
+    let (tiny, http) = (
+        envelope(&vec!["{}".to_owned(); 2_500_000]),
+        forwarder.http(),
+    );
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| assert_eq!(http.post("", large.clone()).status, 200));
+        }
+    });
+    let refused = http.post("", tiny);
+    assert!(
+        refused.status == 413 && refused.body.contains("max-memory"),
+        "{refused:?}"
+    );
+    forwarder.wait_drained("out");
+    assert_eq!(forwarder.status("out").delivered_points, 4 * 1040);
+    assert!(forwarder.peak_memory_bytes() < 128 << 20);
+}
+
 #[test]
 fn a_bad_request_names_its_fault_and_stores_nothing() {
     let forwarder = forwarder();
     let nested = format!("{}1{}", "{\"a\":".repeat(65), "}".repeat(65));
+    let timestamp_first = format!(r#"{{"Timestamp":"{}"}}"#, "1".repeat(1_000_000));
     for (query, second_line, status, expected) in [
+        (
+            "",
+            envelope(&[point(1), "42".into()]),
+            400,
+            "event 1 of an envelope",
+        ),
+        (
+            "",
+            envelope(&[bulky_point(1, 1_000_001)]),
+            413,
+            "event 0 of an envelope",
+        ),
+        ("", timestamp_first, 413, "1000000 bytes"),
         ("", "{\"a\":NaN}".to_owned(), 400, "line 2, column 6"),
         ("", "42".into(), 400, "line 2"),
         ("", nested, 400, "64"),

@@ -9,6 +9,7 @@ use futures::StreamExt;
 use super::gzip::Inflater;
 use super::refusal::Refusal;
 use crate::input::clients::Client;
+use crate::input::envelope;
 use crate::input::memory::{Claim, Shortage};
 use sdp_formats::json::{self, Splitter};
 use sdp_formats::point::{MAX_POINT_BYTES, MAX_REQUEST_BYTES, Points};
@@ -17,7 +18,7 @@ use sdp_formats::point::{MAX_POINT_BYTES, MAX_REQUEST_BYTES, Points};
 const MAX_GZIP_BYTES: usize = MAX_REQUEST_BYTES + MAX_REQUEST_BYTES / 64;
 /// A body of this size is part of its connection's memory, and waits for no more.
 pub const FREE_BYTES: usize = 16 * 1024;
-/// The most of its buffer that the splitter fills.
+/// The most of its buffer that the splitter fills, unless it holds an envelope.
 const MAX_HELD_BYTES: usize = MAX_POINT_BYTES + MAX_POINT_BYTES / 8;
 const MAX_MEMORY_WAIT: Duration = Duration::from_secs(30);
 
@@ -42,8 +43,9 @@ pub async fn read(
         overhead: if gzip { Inflater::BYTES } else { 0 },
         declared: if gzip { 0 } else { declared },
         seen: 0,
-        splitter: Splitter::default(),
-        points: Ok(Points::with_capacity(0)),
+        splitter: Splitter::with_envelopes_of(MAX_REQUEST_BYTES),
+        most_held: 0,
+        objects: Ok(Objects::default()),
     };
     let mut inflater = None;
     let mut received = 0;
@@ -72,8 +74,10 @@ pub async fn read(
         text.take(inflater.finish().map_err(Refusal::BadGzip)?)
             .await?;
     }
-    text.splitter.finish(|item| keep(&mut text.points, item));
-    text.points.map_err(Refusal::BadPoint)
+    text.splitter.finish(|item| keep(&mut text.objects, item));
+    drop((text.splitter, inflater));
+    let objects = text.objects.map_err(Refusal::BadPoint)?;
+    objects.into_points(text.claim).await
 }
 
 fn is_gzip(headers: &HeaderMap) -> Result<bool, Refusal> {
@@ -97,8 +101,39 @@ struct Text<'a> {
     declared: usize,
     seen: usize,
     splitter: Splitter,
+    /// The splitter's buffer keeps this size once it has had it.
+    most_held: usize,
     /// After a fault the rest is only counted: a body past the limit is refused as that.
-    points: Result<Points, json::Error>,
+    objects: Result<Objects, json::Error>,
+}
+
+/// What the splitter has found. Envelopes stay closed until the body has ended, as the memory for
+/// their points may have to be waited for.
+#[derive(Default)]
+struct Objects {
+    all: Points,
+    /// What opening them adds. `None` while all are points.
+    growth_bytes: Option<usize>,
+}
+
+impl Objects {
+    async fn into_points(self, claim: &mut Claim) -> Result<Points, Refusal> {
+        let Some(growth_bytes) = self.growth_bytes else {
+            return Ok(self.all);
+        };
+        let point_bytes = self.all.bytes() + growth_bytes;
+        let needed = self.all.bytes() + point_bytes;
+        if needed > FREE_BYTES {
+            grow(claim, needed, needed).await?;
+        }
+        let (mut points, mut first_fault) = (Points::with_capacity(point_bytes), None);
+        for object in self.all.records() {
+            envelope::add(object.value, &mut points, |fault| {
+                first_fault.get_or_insert(fault);
+            });
+        }
+        first_fault.map_or(Ok(points), |fault| Err(Refusal::BadEnvelope(fault)))
+    }
 }
 
 impl Text<'_> {
@@ -106,10 +141,10 @@ impl Text<'_> {
         if self.seen + text.len() > MAX_REQUEST_BYTES {
             return Err(Refusal::BodyTooLarge);
         }
-        if self.points.is_ok() {
+        if self.objects.is_ok() {
             self.make_room(text.len()).await?;
             self.splitter
-                .feed(text, |item| keep(&mut self.points, item));
+                .feed(text, |item| keep(&mut self.objects, item));
         }
         self.seen += text.len();
         Ok(())
@@ -117,11 +152,19 @@ impl Text<'_> {
 
     /// Memory is claimed only once bytes come, so that a mere header claims nothing.
     async fn make_room(&mut self, incoming: usize) -> Result<(), Refusal> {
-        let Ok(points) = &mut self.points else {
+        let Ok(Objects { all: points, .. }) = &mut self.objects else {
             return Ok(());
         };
-        let held = self.splitter.held_bytes().min(MAX_HELD_BYTES);
-        let needed = self.overhead + held + points.bytes() + incoming;
+        let unfinished = self.splitter.unfinished_bytes();
+        self.most_held = self.most_held.max(unfinished);
+        let held = (self.splitter.held_bytes().min(MAX_HELD_BYTES)).max(self.most_held);
+        // A large envelope is copied out of the splitter all at once, when its end comes.
+        let to_copy = if unfinished > MAX_HELD_BYTES {
+            unfinished
+        } else {
+            0
+        };
+        let needed = self.overhead + held + points.bytes() + to_copy + incoming;
         if needed <= FREE_BYTES.max(self.claim.bytes()) {
             return Ok(());
         }
@@ -129,21 +172,31 @@ impl Text<'_> {
             Some(to_come) => needed + to_come + self.declared / 32,
             None => needed * 2,
         };
-        let growing = async {
-            self.claim.grow_toward(expected).await;
-            self.claim.grow_to(needed).await
-        };
-        let grown = tokio::time::timeout(MAX_MEMORY_WAIT, growing).await;
-        (grown.unwrap_or(Err(Shortage::Busy))).map_err(Refusal::Memory)?;
+        grow(self.claim, needed, expected).await?;
         points.reserve(self.claim.bytes() - self.overhead - points.bytes());
         Ok(())
     }
 }
 
-fn keep(points: &mut Result<Points, json::Error>, item: Result<&[u8], json::Error>) {
-    match (&mut *points, item) {
-        (Ok(points), Ok(point)) => points.push_json(point),
-        (Ok(_), Err(error)) => *points = Err(error),
+/// Waits for the `needed` bytes, and takes as many of the `expected` as it can count on.
+async fn grow(claim: &mut Claim, needed: usize, expected: usize) -> Result<(), Refusal> {
+    let growing = async {
+        claim.grow_toward(expected).await;
+        claim.grow_to(needed).await
+    };
+    let grown = tokio::time::timeout(MAX_MEMORY_WAIT, growing).await;
+    (grown.unwrap_or(Err(Shortage::Busy))).map_err(Refusal::Memory)
+}
+
+fn keep(objects: &mut Result<Objects, json::Error>, item: Result<&[u8], json::Error>) {
+    match (&mut *objects, item) {
+        (Ok(objects), Ok(object)) => {
+            if let Some(bytes) = envelope::growth_bytes(object) {
+                *objects.growth_bytes.get_or_insert(0) += bytes;
+            }
+            objects.all.push_json(object);
+        }
+        (Ok(_), Err(error)) => *objects = Err(error),
         (Err(_), _) => {}
     }
 }

@@ -7,6 +7,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use crate::input::envelope;
 use crate::input::memory::Shortage;
 use sdp_engine::Refused;
 use sdp_formats::json::{self, Cause};
@@ -33,6 +34,8 @@ pub enum Refusal {
     BadGzip(io::Error),
     #[error("{0}")]
     BadPoint(json::Error),
+    #[error("{0}")]
+    BadEnvelope(envelope::Fault),
     #[error("the body came too slowly; send it again, or send fewer points at a time")]
     TooSlow,
     #[error("{0}")]
@@ -50,13 +53,22 @@ impl Refusal {
             Self::UnknownEncoding => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid"),
             Self::BodyTooLarge
             | Self::Memory(Shortage::TooLarge(_))
+            | Self::BadEnvelope(
+                envelope::Fault::LargePoint
+                | envelope::Fault::Event {
+                    cause: Cause::TooLarge,
+                    ..
+                },
+            )
             | Self::BadPoint(json::Error {
                 cause: Cause::TooLarge,
                 ..
             }) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
-            Self::BadQuery(_) | Self::BodyCutShort | Self::BadGzip(_) | Self::BadPoint(_) => {
-                (StatusCode::BAD_REQUEST, "invalid")
-            }
+            Self::BadQuery(_)
+            | Self::BodyCutShort
+            | Self::BadGzip(_)
+            | Self::BadPoint(_)
+            | Self::BadEnvelope(_) => (StatusCode::BAD_REQUEST, "invalid"),
             Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "too_slow"),
             Self::Memory(Shortage::Busy) => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
             Self::Queue(Refused::Full(_)) => (StatusCode::SERVICE_UNAVAILABLE, "full"),
@@ -68,7 +80,9 @@ impl Refusal {
     fn follows_whole_body(&self) -> bool {
         matches!(
             self,
-            Self::BadPoint(_) | Self::Queue(Refused::Full(_) | Refused::Disk(_))
+            Self::BadPoint(_)
+                | Self::BadEnvelope(_)
+                | Self::Queue(Refused::Full(_) | Refused::Disk(_))
         )
     }
 }
