@@ -15,7 +15,7 @@ def main() -> None:
         SELECT count(*), count(DISTINCT indicatorId), sum(indicatorId),
                count(DISTINCT (year, month, day)),
                count_if(make_date(year::INT, month::INT, day::INT)
-                        != DATE '1970-01-01' + (time // 86400)::INT),
+                        != DATE '1970-01-01' + floor(time / 86400)::INT),
                max(counter)
         FROM {rows}"""
     names = ["rows", "distinct", "sum", "days", "misplaced", "counter"]

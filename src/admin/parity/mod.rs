@@ -1,6 +1,7 @@
 //! `admin parity`: whether two outputs hold the same points, in any order and wrapping.
 
 mod canonical;
+mod lake;
 mod operand;
 mod summary;
 mod topic;
@@ -47,12 +48,16 @@ pub fn run(config_file: &Path, arguments: &Arguments) -> anyhow::Result<()> {
     let operands = [&arguments.a, &arguments.b].map(|text| Operand::parse(text, config_file));
     let [a, b] = operands;
     let (a, b) = (a?, b?);
+    let lakes = Vec::from_iter([&a, &b].into_iter().filter_map(Operand::lake));
     let scope = Scope {
         key_fields: (arguments.key_fields.iter())
             .flat_map(|text| config::key_field_names(text))
             .collect(),
         time_fields: time_fields(config_file, arguments),
         micros: Moment::range(arguments.since, arguments.until)?,
+        as_stored: (!lakes.is_empty())
+            .then(|| lake::as_stored_in(&lakes))
+            .transpose()?,
     };
     let summarise = |operand: &Operand, text: &str| {
         let summary = operand.summarise(&scope);

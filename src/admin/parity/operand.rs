@@ -4,29 +4,27 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use sdp_destination::ReadBack;
-use sdp_engine::{Schema as _, WrongUsage};
+use sdp_engine::WrongUsage;
+use sdp_formats::confluent::SchemaTag;
 use sdp_formats::point::MAX_REQUEST_BYTES;
 use sdp_formats::{avro, json};
 use sdp_kafka_client::KafkaSettings;
 use sdp_settings::Secret;
 
 use super::summary::{DecodeAvro, Scope, Summary};
-use super::topic;
+use super::{lake, topic};
 use crate::compressed;
 use crate::config::{self, Config, SourceConfig};
 use crate::destination::kafka_client;
 use crate::logging::printable;
-use crate::schema::{Schema, SchemaSource};
-
-/// Below a lake's root are the topic, year, month and day.
-const MAX_FOLDER_DEPTH: usize = 8;
+use crate::schema::{self, SchemaRegistry, SchemaSource};
 
 pub(super) struct Operand {
     place: Place,
     avro_schema: Option<String>,
-    registry: Option<SchemaSource>,
+    registry: Option<SchemaRegistry>,
 }
 
 enum Place {
@@ -64,8 +62,13 @@ impl Operand {
                 .iter()
                 .filter(is_read)
                 .find_map(|it| it.schema.clone());
-            own.or(config.schema.clone())
-                .filter(|it| matches!(it, SchemaSource::Registry(_)))
+            let SchemaSource::Registry(mut registry) = own.or(config.schema.clone())? else {
+                return None;
+            };
+            if let Place::Topic(_, topic) = &place {
+                registry.subject = registry.subject_of(topic);
+            }
+            Some(registry)
         });
         Ok(Self {
             registry,
@@ -74,36 +77,40 @@ impl Operand {
         })
     }
 
-    /// As the service does: bare, or after Confluent's prefix.
+    /// As the service does: by the schema that a header names, or bare, or after Confluent's prefix.
     fn decode_avro(&self) -> anyhow::Result<DecodeAvro> {
         let bare = avro::Decoder::new(self.avro_schema.as_deref()).map_err(|it| anyhow!(it))?;
         let framed = bare.framed().map_err(|it| anyhow!(it))?;
-        let registry = self
-            .registry
-            .as_ref()
-            .map(|it| Schema::new(it, PathBuf::new()));
-        Ok(Box::new(move |record, out| {
-            match (avro::registry_id(record), &registry) {
-                _ if bare.to_json(record, out).is_ok() => true,
-                (Some(id), Some(registry)) => {
-                    if registry.registered(id).is_none() {
-                        _ = crate::host::block_on(async { Ok(registry.ask_for(id).await) });
-                    }
-                    matches!(registry.registered(id), Some(Ok(own)) if own.to_json(record, out).is_ok())
-                }
-                _ => framed.to_json(record, out).is_ok(),
+        let registry = self.registry.clone().map(schema::uncached);
+        Ok(Box::new(move |header, record, out| {
+            let Some(registry) = &registry else {
+                return bare.to_json(record, out).is_ok() || framed.to_json(record, out).is_ok();
+            };
+            if header.is_none() && bare.to_json(record, out).is_ok() {
+                return true;
             }
+            let Ok(Some(tag)) = SchemaTag::of(header, record) else {
+                return false;
+            };
+            if registry.registered(tag).is_none() {
+                _ = crate::host::block_on(async { Ok(registry.ask_for(tag).await) });
+            }
+            matches!(registry.registered(tag), Some(Ok(own)) if own.to_json(record, out).is_ok())
         }))
+    }
+
+    pub fn lake(&self) -> Option<&Path> {
+        match &self.place {
+            Place::Path(path) if is_lake(path) => Some(path),
+            _ => None,
+        }
     }
 
     pub fn summarise(&self, scope: &Scope) -> anyhow::Result<Summary> {
         let mut summary = Summary::new(scope, self.decode_avro()?);
         match &self.place {
             Place::Topic(settings, name) => topic::read(settings, name, &mut summary)?,
-            Place::Path(path) if path.is_dir() || is_parquet(path) => {
-                let files = read_lake(path, MAX_FOLDER_DEPTH, &mut summary)?;
-                ensure!(files > 0, "it holds no .parquet file");
-            }
+            Place::Path(path) if is_lake(path) => lake::read(path, &mut summary)?,
             Place::Path(path) => read_lines(path, &mut summary)?,
         }
         Ok(summary.finish())
@@ -133,36 +140,8 @@ fn configured(text: &str, config: &Config) -> Option<Place> {
     })
 }
 
-fn is_parquet(path: &Path) -> bool {
-    (path.extension()).is_some_and(|extension| extension.eq_ignore_ascii_case("parquet"))
-}
-
-/// Returns how many files there were.
-fn read_lake(path: &Path, depth: usize, summary: &mut Summary) -> anyhow::Result<usize> {
-    if path.is_dir() {
-        ensure!(depth > 0, "{} lies too deep for a lake", path.display());
-        let read = |entry: std::io::Result<std::fs::DirEntry>| {
-            read_lake(&entry?.path(), depth - 1, summary)
-        };
-        return path.read_dir()?.map(read).sum();
-    }
-    if is_parquet(path) {
-        read_parquet(path, summary).with_context(|| path.display().to_string())?;
-    }
-    Ok(is_parquet(path).into())
-}
-
-#[cfg(feature = "parquet")]
-fn read_parquet(path: &Path, summary: &mut Summary) -> anyhow::Result<()> {
-    sdp_lake::rows(File::open(path)?, |row| {
-        summary.add_point(row.point);
-        Ok(())
-    })
-}
-
-#[cfg(not(feature = "parquet"))]
-fn read_parquet(_: &Path, _: &mut Summary) -> anyhow::Result<()> {
-    bail!("this needs a build with the `parquet` feature, as the packages are")
+fn is_lake(path: &Path) -> bool {
+    path.is_dir() || (path.extension()).is_some_and(|it| it.eq_ignore_ascii_case("parquet"))
 }
 
 /// Each line is a point or a message, as `admin export` and the file publisher write them.
@@ -195,7 +174,7 @@ fn read_lines(path: &Path, summary: &mut Summary) -> anyhow::Result<()> {
             "line {number} starts a value that spans lines; put each on one line with `jq -c .`"
         );
         if !text.is_empty() {
-            summary.add_message(text, |_, _| true);
+            summary.add_message(None, text, |_, _| true);
         }
     }
     Ok(())

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
+use std::rc::Rc;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use sdp_formats::batching::{Unpacked, unpack};
+use sdp_formats::confluent::without_json_prefix;
 use sdp_formats::json::{self, members};
 use sdp_formats::point_time::{self, Day};
 
@@ -34,10 +36,15 @@ pub(super) struct Scope {
     pub time_fields: Vec<String>,
     /// With it, only points that have a time of their own within it count.
     pub micros: Option<Range<i64>>,
+    /// Set if one side is a lake.
+    pub as_stored: Option<AsStored>,
 }
 
-/// Appends an Avro record's JSON, and returns whether it could.
-pub(super) type DecodeAvro = Box<dyn Fn(&[u8], &mut Vec<u8>) -> bool>;
+/// Appends a point as a lake would give it back.
+pub(super) type AsStored = Rc<dyn Fn(&[u8], &mut Vec<u8>)>;
+
+/// Given the header that names its schema, appends an Avro record's JSON, and returns whether it could.
+pub(super) type DecodeAvro = Box<dyn Fn(Option<&[u8]>, &[u8], &mut Vec<u8>) -> bool>;
 
 pub(super) struct Summary {
     pub whole: Digest,
@@ -74,7 +81,12 @@ impl Summary {
     }
 
     /// Adds each point of a message that `is_new` accepts, by its index and bytes.
-    pub fn add_message(&mut self, body: &[u8], mut is_new: impl FnMut(u64, &[u8]) -> bool) {
+    pub fn add_message(
+        &mut self,
+        schema_header: Option<&[u8]>,
+        body: &[u8],
+        mut is_new: impl FnMut(u64, &[u8]) -> bool,
+    ) {
         let inflated = &mut Vec::new();
         let records = match unpack(body, inflated) {
             Unpacked::One(record) => vec![record],
@@ -84,9 +96,9 @@ impl Summary {
             let decoded = &mut Vec::new();
             if !is_new(index, record) {
                 self.resent += 1;
-            } else if let Ok(point) = json::check_point(record) {
+            } else if let Ok(point) = json::check_point(without_json_prefix(record)) {
                 self.add_point(&point);
-            } else if (self.decode_avro)(record, decoded) {
+            } else if (self.decode_avro)(schema_header, record, decoded) {
                 self.add_point(decoded);
             } else if self.scope.micros.is_some() {
                 (self.left_out, self.undated) = (self.left_out + 1, self.undated + 1);
@@ -101,6 +113,12 @@ impl Summary {
     /// A null counts as a missing field, as a lake cannot tell them apart.
     pub fn add_point(&mut self, point: &[u8]) {
         self.progress.inc(1);
+        let stored = self.scope.as_stored.as_ref().map(|write| {
+            let mut stored = Vec::with_capacity(point.len());
+            write(point, &mut stored);
+            stored
+        });
+        let point = stored.as_deref().unwrap_or(point);
         let micros = point_time::of_point(point, &self.scope.time_fields);
         if (self.scope.micros.as_ref())
             .is_some_and(|range| micros.is_none_or(|it| !range.contains(&it)))

@@ -18,9 +18,10 @@ fn answer(folder: &Path, asked: &Asked) -> Reply {
             let prefix = rest.split('&').next().unwrap();
             let entry = |file: PathBuf| {
                 let key = file.strip_prefix(folder).unwrap().to_str().unwrap();
+                let bytes = file.metadata().unwrap().len();
                 key.starts_with(prefix).then(|| {
                     format!(
-                        "<Contents><Key>{key}</Key><Size>1</Size>\
+                        "<Contents><Key>{key}</Key><Size>{bytes}</Size>\
                          <LastModified>2026-01-01T00:00:00.000Z</LastModified></Contents>"
                     )
                 })

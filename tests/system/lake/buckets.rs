@@ -20,11 +20,13 @@ pub fn two_forwarders_share_a_table(
     url: &str,
     options: &Value,
 ) {
-    let config = reach(server).publisher(
-        "lake",
-        &format!("topic: table\ntable-format: delta\n{QUICK}"),
-    );
-    let pair = [(); 2].map(|()| Forwarder::run(&config.clone().queue("retain-ms: 3600000")));
+    let config = || {
+        reach(server).publisher(
+            "lake",
+            &format!("topic: table\ntable-format: delta\n{QUICK}"),
+        )
+    };
+    let pair = [(); 2].map(|()| Forwarder::run(&config().queue("retain-ms: 3600000")));
     for first in (0..240).step_by(40) {
         pair[0].send(&dated(first..first + 20));
         pair[1].send(&dated(first + 20..first + 40));

@@ -124,11 +124,13 @@ fn a_replay_takes_a_damaged_or_missing_file_out_of_the_table_and_restores_its_ro
 #[test]
 fn forwarders_share_a_table_through_kills_though_each_brings_other_types() {
     let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(3));
-    let config = table(&format!(
-        "path: {}/lake\nflush-size: 10",
-        folder.path().display()
-    ));
-    let mut all = [(); 3].map(|()| Forwarder::run(&config));
+    let config = || {
+        table(&format!(
+            "path: {}/lake\nflush-size: 10",
+            folder.path().display()
+        ))
+    };
+    let mut all = [(); 3].map(|()| Forwarder::run(&config()));
     for round in 0..15 {
         for (at, value) in ["1.5", "true", "\"a\""].into_iter().enumerate() {
             let first = (round * 3 + at as u64) * 20;

@@ -16,7 +16,7 @@ fn compact(forwarder: &Forwarder, in_place: bool) {
 for day in pathlib.Path('lake/sdp').glob('*/*/*'):
     old = sorted(day.glob('*.parquet'))
     rows = f\"read_parquet('{day}/*.parquet', hive_partitioning = false, union_by_name = true)\"
-    duckdb.sql(f\"COPY (FROM {rows} ORDER BY deviceId) TO 'new'\")
+    duckdb.sql(f\"COPY (FROM {rows} ORDER BY deviceId) TO 'new' (FORMAT parquet)\")
     for file in old: file.unlink()
     pathlib.Path('new').rename(old[0] if IN_PLACE else day / 'compacted.parquet')";
     run_python(

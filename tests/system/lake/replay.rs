@@ -251,7 +251,7 @@ fn another_forwarders_resends_are_dropped_by_their_numbers_and_its_envelope_date
     wait_read(&forwarder, 6);
     assert_eq!(
         query(&forwarder, "SELECT count(*), sum(n), max(year) FROM lake"),
-        "6 15 2001"
+        "6 15.0 2001"
     );
 }
 

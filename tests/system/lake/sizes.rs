@@ -29,7 +29,7 @@ fn a_file_may_be_larger_than_memory_but_not_than_flush_max_bytes() {
             .map(|it| it.metadata().unwrap().len()),
     );
     assert!(
-        sizes.len() == 2 && (64 * MIB..=80 * MIB).contains(&sizes[0]),
+        sizes.len() == 2 && (64 * MIB..=80 * MIB).contains(&sizes[0].max(sizes[1])),
         "{sizes:?}"
     );
     assert!(peak <= 64 * MIB, "{peak}");

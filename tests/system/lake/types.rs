@@ -211,7 +211,7 @@ fn what_another_writer_stored_is_read_exactly_or_refused_by_its_column() {
         );
         let fed = forwarder.execute(&["run", "--input", "other.parquet"]);
         assert_eq!(
-            (fed.code, fed.stderr.contains("odd")),
+            (fed.code, fed.stderr.contains("\"odd\"")),
             (Some(code), code == 1),
             "{fed:?}"
         );

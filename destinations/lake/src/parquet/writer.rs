@@ -62,7 +62,7 @@ impl Writer {
                 topic: request.topic.to_owned(),
                 publisher: publisher.name.clone(),
                 time_fields: settings.time_fields.clone(),
-                schemas: super::gather::Schemas(request.schemas),
+                schemas: request.schemas,
             },
             limits: Limits {
                 memory_bytes: request.memory_bytes,

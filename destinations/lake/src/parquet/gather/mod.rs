@@ -7,4 +7,4 @@ mod tables;
 
 pub(super) use self::rows::{Part, StreamRows, TableRows};
 pub(super) use self::spool::{Entry, Overflow, Spool};
-pub(super) use self::tables::{Gathered, Schemas, Sorting, is_template};
+pub(super) use self::tables::{Gathered, Sorting, is_template};

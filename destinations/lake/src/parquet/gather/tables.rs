@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use sdp_engine::Schemas;
 use sdp_engine::settings::TOPIC_PLACEHOLDER;
 use sdp_formats::message::{Line, Message};
 use sdp_formats::point_time::{self, Day};
@@ -199,16 +200,5 @@ mod tests {
         );
         let [one, other] = ["a", "b"].map(|end| sorting.folder_of(&("é".repeat(99) + end)));
         assert!(one != other && one.len() == MAX_FOLDER_BYTES);
-    }
-}
-
-#[derive(Default)]
-pub struct Schemas(pub Vec<std::sync::Arc<dyn sdp_engine::Schema>>);
-impl Schemas {
-    fn rules_for(
-        &self,
-        _: Option<&sdp_formats::provenance::Read<'_>>,
-    ) -> Option<std::sync::Arc<dyn sdp_engine::Rules>> {
-        self.0.first()?.rules()
     }
 }

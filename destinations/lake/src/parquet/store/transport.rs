@@ -85,7 +85,8 @@ impl Transport {
             .map_err(failed)?;
         // The sender lives to the end, so that a change always means progress.
         let (taken, mut progress) = watch::channel(0);
-        if !body.is_empty() {
+        // The library's `is_empty` gives the opposite for an upload.
+        if body.content_length() != 0 {
             (request.headers_mut()).insert(CONTENT_LENGTH, body.content_length().into());
             let (whole, taken) = (body.collect().await?.to_bytes(), taken.clone());
             let pieces = futures::stream::iter((0..whole.len()).step_by(PIECE_BYTES));
