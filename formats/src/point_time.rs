@@ -1,5 +1,7 @@
 //! A point's own time, in microseconds since 1970, from any ordinary way to write one.
 
+use std::ops::Range;
+
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::{Offset, TimeZone};
@@ -7,8 +9,11 @@ use jiff::tz::{Offset, TimeZone};
 use crate::json::{Scalar, members};
 
 const DAY_MICROS: i64 = 86_400_000_000;
-/// As seconds this is the year 5138, and as milliseconds 1973, so the unit can be told by size.
-const MAX_SECONDS: i64 = 100_000_000_000;
+const YEAR_SECONDS: i64 = 365 * 86_400;
+/// From 1990 to the end of 2099. A number outside this is more likely a duration, a counter or a
+/// zero for "unknown". The range spans less than a factor of 1,000, so the size tells the unit.
+const PLAUSIBLE_SECONDS: Range<i64> = 631_152_000..4_102_444_800;
+const DATES_IN_DIGITS: Range<i64> = 19_700_101..22_000_101;
 const MAX_TEXT_BYTES: usize = 100;
 
 /// Only with all three digits, or `2026-09` would be in January.
@@ -40,16 +45,18 @@ const TIMES: [&str; 6] = [
     "%H%M",
 ];
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
-/// In minutes east of UTC. The American ones are as RFC 2822 has them.
+/// In minutes east of UTC.
 #[rustfmt::skip]
-const ZONES: [(&str, i32); 33] = [
-    ("Z", 0), ("UT", 0), ("UTC", 0), ("GMT", 0), ("WET", 0), ("WEST", 60), ("BST", 60), ("CET", 60),
+const ZONES: [(&str, i32); 28] = [
+    ("Z", 0), ("UT", 0), ("UTC", 0), ("GMT", 0), ("WET", 0), ("WEST", 60), ("CET", 60),
     ("CEST", 120), ("EET", 120), ("EEST", 180), ("SAST", 120), ("MSK", 180), ("SGT", 480),
     ("HKT", 480), ("AWST", 480), ("JST", 540), ("KST", 540), ("ACST", 570), ("ACDT", 630),
     ("AEST", 600), ("AEDT", 660), ("NZST", 720), ("NZDT", 780), ("EST", -300), ("EDT", -240),
-    ("CST", -360), ("CDT", -300), ("MST", -420), ("MDT", -360), ("PST", -480), ("PDT", -420),
-    ("HST", -600),
+    ("MDT", -360), ("PDT", -420), ("HST", -600),
 ];
+/// Each is in use for several zones: America shares its names with China, Cuba, Malaysia and the
+/// Philippines, and Britain with Bangladesh. The system's database knows some by one meaning.
+const AMBIGUOUS_ZONES: [&str; 7] = ["AST", "BST", "CDT", "CST", "IST", "MST", "PST"];
 
 /// Days since 1970, in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,30 +121,49 @@ pub fn of_text(text: &str) -> Option<i64> {
 }
 
 fn of_integer(count: i64) -> Option<i64> {
-    // As counts, these would be in the 1970s or centuries ahead.
-    let is_a_date =
-        |digits_after| (19_700_101..22_000_101).contains(&(count / 10_i64.pow(digits_after)));
-    if [0, 4, 6, 9].into_iter().any(is_a_date) {
-        let digits = format!("{count:0<17}");
-        let text = format!("{}T{}.{}", &digits[..8], &digits[8..14], &digits[14..]);
-        if let Some(micros) = written_out(&text) {
-            return Some(micros);
-        }
+    of_digits(count).or_else(|| of_count(count))
+}
+
+/// Reads digits such as `20260921`, to the day, the minute, the second or the millisecond.
+fn of_digits(digits: i64) -> Option<i64> {
+    let mut lengths = [0, 4, 6, 9].into_iter();
+    lengths.find_map(|digits_after| as_date_and_time(digits, digits_after))
+}
+
+fn as_date_and_time(digits: i64, digits_after_date: u32) -> Option<i64> {
+    if !DATES_IN_DIGITS.contains(&(digits / 10_i64.pow(digits_after_date))) {
+        return None;
+    }
+    let all = format!("{digits:0<17}");
+    written_out(&format!("{}T{}.{}", &all[..8], &all[8..14], &all[14..]))
+}
+
+fn of_count(count: i64) -> Option<i64> {
+    // `2026092114` is an hour in 2026, or a second in 2034. Once the clock nears the second, it is
+    // taken as that: otherwise about one real time in a hundred would be lost from 2032 on.
+    let is_far_ahead = || count > jiff::Timestamp::now().as_second() + YEAR_SECONDS;
+    if as_date_and_time(count, 2).is_some() && is_far_ahead() {
+        return None;
     }
     Some((i128::from(count) * 1_000_000 / i128::from(per_second(count)?)) as i64)
 }
 
 fn of_fraction(count: f64) -> Option<i64> {
     let whole = Some(count).filter(|it| (0.0..i64::MAX as f64).contains(it))? as i64;
-    let fraction = count.fract() * 1e6 / per_second(whole)? as f64;
-    Some(of_integer(whole)? + fraction.round().min(999_999.0) as i64)
+    if count.fract() == 0.0 {
+        return of_integer(whole);
+    }
+    let (micros, per_second) = match as_date_and_time(whole, 6) {
+        Some(micros) => (micros, 1),
+        None => (of_count(whole)?, per_second(whole)?),
+    };
+    let fraction = count.fract() * 1e6 / per_second as f64;
+    Some(micros + fraction.round().min(999_999.0) as i64)
 }
 
 fn per_second(count: i64) -> Option<i64> {
-    let units = [1, 1_000, 1_000_000, 1_000_000_000];
-    units
-        .into_iter()
-        .find(|unit| count >= 0 && count / unit < MAX_SECONDS)
+    let mut units = [1, 1_000, 1_000_000, 1_000_000_000].into_iter();
+    units.find(|unit| PLAUSIBLE_SECONDS.contains(&(count / unit)))
 }
 
 fn written_out(text: &str) -> Option<i64> {
@@ -170,8 +196,9 @@ fn date_first(text: &str) -> Option<i64> {
         true => take(&TIMES, &rest, |it| it.to_time().ok())?,
         false => (Time::midnight(), &*rest),
     };
-    let zoned = zone_of(zone.trim())?.to_timestamp(DateTime::from_parts(date, time));
-    Some(zoned.ok()?.as_microsecond())
+    // Where clocks change, one hour of the year comes twice and one never.
+    let zoned = zone_of(zone.trim())?.to_ambiguous_timestamp(DateTime::from_parts(date, time));
+    Some(zoned.unambiguous().ok()?.as_microsecond())
 }
 
 fn is_plausible(date: &Date) -> bool {
@@ -218,11 +245,10 @@ fn zone_of(text: &str) -> Option<TimeZone> {
             i32::from(hours.parse::<u8>().ok()?) * 60 + i32::from(minutes.parse::<u8>().ok()?);
         return fixed(if offset.starts_with('-') { -east } else { east });
     }
-    match ZONES
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(word))
-    {
+    let is_it = |name: &str| name.eq_ignore_ascii_case(word);
+    match ZONES.iter().find(|(name, _)| is_it(name)) {
         Some(&(_, minutes)) => fixed(minutes),
+        None if AMBIGUOUS_ZONES.into_iter().any(is_it) => None,
         None => TimeZone::get(word).ok(),
     }
 }
@@ -250,6 +276,7 @@ mod tests {
             "1709251199.123456789012",
             "20240229235959",
             "20240229235959123",
+            "20240229235959.5",
         ];
         let texts = [
             "2024-02-29T23:59:59Z",
@@ -259,7 +286,8 @@ mod tests {
             "2024-03-01T01:59:59.5+02",
             "2024-02-29T18:59:59,123-0500",
             "2024-03-01 00:59:59 CET",
-            "2024-02-29 15:59:59 PST",
+            "2024-02-29 18:59:59 EST",
+            "2024-03-01 07:59:59 +0800 CST",
             "2024-02-29 23:59:59 UTC",
             "2024-03-01 00:59:59.123 +0100 CET",
             "2024-03-01 05:29:59 GMT+5:30",
@@ -282,7 +310,7 @@ mod tests {
         ];
         let quoted = numbers.iter().chain(&texts).map(|it| format!("\"{it}\""));
         for time in quoted.chain(numbers.map(String::from)) {
-            let found = of(&format!(r#"{{"meta":{{"ts":5}},"time":{time}}}"#));
+            let found = of(&format!(r#"{{"meta":{{"ts":1790000000}},"time":{time}}}"#));
             assert_eq!(found.map(|it| it / 1_000_000), Some(SECONDS), "{time}");
         }
         for date in [
@@ -301,10 +329,37 @@ mod tests {
     }
 
     #[test]
+    fn digits_that_could_be_an_hour_are_no_count_while_that_is_years_ahead() {
+        let is_near = jiff::Timestamp::now().as_second() + YEAR_SECONDS >= 2_026_092_114;
+        assert_eq!(of_text("2026092114").is_some(), is_near);
+        // No day has an hour 99.
+        assert_eq!(of_text("2026092199"), Some(2_026_092_199_000_000));
+    }
+
+    #[test]
+    fn a_date_that_is_written_out_may_be_older_than_any_count() {
+        assert_eq!(of_text("1900-01-01"), Some(-2_208_988_800_000_000));
+        assert_eq!(of_text("1970-01-01T00:00:01Z"), Some(1_000_000));
+    }
+
+    #[test]
     fn what_is_no_time_or_could_be_two_gives_way_to_the_next_field() {
         for time in [
             "null",
             "-5",
+            "0",
+            "0.25",
+            "86400",
+            "250000000",
+            "9999999999",
+            "20240229.5",
+            "20241399",
+            "2089092114",
+            r#""2089092114""#,
+            r#""2024-03-01 01:59:59 CST""#,
+            r#""2024-03-01 01:59:59 MST""#,
+            r#""Fri Mar  1 00:59:59 BST 2024""#,
+            r#""2024-10-27T02:30:00[Europe/Paris]""#,
             r#""soon""#,
             r#""NaN""#,
             "[1]",
@@ -317,10 +372,10 @@ mod tests {
             r#""2024-02-29T25:00""#,
         ] {
             assert_eq!(of(&format!(r#"{{"time":{time}}}"#)), None, "{time}");
-            for next in [r#""meta":{"ts":7}"#, r#""meta.ts":7"#] {
+            for next in [r#""meta":{"ts":1709251199}"#, r#""meta.ts":1709251199"#] {
                 assert_eq!(
                     of(&format!(r#"{{"time":{time},{next}}}"#)),
-                    Some(7_000_000),
+                    Some(SECONDS * 1_000_000),
                     "{time}"
                 );
             }
