@@ -1,4 +1,4 @@
-# Indexes SDP's points, in an index a day. Install elasticsearch-template.json first.
+# Indexes SDP's points, in an index a day. The forwarder installs the index template.
 output:
   publishers:
     - name: search

@@ -2,7 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-const MAX_PRINTABLE_CHARS: usize = 600;
+/// An error may end in a command to paste, which must not be cut short.
+const MAX_PRINTABLE_CHARS: usize = 2000;
 
 /// Someone else's text, made safe for a log line or a terminal.
 pub fn printable(text: &str) -> String {

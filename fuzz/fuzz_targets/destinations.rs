@@ -5,6 +5,7 @@
 #[allow(dead_code)]
 #[path = "../../destinations/indexing/src/elasticsearch/index_name.rs"]
 mod index_name;
+#[allow(dead_code)]
 #[path = "../../destinations/indexing/src/elasticsearch/item.rs"]
 mod item;
 #[allow(dead_code)]

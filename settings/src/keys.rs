@@ -125,7 +125,12 @@ pub const LOOKALIKES: Keys = &["clientId", "topicName", "outputFormat"];
 
 /// The keys that a file which an earlier version loads may hold, or nearly hold, as unknown ones.
 /// A slip in one is therefore refused, and does not stop a start.
-pub const ADDED_SINCE_0_1: Keys = &["renamed-from", "acknowledgement", "backlog"];
+pub const ADDED_SINCE_0_1: Keys = &[
+    "renamed-from",
+    "acknowledgement",
+    "backlog",
+    "manage-template",
+];
 
 /// The way to the queue folder. A start never guesses it, so one of these out of place stops it.
 pub const TO_QUEUE_DIR: [&str; 3] = ["forwarder", "queue", "dir"];

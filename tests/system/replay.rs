@@ -216,7 +216,7 @@ fn a_replay_with_a_gap_does_not_hide_that_point_from_a_later_one() {
         )
     });
     let first = format!(
-        "type: elasticsearch\ntopic: sdp\nurl: {}\nbatch-size: 1",
+        "type: elasticsearch\ntopic: sdp\nurl: {}\nbatch-size: 1\nadd-timestamp: false",
         search.url()
     );
     let lake = "type: parquet\ntopic: copy\npath: lake\nflush-max-wait-ms: 20";
@@ -260,7 +260,7 @@ fn a_replay_sends_nothing_twice_beside_a_part_that_fails_and_a_pause_holds_it() 
         Reply::new(200, json!({"items": [{"create": {"status": 201}}]}))
     });
     let settings = format!(
-        "type: elasticsearch\ntopic: copy\nurl: {}\nbatch-size: 1",
+        "type: elasticsearch\ntopic: copy\nurl: {}\nbatch-size: 1\nadd-timestamp: false",
         search.url()
     );
     let config = Config::new()

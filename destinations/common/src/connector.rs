@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use sdp_engine::Schema;
-use sdp_engine::connection::{Connecting, HasPoints, Topic};
+use sdp_engine::connection::{Connecting, HasPoints, Precedent, Topic};
 use sdp_engine::settings::PublisherSettings;
 
 use crate::{Destination, Request};
@@ -49,9 +49,12 @@ impl sdp_engine::connection::Connector for Connector {
         self.connect_to(Topic::Own, memory_bytes, has_points)
     }
 
-    fn unconfirmed(&self) -> Option<Arc<dyn sdp_engine::connection::Connector>> {
+    fn unconfirmed(
+        &self,
+        precedent: Precedent,
+    ) -> Option<Arc<dyn sdp_engine::connection::Connector>> {
         Some(Arc::new(Self {
-            destination: self.destination.unconfirmed()?,
+            destination: self.destination.unconfirmed(precedent)?,
             ..self.clone()
         }))
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sdp_engine::connection::Connection;
+use sdp_engine::connection::{Connection, Precedent};
 use sdp_engine::settings::PublisherSettings;
 use sdp_settings::Value;
 use sdp_settings::address::Address;
@@ -147,8 +147,9 @@ pub trait Settings: Comparable + Debug + Send + Sync {
         false
     }
 
-    /// If it refuses a server that cannot confirm what it stores: settings that do not refuse it.
-    fn unconfirmed(&self) -> Option<Destination> {
+    /// If it refuses a server that cannot confirm that it stores points rightly, and `precedent` is
+    /// reason to go on: settings that do not refuse it.
+    fn unconfirmed(&self, _precedent: Precedent) -> Option<Destination> {
         None
     }
 

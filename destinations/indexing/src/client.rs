@@ -45,6 +45,10 @@ impl Client {
         self.http.post(format!("{}{path}", self.url))
     }
 
+    pub fn put(&self, path: &str) -> RequestBuilder {
+        self.http.put(format!("{}{path}", self.url))
+    }
+
     /// With gzip, if that is set.
     pub fn post_points(&self, path: &str, content_type: &str, body: Vec<u8>) -> RequestBuilder {
         let request = self.post(path).header(CONTENT_TYPE, content_type);

@@ -101,7 +101,9 @@ impl<I: Indexer> Node<I> {
         let (mut points, mut marks) = (Vec::new(), Vec::new());
         let lines = message.lines().enumerate().take(fates.len());
         for (at, line) in lines.filter(|(at, _)| fates[*at].is_none()) {
-            let own_time = fields.map(|fields| point_time::of_point(line.point, fields));
+            let sent_ms = line.provenance.sent_ms;
+            let sent = sent_ms.and_then(|ms| i64::try_from(ms).ok()?.checked_mul(1000));
+            let own_time = fields.map(|fields| point_time::of_point(line.point, fields).or(sent));
             let arrival = || (message.arrived_ms as i64).saturating_mul(1000);
             points.push(Point {
                 id: PointId::of(&line, message.id.stream),

@@ -24,7 +24,7 @@ pub trait Indexer: Send + Sync + 'static {
     /// `None` if it has no use for a point's time.
     fn time_fields(&self) -> Option<&[String]>;
 
-    /// Why this node's verdicts do not mean that the points are stored.
+    /// Why this node's verdicts do not mean that the points are stored rightly.
     fn unconfirmed(&self, _client: &Client) -> Option<String> {
         None
     }

@@ -11,7 +11,7 @@ use sdp_storage::Stream;
 pub struct Point<'a> {
     pub id: PointId,
     pub json: &'a [u8],
-    /// Its own time, or else its arrival, since 1970.
+    /// Its own time, or else its envelope's, or else its arrival, since 1970.
     pub micros: i64,
 }
 

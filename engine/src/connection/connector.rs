@@ -16,6 +16,15 @@ pub enum Topic {
     Probe,
 }
 
+/// What a queue has done before, which may earn it leave to go on with a server that is unfit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precedent {
+    /// It has delivered points.
+    Delivered,
+    /// It did so before servers had to confirm what they store, and has met none since that does.
+    DeliveredUnconfirmed,
+}
+
 pub type Connecting = BoxFuture<'static, Result<Connection, String>>;
 
 /// Whether a point waits for the connection that is being made.
@@ -32,8 +41,9 @@ pub trait Connector: Send + Sync {
         self.connect(Topic::Own, memory_bytes)
     }
 
-    /// If it refuses a server that cannot confirm what it stores: one that does not refuse it.
-    fn unconfirmed(&self) -> Option<Arc<dyn Connector>> {
+    /// If it refuses a server that cannot confirm that it stores points rightly, and `precedent` is
+    /// reason to go on: one that does not refuse it.
+    fn unconfirmed(&self, _precedent: Precedent) -> Option<Arc<dyn Connector>> {
         None
     }
 }

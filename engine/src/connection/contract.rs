@@ -75,8 +75,8 @@ pub trait Streaming: Send {
         None
     }
 
-    /// Returns why its acks do not mean that the points are stored, and what to do about it. Only
-    /// a connection of [`Connector::unconfirmed`](super::Connector::unconfirmed) may have a cause.
+    /// Returns why its acks do not mean that the points are stored rightly, and what to do about it.
+    /// Only a queue with a [`Precedent`](super::Precedent) may be given such acks.
     fn unconfirmed(&self) -> Option<String> {
         None
     }

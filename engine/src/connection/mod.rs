@@ -33,7 +33,7 @@ mod partitions;
 
 pub use self::answers::{Answers, Receipt, Refusal, Trouble, Written};
 pub use self::any::Connection;
-pub use self::connector::{Connecting, Connector, HasPoints, Topic};
+pub use self::connector::{Connecting, Connector, HasPoints, Precedent, Topic};
 pub use self::contract::{Committing, Flushing, MAX_MESSAGES_PER_SEND, Streaming};
 pub use self::partitions::Partitions;
 pub(crate) use self::partitions::keyless_slot;

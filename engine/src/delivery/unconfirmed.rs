@@ -1,29 +1,30 @@
-//! A queue that delivered before destinations had to confirm what they store.
+//! A queue that has delivered before, and meets a server that a new queue would wait for: one that
+//! cannot confirm what it stores, or that would store it wrongly.
 //!
-//! An upgrade must not stop its points, so it goes on with a server that cannot confirm them, and
-//! says so. That ends for good once its own destination is seen to confirm, or need not. Nothing
-//! shows that a fallback has ever delivered, so a fallback must always confirm.
+//! A new rule must not stop points that were flowing, so the queue goes on, and says so. Each
+//! destination decides which [`Precedent`] is enough. That of an upgrade ends for good once the
+//! queue's own destination is seen to confirm, or need not. Nothing shows that a fallback has ever
+//! delivered, so a fallback has no precedent.
 
 use std::sync::Arc;
 
-use crate::connection::{Connection, Connector};
+use crate::connection::{Connection, Connector, Precedent};
 use crate::settings::{Publisher, Role};
 use crate::store::Store;
 
 /// The way to `publisher`, whose queue is `store`.
 pub(crate) fn connector_of(store: &Store, publisher: &Publisher) -> Arc<dyn Connector> {
-    let lenient = applies(store, publisher).then(|| publisher.connector.unconfirmed());
-    (lenient.flatten()).unwrap_or_else(|| publisher.connector.clone())
+    lenient_connector(store, publisher).unwrap_or_else(|| publisher.connector.clone())
 }
 
 pub(super) fn note_settings(store: &Store, publisher: &Publisher) {
-    if applies(store, publisher) && publisher.connector.unconfirmed().is_none() {
+    if publisher.role != Role::Fallback && lenient_connector(store, publisher).is_none() {
         end(store);
     }
 }
 
 pub(super) fn note_connection(store: &Store, publisher: &Publisher, connection: &Connection) {
-    if applies(store, publisher) {
+    if publisher.role != Role::Fallback {
         match connection.unconfirmed() {
             Some(cause) => store.report.set_unconfirmed_delivery(Some(cause)),
             None => end(store),
@@ -31,11 +32,20 @@ pub(super) fn note_connection(store: &Store, publisher: &Publisher, connection: 
     }
 }
 
-fn applies(store: &Store, publisher: &Publisher) -> bool {
-    store.report.may_deliver_unconfirmed() && publisher.role != Role::Fallback
+fn lenient_connector(store: &Store, publisher: &Publisher) -> Option<Arc<dyn Connector>> {
+    let precedent = match publisher.role {
+        Role::Fallback => return None,
+        _ if store.report.may_deliver_unconfirmed() => Precedent::DeliveredUnconfirmed,
+        _ if store.report.has_delivered() => Precedent::Delivered,
+        _ => return None,
+    };
+    publisher.connector.unconfirmed(precedent)
 }
 
 fn end(store: &Store) {
+    let had_leave = store.report.may_deliver_unconfirmed();
     store.report.end_unconfirmed_delivery();
-    store.saved.put_totals();
+    if had_leave {
+        store.saved.put_totals();
+    }
 }

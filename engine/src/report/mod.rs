@@ -137,6 +137,10 @@ impl Report {
         *self.awaiting_schema.lock() = cause.map(|cause| printable(&cause));
     }
 
+    pub fn has_delivered(&self) -> bool {
+        self.totals_at_start.delivered_points > 0 || self.metrics.delivered_points.get() > 0
+    }
+
     pub fn may_deliver_unconfirmed(&self) -> bool {
         self.may_deliver_unconfirmed.load(SeqCst)
     }

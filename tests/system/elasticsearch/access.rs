@@ -1,6 +1,6 @@
 //! TLS, logins and rights.
 
-use sdp_harness::{Broker, Certificates, Forwarder, OpenSearch, Reply, StandIn, points};
+use sdp_harness::{Asked, Broker, Certificates, Forwarder, OpenSearch, Reply, StandIn, points};
 use serde_json::json;
 
 use super::{OUT, expect_check, publisher};
@@ -50,6 +50,7 @@ fn tls_needs_the_authority_and_the_client_certificate() {
 fn a_key_that_may_only_write_delivers_and_is_never_shown() {
     let mut search = OpenSearch::shared();
     let (index, relay) = (search.create_topic(1), search.relay());
+    let own = index.clone();
     let server = StandIn::start(move |asked| {
         let may_write = match asked.header("authorization") {
             // "id:writer" and "id:reader"
@@ -59,7 +60,7 @@ fn a_key_that_may_only_write_delivers_and_is_never_shown() {
         };
         match &*asked.path {
             "/_security/user/_has_privileges" => {
-                Reply::new(200, json!({"has_all_requested": may_write}))
+                Reply::new(200, json!({"index": {&own: {"create_doc": may_write}}}))
             }
             path if path.starts_with("/_bulk") && may_write => relay(asked),
             _ => Reply::new(403, ""),
@@ -85,6 +86,28 @@ fn a_key_that_may_only_write_delivers_and_is_never_shown() {
     forwarder.wait_drained(OUT);
     assert_eq!(search.count(&index), 10);
     assert!(!format!("{checked:?}{}", forwarder.log()).contains("aWQ6d3JpdGVy"));
+}
+
+#[test]
+fn a_gateway_that_passes_only_bulk_requests_gets_the_points() {
+    let search = OpenSearch::shared();
+    let (index, relay) = (search.unique_name(), search.relay());
+    let gateway = StandIn::start(move |asked| match asked.path.starts_with("/search/_bulk") {
+        true => relay(Asked {
+            path: asked.path.replacen("/search", "", 1),
+            ..asked
+        }),
+        false => Reply::new(404, "Not Found"),
+    });
+    let astray = Forwarder::prepare(&publisher(&gateway.url(), &index));
+    expect_check(&astray, 1, "404 Not Found, which is not what");
+
+    let forwarder = Forwarder::run(&publisher(&format!("{}/search", gateway.url()), &index));
+    expect_check(&forwarder, 0, "cannot see whether a template");
+    forwarder.send(&points(0..10));
+    forwarder.wait_drained(OUT);
+    assert_eq!(search.count(&index), 10);
+    assert!(forwarder.is_healthy());
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn each_point_is_one_document_through_kills_a_restart_and_a_write_block() {
         if round % 2 == 0 {
             part.insert(
                 rng.usize(..part.len()),
-                format!(r#"{{"deviceId":"bad {round}"}}"#),
+                format!(r#"{{"value":{{"bad":{round}}}}}"#),
             );
         }
         forwarder.send(&part);
@@ -52,11 +52,7 @@ fn each_point_is_one_document_through_kills_a_restart_and_a_write_block() {
     }
 
     assert_eq!(search.count(&index), 200_000);
-    let stored: HashSet<_> = search
-        .documents(&index)
-        .into_iter()
-        .map(|it| it.1)
-        .collect();
+    let stored: HashSet<_> = search.points(&index).into_iter().map(|it| it.1).collect();
     assert!(sent.iter().all(|point| stored.contains(point)));
     let by_device = json!({"track_total_hits": true, "query": {"term": {"deviceName": "ams-edge-00003.example.net"}}});
     let found = search.call("POST", &format!("/{index}/_search"), by_device);
@@ -66,7 +62,7 @@ fn each_point_is_one_document_through_kills_a_restart_and_a_write_block() {
     assert_eq!(forwarder.status(OUT).dead_points, 10);
     let letters = forwarder.admin(&["dead", "list", OUT]).stdout;
     assert_eq!(
-        letters.matches("failed to parse field [deviceId]").count(),
+        letters.matches("failed to parse field [value]").count(),
         10,
         "{letters}"
     );

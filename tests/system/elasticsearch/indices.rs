@@ -33,7 +33,7 @@ fn a_point_goes_to_the_index_of_its_own_day_with_its_own_bytes() {
     forwarder.wait_drained(OUT);
 
     for (day, point) in dated {
-        let documents = search.documents(&format!("{name}-{day}"));
+        let documents = search.points(&format!("{name}-{day}"));
         assert_eq!(Vec::from_iter(documents.iter().map(|it| &*it.1)), [point]);
     }
     assert_eq!(search.count(&format!("{name}-*")), 4);
@@ -48,7 +48,7 @@ fn a_data_stream_holds_points_back_until_they_get_a_timestamp() {
     template["data_stream"] = json!({});
     search.call("PUT", &format!("/_index_template/{name}"), template);
     search.call("PUT", &format!("/_data_stream/{name}"), Value::Null);
-    let config = straight_to(&search, &name);
+    let config = straight_to(&search, &name).publisher(OUT, "add-timestamp: false");
     let mut forwarder = Forwarder::run(&config);
     expect_check(&forwarder, 0, "is a data stream; set add-timestamp");
     let sent = points(0..1);

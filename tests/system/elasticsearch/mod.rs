@@ -1,10 +1,33 @@
-//! Real OpenSearch. Logins, TLS and scattered 429s come from a stand-in before it.
+//! Real Elasticsearch and OpenSearch. API keys, TLS and scattered 429s come from a stand-in.
+
+/// Makes two tests of each function that takes a server.
+macro_rules! on_both_servers {
+    ($($scenario:ident),+ $(,)?) => {
+        mod elasticsearch {$(
+            #[test]
+            fn $scenario() {
+                super::$scenario(&sdp_harness::Elasticsearch::shared());
+            }
+        )+}
+        mod opensearch {$(
+            #[test]
+            fn $scenario() {
+                super::$scenario(&sdp_harness::OpenSearch::shared());
+            }
+        )+}
+    };
+}
 
 mod access;
+mod answers;
 mod faults;
 mod indices;
+mod rights;
+mod templates;
 
-use sdp_harness::{Config, Finished, Forwarder, OpenSearch};
+use std::process::Command;
+
+use sdp_harness::{Config, Elasticsearch, Finished, Forwarder, Search, run_ok};
 use serde_json::{Value, json};
 
 const OUT: &str = "out";
@@ -15,8 +38,57 @@ fn publisher(url: &str, index: &str) -> Config {
     Config::new().publisher(OUT, &settings)
 }
 
-fn straight_to(search: &OpenSearch, index: &str) -> Config {
-    publisher(&format!("http://{}", search.address()), index)
+/// Where the server wants a login, it has the rights that the manual asks for and no more.
+fn straight_to(search: &Search, index: &str) -> Config {
+    let config = publisher(&format!("http://{}", search.address()), index);
+    match search.login() {
+        Some(_) => logged_in(config, "forwarder"),
+        None => config,
+    }
+}
+
+fn logged_in(config: Config, user: &str) -> Config {
+    let password = Elasticsearch::PASSWORD;
+    config.publisher(OUT, &format!("username: {user}\npassword: {password}"))
+}
+
+#[track_caller]
+fn ask(search: &Search, index: &str, query: Value) -> Value {
+    search.call("POST", &format!("/{index}/_refresh"), Value::Null);
+    let found = search.call("POST", &format!("/{index}/_search"), query);
+    assert_eq!(found["_shards"]["failed"], 0, "{found}");
+    found
+}
+
+/// Points of which `value > 90` finds two by number, and none by text.
+fn readings() -> Vec<String> {
+    let point = |value| format!(r#"{{"time":1790000000,"value":"{value}"}}"#);
+    Vec::from(["100", "108144.5", "9"].map(point))
+}
+
+#[track_caller]
+fn above_90(search: &Search, index: &str) -> Value {
+    let query = json!({"query": {"range": {"value": {"gt": 90}}}});
+    ask(search, index, query)["hits"]["total"]["value"].take()
+}
+
+/// Runs the command that ends a line of `advice`, as an administrator who pastes it would.
+#[track_caller]
+fn follow(search: &Search, advice: &str) {
+    let start = advice.find("curl -X").unwrap_or_else(|| panic!("{advice}"));
+    let command = advice[start..].lines().next().unwrap();
+    let login = (search.login()).map_or(String::new(), |(name, it)| format!("-u {name}:{it}"));
+    let script = format!("{command} --fail --silent --show-error --noproxy '*' {login}");
+    run_ok(Command::new("sh").args(["-c", &script]));
+}
+
+/// Waits until health fails for `words`, and returns what it says.
+#[track_caller]
+fn wait_unhealthy(forwarder: &Forwarder, words: &str) -> String {
+    sdp_harness::wait_for(&format!("health to fail with `{words}`"), || {
+        let health = forwarder.admin(&["health"]);
+        (health.code == Some(1) && health.stdout.contains(words)).then_some(health.stdout)
+    })
 }
 
 /// The one that is shipped, for other indices.
@@ -28,7 +100,7 @@ fn template_for(name: &str) -> Value {
 }
 
 /// A name whose indices get the shipped template.
-fn templated(search: &OpenSearch) -> String {
+fn templated(search: &Search) -> String {
     let name = search.unique_name();
     search.call(
         "PUT",

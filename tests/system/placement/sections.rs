@@ -158,7 +158,8 @@ fn own_keys(kind: &str) -> &'static str {
         "file" => "path",
         "parquet" => "path flush-size flush-max-wait-ms time-fields columns s3 azure",
         "elasticsearch" => {
-            "url time-fields tls api-key api-key-file username password password-file add-timestamp"
+            "url time-fields tls api-key api-key-file username password password-file add-timestamp \
+             manage-template"
         }
         _ => "url time-fields tls token token-file sourcetype source host acknowledgement",
     }

@@ -4,17 +4,21 @@ use std::io::Write;
 
 use async_trait::async_trait;
 use reqwest::StatusCode;
-use sdp_formats::json::members;
 
+use super::api::setback;
+use super::guard::{Guard, Targets};
 use super::index_name::IndexName;
-use super::item::{has_timestamp, reasons};
+use super::item::Item;
 use super::items::ItemReader;
+use super::timestamp::write_stamped;
+use crate::Client;
 use crate::indexer::Indexer;
 use crate::point::Point;
-use crate::verdict::{Setback, Verdicts};
-use crate::{Answer, Client};
+use crate::verdict::{Setback, Verdict, Verdicts};
 
-const PATH: &str = "/_bulk?filter_path=error,items.*.status,items.*.error,items.*.failure_store";
+pub const PATH: &str =
+    "/_bulk?filter_path=error,items.*.status,items.*.error,items.*.failure_store";
+pub const CONTENT_TYPE: &str = "application/x-ndjson";
 /// A point's action line without the index's name, and its `@timestamp`.
 const ACTION_BYTES: usize = 128;
 /// The most that an item of the answer may have, beside the parts of its point that it quotes.
@@ -24,40 +28,83 @@ pub struct Bulk {
     pub index: IndexName,
     pub adds_timestamp: bool,
     pub time_fields: Vec<String>,
+    /// `None` with `manage-template: false`.
+    pub guard: Option<Guard>,
 }
 
 impl Bulk {
-    /// Only `create` tells of an id that is there, and a data stream takes nothing else.
-    fn body(&self, points: &[Point<'_>]) -> Vec<u8> {
+    /// Also tells for each point whether it has our `@timestamp`.
+    fn body(&self, points: &[Point<'_>], adds_timestamp: bool) -> (Vec<u8>, Vec<bool>) {
         let each_bytes = self.envelope_bytes();
         let mut body = Vec::with_capacity(points.iter().map(|it| it.json.len() + each_bytes).sum());
-        let mut index = self.index.clone();
-        for point in points {
+        let (mut index, mut are_stamped) = (self.index.clone(), vec![false; points.len()]);
+        for (point, is_stamped) in points.iter().zip(&mut are_stamped) {
             let (index, id) = (index.at(point.micros), point.id);
+            // Only `create` tells of an id that is there, and a data stream takes nothing else.
             let _ = writeln!(body, r#"{{"create":{{"_index":"{index}","_id":"{id}"}}}}"#);
-            let mut rest = point.json;
-            if self.adds_timestamp
-                && !has_timestamp(rest)
-                && let Some(fields) = rest.strip_prefix(b"{")
-            {
-                let time = jiff::Timestamp::from_microsecond(point.micros).unwrap_or_default();
-                let comma = if members(rest).next().is_some() {
-                    ","
-                } else {
-                    ""
-                };
-                let _ = write!(body, r#"{{"@timestamp":"{time:.3}"{comma}"#);
-                rest = fields;
+            match adds_timestamp {
+                true => *is_stamped = write_stamped(&mut body, point),
+                false => body.extend_from_slice(point.json),
             }
-            body.extend_from_slice(rest);
             body.push(b'\n');
         }
-        body
+        (body, are_stamped)
+    }
+
+    /// Our `@timestamp` must not make a dead letter of a sound point, as it would under a strict
+    /// mapping that lacks the field. A point that is refused for it goes again as it came.
+    async fn store(&self, client: &Client, points: &[Point<'_>]) -> Result<Verdicts, Setback> {
+        let (body, are_stamped) = self.body(points, self.adds_timestamp);
+        let mut refused = Vec::new();
+        let judge = |at: usize, item: Item| match are_stamped[at] && item.refuses_timestamp() {
+            true => {
+                refused.push(at);
+                Verdict::Unsettled
+            }
+            false => item.verdict(points[at].json),
+        };
+        let mut verdicts = post(client, body, points, judge).await?;
+        if !refused.is_empty() {
+            let again = Vec::from_iter(refused.iter().map(|&at| points[at]));
+            let judge = |at: usize, item: Item| item.verdict(again[at].json);
+            let second = post(client, self.body(&again, false).0, &again, judge).await?;
+            for (at, verdict) in refused.into_iter().zip(second.each) {
+                verdicts.each[at] = verdict;
+            }
+        }
+        Ok(verdicts)
     }
 }
 
-pub fn setback(client: &Client, answer: &Answer) -> Setback {
-    client.setback(answer.status, &reasons(&answer.json()["error"]))
+/// `judge` gets each item of the answer, with the place of its point.
+async fn post(
+    client: &Client,
+    body: Vec<u8>,
+    points: &[Point<'_>],
+    mut judge: impl FnMut(usize, Item) -> Verdict,
+) -> Result<Verdicts, Setback> {
+    let mut response = client
+        .send(client.post_points(PATH, CONTENT_TYPE, body))
+        .await?;
+    if response.status() != StatusCode::OK {
+        return Err(setback(client, &client.read_whole(response).await?));
+    }
+    let largest_point = points.iter().map(|it| it.json.len()).max().unwrap_or(0);
+    let mut reader = ItemReader::new(ERROR_BYTES + 8 * largest_point);
+    let (mut verdicts, mut unanswered) = (Verdicts::default(), 0..points.len());
+    let unreadable = || client.setback(StatusCode::OK, "");
+    client
+        .read_chunks(&mut response, |mut chunk| {
+            while let Some(item) = reader.next(&mut chunk).map_err(|_| unreadable())? {
+                verdicts.push(judge(unanswered.next().ok_or_else(unreadable)?, item));
+            }
+            Ok(())
+        })
+        .await?;
+    match reader.is_complete() && unanswered.is_empty() {
+        true => Ok(verdicts),
+        false => Err(unreadable()),
+    }
 }
 
 #[async_trait]
@@ -70,78 +117,45 @@ impl Indexer for Bulk {
 
     async fn greet(&self, client: &Client) -> Result<(), Setback> {
         let answer = client.ask(client.get("/")).await?;
-        match answer.status {
+        match answer.status.as_u16() {
             // A key that may only write is known, and yet may not ask this.
-            StatusCode::OK | StatusCode::FORBIDDEN => Ok(()),
+            200 | 403 => return Ok(()),
+            401 | 429 | 500.. => return Err(setback(client, &answer)),
+            _ => {}
+        }
+        // A gateway may pass nothing but `_bulk`. An empty one stores nothing, and is a bad request.
+        let empty = client.post_points(PATH, CONTENT_TYPE, Vec::new());
+        let answer = client.ask(empty).await?;
+        match answer.status.as_u16() {
+            200 | 400 | 403 | 411 => Ok(()),
             _ => Err(setback(client, &answer)),
         }
     }
 
     async fn index(&self, client: &Client, points: &[Point<'_>]) -> Result<Verdicts, Setback> {
-        let request = client.post_points(PATH, "application/x-ndjson", self.body(points));
-        let mut response = client.send(request).await?;
-        if response.status() != StatusCode::OK {
-            return Err(setback(client, &client.read_whole(response).await?));
+        let Some(guard) = &self.guard else {
+            return self.store(client, points).await;
+        };
+        let targets = Targets::of(&self.index, points);
+        guard.admit(client, &self.index, &targets).await?;
+        let verdicts = self.store(client, points).await;
+        match &verdicts {
+            Ok(verdicts) if verdicts.each.contains(&Verdict::Stored) => {
+                guard.note_stored(client, &self.index, &targets).await;
+            }
+            Err(Setback::Unreachable(_) | Setback::NodeFailed(_) | Setback::Refused(_)) => {
+                guard.note_setback();
+            }
+            _ => {}
         }
-        let largest_point = points.iter().map(|it| it.json.len()).max().unwrap_or(0);
-        let mut reader = ItemReader::new(ERROR_BYTES + 8 * largest_point);
-        let (mut verdicts, mut unanswered) = (Verdicts::default(), points.iter());
-        let unreadable = || client.setback(StatusCode::OK, "");
-        client
-            .read_chunks(&mut response, |mut chunk| {
-                while let Some(item) = reader.next(&mut chunk).map_err(|_| unreadable())? {
-                    let point = unanswered.next().ok_or_else(unreadable)?;
-                    verdicts.push(item.verdict(point.json));
-                }
-                Ok(())
-            })
-            .await?;
-        match reader.is_complete() && unanswered.next().is_none() {
-            true => Ok(verdicts),
-            false => Err(unreadable()),
-        }
+        verdicts
     }
 
     fn time_fields(&self) -> Option<&[String]> {
         (self.adds_timestamp || self.index.is_dated()).then_some(&self.time_fields)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::point::PointId;
-
-    #[test]
-    fn a_timestamp_goes_first_unless_the_point_has_one() {
-        let bulk = Bulk {
-            index: IndexName::new("a-%Y"),
-            adds_timestamp: true,
-            time_fields: Vec::new(),
-        };
-        let stream = sdp_storage::Stream { run: 1, lane: 0 };
-        for (json, expected) in [
-            ("{}", r#"{"@timestamp":"1970-01-01T00:00:01.500Z"}"#),
-            (
-                r#"{"a":1}"#,
-                r#"{"@timestamp":"1970-01-01T00:00:01.500Z","a":1}"#,
-            ),
-            (r#"{"a":1,"@timestamp":2}"#, r#"{"a":1,"@timestamp":2}"#),
-        ] {
-            let point = Point {
-                id: PointId {
-                    stream,
-                    number: 7,
-                    checksum: None,
-                },
-                json: json.as_bytes(),
-                micros: 1_500_000,
-            };
-            let action = format!(r#"{{"create":{{"_index":"a-1970","_id":"{stream}:7"}}}}"#);
-            assert_eq!(
-                String::from_utf8(bulk.body(&[point])).unwrap(),
-                format!("{action}\n{expected}\n")
-            );
-        }
+    fn unconfirmed(&self, _: &Client) -> Option<String> {
+        self.guard.as_ref()?.tolerated_fault()
     }
 }

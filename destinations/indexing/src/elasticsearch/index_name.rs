@@ -3,6 +3,9 @@
 use jiff::Timestamp;
 
 const CODES: [&str; 8] = ["%Y", "%y", "%m", "%d", "%H", "%j", "%G", "%V"];
+/// The digits that a year can begin with, for any time that a point can have.
+const MILLENNIA: &str = "12345";
+pub const DIGITS: &str = "0123456789";
 const HOUR_MICROS: i64 = 3_600_000_000;
 const MAX_BYTES: usize = 255;
 
@@ -53,6 +56,27 @@ impl IndexName {
         self.pattern.contains('%')
     }
 
+    /// As it is configured.
+    pub fn pattern(&self) -> &str {
+        &self.pattern
+    }
+
+    /// Together they match each of its names. Each has a digit where the date begins, so that those
+    /// of `logs-%Y` leave `logs-app` alone.
+    pub fn wildcards(&self) -> Vec<String> {
+        let Some(at) = self.pattern.find('%') else {
+            return vec![self.pattern.clone()];
+        };
+        let (stem, date) = self.pattern.split_at(at);
+        let is_year_first = date.starts_with("%Y") || date.starts_with("%G");
+        let mut rest = (CODES.iter()).fold(date.to_owned(), |it, code| it.replace(code, "*"));
+        while rest.contains("**") {
+            rest = rest.replace("**", "*");
+        }
+        let digits = if is_year_first { MILLENNIA } else { DIGITS }.chars();
+        digits.map(|digit| format!("{stem}{digit}{rest}")).collect()
+    }
+
     /// In UTC.
     pub fn at(&mut self, micros: i64) -> &str {
         let hour = micros.div_euclid(HOUR_MICROS);
@@ -76,6 +100,14 @@ mod tests {
         assert_eq!(index.at(86_399_999_999), "sdp-1970.01.01-23");
         assert_eq!(index.at(86_400_000_000), "sdp-1970.01.02-00");
         assert_eq!(IndexName::new("w%G-%V").at(0), "w1970-01");
+    }
+
+    #[test]
+    fn wildcards_begin_a_date_with_a_digit() {
+        let of = |pattern| IndexName::new(pattern).wildcards();
+        assert_eq!(of("sdp"), ["sdp"]);
+        assert_eq!(of("sdp-%Y.%m.%d")[..2], ["sdp-1*.*.*", "sdp-2*.*.*"]);
+        assert_eq!(of("%d%m%y-x")[9], "9*-x");
     }
 
     #[test]

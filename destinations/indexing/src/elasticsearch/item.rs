@@ -72,6 +72,12 @@ pub fn has_timestamp(point: &[u8]) -> bool {
 }
 
 impl Item {
+    /// Whether the mapping has no place for an `@timestamp` as we write it.
+    pub fn refuses_timestamp(&self) -> bool {
+        let mut reasons = chain(&self.error).map(|(_, reason)| reason);
+        self.status == 400 && reasons.any(|it| it.contains("[@timestamp]"))
+    }
+
     pub fn verdict(&self, point: &[u8]) -> Verdict {
         let said = || {
             format!(

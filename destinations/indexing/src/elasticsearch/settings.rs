@@ -3,13 +3,14 @@
 use async_trait::async_trait;
 use sdp_destination::table::Table;
 use sdp_destination::{Destination, Entry, Request, Settings, Type, time_fields};
-use sdp_engine::connection::Connection;
+use sdp_engine::connection::{Connection, Precedent};
 use sdp_engine::settings::PublisherSettings;
 use sdp_settings::address::Address;
 use sdp_settings::keys::Keys;
 use sdp_settings::{Result, Secret, Section, Value};
 
 use super::bulk::Bulk;
+use super::guard::Guard;
 use super::index_name::{self, IndexName};
 use crate::{Indexing, Server, adjust_batching, authorization, base_type};
 
@@ -22,6 +23,7 @@ const KEYS: Keys = &[
     "password",
     "password-file",
     "add-timestamp",
+    "manage-template",
     "time-fields",
 ];
 
@@ -35,6 +37,9 @@ pub const TYPE: Type = Type {
 pub struct ElasticsearchSettings {
     server: Server,
     adds_timestamp: bool,
+    manages_template: bool,
+    /// Its queue has delivered before, so a wrong mapping does not stop it. No file can set this.
+    has_delivered: bool,
     time_fields: Vec<String>,
 }
 
@@ -49,9 +54,13 @@ fn read(entry: &Entry<'_, '_>) -> Result<Destination> {
             "no sender uses a topic with a date; set input-topics to theirs, such as [sdp]",
         );
     }
+    let manages_template = all.read("manage-template", Value::boolean);
+    let manages_template = all.reader.or_refuse(manages_template, || None);
     Ok(Destination::new(ElasticsearchSettings {
         server: Server::read(entry, login(&all)?)?,
-        adds_timestamp: all.read("add-timestamp", Value::boolean)?.unwrap_or(false),
+        adds_timestamp: all.read("add-timestamp", Value::boolean)?.unwrap_or(true),
+        manages_template: manages_template.unwrap_or(true),
+        has_delivered: false,
         time_fields: time_fields(&all)?,
     }))
 }
@@ -91,6 +100,7 @@ impl ElasticsearchSettings {
             index: IndexName::new(topic),
             adds_timestamp: self.adds_timestamp,
             time_fields: self.time_fields.clone(),
+            guard: (self.manages_template).then(|| Guard::new(self.has_delivered)),
         }
     }
 }
@@ -104,11 +114,21 @@ impl Settings for ElasticsearchSettings {
     fn describe(&self, table: &mut Table) {
         self.server.describe(table);
         table.row("add-timestamp", self.adds_timestamp);
+        table.row("manage-template", self.manages_template);
         table.list("time-fields", &self.time_fields);
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
         Indexing::connect(&self.server, self.bulk(request.topic), request.memory_bytes).await
+    }
+
+    fn unconfirmed(&self, _: Precedent) -> Option<Destination> {
+        self.manages_template.then(|| {
+            Destination::new(Self {
+                has_delivered: true,
+                ..self.clone()
+            })
+        })
     }
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use sdp_destination::table::Table;
 use sdp_destination::{Destination, Entry, Request, Settings, Type, time_fields};
-use sdp_engine::connection::Connection;
+use sdp_engine::connection::{Connection, Precedent};
 use sdp_engine::settings::PublisherSettings;
 use sdp_settings::address::Address;
 use sdp_settings::keys::Keys;
@@ -111,8 +111,9 @@ impl Settings for SplunkSettings {
         Indexing::connect(&self.server, self.collector(&request), request.memory_bytes).await
     }
 
-    fn unconfirmed(&self) -> Option<Destination> {
-        (self.acknowledgement == Acknowledgement::Required).then(|| {
+    fn unconfirmed(&self, precedent: Precedent) -> Option<Destination> {
+        let was_upgraded = precedent == Precedent::DeliveredUnconfirmed;
+        (was_upgraded && self.acknowledgement == Acknowledgement::Required).then(|| {
             Destination::new(Self {
                 acknowledgement: Acknowledgement::Overdue,
                 ..self.clone()

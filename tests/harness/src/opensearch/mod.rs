@@ -1,25 +1,20 @@
 //! Real OpenSearch. Its login is our [`Front`]'s.
 
-mod http;
 mod node;
 
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ops::Deref;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use self::http::ask;
 use self::node::{Node, QUICK_START};
 use crate::front::Front;
-use crate::{Asked, Broker, Message, Mode, Reply};
+use crate::{Asked, Broker, Message, Mode, Reply, Search};
 
 pub struct OpenSearch {
     node: Arc<Mutex<Node>>,
     is_private: bool,
-    address: SocketAddr,
+    search: Search,
     front: Front,
 }
 
@@ -42,7 +37,7 @@ impl OpenSearch {
     }
 
     fn on(node: Arc<Mutex<Node>>, is_private: bool) -> Self {
-        let address = node.lock().unwrap().address;
+        let search = Search::new(node.lock().unwrap().address, None);
         let refusal = || {
             let error =
                 json!({"type": "security_exception", "reason": "unable to authenticate user"});
@@ -52,100 +47,36 @@ impl OpenSearch {
         let front = Front::new(
             ("Basic c2RwOnNlY3JldA==", refusal),
             r#""_id":""#,
-            relay(address),
+            relay(search),
         );
         Self {
             node,
             is_private,
-            address,
+            search,
             front,
         }
     }
 
-    /// The server itself, which wants no login.
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
     /// Passes a request on to the server.
     pub fn relay(&self) -> impl Fn(Asked) -> Reply + use<> {
-        relay(self.address)
-    }
-
-    /// A name that no other test uses.
-    pub fn unique_name(&self) -> String {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        format!("index-{}x", COUNT.fetch_add(1, Ordering::Relaxed))
-    }
-
-    #[track_caller]
-    pub fn call(&self, method: &str, path: &str, body: Value) -> Value {
-        serde_json::from_str(&self.text_of(method, path, body)).unwrap()
-    }
-
-    #[track_caller]
-    fn text_of(&self, method: &str, path: &str, body: Value) -> String {
-        let body = if body.is_null() {
-            String::new()
-        } else {
-            body.to_string()
-        };
-        let reply = ask(self.address, method, path, body.into()).unwrap();
-        assert!(reply.status < 300, "{method} {path}: {}", reply.body);
-        reply.body
-    }
-
-    #[track_caller]
-    pub fn set(&self, index: &str, setting: &str, value: impl Into<Value>) {
-        self.call(
-            "PUT",
-            &format!("/{index}/_settings"),
-            json!({setting: value.into()}),
-        );
-    }
-
-    #[track_caller]
-    pub fn count(&self, index: &str) -> u64 {
-        self.call("POST", &format!("/{index}/_refresh"), Value::Null);
-        let counted = self.call("GET", &format!("/{index}/_count"), Value::Null);
-        counted["count"].as_u64().unwrap()
-    }
-
-    /// Each one's id, and its bytes.
-    pub fn documents(&self, index: &str) -> Vec<(String, String)> {
-        #[derive(Deserialize)]
-        struct Hits<T> {
-            hits: T,
-        }
-        #[derive(Deserialize)]
-        struct Hit {
-            _id: String,
-            _source: Box<RawValue>,
-            sort: Value,
-        }
-        self.call("POST", &format!("/{index}/_refresh"), Value::Null);
-        let mut query = json!({"size": 10_000, "sort": ["_id"]});
-        let mut documents = Vec::new();
-        loop {
-            let page = self.text_of("POST", &format!("/{index}/_search"), query.clone());
-            let hits = serde_json::from_str::<Hits<Hits<Vec<Hit>>>>(&page)
-                .unwrap()
-                .hits
-                .hits;
-            let Some(last) = hits.last() else {
-                return documents;
-            };
-            query["search_after"] = last.sort.clone();
-            documents.extend(
-                hits.into_iter()
-                    .map(|hit| (hit._id, hit._source.get().into())),
-            );
-        }
+        relay(self.search)
     }
 }
 
-fn relay(server: SocketAddr) -> impl Fn(Asked) -> Reply {
-    move |asked| ask(server, &asked.method, &asked.path, asked.body).unwrap_or(Reply::new(502, ""))
+impl Deref for OpenSearch {
+    type Target = Search;
+
+    fn deref(&self) -> &Search {
+        &self.search
+    }
+}
+
+fn relay(server: Search) -> impl Fn(Asked) -> Reply {
+    move |asked| {
+        server
+            .ask(&asked.method, &asked.path, asked.body)
+            .unwrap_or(Reply::new(502, ""))
+    }
 }
 
 impl Broker for OpenSearch {
@@ -200,6 +131,6 @@ impl Broker for OpenSearch {
     }
 
     fn read(&self, topic: &str) -> Vec<Message> {
-        self.front.as_batches(self.documents(topic))
+        self.front.as_batches(self.points(topic))
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use crate::forwarder::{tail, text_of};
-use crate::{PATIENCE, cached, free_port, maven_jars, run_ok, wait_for};
+use crate::{PATIENCE, Search, cached, free_port, maven_jars, run_ok, wait_for};
 
 const POM: &str = include_str!("../../opensearch/pom.xml");
 const LAUNCHER: &str = include_str!("../../opensearch/SingleNode.java");
@@ -61,10 +61,8 @@ impl Node {
         let jvm = self
             .jvm
             .insert(jvm.expect("cannot start java; `make test` installs it"));
-        let (health, began) = ("/_cluster/health?wait_for_status=yellow", Instant::now());
-        while !super::http::ask(self.address, "GET", health, Vec::new())
-            .is_ok_and(|it| it.status == 200)
-        {
+        let began = Instant::now();
+        while !Search::new(self.address, None).is_ready() {
             let is_starting = jvm.try_wait().unwrap().is_none() && began.elapsed() < 3 * PATIENCE;
             assert!(
                 is_starting,

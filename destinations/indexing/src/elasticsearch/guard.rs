@@ -1,0 +1,212 @@
+//! Gets an index ready before points go to it, and keeps them from one that would hold them wrongly.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::api::{is_busy, setback};
+use super::index_name::IndexName;
+use super::mapping::has_numeric_value;
+use super::review::{Change, Review};
+use super::write_index::WriteIndex;
+use crate::Client;
+use crate::point::Point;
+use crate::verdict::Setback;
+
+/// Templates and indices are changed behind our back, and someone is waiting to see a fault go.
+const SOUND_FOR: Duration = Duration::from_secs(60);
+const FAULTY_FOR: Duration = Duration::from_secs(5);
+/// A mapping that cannot be read holds nothing up, but an index that is made wrongly stays so. A
+/// busy server therefore gets a few tries, which together fit the default `send-timeout-ms`.
+const TRIES: usize = 3;
+const TRY_TIMEOUT: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_secs(1);
+/// A request may span years of daily indices. The first review has installed the template for all.
+const MAX_REVIEWS_PER_REQUEST: usize = 32;
+const MAX_FINDINGS: usize = 1024;
+
+/// The indices of one request, each with whether it gets a number in `value`.
+pub struct Targets(BTreeMap<String, bool>);
+
+impl Targets {
+    pub fn of(topic: &IndexName, points: &[Point<'_>]) -> Self {
+        let (mut topic, mut all) = (topic.clone(), BTreeMap::<String, bool>::new());
+        for point in points {
+            let index = topic.at(point.micros);
+            match all.get_mut(index) {
+                Some(gets_number) => *gets_number = *gets_number || has_numeric_value(point.json),
+                None => _ = all.insert(index.into(), has_numeric_value(point.json)),
+            }
+        }
+        Self(all)
+    }
+}
+
+struct Finding {
+    fault: Option<String>,
+    /// A fault matters only once a number is bound for the index.
+    gets_numbers: bool,
+    until: Instant,
+}
+
+impl Finding {
+    fn new(fault: Option<String>, lasts: Duration) -> Self {
+        Self {
+            fault,
+            gets_numbers: false,
+            until: Instant::now() + lasts,
+        }
+    }
+}
+
+pub struct Guard {
+    /// Points that have been flowing go on in spite of a fault.
+    has_delivered: AtomicBool,
+    findings: Mutex<BTreeMap<String, Finding>>,
+    /// Held through a review, so that no other request makes the index before it is ready.
+    reviewing: tokio::sync::Mutex<()>,
+}
+
+impl Guard {
+    pub fn new(has_delivered: bool) -> Self {
+        Self {
+            has_delivered: has_delivered.into(),
+            findings: Mutex::default(),
+            reviewing: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// Returns once the request may be sent.
+    pub async fn admit(
+        &self,
+        client: &Client,
+        topic: &IndexName,
+        targets: &Targets,
+    ) -> Result<(), Setback> {
+        let _turn = self.reviewing.lock().await;
+        let (mut reviews, mut fault) = (0, None);
+        for (index, &gets_numbers) in &targets.0 {
+            if reviews < MAX_REVIEWS_PER_REQUEST && !self.knows(index) {
+                reviews += 1;
+                let finding = prepare(client, topic, index).await?.unwrap_or_else(|| {
+                    // The server would take as long over each of the others.
+                    reviews = MAX_REVIEWS_PER_REQUEST;
+                    Finding::new(None, SOUND_FOR)
+                });
+                self.remember(
+                    index,
+                    Finding {
+                        gets_numbers,
+                        ..finding
+                    },
+                );
+            }
+            if let Some(finding) = self.findings.lock().get_mut(index).filter(|_| gets_numbers) {
+                finding.gets_numbers = true;
+                fault = fault.or_else(|| finding.fault.clone());
+            }
+        }
+        match fault.filter(|_| !self.has_delivered.load(SeqCst)) {
+            Some(fault) => Err(Setback::Refused(format!("points wait, since {fault}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The request may have made an index, whose mapping can be seen only now.
+    pub async fn note_stored(&self, client: &Client, topic: &IndexName, targets: &Targets) {
+        self.has_delivered.store(true, SeqCst);
+        // The points are stored whatever comes of this, and the next request looks again.
+        let _ = self.admit(client, topic, targets).await;
+    }
+
+    /// Whatever failed the request may also have hidden the mapping.
+    pub fn note_setback(&self) {
+        self.findings.lock().retain(|_, it| it.fault.is_some());
+    }
+
+    /// The fault in spite of which points go on.
+    pub fn tolerated_fault(&self) -> Option<String> {
+        let findings = self.findings.lock();
+        let mut harmful = findings.values().filter(|it| it.gets_numbers);
+        let fault = harmful.find_map(|it| it.fault.clone());
+        fault.filter(|_| self.has_delivered.load(SeqCst))
+    }
+
+    fn knows(&self, index: &str) -> bool {
+        (self.findings.lock().get(index)).is_some_and(|it| Instant::now() < it.until)
+    }
+
+    fn remember(&self, index: &str, finding: Finding) {
+        let (mut findings, now) = (self.findings.lock(), Instant::now());
+        findings.retain(|_, it| now < it.until);
+        if findings.len() >= MAX_FINDINGS {
+            findings.pop_first();
+        }
+        findings.insert(index.into(), finding);
+    }
+}
+
+/// Reviews the index, and makes the changes that it calls for. `None` if the server stays busy.
+async fn prepare(
+    client: &Client,
+    topic: &IndexName,
+    index: &str,
+) -> Result<Option<Finding>, Setback> {
+    let Some(review) = review_patiently(client, topic, index).await? else {
+        return Ok(None);
+    };
+    let mut fault = review.fault;
+    for change in &review.changes {
+        if let Some(obstacle) = apply(client, change).await?.filter(|_| change.is_needed) {
+            fault.get_or_insert_with(|| change.advice(client, index, &obstacle));
+        }
+    }
+    let lasts = match fault {
+        Some(_) => FAULTY_FOR,
+        None if review.is_provisional => Duration::ZERO,
+        None => SOUND_FOR,
+    };
+    Ok(Some(Finding::new(fault, lasts)))
+}
+
+async fn review_patiently(
+    client: &Client,
+    topic: &IndexName,
+    index: &str,
+) -> Result<Option<Review>, Setback> {
+    for tried in 0..TRIES {
+        if tried > 0 {
+            tokio::time::sleep(PAUSE).await;
+        }
+        let reviewing = async {
+            let lookup = WriteIndex::of(client, index).await?;
+            Review::of(client, topic, index, &lookup).await
+        };
+        match tokio::time::timeout(TRY_TIMEOUT, reviewing).await {
+            Ok(Ok(review)) => return Ok(Some(review)),
+            Ok(Err(setback @ Setback::Unreachable(_))) => return Err(setback),
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+/// Returns why the server will not have it. Delivery bounds the wait, as for the points themselves.
+async fn apply(client: &Client, change: &Change) -> Result<Option<String>, Setback> {
+    let answer = client
+        .ask(client.put(&change.path).json(&change.body))
+        .await?;
+    if change.is_needed && is_busy(answer.status) {
+        return Err(setback(client, &answer));
+    }
+    let error = &answer.json()["error"];
+    // Another forwarder may have been first.
+    let is_done =
+        answer.status.is_success() || error["type"] == "resource_already_exists_exception";
+    Ok((!is_done).then(|| match error["type"].as_str() {
+        Some(kind) => format!("the server answered {}, {kind}", answer.status),
+        None => format!("the server answered {}", answer.status),
+    }))
+}
