@@ -1,4 +1,4 @@
-//! Points, keys and messages as bytes. Nothing here reads a file, a socket or a clock.
+//! Points, keys and messages as bytes. Nothing here reads a file or a socket.
 
 pub mod avro;
 pub mod batching;
