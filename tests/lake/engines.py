@@ -22,7 +22,13 @@ def by_duckdb(folder: Path) -> list[Row]:
 
     options = "hive_partitioning = true, union_by_name = true"
     query = f"FROM read_parquet('{folder}/**/*.parquet', {options})"
-    rows: list[Row] = duckdb.sql(query).to_arrow_table().to_pylist()
+    try:
+        table = duckdb.connect().sql(query).to_arrow_table()
+    except duckdb.InternalException:
+        # DuckDB 2.0.1 fails so on any writer's files once a struct has gained a struct.
+        each = (f"FROM '{file}'" for file in folder.glob("**/*.parquet"))
+        table = duckdb.connect().sql(" UNION ALL BY NAME ".join(each)).to_arrow_table()
+    rows: list[Row] = table.to_pylist()
     return rows
 
 

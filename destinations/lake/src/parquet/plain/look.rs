@@ -71,9 +71,16 @@ impl Look {
                     .numbers_in(&name)
                     .inspect(|it| wanted.meet(*it.end()));
             }
-            let must_read = doubted.iter().any(|it| it.is_named_by(&name))
-                || !name.tells_all(&file, flush.time_fields);
-            if must_read && !examined.contains(&file.path) {
+            // A file that was examined for the stream that it names may have others' rows too.
+            let (tells_all, is_examined) = (
+                name.tells_all(&file, flush.time_fields),
+                examined.contains(&file.path),
+            );
+            let must_read = |wanted: &&mut Wanted<'_>| match wanted.is_named_by(&name) {
+                true => !is_examined,
+                false => !tells_all,
+            };
+            if doubted.iter().any(must_read) {
                 self.consult(flush, layout, &file, &mut doubted).await?;
             }
         }

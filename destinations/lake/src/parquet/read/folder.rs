@@ -82,10 +82,7 @@ pub struct StoredTypes(HashMap<String, Kind>);
 impl StoredTypes {
     pub fn add(&mut self, file: &File) -> anyhow::Result<()> {
         for column in footer::columns(&ParquetMetaDataReader::new().parse_and_finish(file)?) {
-            let is_plain = matches!(
-                column.kind,
-                Kind::String | Kind::Json | Kind::Long | Kind::Boolean
-            );
+            let is_plain = matches!(column.kind, Kind::String | Kind::Json | Kind::Boolean);
             let field = field_of(&column.name)
                 .filter(|_| !is_plain && without_suffix(&column.name).is_none());
             if let Some(field) = field {

@@ -16,7 +16,11 @@ use crate::kind::Kind;
 pub fn write_as_stored(kind: &Kind, json: &[u8], out: &mut Vec<u8>) {
     let start = out.len();
     let stored = || array_of(kind, &[Some(json)]).ok();
-    let is_changed = !matches!(kind, Kind::String | Kind::Json | Kind::Long | Kind::Boolean);
+    let is_changed = match kind {
+        Kind::String | Kind::Json | Kind::Boolean => false,
+        Kind::Long => !json.iter().all(u8::is_ascii_digit),
+        _ => true,
+    };
     let stored = (is_changed && fit(kind, json) == Fit::Whole).then(stored);
     if (stored.flatten()).is_none_or(|it| write_cell(&it, 0, Some(kind), out).is_none()) {
         out.truncate(start);
