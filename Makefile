@@ -61,7 +61,7 @@ test-systemd:
 	@scripts/install-packages build test machine
 	cargo test $(CARGO_FLAGS) --test system under_systemd:: -- --ignored --nocapture --test-threads=1
 
-# The lake's property test with Spark as the reader, which is too large to fetch for every run.
+# The lake's property tests with Spark as the reader, which is too large to fetch for every run.
 test-spark:
 	@scripts/install-packages build test
 	cargo test $(CARGO_FLAGS) --test system lake::drift::spark -- --ignored --nocapture

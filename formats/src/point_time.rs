@@ -120,7 +120,7 @@ pub fn of_text(text: &str) -> Option<i64> {
     }
 }
 
-fn of_integer(count: i64) -> Option<i64> {
+pub(crate) fn of_integer(count: i64) -> Option<i64> {
     of_digits(count).or_else(|| of_count(count))
 }
 

@@ -9,16 +9,12 @@ mod index_name;
 #[path = "../../destinations/indexing/src/elasticsearch/item.rs"]
 mod item;
 #[allow(dead_code)]
-#[path = "../../destinations/lake/src/parquet/write/keys.rs"]
-mod keys;
-#[allow(dead_code)]
-#[path = "../../destinations/lake/src/parquet/write/series.rs"]
-mod series;
+#[path = "../../destinations/lake/src/parquet/held/listed_keys.rs"]
+mod listed_keys;
 #[allow(dead_code)]
 #[path = "../../destinations/indexing/src/verdict.rs"]
 mod verdict;
 
-use self::keys::Keys;
 use self::verdict::Verdict;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -34,8 +30,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     // Few texts are Base64 of zstd, so the bytes also stand for what that would give.
     let packed = sdp_formats::text::base64(&zstd::bulk::compress(data, -5).unwrap());
-    for keys in [text, &packed].map(Keys::decode) {
-        assert_eq!(Keys::decode(&keys.encode().unwrap()), keys);
+    for keys in [text, &packed].map(listed_keys::decode) {
+        assert!(keys.is_sorted());
     }
 });
 

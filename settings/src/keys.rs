@@ -129,6 +129,8 @@ pub const ADDED_SINCE_0_1: Keys = &[
     "renamed-from",
     "acknowledgement",
     "backlog",
+    "table-format",
+    "flush-max-bytes",
     "manage-template",
 ];
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use sdp_formats::avro::Decoder;
+use sdp_formats::avro::{Decoder, Times};
 use sdp_formats::batching::Encoder;
 use sdp_formats::text::printable;
 use tracing::warn;
@@ -79,6 +79,7 @@ impl Engine {
                 key_fields: own.key.clone(),
                 // By the folder, so that a rename moves no lane to another partition.
                 lane_key: format!("{}/{}", settings.host_name, queue.folder()),
+                avro_times: (own.gathering).map_or(Times::Counts, |_| Times::Unmistakable),
             },
             memory: (own
                 .gathering

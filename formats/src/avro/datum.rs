@@ -7,7 +7,18 @@ use std::fmt;
 use super::plan::{Node, Plan};
 use super::text;
 use crate::point::{MAX_DEPTH, MAX_POINT_BYTES};
+use crate::point_time;
 use crate::time::{date_text, time_text};
+
+/// How a timestamp is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Times {
+    /// As the count that it is, in its schema's unit.
+    #[default]
+    Counts,
+    /// For a lake, which tells a count's unit by its size: as text, where that would mislead it.
+    Unmistakable,
+}
 
 pub struct Fault<'plan> {
     cause: Cause,
@@ -45,9 +56,15 @@ impl fmt::Display for Fault<'_> {
     }
 }
 
-pub fn write_json<'p>(plan: &'p Plan, datum: &[u8], out: &mut Vec<u8>) -> Result<(), Fault<'p>> {
+pub fn write_json<'p>(
+    plan: &'p Plan,
+    datum: &[u8],
+    times: Times,
+    out: &mut Vec<u8>,
+) -> Result<(), Fault<'p>> {
     let mut walk = Walk {
         plan,
+        times,
         rest: datum,
         out_limit: out.len() + MAX_POINT_BYTES,
         out,
@@ -67,6 +84,7 @@ pub fn write_json<'p>(plan: &'p Plan, datum: &[u8], out: &mut Vec<u8>) -> Result
 
 struct Walk<'p, 'a> {
     plan: &'p Plan,
+    times: Times,
     rest: &'a [u8],
     out: &'a mut Vec<u8>,
     out_limit: usize,
@@ -101,10 +119,13 @@ impl<'p, 'a> Walk<'p, 'a> {
                 let days = self.int()?;
                 text::time(date_text(days), days.into(), self.out);
             }
-            Node::Timestamp { digits, zone } => {
+            &Node::Timestamp { digits } => {
                 let count = self.long()?;
-                let written = time_text(count, *digits).map(|it| it + zone);
-                text::time(written, count, self.out);
+                let micros = i128::from(count) * 1_000_000 / 10_i128.pow(digits);
+                let is_spelt_out = self.times == Times::Unmistakable
+                    && point_time::of_integer(count).map(i128::from) != Some(micros);
+                let written = is_spelt_out.then(|| Some(time_text(count, digits)? + "Z"));
+                text::time(written.flatten(), count, self.out);
             }
             Node::Decimal(decimal) => {
                 let unscaled = match decimal.bytes {

@@ -5,8 +5,8 @@
 //!   and a whole one below 2^53 is written as an integer.
 //! - NaN and the infinities, which JSON lacks, become `null`.
 //! - Bytes and fixed become a string with one code point, U+0000 to U+00FF, per byte.
-//! - A decimal is a number with every digit, and a date, a timestamp or a UUID is its usual text.
-//!   Other logical types, and times outside the years 1 to 9999, are written as the type beneath.
+//! - A decimal is a number with every digit, and a date or a UUID is its usual text. Other logical
+//!   types, and dates outside the years 1 to 9999, are written as the type beneath, but see [`Times`].
 
 mod datum;
 mod json_schema;
@@ -21,6 +21,7 @@ use serde::de::IgnoredAny;
 
 use crate::hash::fnv1a_64;
 pub use crate::point::SchemaId;
+pub use datum::Times;
 pub use json_schema::DECIMAL_KEYWORD;
 use plan::Plan;
 
@@ -53,6 +54,7 @@ pub struct Decoders {
     known: Vec<(SchemaId, Arc<Decoder>)>,
     /// To try on records that were stored without a look.
     for_opaque: Vec<Arc<Decoder>>,
+    pub times: Times,
 }
 
 impl Decoders {
@@ -85,7 +87,7 @@ impl Decoders {
     pub fn decode_opaque(&self, record: &[u8], out: &mut Vec<u8>) -> bool {
         self.for_opaque
             .iter()
-            .any(|decoder| decoder.to_json(record, out).is_ok())
+            .any(|decoder| decoder.to_json_with(record, self.times, out).is_ok())
     }
 }
 
@@ -116,7 +118,7 @@ impl Decoder {
         Self::new(Some(&format!("{FRAMED_OPENING}{}", rest.unwrap_or(text))))
     }
 
-    /// The JSON Schema of what [`Self::to_json`] writes.
+    /// The types of its records as a JSON Schema, in which each time counts as text.
     pub fn json_schema(&self) -> serde_json::Value {
         json_schema::of(&self.plan)
     }
@@ -131,6 +133,15 @@ impl Decoder {
 
     /// Appends one JSON object to `out`, which an error leaves as it was.
     pub fn to_json(&self, datum: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+        self.to_json_with(datum, Times::default(), out)
+    }
+
+    pub fn to_json_with(
+        &self,
+        datum: &[u8],
+        times: Times,
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
         // Avro has no marker, so some JSON texts would decode, to nonsense.
         if is_json_object(datum) {
             return Err("the record is JSON, not Avro".to_owned());
@@ -141,7 +152,7 @@ impl Decoder {
             None => return Err("the record lacks Confluent's prefix".to_owned()),
         };
         let start = out.len();
-        datum::write_json(&self.plan, datum, out).map_err(|fault| {
+        datum::write_json(&self.plan, datum, times, out).map_err(|fault| {
             out.truncate(start);
             if datum.starts_with(b"Obj\x01") {
                 "the record is an Avro container file, not a bare datum".to_owned()

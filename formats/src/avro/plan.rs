@@ -32,7 +32,6 @@ pub enum Node {
     /// Its unit has this many decimal places of a second.
     Timestamp {
         digits: u32,
-        zone: &'static str,
     },
     Decimal(Decimal),
     /// Each value has its own scale.
@@ -81,19 +80,15 @@ struct Compiler {
 
 impl Compiler {
     fn node(&mut self, schema: &Schema) -> Result<Node, String> {
-        let timestamp = |digits, zone| Node::Timestamp { digits, zone };
         Ok(match schema {
             Schema::Null => Node::Null,
             Schema::Boolean => Node::Boolean,
             Schema::Int | Schema::TimeMillis => Node::Int,
             Schema::Long | Schema::TimeMicros => Node::Long,
             Schema::Date => Node::Date,
-            Schema::TimestampMillis => timestamp(3, "Z"),
-            Schema::TimestampMicros => timestamp(6, "Z"),
-            Schema::TimestampNanos => timestamp(9, "Z"),
-            Schema::LocalTimestampMillis => timestamp(3, ""),
-            Schema::LocalTimestampMicros => timestamp(6, ""),
-            Schema::LocalTimestampNanos => timestamp(9, ""),
+            Schema::TimestampMillis | Schema::LocalTimestampMillis => Node::Timestamp { digits: 3 },
+            Schema::TimestampMicros | Schema::LocalTimestampMicros => Node::Timestamp { digits: 6 },
+            Schema::TimestampNanos | Schema::LocalTimestampNanos => Node::Timestamp { digits: 9 },
             Schema::Float => Node::Float,
             Schema::Double => Node::Double,
             Schema::Bytes | Schema::Uuid(UuidSchema::Bytes) => Node::Bytes,

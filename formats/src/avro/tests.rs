@@ -200,7 +200,7 @@ fn logical_types_give_their_values_also_in_a_schema_that_was_made_self_contained
     let fixed = r#""type":"fixed","name":"f","size":2,"precision":4,"scale":0"#;
     let long = r#""type":"long""#;
     let wide = [&[34, 1][..], &[0; 16]].concat();
-    let cases: [(String, &[u8], &str); 11] = [
+    let cases: [(String, &[u8], &str); 12] = [
         (money.clone(), b"\x04\x07\xc6", "19.90"),
         (money.clone(), b"\x02\xfb", "-0.05"),
         (money.clone(), b"\x02\x00", "0.00"),
@@ -229,7 +229,12 @@ fn logical_types_give_their_values_also_in_a_schema_that_was_made_self_contained
         (
             logical(long, "local-timestamp-micros"),
             b"\x00",
-            r#""1970-01-01T00:00:00.000000""#,
+            r#""1970-01-01T00:00:00.000000Z""#,
+        ),
+        (
+            logical(long, "timestamp-millis"),
+            b"\x80\xb0\x83\xc5\x98\x68",
+            "1790000000000",
         ),
         (
             logical(r#""type":"fixed","name":"u","size":16"#, "uuid"),
@@ -244,7 +249,7 @@ fn logical_types_give_their_values_also_in_a_schema_that_was_made_self_contained
         let whole = super::self_contained(outer, &[&inner]).unwrap();
         let mut json = Vec::new();
         let decoder = Decoder::new(Some(&whole)).unwrap();
-        decoder.to_json(&datum.repeat(2), &mut json).unwrap();
+        (decoder.to_json_with(&datum.repeat(2), super::Times::Unmistakable, &mut json)).unwrap();
         let expected = format!(r#"{{"a":{{"v":{value}}},"b":{{"v":{value}}}}}"#);
         assert_eq!(String::from_utf8(json).unwrap(), expected);
     }

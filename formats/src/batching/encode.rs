@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use sdp_storage::{Record, wire};
 
 use super::{BatchCompression, BatchFormat, Batching, append_json};
-use crate::avro::Decoders;
+use crate::avro::{Decoders, Times};
 use crate::hash::stable_hash;
 use crate::json::{self, KeyFields};
 use crate::message::{BatchId, Details, LANE_HEADER, Message};
@@ -59,6 +59,7 @@ pub struct Encoder {
     pub key_fields: KeyFields,
     /// Starts each batch's key. It is the same after a restart, and different on another host.
     pub lane_key: String,
+    pub avro_times: Times,
 }
 
 impl Encoder {
@@ -95,7 +96,8 @@ impl Encoder {
         avro: &Decoders,
         (stored_bytes, max_bytes): (usize, usize),
     ) -> Encoded {
-        let format = self.batching.format;
+        let (format, mut avro) = (self.batching.format, avro.clone());
+        avro.times = self.avro_times;
         let max_bytes =
             (max_bytes.min(self.batching.max_bytes)).saturating_sub(closing(format).len());
         let opening = opening(format, arrived_ms);
@@ -107,7 +109,7 @@ impl Encoder {
             if count > 0 {
                 body.push(separator(format));
             }
-            let appended = append_json(record, avro, &mut body);
+            let appended = append_json(record, &avro, &mut body);
             if count > 0 && (appended.is_err() || body.len() > max_bytes) {
                 body.truncate(length);
                 break;
@@ -136,7 +138,7 @@ impl Encoder {
             Arc::new(Details {
                 provenances,
                 schemas_and_keys,
-                avro: avro.clone(),
+                avro,
             })
         });
         if self.batching.compression == BatchCompression::Gzip {

@@ -57,7 +57,7 @@ pub fn append_json(record: Record<'_>, avro: &Decoders, out: &mut Vec<u8>) -> Re
                 )
             };
             let decoder = avro.get(id).ok_or_else(missing)?;
-            (decoder.to_json(record.value, out))
+            (decoder.to_json_with(record.value, avro.times, out))
                 .map_err(|cause| format!("the record no longer decodes: {cause}"))?;
         }
         content => match json::check_point(json_text(record)) {

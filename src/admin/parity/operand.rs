@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, bail, ensure};
 use sdp_destination::ReadBack;
 use sdp_engine::WrongUsage;
+use sdp_formats::avro::Times;
 use sdp_formats::confluent::SchemaTag;
 use sdp_formats::point::MAX_REQUEST_BYTES;
 use sdp_formats::{avro, json};
@@ -78,15 +79,16 @@ impl Operand {
     }
 
     /// As the service does: by the schema that a header names, or bare, or after Confluent's prefix.
-    fn decode_avro(&self) -> anyhow::Result<DecodeAvro> {
+    fn decode_avro(&self, times: Times) -> anyhow::Result<DecodeAvro> {
         let bare = avro::Decoder::new(self.avro_schema.as_deref()).map_err(|it| anyhow!(it))?;
         let framed = bare.framed().map_err(|it| anyhow!(it))?;
         let registry = self.registry.clone().map(schema::uncached);
         Ok(Box::new(move |header, record, out| {
             let Some(registry) = &registry else {
-                return bare.to_json(record, out).is_ok() || framed.to_json(record, out).is_ok();
+                return bare.to_json_with(record, times, out).is_ok()
+                    || framed.to_json_with(record, times, out).is_ok();
             };
-            if header.is_none() && bare.to_json(record, out).is_ok() {
+            if header.is_none() && bare.to_json_with(record, times, out).is_ok() {
                 return true;
             }
             let Ok(Some(tag)) = SchemaTag::of(header, record) else {
@@ -95,7 +97,7 @@ impl Operand {
             if registry.registered(tag).is_none() {
                 _ = crate::host::block_on(async { Ok(registry.ask_for(tag).await) });
             }
-            matches!(registry.registered(tag), Some(Ok(own)) if own.to_json(record, out).is_ok())
+            matches!(registry.registered(tag), Some(Ok(own)) if own.to_json_with(record, times, out).is_ok())
         }))
     }
 
@@ -107,7 +109,8 @@ impl Operand {
     }
 
     pub fn summarise(&self, scope: &Scope) -> anyhow::Result<Summary> {
-        let mut summary = Summary::new(scope, self.decode_avro()?);
+        let times = (scope.as_stored.as_ref()).map_or(Times::Counts, |_| Times::Unmistakable);
+        let mut summary = Summary::new(scope, self.decode_avro(times)?);
         match &self.place {
             Place::Topic(settings, name) => topic::read(settings, name, &mut summary)?,
             Place::Path(path) if is_lake(path) => lake::read(path, &mut summary)?,

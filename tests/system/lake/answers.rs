@@ -167,7 +167,7 @@ fn avros_decimals_dates_and_times_are_their_values_in_the_lake_and_in_json() {
         query(&forwarder, asked),
         "19.90 DECIMAL(12,2) 2026-09-22 1.0 2026"
     );
-    let json = r#"{"total":19.90,"due":"2026-09-21","seen":["1970-01-01T00:00:01.000Z"]}"#;
+    let json = r#"{"total":19.90,"due":"2026-09-21","seen":[1000]}"#;
     assert!(forwarder.written("copy")[0].contains(json));
 }
 

@@ -2,20 +2,16 @@
 
 use std::io::Read;
 
-use parquet::file::metadata::ParquetMetaData;
 use sdp_storage::wire;
 
-use crate::parquet::footer;
-
-const FOOTER_KEY: &str = "sdp.keys";
+pub const FOOTER_KEY: &str = "sdp.keys";
 /// Of the differences, before compression.
 const MAX_BYTES: u64 = 64 << 20;
 
-/// `None` if the footer has no list. One that cannot be read stands for no point.
+/// A list that cannot be read stands for no point.
 ///
 /// Each key's difference from the last is a varint; those are compressed with zstd, and in Base64.
-pub fn read(footer: &ParquetMetaData) -> Option<impl Iterator<Item = u64> + use<>> {
-    let text = footer::value(footer, FOOTER_KEY)?;
+pub fn decode(text: &str) -> impl Iterator<Item = u64> + use<> {
     let inflated = || {
         let (compressed, mut bytes) = (openssl::base64::decode_block(text).ok()?, Vec::new());
         let decoder = zstd::Decoder::new(&*compressed).ok()?;
@@ -23,10 +19,10 @@ pub fn read(footer: &ParquetMetaData) -> Option<impl Iterator<Item = u64> + use<
         Some(bytes)
     };
     let (differences, mut at, mut key) = (inflated().unwrap_or_default(), 0, 0_u64);
-    Some(std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let mut rest = &differences[at..];
         key = key.checked_add(wire::take_varint(&mut rest)?)?;
         at = differences.len() - rest.len();
         Some(key)
-    }))
+    })
 }

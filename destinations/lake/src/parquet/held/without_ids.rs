@@ -26,6 +26,10 @@ use crate::parquet::verify;
 const BLOCK_BITS: u32 = 20;
 const MAX_LEDGERS_REMEMBERED: usize = 1000;
 
+fn listed_in(footer: &ParquetMetaData) -> Option<impl Iterator<Item = u64> + use<>> {
+    footer::value(footer, listed_keys::FOOTER_KEY).map(listed_keys::decode)
+}
+
 /// For a sound file of the wanted stream. Version 0.1 listed a file's points if it lacked some of
 /// its name's range. Before that, it had all of the range that were of its day.
 pub fn hold_listed(
@@ -38,7 +42,7 @@ pub fn hold_listed(
     let Some(numbers) = wanted.numbers_in(&name) else {
         return Ok(());
     };
-    if let Some(listed) = listed_keys::read(footer) {
+    if let Some(listed) = listed_in(footer) {
         listed.for_each(|number| wanted.hold_all(&(number..=number)));
     } else if footer::rows(footer).checked_sub(1) == numbers.end().checked_sub(*numbers.start()) {
         wanted.hold_all(numbers);
@@ -165,7 +169,7 @@ impl SourceLedgers {
                     continue;
                 };
                 match verify::footer_if_sound(store, &path).await? {
-                    Found::Footer(footer) => (listed_keys::read(&footer).into_iter().flatten())
+                    Found::Footer(footer) => (listed_in(&footer).into_iter().flatten())
                         .for_each(|key| wanted.hold_all(&numbers_of(key, key))),
                     Found::Damaged => damaged.push(path),
                     Found::Unreadable(cause) => {

@@ -54,6 +54,7 @@ pub fn publisher(publishers: usize, change: impl FnOnce(&mut PublisherSettings))
     };
     Arc::new(Publisher {
         encoder: Encoder {
+            avro_times: Default::default(),
             batching: settings.batching.clone(),
             key_fields: settings.key.clone(),
             lane_key: "host/test".into(),
