@@ -86,6 +86,8 @@ pub fn settings(config: &Config) -> Settings {
             topic: source.topic.clone(),
             schema: load(&source.schema, &format!("schema-cache-{id}.json")),
             dead_letter_topic: source.dead_letters.as_ref().and_then(connector),
+            pattern: (source.pattern.clone())
+                .map(|pattern| Arc::new(move |topic: &str| pattern.matches(topic)) as _),
         }
     };
     let sources: Vec<_> = config.sources.iter().map(source).collect();

@@ -64,6 +64,14 @@ const SOURCE_COUNTERS: Table<fn(&SourceStatus) -> u64> = &[
 ];
 
 #[rustfmt::skip]
+const SOURCE_GAUGES: Table<fn(&SourceStatus) -> u64> = &[
+    ("source_up", "0 while a Kafka source is paused or failing.", |s| s.error.is_none().into()),
+    ("source_topics", "Topics that a source is subscribed to.", |s| s.progress.topics),
+    ("source_unread_offsets", "Offsets of its partitions that a source has yet to read.", |s| s.progress.unread_offsets),
+    ("source_uncommitted_offsets", "Offsets that are read, and wait for their delivery to be committed.", |s| s.progress.uncommitted_offsets),
+];
+
+#[rustfmt::skip]
 const HISTOGRAMS: Table<fn(&QueueMetrics) -> &Histogram> = &[
     ("batch_points", "Points in an acked message.", |m| &m.message_points),
     ("batch_bytes", "Size of an acked message.", |m| &m.message_bytes),
@@ -159,12 +167,13 @@ impl Collector for Snapshot {
                 )?;
             }
         }
-        let help = "0 while a Kafka source is paused or failing.";
-        let mut sources = out.encode_descriptor("source_up", help, None, MetricType::Gauge)?;
-        for source in &self.sources {
-            sources
-                .encode_family(&[("source", &*label(&source.name))])?
-                .encode_gauge(&i64::from(source.error.is_none()))?;
+        for (name, help, value) in SOURCE_GAUGES {
+            let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for source in &self.sources {
+                family
+                    .encode_family(&[("source", &*label(&source.name))])?
+                    .encode_gauge(&value(source).cast_signed())?;
+            }
         }
         for (name, help, count) in SOURCE_COUNTERS {
             let mut family = out.encode_descriptor(name, help, None, MetricType::Counter)?;

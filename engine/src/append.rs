@@ -9,7 +9,10 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sdp_formats::avro::Decoders;
 use sdp_formats::batching::Placer;
-use sdp_formats::point::{Content, Points, mark_as_echo, mark_as_unchecked, screened_meta};
+use sdp_formats::point::{
+    Content, Points, forget_reading, mark_as_echo, mark_as_unchecked, screened_meta,
+};
+use sdp_formats::provenance::ReadingId;
 use sdp_storage::{Arrival, Placement, Record, Records, Seals, Writer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
@@ -46,6 +49,8 @@ pub(crate) struct Append {
     pub verdicts: Arc<Verdicts>,
     /// Those of the request's other queues that come before this one, and get dead letters.
     pub earlier_verdicts: Vec<Arc<Verdicts>>,
+    /// For each point, whether this queue is to do without it. Empty if it takes them all.
+    pub left_out: Vec<bool>,
     pub publisher: Arc<Publisher>,
     pub room: Reservation,
     /// Whether `drop-oldest` is to make room for it, if it overfills the queue.
@@ -54,10 +59,24 @@ pub(crate) struct Append {
     pub acked: Option<Answer>,
 }
 
+impl Append {
+    /// The records that this queue takes, each with its index in the request.
+    fn records(&self) -> impl Iterator<Item = (usize, Record<'_>)> + Clone {
+        let records = self.request.points.records().enumerate();
+        records.filter(|(at, _)| self.left_out.get(*at) != Some(&true))
+    }
+
+    fn is_from_source(&self) -> bool {
+        !self.request.read_to.is_empty()
+    }
+}
+
 pub(crate) struct Request {
     pub points: Points,
     pub origin: String,
     pub attempt: Option<Attempt>,
+    /// For a source's chunk: each of its readings, and the offset after its last record.
+    pub read_to: Vec<(ReadingId, u64)>,
     pub _memory: OwnedSemaphorePermit,
 }
 
@@ -91,6 +110,7 @@ impl Appending {
             health: Arc::clone(&health),
             publisher: None,
             staged: Vec::new(),
+            read_to: Vec::new(),
             has_singles: false,
         };
         (Self { jobs, health }, appender.run(inbox).boxed())
@@ -140,6 +160,8 @@ struct Appender {
     /// That of the latest request.
     publisher: Option<Arc<Publisher>>,
     staged: Vec<Staged>,
+    /// That of the staged requests.
+    read_to: Vec<(ReadingId, u64)>,
     /// They need no seal to be delivered.
     has_singles: bool,
 }
@@ -246,8 +268,15 @@ impl Appender {
     /// Returns how many points it has appended, and where.
     fn write(&mut self, append: &Append) -> sdp_storage::Result<(u64, Option<Run>)> {
         let avro = self.avro_for(append)?;
+        if append.is_from_source() {
+            let is_bad = |at: &usize| append.verdicts.is_bad(*at);
+            let letters = (0..append.request.points.len()).filter(is_bad).count();
+            self.store.readings.prepare(letters);
+        }
         self.write_dead_letters(append)?;
-        self.append_good(append, &avro)
+        let appended = self.append_good(append, &avro)?;
+        self.read_to.extend(&append.request.read_to);
+        Ok(appended)
     }
 
     async fn adopt(&mut self, publisher: &Arc<Publisher>) {
@@ -296,8 +325,14 @@ impl Appender {
             time_ms,
         ) = (&*append.publisher, self.store.host.unix_ms());
         let Request { points, origin, .. } = &*append.request;
-        let records = points.records().enumerate();
-        let bad = records.filter(|&(at, _)| append.verdicts.is_bad(at));
+        // Letters are synced before the other points, so a crash can leave them without a mark.
+        let is_new =
+            |record| !append.is_from_source() || !self.store.dead.has_from_earlier_run(record);
+        let mut is_letter = vec![false; points.len()];
+        for (at, record) in append.records() {
+            is_letter[at] = append.verdicts.is_bad(at) && is_new(record);
+        }
+        let bad = append.records().filter(|&(at, _)| is_letter[at]);
         let is_echo = |at| append.earlier_verdicts.iter().any(|it| it.is_bad(at));
         let (mut metas, mut meta) = (Records::default(), Vec::new());
         for (at, record) in bad.clone() {
@@ -335,7 +370,7 @@ impl Appender {
             unix_ms: self.store.host.unix_ms(),
         };
         let (mut count, mut first, mut meta) = (0, None, Vec::new());
-        for (at, record) in append.request.points.records().enumerate() {
+        for (at, record) in append.records() {
             if append.verdicts.is_bad(at) {
                 continue;
             }
@@ -347,6 +382,9 @@ impl Appender {
             );
             if append.verdicts.is_unchecked(at) {
                 mark_as_unchecked(&mut meta);
+            }
+            if !append.is_from_source() {
+                forget_reading(&mut meta);
             }
             let record = Record {
                 meta: &meta,
@@ -370,9 +408,8 @@ impl Appender {
         if let Some(limits) = limits {
             self.writer.seal_spanning(limits.max_bytes / 4);
         }
-        let result = self
-            .writer
-            .commit()
+        let result = (store.readings)
+            .commit(&std::mem::take(&mut self.read_to), || self.writer.commit())
             .map_err(|error| report.disk_failed(&error));
         let seals = self.writer.take_seals();
         report.metrics.count_seals(seals);
@@ -426,6 +463,10 @@ impl Appender {
         self.writer.shrink();
         if !is_closing && self.store.retention.keeps_drained_file_open() {
             return;
+        }
+        let usage = self.store.log.usage();
+        if usage.is_drained() && usage.disk_bytes > 0 {
+            self.store.readings.save();
         }
         if let Err(error) = self.writer.close_if_drained() {
             self.store.report.disk_failed(&error);

@@ -20,6 +20,7 @@ pub mod connection;
 mod dead;
 mod delivery;
 mod engine;
+mod feeding;
 mod host;
 mod layout;
 mod memory;
@@ -50,6 +51,7 @@ pub use attempt::Attempt;
 pub use avro_schemas::AvroSchemas;
 pub use dead::Letter;
 pub use engine::{Engine, Inputs, Purpose};
+pub use feeding::{Feeding, QueueEnds, ReadingOffsets, SourceChunk};
 pub use host::{CursorStore, Host};
 pub use layout::{Contents, Layout};
 pub use memory::Memory;
@@ -57,8 +59,8 @@ pub use queue::Queue;
 pub use replay_state::{Replay, ReplayEnd};
 pub use report::{
     Connected, Histogram, INPUT_LABELS, Input, InputCounters, InputStatus, Loss, PartitionFault,
-    PublisherStatus, QueueMetrics, QueueState, ReplayStatus, SourceHealth, SourceStatus, Sources,
-    Traffic,
+    PublisherStatus, QueueMetrics, QueueState, ReplayStatus, SourceHealth, SourceProgress,
+    SourceStatus, Sources, Traffic,
 };
 pub use retained::RetainedCheck;
 pub use screen::{Rules, Schema};

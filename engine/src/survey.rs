@@ -7,9 +7,10 @@ use sdp_storage::state_file::kinds::{self, Kind};
 use sdp_storage::state_file::{Body, StateFile, Unusable};
 
 static AT_THE_TOP: [&Kind; 3] = [&kinds::ROSTER, &kinds::SCHEMA_CACHE, &kinds::SOURCE_START];
-static IN_A_QUEUE: [&Kind; 6] = [
+static IN_A_QUEUE: [&Kind; 7] = [
     &kinds::QUEUE_NAME,
     &kinds::INPUT_TOPICS,
+    &kinds::READINGS,
     &kinds::REPLAY,
     &kinds::TRANSACTIONAL_ID,
     &kinds::LAKE_COLUMNS,

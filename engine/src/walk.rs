@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sdp_storage::{Blocks, Damage, Log, Position, Record, Step};
+use sdp_storage::{Blocks, Cursor, Damage, Log, Position, Record, Step};
 
 use crate::progress::{Point, Progress};
 
@@ -24,6 +24,12 @@ impl Walk {
     /// The records that the log's own cursor does not cover.
     pub(crate) fn unreleased(log: &Arc<Log>) -> Self {
         Self::until(log, Arc::new(Progress::at(log.cursor())), log.end())
+    }
+
+    /// Those of them that stand at `from` or later.
+    pub(crate) fn unreleased_from(log: &Arc<Log>, from: Position) -> Self {
+        let done = log.cursor().union(&Cursor::at(from));
+        Self::until(log, Arc::new(Progress::at(done)), log.end())
     }
 
     /// Released records too, as far as their files are still there.

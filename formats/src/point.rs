@@ -6,7 +6,7 @@ use sdp_storage::{Record, Records, wire};
 
 use crate::json;
 pub use crate::json::{MAX_DEPTH, MAX_POINT_BYTES};
-use crate::provenance::{Provenance, Read};
+use crate::provenance::{Provenance, Read, ReadingId};
 
 /// After decompression.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -272,6 +272,17 @@ fn split_provenance(meta: &[u8]) -> (&[u8], &[u8]) {
     };
     let has_any = meta.get(1).is_some_and(|flags| flags & HAS_PROVENANCE != 0);
     has_any.then(split).flatten().unwrap_or((meta, &[]))
+}
+
+/// For a record that joins a queue by another way than its source, and so out of its order.
+#[inline]
+pub fn forget_reading(meta: &mut [u8]) {
+    let before_id = split_schema_id(meta).0;
+    let (end, length) = (before_id.len(), split_provenance(before_id).1.len());
+    if length > 0 {
+        let end = end - size_of::<u16>();
+        ReadingId::forget(&mut meta[end - length..end]);
+    }
 }
 
 /// Marks a dead letter's meta as not the one to copy to its source's dead-letter topic.

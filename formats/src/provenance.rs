@@ -34,6 +34,23 @@ impl SourceId {
     }
 }
 
+/// One pass of a consumer group through a partition, which lasts until the group's offset is reset.
+/// It is drawn at random.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReadingId(pub u64);
+
+impl ReadingId {
+    /// It is stored last, so that clearing this flag is enough to take it away.
+    const FLAG: u8 = 128;
+
+    /// Takes the reading out of a stored [`Provenance`].
+    pub(crate) fn forget(provenance: &mut [u8]) {
+        if let [flags, ..] = provenance {
+            *flags &= !Self::FLAG;
+        }
+    }
+}
+
 impl Display for SourceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:08x}", self.0)
@@ -61,6 +78,8 @@ pub struct Read<'a> {
     pub upstream: Option<(Stream, u64)>,
     /// Confluent's schema id, if that was taken off its front.
     pub frame: Option<[u8; 4]>,
+    /// Only where the source itself has put the point, and so in the order of the partition.
+    pub reading: Option<ReadingId>,
 }
 
 impl<'a> Provenance<'a> {
@@ -90,6 +109,10 @@ impl<'a> Provenance<'a> {
             wire::put_varint(out, number);
         }
         out.extend(read.frame.into_iter().flatten());
+        if let Some(reading) = read.reading {
+            out[flags_at] |= ReadingId::FLAG;
+            out.extend_from_slice(&reading.0.to_le_bytes());
+        }
     }
 
     /// No bytes are no provenance.
@@ -122,6 +145,9 @@ impl<'a> Provenance<'a> {
         }
         if has(HAS_FRAME) {
             read.frame = Some(wire::take_array(bytes)?);
+        }
+        if has(ReadingId::FLAG) {
+            read.reading = Some(ReadingId(u64::from_le_bytes(wire::take_array(bytes)?)));
         }
         Some(own)
     }
@@ -274,6 +300,7 @@ mod tests {
                 topic_id: TopicId([9; 16]),
                 upstream: Some((Stream { run: 5, lane: 2 }, 300)),
                 frame: Some([0, 0, 1, 2]),
+                reading: Some(ReadingId(6)),
                 ..read(3, u64::MAX, Some(4)).unwrap()
             }),
         };

@@ -11,25 +11,32 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance}
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as NO_ERROR;
-use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings};
+use rdkafka::{ClientContext, TopicPartitionList, bindings};
 use sdp_formats::message::{BATCH_ID_HEADER, BatchId};
 use sdp_oauth::Grant;
 
 use super::KafkaSettings;
-use super::errors::{advice, creation_failure, trouble_from};
+use super::errors::{advice, creation_failure, is_missing_topic, topic_failure, trouble_from};
 use super::login::LoggedIn;
+use super::partition::{Offsets, Partition};
 use super::wording::{OffsetReset, is_damage};
 
 pub type Consumer = LoggedIn<BaseConsumer<Context>>;
-/// An offset for each of some partitions of one topic.
-pub type Offsets = BTreeMap<i32, i64>;
+/// Each topic's partitions, or why the broker does not list them.
+pub type Topics = BTreeMap<String, Result<Vec<i32>, Code>>;
+
+/// What a rebalance has done to this client's partitions.
+pub enum Change {
+    Assigned(Vec<Partition>),
+    Revoked(Vec<Partition>),
+}
 
 pub struct Context {
     grant: Option<Grant>,
     trouble: Mutex<Option<String>>,
     damage: Mutex<Option<String>>,
     resets: Mutex<Offsets>,
-    assigned: Mutex<Vec<i32>>,
+    changes: Mutex<Vec<Change>>,
 }
 
 impl Context {
@@ -52,9 +59,9 @@ impl Context {
         std::mem::take(&mut self.resets.lock())
     }
 
-    /// The partitions that the group has assigned to this client since the last call.
-    pub fn take_assigned(&self) -> Vec<i32> {
-        std::mem::take(&mut self.assigned.lock())
+    /// Since the last call, in their order. A poll that makes one returns no message.
+    pub fn take_changes(&self) -> Vec<Change> {
+        std::mem::take(&mut self.changes.lock())
     }
 }
 
@@ -86,17 +93,19 @@ impl ClientContext for Context {
 
 impl ConsumerContext for Context {
     fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        if let Rebalance::Assign(list) = rebalance {
-            let mut assigned = self.assigned.lock();
-            assigned.extend(list.elements().iter().map(|it| it.partition()));
-            assigned.sort_unstable();
-            assigned.dedup();
-        }
+        let all = |list: &TopicPartitionList| list.elements().iter().map(Partition::of).collect();
+        self.changes.lock().extend(match rebalance {
+            Rebalance::Assign(list) => Some(Change::Assigned(all(list))),
+            Rebalance::Revoke(list) => Some(Change::Revoked(all(list))),
+            Rebalance::Error(_) => None,
+        });
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        // A topic that is deleted will not be read again.
+        let is_harmless = |code| code == Code::NoOffset || is_missing_topic(code);
         if let Err(error) = result
-            && error.rdkafka_error_code() != Some(Code::NoOffset)
+            && !error.rdkafka_error_code().is_some_and(is_harmless)
         {
             *self.trouble.lock() = Some(format!("{error}; some points may be read twice"));
         }
@@ -116,7 +125,7 @@ pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Co
         trouble: Mutex::default(),
         damage: Mutex::default(),
         resets: Mutex::default(),
-        assigned: Mutex::default(),
+        changes: Mutex::default(),
     });
     LoggedIn::new(consumer.map_err(creation_failure)?, settings)
 }
@@ -126,77 +135,36 @@ pub fn partitions(
     topic: &str,
     patience: Duration,
 ) -> Result<Vec<i32>, String> {
-    let metadata = consumer
-        .fetch_metadata(Some(topic), patience)
-        .map_err(|_| {
-            // Only a poll brings the cause, and it must not swallow a message.
-            if consumer
-                .subscription()
-                .is_ok_and(|topics| topics.count() == 0)
-            {
-                while consumer.poll(Duration::from_millis(10)).is_some() {}
-            }
-            let silent = || format!("no Kafka broker answers{}", advice(Code::OperationTimedOut));
-            let trouble = consumer.context().take_trouble();
-            (trouble.or_else(|| consumer.lack_of_token())).unwrap_or_else(silent)
-        })?;
-    match metadata.topics().first() {
-        Some(found) if found.error().is_none() => {
-            Ok(found.partitions().iter().map(|it| it.id()).collect())
-        }
-        found => {
-            let code = found
-                .and_then(|it| it.error())
-                .map_or(Code::UnknownTopic, Code::from);
-            Err(format!("Kafka topic {topic}: {code}{}", advice(code)))
-        }
-    }
+    let found = topics(consumer, Some(topic), patience)?.remove(topic);
+    (found.unwrap_or(Err(Code::UnknownTopic))).map_err(|code| topic_failure(topic, code))
 }
 
-/// Where these partitions begin, for [`Offset::Beginning`], or end, for [`Offset::End`].
-pub fn edges(
+/// The topic of that name, or else all that this user may see.
+pub fn topics(
     consumer: &Consumer,
-    (topic, partitions): (&str, &[i32]),
-    edge: Offset,
+    name: Option<&str>,
     patience: Duration,
-) -> Result<Offsets, String> {
-    look_up((topic, partitions), edge, |list| {
-        consumer.offsets_for_times(list, patience)
-    })
-    .map_err(|error| format!("cannot look up the offsets of {topic}: {error}"))
-}
-
-/// The group's offsets, for those of the partitions that have one.
-pub fn committed(
-    consumer: &Consumer,
-    (topic, partitions): (&str, &[i32]),
-    patience: Duration,
-) -> Result<Offsets, String> {
-    look_up((topic, partitions), Offset::Invalid, |list| {
-        consumer.committed_offsets(list, patience)
-    })
-    .map_err(|error| format!("cannot look up the group's offsets in {topic}: {error}"))
-}
-
-fn look_up(
-    (topic, partitions): (&str, &[i32]),
-    question: Offset,
-    ask: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
-) -> KafkaResult<Offsets> {
-    let (mut list, mut offsets) = (TopicPartitionList::new(), Offsets::new());
-    if partitions.is_empty() {
-        return Ok(offsets);
-    }
-    for &partition in partitions {
-        list.add_partition_offset(topic, partition, question)?;
-    }
-    for answer in ask(list)?.elements() {
-        answer.error()?;
-        if let Offset::Offset(offset) = answer.offset() {
-            offsets.insert(answer.partition(), offset);
+) -> Result<Topics, String> {
+    let metadata = consumer.fetch_metadata(name, patience).map_err(|_| {
+        // Only a poll brings the cause, and it must not swallow a message.
+        if consumer
+            .subscription()
+            .is_ok_and(|topics| topics.count() == 0)
+        {
+            while consumer.poll(Duration::from_millis(10)).is_some() {}
         }
-    }
-    Ok(offsets)
+        let silent = || format!("no Kafka broker answers{}", advice(Code::OperationTimedOut));
+        let trouble = consumer.context().take_trouble();
+        (trouble.or_else(|| consumer.lack_of_token())).unwrap_or_else(silent)
+    })?;
+    let topics = metadata.topics().iter().map(|topic| {
+        let partitions = match topic.error() {
+            None => Ok(topic.partitions().iter().map(|it| it.id()).collect()),
+            Some(error) => Err(error.into()),
+        };
+        (topic.name().to_owned(), partitions)
+    });
+    Ok(topics.collect())
 }
 
 /// The one that the last forwarder on its way gave it.

@@ -1,6 +1,7 @@
 //! What a broker says of a topic.
 
-use std::ffi::CString;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
 use std::slice;
 use std::time::{Duration, Instant};
 
@@ -19,19 +20,46 @@ pub struct Description {
     pub may_write: Option<bool>,
 }
 
+/// By their topics' names.
+pub type Descriptions = BTreeMap<String, Description>;
+
 /// The rdkafka crate has no call for DescribeTopics, which alone gives the topic's id and the
 /// user's rights. `client` must be in no group, as it is polled.
 pub fn describe(client: &Consumer, topic: &str, patience: Duration) -> Option<Description> {
+    ask(client, &[topic], true, patience)?.remove(topic)
+}
+
+/// As [`describe`], in one request and without the rights. A topic that is not there is left out.
+/// None may be named twice.
+pub fn describe_all(
+    client: &Consumer,
+    topics: &[&str],
+    patience: Duration,
+) -> Option<Descriptions> {
+    match topics {
+        [] => Some(Descriptions::new()),
+        _ => ask(client, topics, false, patience),
+    }
+}
+
+fn ask(
+    client: &Consumer,
+    topics: &[&str],
+    wants_rights: bool,
+    patience: Duration,
+) -> Option<Descriptions> {
     let (native, deadline) = (client.native(), Instant::now() + patience);
-    let topic = CString::new(topic).ok()?;
+    let names = topics.iter().map(|topic| CString::new(*topic).ok());
+    let names: Vec<_> = names.collect::<Option<_>>()?;
+    let mut names = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
     // SAFETY: the client outlives all that is made here, each of which is destroyed once.
-    // librdkafka copies the name and the options.
+    // librdkafka copies the names and the options.
     unsafe {
         let queue = rd_kafka_queue_new(native);
         let operation = rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
         let options = rd_kafka_AdminOptions_new(native, operation);
-        rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
-        let topics = rd_kafka_TopicCollection_of_topic_names(&mut topic.as_ptr(), 1);
+        rd_kafka_AdminOptions_set_include_authorized_operations(options, wants_rights.into());
+        let topics = rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
         rd_kafka_DescribeTopics(native, topics, options, queue);
         let mut event = rd_kafka_queue_poll(queue, 0);
         while event.is_null() && Instant::now() < deadline {
@@ -54,14 +82,29 @@ pub fn describe(client: &Consumer, topic: &str, patience: Duration) -> Option<De
 /// # Safety
 ///
 /// `event` must be alive.
-unsafe fn read(event: *mut rd_kafka_event_t) -> Option<Description> {
+unsafe fn read(event: *mut rd_kafka_event_t) -> Option<Descriptions> {
     // SAFETY: all these point into the event.
     unsafe {
         let result = rd_kafka_event_DescribeTopics_result(event);
         if result.is_null() || rd_kafka_event_error(event) as i32 != 0 {
             return None;
         }
-        let topic = *list(|count| rd_kafka_DescribeTopics_result_topics(result, count))?.first()?;
+        let topics = list(|count| rd_kafka_DescribeTopics_result_topics(result, count))?;
+        let named = topics.into_iter().filter_map(|topic| {
+            let description = read_topic(topic)?;
+            let name = CStr::from_ptr(rd_kafka_TopicDescription_name(topic));
+            Some((name.to_string_lossy().into_owned(), description))
+        });
+        Some(named.collect())
+    }
+}
+
+/// # Safety
+///
+/// `topic` must be alive.
+unsafe fn read_topic(topic: *const rd_kafka_TopicDescription_t) -> Option<Description> {
+    // SAFETY: all these point into the topic's description.
+    unsafe {
         if !rd_kafka_TopicDescription_error(topic).is_null() {
             return None;
         }

@@ -19,6 +19,20 @@ pub fn trouble_from(code: Code, reason: &str) -> String {
     format!("Kafka: {reason}{}", advice(code))
 }
 
+pub fn topic_failure(topic: &str, code: Code) -> String {
+    format!("Kafka topic {topic}: {code}{}", advice(code))
+}
+
+pub fn is_missing_topic(code: Code) -> bool {
+    matches!(
+        code,
+        Code::UnknownTopic
+            | Code::UnknownPartition
+            | Code::UnknownTopicOrPartition
+            | Code::UnknownTopicId
+    )
+}
+
 pub fn advice(code: Code) -> &'static str {
     match code {
         Code::Authentication | Code::SaslAuthenticationFailed => "; check the sasl settings",

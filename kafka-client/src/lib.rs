@@ -7,6 +7,8 @@ pub mod consumer;
 pub mod describe;
 pub mod errors;
 mod login;
+pub mod offsets;
+pub mod partition;
 pub mod producer;
 pub mod settings;
 #[cfg(test)]

@@ -2,6 +2,8 @@
 //!
 //! None of that text is a promise of librdkafka's, so `tests/wording.rs` makes it write each kind.
 
+use super::partition::Partition;
+
 /// The error codes for a record batch whose bytes have changed also stand for faults of the
 /// connection, so only these words tell.
 const SIGNS_OF_DAMAGE: [&str; 2] = ["failed CRC32", "Unsupported Message(Set) MagicByte"];
@@ -39,7 +41,7 @@ impl RefusedRequest {
 
 /// A consumer asked for an offset that the partition does not have, and has gone on elsewhere.
 pub(crate) struct OffsetReset {
-    pub partition: i32,
+    pub partition: Partition,
     pub missing_offset: i64,
 }
 
@@ -50,8 +52,9 @@ impl OffsetReset {
             return None;
         }
         let (before, after) = line.split_once("]: offset reset (at offset ")?;
+        let (before, number) = before.rsplit_once(" [")?;
         Some(Self {
-            partition: before.rsplit_once('[')?.1.parse().ok()?,
+            partition: Partition::new(before.rsplit(' ').next()?, number.parse().ok()?),
             missing_offset: after.split(' ').next()?.parse().ok()?,
         })
     }
@@ -66,6 +69,12 @@ pub fn broker_in(reason: &str) -> Option<&str> {
 
 pub(crate) fn is_damage(reason: &str) -> bool {
     SIGNS_OF_DAMAGE.iter().any(|sign| reason.contains(sign))
+}
+
+/// The first offset of the damaged record batch that an error's reason tells of.
+pub fn damaged_offset_in(reason: &str) -> Option<i64> {
+    let (_, after) = reason.split_once("at offset ")?;
+    after.split(' ').next()?.parse().ok()
 }
 
 /// librdkafka ends a reason with its own timings and state, which tell an operator nothing.

@@ -86,6 +86,8 @@ pub const LOGIN: Keys = &["username", "password", "password-file"];
 pub const SOURCE: Keys = &[
     "name",
     "topic",
+    "topic-pattern",
+    "commit",
     "publishers",
     "consumer",
     "schema",

@@ -95,11 +95,19 @@ pub(super) fn render(report: &Report, config: &Config, width: usize) -> String {
     for source in &report.sources {
         text += &format!("\nsource {}\n", printable(&source.name));
         let read = human::count(source.read_points as f64);
-        text += &human::wrap(
-            &format!("{read} points read from {}.", source.topic),
-            2,
-            width,
-        );
+        let (topic, progress) = (printable(&source.topic), source.progress);
+        let mut note = match progress.topics {
+            0 | 1 => format!("{read} points read from {topic}."),
+            count => format!("{read} points read from the {count} topics that match {topic}."),
+        };
+        if progress.unread_offsets + progress.uncommitted_offsets > 0 {
+            note += &format!(
+                " Lag: {} offsets are unread, and {} are committed once they are delivered.",
+                human::count(progress.unread_offsets as f64),
+                human::count(progress.uncommitted_offsets as f64)
+            );
+        }
+        text += &human::wrap(&note, 2, width);
         if source.skipped_offsets > 0 {
             let note = format!(
                 "{} offsets were deleted before they could be read.",

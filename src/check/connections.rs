@@ -1,13 +1,15 @@
 //! Whether each destination, source and registry would serve us. No message is sent.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use sdp_destination::Request;
 use sdp_engine::connection::Topic;
 
 use super::finding::{Finding, Outcome};
-use crate::config::{Config, PublisherConfig};
+use crate::config::{Config, PublisherConfig, SourceConfig, TOPIC_PLACEHOLDER};
 use crate::input::source;
 use crate::schema;
 use crate::schema::SchemaSource;
@@ -16,6 +18,8 @@ use crate::schema::SchemaSource;
 const LONGEST_TRY: Duration = Duration::from_secs(10);
 /// Lets a client report its own, more telling, timeout first.
 const GRACE: Duration = Duration::from_secs(2);
+/// Each takes a client, and a pattern may have hundreds of dead-letter topics.
+const TOPICS_TRIED_AT_ONCE: usize = 8;
 
 pub(super) async fn check(config: &Config) -> Vec<Finding> {
     let tries = config.publishers.iter().flat_map(|publisher| {
@@ -39,21 +43,7 @@ pub(super) async fn check(config: &Config) -> Vec<Finding> {
     findings.extend(of_registry("schema registry".into(), &config.schema).await);
     for source in &config.sources {
         let name = &source.name;
-        findings.push(Finding {
-            name: name.clone(),
-            subject: format!("source {name}, topic {}", source.topic),
-            outcome: source::connect(source, LONGEST_TRY).map(|_| Vec::new()),
-        });
-        if let Some(dead) = &source.dead_letters {
-            findings.push(Finding {
-                name: name.clone(),
-                subject: format!(
-                    "source {name}, topic {}",
-                    Request::new(dead, Topic::DeadLetters).topic
-                ),
-                outcome: try_connecting(dead, Topic::DeadLetters).await,
-            });
-        }
+        findings.extend(of_source(source).await);
         findings
             .extend(of_registry(format!("source {name}, schema registry"), &source.schema).await);
     }
@@ -70,6 +60,38 @@ async fn of_registry(subject: String, schema: &Option<SchemaSource>) -> Option<F
         subject,
         outcome,
     })
+}
+
+/// Its topics, and then each of their dead-letter topics.
+async fn of_source(source: &SourceConfig) -> Vec<Finding> {
+    let finding = |topics: String, outcome| Finding {
+        name: source.name.clone(),
+        subject: format!("source {}, {topics}", source.name),
+        outcome,
+    };
+    let found = source::readable_topics(source, LONGEST_TRY);
+    let (subject, read) = match (&source.pattern, &found) {
+        (None, _) => ("topic".into(), vec![source.topic.clone()]),
+        (Some(_), Ok(topics)) => (format!("{} of the topics", topics.len()), topics.clone()),
+        (Some(_), Err(_)) => ("the topics".into(), Vec::new()),
+    };
+    let subject = format!("{subject} {}", source.topic);
+    let mut findings = vec![finding(subject, found.map(|_| Vec::new()))];
+    let Some(dead) = &source.dead_letters else {
+        return findings;
+    };
+    let template = Request::new(dead, Topic::DeadLetters).topic;
+    let names = read
+        .iter()
+        .map(|it| template.replace(TOPIC_PLACEHOLDER, it));
+    let tries = BTreeSet::from_iter(names).into_iter().map(|name| async {
+        let (mut dead, subject) = (dead.clone(), format!("topic {name}"));
+        dead.settings.dead_letter_topic = Some(name);
+        finding(subject, try_connecting(&dead, Topic::DeadLetters).await)
+    });
+    let tried = stream::iter(tries).buffered(TOPICS_TRIED_AT_ONCE);
+    findings.extend(tried.collect::<Vec<_>>().await);
+    findings
 }
 
 async fn of_publisher(publisher: &PublisherConfig, topic: Topic) -> Finding {

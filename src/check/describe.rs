@@ -9,7 +9,7 @@ use sdp_engine::settings::{Backlog, MinFree, RecordFormat, WhenFull};
 use sdp_engine::{InputTopics, Layout};
 use sdp_formats::batching::{BatchCompression, BatchFormat};
 
-use crate::config::{Config, PublisherConfig, ServerTls, SourceConfig};
+use crate::config::{Commit, Config, PublisherConfig, ServerTls, SourceConfig};
 use crate::logging::printable;
 use crate::schema::SchemaSource;
 
@@ -171,7 +171,10 @@ fn backlog(publisher: &PublisherConfig) -> &'static str {
 
 fn source(source: &SourceConfig) -> Table {
     let mut table = Table::default();
-    table.row("topic", &source.topic);
+    let key = source.pattern.as_ref().map_or("topic", |_| "topic-pattern");
+    table.row(key, &source.topic);
+    let commit = Commit::CHOICES.iter().find(|it| it.1 == source.commit);
+    table.optional("commit", commit.map(|it| it.0));
     table.list("publishers", &source.publishers);
     schema(&mut table, &source.schema);
     table.optional(

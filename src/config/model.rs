@@ -10,6 +10,7 @@ use sdp_engine::settings::{PublisherSettings, RecordFormat};
 use sdp_kafka_client::KafkaSettings;
 use sdp_settings::{ConfigError, Login, Secret};
 
+use super::topic_pattern::{Namesake, TopicPattern};
 use crate::schema::SchemaSource;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,19 +75,42 @@ pub struct KafkaListener {
 #[derive(Clone, Debug, PartialEq)]
 pub struct SourceConfig {
     pub name: String,
+    /// Or its `topic-pattern`, as that is written.
     pub topic: String,
+    pub pattern: Option<TopicPattern>,
+    pub commit: Commit,
     pub consumer: KafkaSettings,
     pub publishers: Vec<String>,
     /// Those of them that are lakes, which tell resends by what they hold.
     pub lakes: Vec<String>,
-    /// Those of them that write to a Kafka topic of the same name, at other addresses.
-    pub namesakes: Vec<(String, KafkaSettings)>,
+    pub namesakes: Vec<Namesake>,
     /// In place of the forwarder's.
     pub schema: Option<SchemaSource>,
     /// The way to its `dead-letter-topic`: a publisher that has no queue.
     pub dead_letters: Option<PublisherConfig>,
     /// Set, with the cause, if a refusal means that reading could leak or misroute points.
     pub hold: Option<String>,
+}
+
+impl SourceConfig {
+    /// By the name alone. It may yet turn out to be one of the [`Self::namesakes`].
+    pub fn reads(&self, topic: &str) -> bool {
+        (self.pattern.as_ref()).map_or(self.topic == topic, |it| it.matches(topic))
+    }
+}
+
+/// When a source commits an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Commit {
+    /// Once the queues have its points.
+    Stored,
+    /// Once the destinations have them.
+    Delivered,
+}
+
+impl Commit {
+    pub const CHOICES: [(&str, Self); 2] =
+        [("delivered", Self::Delivered), ("stored", Self::Stored)];
 }
 
 /// PEM files.

@@ -49,6 +49,15 @@ impl sdp_engine::connection::Connector for Connector {
         self.connect_to(Topic::Own, memory_bytes, has_points)
     }
 
+    fn with_dead_letter_topic(
+        &self,
+        name: &str,
+    ) -> Option<Arc<dyn sdp_engine::connection::Connector>> {
+        let mut other = self.clone();
+        other.publisher.dead_letter_topic = Some(name.to_owned());
+        Some(Arc::new(other))
+    }
+
     fn unconfirmed(&self) -> Option<Arc<dyn sdp_engine::connection::Connector>> {
         Some(Arc::new(Self {
             destination: self.destination.unconfirmed()?,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sdp_formats::point::Points;
+use sdp_formats::provenance::ReadingId;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::append::{Append, Job, Request};
@@ -105,6 +106,12 @@ pub struct Synced {
 }
 
 impl Pending {
+    /// As [`Self::synced`], but even after an error no queue is still at work on the points.
+    pub(crate) async fn settled(self) -> Result<(), Refused> {
+        let outcomes = futures::future::join_all(self.synced.into_iter().map(sync_outcome));
+        outcomes.await.into_iter().collect()
+    }
+
     pub async fn synced(self) -> Result<Synced, Refused> {
         for answer in self.synced {
             sync_outcome(answer).await?;
@@ -135,6 +142,18 @@ struct Recipient<'a> {
     queue: &'a Queue,
     publisher: Arc<Publisher>,
     verdicts: Arc<Verdicts>,
+    /// As in [`Append`], and so is the next.
+    earlier_verdicts: Vec<Arc<Verdicts>>,
+    left_out: Vec<bool>,
+}
+
+/// What a source's request has beyond any other.
+#[derive(Default)]
+pub(crate) struct FromSource {
+    /// As in [`Request`].
+    pub read_to: Vec<(ReadingId, u64)>,
+    /// For each queue of the route, as in [`Append`].
+    pub left_out: Vec<Vec<bool>>,
 }
 
 /// What a command that moves points within the queue folder is spared, as it frees what it takes.
@@ -170,6 +189,17 @@ impl Admission {
         options: Submit<'_>,
         exempt: Exempt,
     ) -> Result<Pending, Refused> {
+        (self.submit_from(FromSource::default(), route, points, options, exempt)).await
+    }
+
+    pub async fn submit_from(
+        &self,
+        source: FromSource,
+        route: &Route,
+        points: Points,
+        options: Submit<'_>,
+        exempt: Exempt,
+    ) -> Result<Pending, Refused> {
         let mut answered = None;
         if let Some((queue, routed)) = route.0.first() {
             let screen = queue.publisher().as_ref().unwrap_or(routed).screen.clone();
@@ -178,6 +208,7 @@ impl Admission {
         }
         let mut shared: [[Option<Arc<Verdicts>>; 2]; 3] = Default::default();
         let mut recipients = Vec::with_capacity(route.0.len());
+        let (mut with_letters, mut all_left_out) = (Vec::new(), source.left_out.into_iter());
         for (queue, routed) in &route.0 {
             let publisher = queue.publisher().unwrap_or_else(|| routed.clone());
             let need = publisher.settings.need();
@@ -189,11 +220,19 @@ impl Admission {
             let judge = || Arc::new(publisher.screen.verdicts(&points, need, unknown_ids));
             let verdicts = &mut shared[need as usize][unknown_ids as usize];
             let verdicts = Arc::clone(verdicts.get_or_insert_with(judge));
-            recipients.push(Recipient {
-                queue,
-                publisher,
-                verdicts,
-            });
+            let earlier_verdicts = with_letters.clone();
+            with_letters.extend(verdicts.has_bad().then(|| verdicts.clone()));
+            let left_out = all_left_out.next().unwrap_or_default();
+            // A queue that has it all needs neither room nor a disk that works.
+            if left_out.is_empty() || left_out.contains(&false) {
+                recipients.push(Recipient {
+                    queue,
+                    publisher,
+                    verdicts,
+                    earlier_verdicts,
+                    left_out,
+                });
+            }
         }
         let rooms = self.reserve(&recipients, &points, options, exempt).await?;
         let bytes = (points.bytes() + REQUEST_OVERHEAD_BYTES).min(UNWRITTEN_BYTES);
@@ -204,6 +243,7 @@ impl Admission {
             points,
             origin: options.origin.to_owned(),
             attempt: options.attempt.cloned(),
+            read_to: source.read_to,
             _memory: memory.ok_or_else(stalled)?.map_err(|_| Refused::Stopping)?,
         });
 
@@ -212,20 +252,13 @@ impl Admission {
             acked: Vec::new(),
         };
         let (is_shared, mut jobs) = (recipients.len() > 1, Vec::with_capacity(recipients.len()));
-        let mut with_letters = Vec::new();
         for (recipient, room) in recipients.into_iter().zip(rooms) {
-            let earlier_verdicts = with_letters.clone();
-            with_letters.extend(
-                recipient
-                    .verdicts
-                    .has_bad()
-                    .then(|| recipient.verdicts.clone()),
-            );
             let (synced, mut answer) = oneshot::channel();
             let job = Job::Append(Append {
                 request: request.clone(),
                 verdicts: recipient.verdicts,
-                earlier_verdicts,
+                earlier_verdicts: recipient.earlier_verdicts,
+                left_out: recipient.left_out,
                 publisher: recipient.publisher,
                 room,
                 may_drop_oldest: !options.can_wait,

@@ -32,6 +32,11 @@ pub trait Connector: Send + Sync {
         self.connect(Topic::Own, memory_bytes)
     }
 
+    /// One like this, but whose [`Topic::DeadLetters`] has that name, if it has topics.
+    fn with_dead_letter_topic(&self, _name: &str) -> Option<Arc<dyn Connector>> {
+        None
+    }
+
     /// If it refuses a server that cannot confirm what it stores: one that does not refuse it.
     fn unconfirmed(&self) -> Option<Arc<dyn Connector>> {
         None

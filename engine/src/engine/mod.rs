@@ -26,6 +26,7 @@ pub use self::stop::Inputs;
 use crate::admission::{Admission, Exempt, Pending, Refused, Route, Submit};
 use crate::append::Job;
 use crate::avro_schemas::AvroSchemas;
+use crate::feeding::{Feeding, SourceChunk};
 use crate::host::Host;
 use crate::layout::{Roster, Standing};
 use crate::memory::Memory;
@@ -72,6 +73,8 @@ pub struct Engine {
     tasks: TaskTracker,
     /// Cancelled if a task ends unfinished, as by a panic.
     broken: CancellationToken,
+    /// Cancelled once a stop has delivered what it could of the backlogs.
+    backlogs_ended: CancellationToken,
 }
 
 impl Engine {
@@ -111,6 +114,7 @@ impl Engine {
             sources: Sources::default(),
             tasks: TaskTracker::new(),
             broken: CancellationToken::new(),
+            backlogs_ended: CancellationToken::new(),
             host,
         });
         engine.configure(settings)?;
@@ -171,6 +175,22 @@ impl Engine {
         self.admission
             .submit(route, points, options, Exempt::Nothing)
             .await
+    }
+
+    /// Stores in each queue those of a source's points that it has not had, and returns once they
+    /// are durable. After an error some queues may have them, and a retry goes to the others.
+    pub async fn store_chunk(
+        &self,
+        feeding: &Feeding,
+        chunk: &SourceChunk<'_>,
+        options: Submit<'_>,
+    ) -> Result<(), Refused> {
+        // A reload that took one of the publishers away is about to restart the source.
+        let route = feeding.route().ok_or(Refused::Stopping)?;
+        let (source, points) = (feeding.divide(chunk), chunk.points.clone());
+        let pending =
+            (self.admission).submit_from(source, &route, points, options, Exempt::Nothing);
+        pending.await?.settled().await
     }
 
     /// Puts a queue's dead letters back in it, and returns how many there were.

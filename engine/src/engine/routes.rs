@@ -8,6 +8,7 @@ use sdp_formats::text::printable;
 use super::Engine;
 use super::routing::Routing;
 use crate::admission::{Route, UnknownTopic};
+use crate::feeding::Feeding;
 use crate::layout::{Place, Standing};
 use crate::queue::Queue;
 use crate::report::PublisherStatus;
@@ -36,11 +37,12 @@ impl Engine {
         Ok(Route(queues, Some(topic.to_owned())))
     }
 
-    /// `None` if one of them is no longer a publisher.
-    pub fn route_to_all_of(&self, names: &[String]) -> Option<Route> {
+    /// For a source that feeds these publishers. `None` if one of them is no longer there.
+    pub fn feeding(&self, names: &[String], taking_resends: &[String]) -> Option<Feeding> {
         let mut publishers = self.publishers();
         publishers.retain(|(_, publisher)| names.contains(&publisher.settings.name));
-        (publishers.len() == names.len()).then_some(Route(publishers, None))
+        let queues = Vec::from_iter(publishers.into_iter().map(|(queue, _)| queue));
+        (queues.len() == names.len()).then(|| Feeding::new(queues, taking_resends))
     }
 
     /// Every topic that selects a queue.

@@ -4,7 +4,8 @@
 //! send gets time to be acked, because the next start would send it again.
 //!
 //! 1. Sources and replays end, and each queue delivers what it held when the stop began. One whose
-//!    acks would no longer come in time stops sending early.
+//!    acks would no longer come in time stops sending early. A source that commits what is
+//!    delivered reads no more, but stays in its group through step 2.
 //! 2. A queue whose destination is slow or failing stops sending, and waits for its answers.
 //! 3. The listeners close. The other queues go on delivering, so that the last senders which wait
 //!    for the broker's ack get it.
@@ -89,6 +90,7 @@ impl Engine {
             };
             self.hold_slow_queues(&prompt, schedule.closing_begins_at)
                 .await;
+            self.backlogs_ended.cancel();
             prompt
         };
         let winding_down = self.run_until(schedule.closing_begins_at, inputs.wind_down);
@@ -102,6 +104,11 @@ impl Engine {
         self.deliver_last_points(&prompt, last_sends_end_at).await;
         self.end_tasks(schedule.answers_end_at).await;
         self.host.cursors().flush(deadline - self.host.now());
+    }
+
+    /// Whether a stop has come past step 2, after which only its last points are delivered.
+    pub fn has_ended_backlogs(&self) -> bool {
+        self.backlogs_ended.is_cancelled()
     }
 
     /// A stop for a caller that has no inputs, or has closed them.

@@ -26,7 +26,7 @@ pub use self::loss::Loss;
 pub use self::metrics::QueueMetrics;
 pub use self::senders::{InputStatus, Traffic};
 pub(crate) use self::snapshot::{Facts, FreshPoints};
-pub use self::sources::{SourceHealth, SourceStatus, Sources};
+pub use self::sources::{SourceHealth, SourceProgress, SourceStatus, Sources};
 pub use self::status::{PartitionFault, PublisherStatus, QueueState, ReplayStatus};
 use crate::connection::Written;
 use crate::host::Host;

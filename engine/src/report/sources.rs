@@ -16,7 +16,10 @@ const LOG_PERIOD: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SourceStatus {
     pub name: String,
+    /// Or the pattern of its topics.
     pub topic: String,
+    #[serde(flatten)]
+    pub progress: SourceProgress,
     /// Since the source started.
     pub read_points: u64,
     /// Offsets that the broker deleted before they were read.
@@ -30,6 +33,18 @@ pub struct SourceStatus {
     /// The latest records that it lost, with the cause and what to do.
     pub last_loss: Option<String>,
     pub last_loss_age_ms: Option<u64>,
+}
+
+/// As of the last time that the source was in its group.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceProgress {
+    /// How many it is subscribed to.
+    pub topics: u64,
+    /// Those of its partitions that it has yet to read.
+    pub unread_offsets: u64,
+    /// Those that it has read, and that wait for their delivery to be committed.
+    pub uncommitted_offsets: u64,
 }
 
 #[derive(Clone, Default)]
@@ -49,6 +64,7 @@ impl Sources {
         let status = SourceStatus {
             name: name.to_owned(),
             topic: topic.to_owned(),
+            progress: SourceProgress::default(),
             read_points: 0,
             skipped_offsets: 0,
             damaged_offsets: 0,
@@ -97,6 +113,10 @@ impl SourceHealth {
             status.read_points += points;
             status.resent_points += resent_points;
         });
+    }
+
+    pub fn set_progress(&self, progress: SourceProgress) {
+        self.update(|status| status.progress = progress);
     }
 
     /// For offsets that the broker deleted before they were read.

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sdp_storage::{Cursor, Log, Position, SetAside};
+use sdp_formats::point::read_of;
+use sdp_storage::{Cursor, Log, Position, Record, SetAside};
 use tokio::sync::Notify;
 
 use super::damage::DamageLedger;
@@ -18,6 +19,7 @@ use super::room::Room;
 use super::saved::SavedState;
 use super::set_aside::SetAsideLetter;
 use crate::dead::Letter;
+use crate::progress::Progress;
 use crate::queue_name::QueueName;
 use crate::report::Fault;
 use crate::settings::QueueLimits;
@@ -151,6 +153,28 @@ impl DeadLetters {
         self.report(1, &message);
         self.has_set_aside.notify_one();
         Ok(())
+    }
+
+    /// Whether an earlier run has made a letter of this very point of a source. In doubt, it has not.
+    pub fn has_from_earlier_run(&self, record: Record<'_>) -> bool {
+        read_of(record).is_some_and(|it| self.earlier.lock().include_read(&it).unwrap_or(false))
+    }
+
+    /// The letters that a dead-letter topic has, or that are no longer to be copied. `saved_as` is
+    /// what its progress is saved as.
+    pub fn copied(&self, saved_as: &str) -> Progress {
+        let log = &self.log;
+        // Version 0.1 saved a cursor.
+        let decode = |saved: Vec<u8>| {
+            Progress::decode(&saved, log).or_else(|| log.decode(&saved).map(Progress::at))
+        };
+        let mut progress = (self.saved.get(saved_as).and_then(decode)).unwrap_or_default();
+        progress.advance(&log.cursor());
+        progress
+    }
+
+    pub fn has_set_aside(&self) -> bool {
+        !self.set_aside.lock().is_empty()
     }
 
     pub fn set_aside_letters(&self) -> Vec<SetAsideLetter> {

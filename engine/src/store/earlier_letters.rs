@@ -1,12 +1,15 @@
 //! The last dead letters of earlier runs. A crash before the cursor's save has their points sent
-//! and refused again, which must not make second letters.
+//! and refused again, and a source may read its last points again. Neither must make second letters.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use sdp_formats::point::read_of;
+use sdp_formats::provenance::{Read, ReadingId};
 use sdp_storage::{Cursor, Log, Position};
 
+use super::readings::Place;
 use crate::dead::Letter;
 use crate::progress::Progress;
 use crate::walk::{Found, Walk};
@@ -15,12 +18,21 @@ use crate::walk::{Found, Walk};
 const MAX_FILES: usize = 16;
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_LETTERS: usize = 2000;
+/// A source's chunk may be nothing but letters.
+const MAX_LETTERS_OF_SOURCES: usize = 20_000;
+
+#[derive(Default)]
+struct Known {
+    origins: VecDeque<String>,
+    /// Where the sources read them, sorted.
+    places: Vec<(ReadingId, Place)>,
+}
 
 pub(super) struct EarlierLetters {
     log: Arc<Log>,
     tail: Range<Position>,
     /// Read at the first refusal.
-    origins: Option<VecDeque<String>>,
+    known: Option<Known>,
     are_renewed: bool,
     /// The origins of the letters that this run has made of points that earlier runs set aside.
     written_late: BTreeSet<String>,
@@ -32,7 +44,7 @@ impl EarlierLetters {
         Self {
             log: log.clone(),
             tail: log.tail(MAX_FILES, MAX_BYTES),
-            origins: None,
+            known: None,
             are_renewed: false,
             written_late: BTreeSet::new(),
         }
@@ -44,15 +56,27 @@ impl EarlierLetters {
         if self.written_late.contains(origin) {
             return Ok(true);
         }
-        if self.origins.is_none() {
-            self.origins = Some(self.read()?);
+        self.confirm(|known| known.origins.iter().any(|it| it == origin))
+    }
+
+    /// As [`Self::include`], for the point that a source has read there.
+    pub fn include_read(&mut self, read: &Read<'_>) -> sdp_storage::Result<bool> {
+        let Some(place) = place_of(read) else {
+            return Ok(false);
+        };
+        self.confirm(|known| known.places.binary_search(&place).is_ok())
+    }
+
+    fn confirm(&mut self, has_it: impl Fn(&Known) -> bool) -> sdp_storage::Result<bool> {
+        if self.known.is_none() {
+            self.known = Some(self.read()?);
         }
-        if self.names(origin) && !self.are_renewed {
+        if self.known.as_ref().is_some_and(&has_it) && !self.are_renewed {
             self.log.renew(&self.tail)?;
-            self.origins = Some(self.read()?);
+            self.known = Some(self.read()?);
             self.are_renewed = true;
         }
-        Ok(self.names(origin))
+        Ok(self.known.as_ref().is_some_and(has_it))
     }
 
     /// Adds a durable letter of this run, for a point that an earlier run set aside.
@@ -60,20 +84,26 @@ impl EarlierLetters {
         self.written_late.insert(origin);
     }
 
-    fn names(&self, origin: &str) -> bool {
-        self.origins.iter().flatten().any(|it| it == origin)
-    }
-
-    fn read(&self) -> sdp_storage::Result<VecDeque<String>> {
+    fn read(&self) -> sdp_storage::Result<Known> {
         let start = Cursor::at(self.tail.start.max(self.log.cursor().floor()));
         let mut walk = Walk::until(&self.log, Arc::new(Progress::at(start)), self.tail.end);
-        let mut origins = VecDeque::new();
+        let (mut origins, mut places) = (VecDeque::new(), VecDeque::new());
         while let Some(found) = walk.step()? {
             if let Found::Records(letters) = found {
-                origins.extend(letters.into_iter().map(|it| Letter::parse(it).origin));
+                for letter in letters.into_iter().map(Letter::parse) {
+                    places.extend(read_of(letter.record).as_ref().and_then(place_of));
+                    origins.push_back(letter.origin);
+                }
+                places.drain(..places.len().saturating_sub(MAX_LETTERS_OF_SOURCES));
                 origins.drain(..origins.len().saturating_sub(MAX_LETTERS));
             }
         }
-        Ok(origins)
+        let mut places = Vec::from(places);
+        places.sort_unstable();
+        Ok(Known { origins, places })
     }
+}
+
+fn place_of(read: &Read<'_>) -> Option<(ReadingId, Place)> {
+    Some((read.reading?, Place::of(read)))
 }

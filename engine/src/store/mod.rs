@@ -6,6 +6,7 @@
 //! | `DamageLedger` | Which damage has been counted |
 //! | `Retention` | The delivered points, and when they expire |
 //! | `Room` | The space that requests have reserved |
+//! | `Readings` | How far each partition that a source reads is stored |
 //! | [`DeadLetters`] | The letters, and the refused points that wait for room among them |
 
 mod damage;
@@ -15,6 +16,7 @@ mod expiry;
 mod free_space;
 mod letter_log;
 mod open;
+mod readings;
 mod retention;
 mod room;
 mod saved;
@@ -23,6 +25,7 @@ mod undelivered;
 
 pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::open::{Shared, Store};
+pub(crate) use self::readings::Place;
 pub(crate) use self::room::{NoRoom, Reservation};
 pub(crate) use self::saved::SavedState;
 pub use self::set_aside::SetAsideLetter;

@@ -8,6 +8,7 @@ use sdp_storage::{Log, Retained};
 
 use super::damage::DamageLedger;
 use super::dead_letters::DeadLetters;
+use super::readings::Readings;
 use super::retention::{AllRetained, Retention};
 use super::room::Room;
 use super::saved::SavedState;
@@ -46,6 +47,7 @@ pub(crate) struct Store {
     pub damage: Arc<DamageLedger>,
     pub retention: Arc<Retention>,
     pub room: Arc<Room>,
+    pub readings: Readings,
     pub dead: Arc<DeadLetters>,
 }
 
@@ -81,6 +83,7 @@ impl Store {
                 &damage,
                 &saved,
             )?),
+            readings: Readings::open(&log, host.disk()),
             name,
             host: host.clone(),
             log,

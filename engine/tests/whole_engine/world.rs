@@ -165,6 +165,7 @@ impl World {
                 let dialler = SourceDialler(self.source_letter_topic.clone());
                 ("in-dead".into(), Arc::new(dialler) as _)
             }),
+            pattern: None,
         };
         Settings {
             publishers: (0..plan.publishers.len())

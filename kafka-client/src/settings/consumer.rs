@@ -30,7 +30,10 @@ pub fn enforce(given: &mut Properties) {
         if let Some(value) = given.remove(*name)
             && !value.text().eq_ignore_ascii_case(fixed)
         {
-            overridden(&value, "offsets are committed once their points are synced");
+            overridden(
+                &value,
+                "the source's `commit` says when offsets are committed",
+            );
         }
     }
 }

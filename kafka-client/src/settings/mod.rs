@@ -147,6 +147,15 @@ pub fn brokers(settings: &KafkaSettings) -> Vec<Address> {
         .collect()
 }
 
+pub fn have_a_broker_in_common(one: &KafkaSettings, other: &KafkaSettings) -> bool {
+    let others = brokers(other);
+    (brokers(one).iter()).any(|a| {
+        others
+            .iter()
+            .any(|b| (&a.host, a.port) == (&b.host, b.port))
+    })
+}
+
 pub fn check_topic(topic: &Value) -> Result<()> {
     let name = topic.text();
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');

@@ -12,8 +12,9 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::cluster::{
     BROKER, Cluster, Event, PATIENCE, TOPIC, record, send, until_reports, wait_for,
 };
-use crate::consumer::{self, Consumer, Offsets};
+use crate::consumer::{self, Consumer};
 use crate::errors::trouble_from;
+use crate::partition::{Offsets, Partition};
 use crate::producer::Events;
 use crate::wording::{RefusedRequest, broker_in};
 
@@ -95,7 +96,10 @@ fn the_log_tells_of_an_offset_reset_before_the_first_record_after_it() {
     store(&cluster, &batch());
     let reader = reading_from(&cluster, 100);
     wait_for("the record", || reader.poll(Duration::ZERO)).unwrap();
-    assert_eq!(reader.context().take_resets(), Offsets::from([(1, 100)]));
+    assert_eq!(
+        reader.context().take_resets(),
+        Offsets::from([(Partition::new(TOPIC, 1), 100)])
+    );
     assert_eq!(reader.context().take_damage(), None);
 }
 
@@ -111,6 +115,7 @@ fn an_error_tells_of_a_batch_with_a_wrong_checksum_or_format() {
             reader.context().take_damage()
         });
         assert!(damage.contains(sign), "{damage}");
+        assert_eq!(crate::wording::damaged_offset_in(&damage), Some(0));
     }
 }
 

@@ -50,7 +50,8 @@ impl Operand {
         let Some(place) = place else {
             bail!(WrongUsage(format!(
                 "\"{}\" is no file or folder, no kafka://HOST:PORT/TOPIC, and no source or \
-                 kafka, file or local parquet publisher in {}",
+                 kafka, file or local parquet publisher in {}; for a source with a `topic-pattern`, \
+                 write NAME:TOPIC",
                 printable(text),
                 config_file.display()
             )));
@@ -58,7 +59,7 @@ impl Operand {
         let config = config::load_for_admin(config_file).ok();
         let registry = config.as_ref().and_then(|config| {
             let is_read =
-                |it: &&SourceConfig| matches!(&place, Place::Topic(_, topic) if *topic == it.topic);
+                |it: &&SourceConfig| matches!(&place, Place::Topic(_, topic) if it.reads(topic));
             let own = config
                 .sources
                 .iter()
@@ -117,6 +118,10 @@ fn configured(text: &str, config: &Config) -> Option<Place> {
         };
         let Some(publisher) = config.publishers.iter().find(|it| it.name == name) else {
             let source = config.sources.iter().find(|it| it.name == name)?;
+            // A pattern is no one topic, so the operand must name one.
+            if source.pattern.is_some() && topic.is_none() {
+                return None;
+            }
             return on(&source.consumer, &source.topic);
         };
         let own = publisher.topic.as_deref().unwrap_or_default();

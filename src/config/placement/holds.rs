@@ -186,7 +186,9 @@ fn danger_to_source(source: &SourceConfig, keys: &[Found]) -> Option<ConfigError
     for found in keys {
         let is_dangerous = match meant_key(found) {
             "publishers" => true,
-            "topic" => text_of(&found.setting).is_some_and(|topic| topic != source.topic),
+            "topic" | "topic-pattern" => {
+                text_of(&found.setting).is_some_and(|topic| topic != source.topic)
+            }
             _ => asks_for_tls(found) && lacks_tls(&source.consumer),
         };
         let refusal = found.refusal.clone().or_else(|| {

@@ -3,9 +3,10 @@
 use sdp_engine::InputTopics;
 use sdp_settings::{Result, Section, Setting, Value};
 
-use crate::config::{Config, PublisherConfig, SourceConfig};
+use crate::config::{Config, PublisherConfig, SourceConfig, TOPIC_PLACEHOLDER};
 
 /// The publishers of a source of `topic`, which may be none. `is_alone` if there is no other source.
+/// For a pattern, the topic is `{topic}`.
 pub fn publishers_of<'a>(
     section: &Section,
     topic: &str,
@@ -32,6 +33,12 @@ pub fn publishers_of<'a>(
 
 /// As a sender's topic selects it, but by the file alone: what senders once used says nothing of a source.
 fn selects(topic: &str, publisher: &PublisherConfig, all: &[PublisherConfig]) -> bool {
+    // A publisher that one of a pattern's topics selects would get all the others too.
+    if topic == TOPIC_PLACEHOLDER {
+        let keeps_topics_apart = |own: &String| own.contains(TOPIC_PLACEHOLDER);
+        return !publisher.shares_no_topic
+            && publisher.topic.as_ref().is_some_and(keeps_topics_apart);
+    }
     if all.iter().any(|it| it.name == topic) {
         return publisher.name == topic;
     }

@@ -1,18 +1,21 @@
 //! `forwarder.sources`: Kafka topics to read.
 
 mod feeds;
+mod loops;
 
 use std::time::Duration;
 
 use sdp_destination::Destination;
 use sdp_engine::settings::PublisherSettings;
 use sdp_kafka::ProducerSettings;
-use sdp_kafka_client::{KafkaSettings, settings as kafka};
+use sdp_kafka_client::KafkaSettings;
+use sdp_kafka_client::settings::{self as kafka, have_a_broker_in_common};
 use sdp_lake::LakeSettings;
 use sdp_settings::{Result, Section, Value, keys};
 
-use super::{Config, PublisherConfig, SourceConfig, cross_checks};
-use crate::destination::kafka_client;
+use super::{
+    Commit, Config, PublisherConfig, SourceConfig, TOPIC_PLACEHOLDER, TopicPattern, cross_checks,
+};
 use crate::schema;
 
 const MAX_SOURCES: usize = 64;
@@ -40,7 +43,7 @@ pub fn read_all(own: &Section, config: &Config) -> Result<Vec<SourceConfig>> {
     }
     share_groups(&sections, &mut sources)?;
     feeds::check(&sections, &mut sources, config);
-    for source in &mut sources {
+    for (section, source) in sections.iter().zip(&mut sources) {
         let is_lake = |it: &&PublisherConfig| it.destination.is::<LakeSettings>();
         let lakes = config
             .publishers
@@ -48,32 +51,46 @@ pub fn read_all(own: &Section, config: &Config) -> Result<Vec<SourceConfig>> {
             .filter(is_lake)
             .map(|it| it.name.clone());
         source.lakes = lakes.filter(|it| source.publishers.contains(it)).collect();
+        source.commit = commit(section, source);
     }
-    for (section, source) in sections.iter().zip(&sources) {
-        if leads_back_by_dead_letters(source, &sources) {
-            return Err(section
-                .error("would read its own dead letters; give it another `dead-letter-topic`"));
-        }
-        if let Some(publisher) = feeding_back(source, &sources, &config.publishers) {
-            return Err(section.error(format!(
-                "would read its own output, as publisher `{publisher}` writes to `{}` on the same \
-                 brokers; give that publisher another topic, or leave it out of `publishers`",
-                source.topic
-            )));
-        }
-    }
+    loops::check(&sections, &mut sources, &config.publishers)?;
     Ok(sources)
+}
+
+fn commit(section: &Section, source: &SourceConfig) -> Commit {
+    let default = match !source.lakes.is_empty() && source.lakes.len() == source.publishers.len() {
+        true => Commit::Delivered,
+        false => Commit::Stored,
+    };
+    let given = section.read("commit", |it| it.choice(&Commit::CHOICES));
+    (section.reader.or_refuse(given, || None)).unwrap_or(default)
+}
+
+/// Its `topic` or its `topic-pattern`, as that is written, and the pattern if it is one.
+fn topics(section: &Section) -> Result<(String, Option<TopicPattern>)> {
+    let Some(pattern) = section.filled("topic-pattern")? else {
+        let topic = section.require("topic")?;
+        kafka::check_topic(&topic)?;
+        return Ok((topic.string()?, None));
+    };
+    if section.filled("topic")?.is_some() {
+        return Err(pattern.error("stands in place of `topic`; keep one of the two"));
+    }
+    Ok((pattern.string()?, Some(TopicPattern::read(&pattern)?)))
 }
 
 /// As much as `admin` needs to judge the points that it stores: each source's schema.
 pub fn read_for_admin(own: &Section) -> Vec<SourceConfig> {
     let source = |section: &Section| {
-        let topic = section.read("topic", Value::string).ok()??;
+        let (topic, pattern) = topics(section).ok()?;
+        let in_names = pattern.as_ref().map_or(&*topic, |_| TOPIC_PLACEHOLDER);
         let name = section.read("name", Value::string).ok()?;
         Some(SourceConfig {
             name: name.unwrap_or_else(|| topic.clone()),
-            schema: schema::read(section, Some(&topic)).ok()?,
+            schema: schema::read(section, Some(in_names)).ok()?,
             topic,
+            pattern,
+            commit: Commit::Stored,
             consumer: KafkaSettings {
                 properties: Default::default(),
             },
@@ -98,13 +115,23 @@ fn share_groups(sections: &[Section], sources: &mut [SourceConfig]) -> Result<()
     for (section, source) in sections.iter().zip(sources) {
         let is_fellow = |other: &&SourceConfig| {
             let group = |it: &SourceConfig| it.consumer.get("group.id").map(String::from);
+            let reads_topic_of = |one: &SourceConfig, other: &SourceConfig| {
+                other.pattern.is_none() && one.reads(&other.topic)
+            };
             other.name != source.name
-                && other.topic == source.topic
+                && (other.topic == source.topic
+                    || reads_topic_of(other, source)
+                    || reads_topic_of(source, other))
                 && group(other) == group(source)
         };
         for fellow in written.iter().filter(is_fellow).collect::<Vec<_>>() {
-            let (name, topic) = (&fellow.name, section.require("topic")?);
-            if !have_a_broker_in_common(&source.consumer, &fellow.consumer) {
+            let key = source.pattern.as_ref().map_or("topic", |_| "topic-pattern");
+            let (name, topic) = (&fellow.name, section.require(key)?);
+            if (&fellow.topic, &fellow.pattern) != (&source.topic, &source.pattern) {
+                if fellow.publishers != source.publishers {
+                    topic.notice(format!("if source `{name}` reads the same cluster, neither will read the topics that both have; give each its own group.id"));
+                }
+            } else if !have_a_broker_in_common(&source.consumer, &fellow.consumer) {
                 if fellow.publishers != source.publishers {
                     topic.notice(format!("if source `{name}` reads the same cluster, neither will read; give each its own group.id"));
                 }
@@ -125,29 +152,6 @@ fn share_groups(sections: &[Section], sources: &mut [SourceConfig]) -> Result<()
     Ok(())
 }
 
-fn have_a_broker_in_common(one: &KafkaSettings, other: &KafkaSettings) -> bool {
-    let others = kafka::brokers(other);
-    (kafka::brokers(one).iter()).any(|a| {
-        others
-            .iter()
-            .any(|b| (&a.host, a.port) == (&b.host, b.port))
-    })
-}
-
-fn leads_back_by_dead_letters(start: &SourceConfig, sources: &[SourceConfig]) -> bool {
-    let next = |from: &&SourceConfig| {
-        let topic = from.dead_letters.as_ref()?.dead_letter_topic.as_ref()?;
-        sources
-            .iter()
-            .find(|it| it.topic == *topic && have_a_broker_in_common(&it.consumer, &from.consumer))
-    };
-    let chain = std::iter::successors(Some(start), next);
-    chain
-        .skip(1)
-        .take(sources.len())
-        .any(|it| it.name == start.name)
-}
-
 fn dead_letters(
     section: &Section,
     topic: &str,
@@ -157,8 +161,11 @@ fn dead_letters(
     let Some(value) = section.filled("dead-letter-topic")? else {
         return Ok(None);
     };
-    let value = value.with_text(value.text().replace("{topic}", topic));
-    kafka::check_topic(&value)?;
+    let value = value.with_text(value.text().replace(TOPIC_PLACEHOLDER, topic));
+    if value.text() == TOPIC_PLACEHOLDER {
+        return Err(value.error("would be each topic itself; add to it, as in \"{topic}.dlq\""));
+    }
+    kafka::check_topic(&value.with_text(value.text().replace(TOPIC_PLACEHOLDER, "t")))?;
     let mut settings = PublisherSettings {
         dead_letter_topic: Some(value.string()?),
         send_timeout: DEAD_LETTER_TIMEOUT,
@@ -178,63 +185,26 @@ fn dead_letters(
 
 fn read(section: &Section, config: &Config, is_alone: bool) -> Result<SourceConfig> {
     section.allow_only(&[keys::SOURCE])?;
-    let topic = section.require("topic")?;
-    kafka::check_topic(&topic)?;
-    let topic = topic.string()?;
-    let publishers = feeds::publishers_of(section, &topic, is_alone, &config.publishers)?;
+    let (topic, pattern) = topics(section)?;
+    // A pattern's subjects and dead-letter topics are filled in for each topic that it reads.
+    let in_names = pattern.as_ref().map_or(&*topic, |_| TOPIC_PLACEHOLDER);
+    let publishers = feeds::publishers_of(section, in_names, is_alone, &config.publishers)?;
     let Some(first) = publishers.first().copied().or(config.publishers.first()) else {
         return Err(section.error("has no publisher to feed; add one under `output.publishers`"));
     };
     let consumer = kafka::read_consumer(&section.section("consumer")?)?;
-    let namesake = |it: &PublisherConfig| Some((it.name.clone(), writer_of(it, &topic)?.clone()));
     let name = section.read("name", Value::string)?;
     Ok(SourceConfig {
         name: name.unwrap_or_else(|| topic.clone()),
-        schema: schema::read(section, Some(&topic))?,
-        dead_letters: dead_letters(section, &topic, &consumer, first)?,
+        schema: schema::read(section, Some(in_names))?,
+        dead_letters: dead_letters(section, in_names, &consumer, first)?,
         consumer,
         hold: None,
-        namesakes: publishers.iter().copied().filter_map(namesake).collect(),
+        namesakes: Vec::new(),
         publishers: publishers.iter().map(|it| it.name.clone()).collect(),
         lakes: Vec::new(),
+        commit: Commit::Stored,
         topic,
+        pattern,
     })
-}
-
-/// The publisher's settings, if it writes to a Kafka topic of this name.
-fn writer_of<'a>(publisher: &'a PublisherConfig, topic: &str) -> Option<&'a KafkaSettings> {
-    publisher.destinations().find_map(|it| {
-        let is_written = [&it.topic, &it.dead_letter_topic]
-            .into_iter()
-            .flatten()
-            .any(|it| it == topic);
-        kafka_client(&it.destination).filter(|_| is_written)
-    })
-}
-
-/// The publisher through which `start`'s points would come back to it, by any chain of sources.
-fn feeding_back<'a>(
-    start: &SourceConfig,
-    sources: &[SourceConfig],
-    publishers: &'a [PublisherConfig],
-) -> Option<&'a str> {
-    let feeds = |publisher: &PublisherConfig, source: &SourceConfig| {
-        writer_of(publisher, &source.topic)
-            .is_some_and(|it| have_a_broker_in_common(it, &source.consumer))
-    };
-    let (mut reached, mut next) = (vec![start], 0);
-    while let Some(&source) = reached.get(next) {
-        next += 1;
-        for publisher in (publishers.iter()).filter(|it| source.publishers.contains(&it.name)) {
-            if feeds(publisher, start) {
-                return Some(&publisher.name);
-            }
-            for fed in sources.iter().filter(|source| feeds(publisher, source)) {
-                if !reached.iter().any(|seen| seen.name == fed.name) {
-                    reached.push(fed);
-                }
-            }
-        }
-    }
-    None
 }

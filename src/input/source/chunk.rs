@@ -1,14 +1,16 @@
 //! Messages that are consumed but not yet stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
+use sdp_engine::{ReadingOffsets, SourceChunk};
 use sdp_formats::batching::{Unpacked, unpack};
 use sdp_formats::json;
 use sdp_formats::message::{BATCH_ID_HEADER, REPLAY_HEADER};
 use sdp_formats::point::{MAX_REQUEST_BYTES, Points};
-use sdp_formats::provenance::{Provenance, Read, SOURCE_HEADER, UPSTREAM_HEADER};
+use sdp_formats::provenance::{Provenance, Read, ReadingId, SOURCE_HEADER, UPSTREAM_HEADER};
 use sdp_formats::resends::{Seen, checksum};
 use sdp_kafka_client::consumer;
 
@@ -24,19 +26,32 @@ const DROPPED_HEADERS: [&str; 5] = [
 
 #[derive(Default)]
 pub(super) struct Chunk {
-    /// For every publisher.
     pub points: Points,
-    /// Those that the source had before, with the same id and bytes. Only lakes take them.
-    pub resent: Points,
-    /// For each partition, the last offset whose points are here.
-    pub offsets: BTreeMap<i32, i64>,
+    /// The indexes of those that the source had before, with the same id and bytes. Only lakes take them.
+    pub resent: Vec<usize>,
+    /// Those that it has a message of.
+    pub topics: BTreeSet<String>,
+    offsets: BTreeMap<ReadingId, Range<u64>>,
     messages: usize,
 }
 
 impl Chunk {
     pub fn bytes(&self) -> usize {
         // Messages without a point must end a chunk too.
-        self.points.bytes() + self.resent.bytes() + self.messages * 32
+        self.points.bytes() + size_of_val(&*self.resent) + self.messages * 32
+    }
+
+    pub fn for_queues(&self) -> SourceChunk<'_> {
+        SourceChunk {
+            points: &self.points,
+            resent: &self.resent,
+            offsets: Vec::from_iter(self.offsets.clone()),
+        }
+    }
+
+    /// For each reading, the offset after its last message here.
+    pub fn next_offsets(&self) -> ReadingOffsets {
+        (self.offsets.iter().map(|(reading, it)| (*reading, it.end))).collect()
     }
 
     /// About what [`Chunk::add`] will add. A gzip stream ends with its plain size.
@@ -48,10 +63,20 @@ impl Chunk {
     }
 
     /// What is no point goes in as a record, for the engine to make a dead letter of.
-    /// `topic` has the parts that all of the source's points share. Without `seen`, all are new.
-    pub fn add(&mut self, message: &BorrowedMessage<'_>, topic: Read<'_>, seen: Option<&mut Seen>) {
+    /// `topic` has the parts that all of its topic's points share. Without `seen`, all are new.
+    pub fn add(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        topic: Read<'_>,
+        reading: ReadingId,
+        seen: Option<&mut Seen>,
+    ) {
         let (partition, offset) = (message.partition(), message.offset());
-        self.offsets.insert(partition, offset);
+        let offsets = self.offsets.entry(reading).or_insert_with(|| {
+            self.topics.insert(topic.topic.to_owned());
+            offset.cast_unsigned()..0
+        });
+        offsets.end = offset.cast_unsigned().saturating_add(1);
         self.messages += 1;
         let mut inflated = Vec::new();
         let unpacked = message.payload().map(|body| unpack(body, &mut inflated));
@@ -77,6 +102,7 @@ impl Chunk {
                 partition,
                 offset,
                 index,
+                reading: Some(reading),
                 upstream: upstream(index),
                 frame,
                 ..topic
@@ -88,7 +114,7 @@ impl Chunk {
             Some(Unpacked::One(record)) => Some(record),
             Some(Unpacked::Many(values, _)) => {
                 for (index, value) in (0..).zip(values) {
-                    let points = self.share(is_new(Some(index), None, value));
+                    let points = self.next_point(is_new(Some(index), None, value));
                     points.set_provenance(Some(&provenance(Some(index), None)));
                     match json::check_point(value) {
                         Ok(point) => points.push_json(&point),
@@ -104,7 +130,7 @@ impl Chunk {
             }
             _ => None,
         };
-        let points = self.share(is_new(None, message.key(), record.unwrap_or_default()));
+        let points = self.next_point(is_new(None, message.key(), record.unwrap_or_default()));
         points.set_provenance(Some(&provenance(None, frame)));
         let headers = consumer::headers(message);
         let was_unwrapped = record.map(<[u8]>::len) != message.payload().map(<[u8]>::len);
@@ -125,11 +151,10 @@ impl Chunk {
         points.push_record(message.key(), record, timestamp_ms, headers.into_iter());
     }
 
-    fn share(&mut self, is_new: bool) -> &mut Points {
-        match is_new {
-            true => &mut self.points,
-            false => &mut self.resent,
-        }
+    /// The caller adds one point.
+    fn next_point(&mut self, is_new: bool) -> &mut Points {
+        self.resent.extend((!is_new).then_some(self.points.len()));
+        &mut self.points
     }
 }
 

@@ -1,8 +1,5 @@
-//! Reaching a source's topic, and making sure that it is not our own output.
+//! Making the client that reads, so that it fits its source's memory.
 
-use std::time::Duration;
-
-use rdkafka::consumer::Consumer as _;
 use sdp_kafka_client::consumer::{self, Consumer};
 
 use super::first_start::starts_at_newest;
@@ -10,19 +7,25 @@ use crate::config::SourceConfig;
 
 /// What librdkafka keeps for each message that it has fetched.
 const BYTES_BESIDE_MESSAGE: usize = 512;
+/// What a source and its clients keep for each partition, however idle.
+const BYTES_FOR_A_PARTITION: usize = 2048;
 const LEAST_FETCH_BYTES: usize = 16 * 1024;
+const STRATEGY: &str = "partition.assignment.strategy";
 
-/// The consumer has not joined its group yet.
-pub fn connect(config: &SourceConfig, patience: Duration) -> Result<Consumer, String> {
-    connect_with(config, &[], patience)
+/// How many partitions a pattern may have in all, if its source has `own_bytes`.
+pub(super) fn max_partitions(own_bytes: usize) -> usize {
+    (own_bytes / BYTES_FOR_A_PARTITION).clamp(512, 16_384)
 }
 
-/// As [`connect`], with a client that fetches no further ahead than `memory_bytes` allow.
+/// The client fetches no further ahead than `memory_bytes` allow beside that many `partitions`. It
+/// has not joined its group yet.
 pub(super) fn connect_within(
     config: &SourceConfig,
     memory_bytes: usize,
-    patience: Duration,
+    partitions: usize,
 ) -> Result<Consumer, String> {
+    let left = memory_bytes.saturating_sub(partitions * BYTES_FOR_A_PARTITION);
+    let memory_bytes = left.max(memory_bytes / 4);
     // The client looks at its queue only between fetches, and what it fetched then expands.
     let fetch_bytes = LEAST_FETCH_BYTES.max(memory_bytes / 12);
     let limits = [
@@ -47,44 +50,10 @@ pub(super) fn connect_within(
         // The client would apply `latest` to each partition that lacks an offset, at any time.
         overrides.push(("auto.offset.reset", "earliest"));
     }
-    connect_with(config, &overrides, patience)
-}
-
-fn connect_with(
-    config: &SourceConfig,
-    overrides: &[(&str, &str)],
-    patience: Duration,
-) -> Result<Consumer, String> {
-    let consumer = consumer::create(&config.consumer, overrides)?;
-    consumer::partitions(&consumer, &config.topic, patience)?;
-    refuse_own_output(config, &consumer, patience)?;
-    Ok(consumer)
-}
-
-/// The configuration cannot tell that two addresses lead to one cluster.
-fn refuse_own_output(
-    config: &SourceConfig,
-    ours: &Consumer,
-    patience: Duration,
-) -> Result<(), String> {
-    let cluster = |client: &Consumer| client.client().fetch_cluster_id(patience);
-    for (publisher, settings) in &config.namesakes {
-        let topic = &config.topic;
-        match (cluster(ours), cluster(&consumer::create(settings, &[])?)) {
-            (Some(ours), Some(theirs)) if ours != theirs => {}
-            (Some(_), Some(_)) => {
-                return Err(format!(
-                    "refused, as it would read its own output: publisher {publisher} writes to \
-                     {topic} on the same cluster; give that publisher another topic"
-                ));
-            }
-            _ => {
-                return Err(format!(
-                    "waiting for the brokers of publisher {publisher}, to be sure that its topic \
-                     {topic} is on another cluster"
-                ));
-            }
-        }
+    let is_chosen = |name| config.consumer.get(name).is_some();
+    if config.pattern.is_some() && !is_chosen(STRATEGY) && !is_chosen("group.protocol") {
+        // The default would give one member the first partition of every topic.
+        overrides.push((STRATEGY, "roundrobin,range"));
     }
-    Ok(())
+    consumer::create(&config.consumer, &overrides)
 }

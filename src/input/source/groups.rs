@@ -1,4 +1,4 @@
-//! Sources that turn out to be in one group on one cluster, though their addresses differ.
+//! Sources that turn out to read one topic in one group on one cluster, though the file does not show it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,49 +12,43 @@ use crate::config::SourceConfig;
 pub(super) struct Groups(Arc<Mutex<BTreeMap<String, Member>>>);
 
 struct Member {
-    subscription: Subscription,
-    publishers: BTreeSet<String>,
-}
-
-#[derive(PartialEq)]
-struct Subscription {
     cluster: String,
-    topic: String,
     group: Option<String>,
+    topics: BTreeSet<String>,
+    publishers: BTreeSet<String>,
 }
 
 impl Groups {
     /// An empty `cluster` is one that gives no id, and cannot be told from any other.
-    pub fn enter(&self, config: &SourceConfig, cluster: &str) {
+    pub fn enter(&self, config: &SourceConfig, cluster: &str, topics: &BTreeSet<String>) {
         if cluster.is_empty() {
             return;
         }
         let member = Member {
-            subscription: Subscription {
-                cluster: cluster.to_owned(),
-                topic: config.topic.clone(),
-                group: config.consumer.get("group.id").map(String::from),
-            },
+            cluster: cluster.to_owned(),
+            group: config.consumer.get("group.id").map(String::from),
+            topics: topics.clone(),
             publishers: config.publishers.iter().cloned().collect(),
         };
         self.0.lock().insert(config.name.clone(), member);
     }
 
     /// Kafka would give each of two such sources some partitions, and commit past what the other's
-    /// publishers never got. So neither reads, and the points wait in the topic.
-    pub fn refuse_rival(&self, config: &SourceConfig) -> Result<(), String> {
+    /// publishers never got. So neither reads the topic, and the points wait in it.
+    pub fn refuse_rival(&self, config: &SourceConfig, topic: &str) -> Result<(), String> {
         let members = self.0.lock();
         let Some(own) = members.get(&config.name) else {
             return Ok(());
         };
         let is_rival = |(_, other): &(&String, &Member)| {
-            other.subscription == own.subscription && other.publishers != own.publishers
+            (&other.cluster, &other.group) == (&own.cluster, &own.group)
+                && other.publishers != own.publishers
+                && other.topics.contains(topic)
         };
         members.iter().find(is_rival).map_or(Ok(()), |(rival, _)| {
             Err(format!(
-                "refused, as source {rival} reads {} in the same group on the same cluster, so the \
-                 publishers of each would get only some partitions; give each its own group.id",
-                config.topic
+                "refused, as source {rival} reads {topic} in the same group on the same cluster, so \
+                 the publishers of each would get only some partitions; give each its own group.id"
             ))
         })
     }

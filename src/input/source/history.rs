@@ -1,37 +1,55 @@
-//! What a source knows of its topic beyond one membership of the group.
+//! What a source knows of its topics beyond one membership of the group.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use sdp_formats::provenance::TopicId;
 use tracing::warn;
 
+use super::catalog::Identities;
+use super::ending::End;
 use crate::config::SourceConfig;
 
+/// So many deleted topics are remembered, in case they are made again.
+const MAX_DELETED: usize = 1000;
+
 #[derive(Default)]
-pub(super) struct History {
-    id: Option<TopicId>,
-    pub partitions_read: BTreeSet<i32>,
-    /// Those that were read of an earlier topic of the name. Their offsets may have been committed
-    /// to this one, so they are read from the start.
-    pub to_rewind: BTreeSet<i32>,
-}
+pub(super) struct History(BTreeMap<String, TopicId>);
 
 impl History {
-    pub fn note(&mut self, id: TopicId, config: &SourceConfig) {
-        let (source, topic) = (&config.name, &config.topic);
-        match self.id.replace(id) {
-            None if id == TopicId::UNKNOWN => warn!(
-                source,
-                "the brokers give {topic} no id, so a lake cannot tell a point that is read again from a new one"
-            ),
-            Some(earlier) if earlier != id => {
-                warn!(
+    pub fn has_an_id(&self, topic: &str) -> bool {
+        self.0.get(topic) != Some(&TopicId::UNKNOWN)
+    }
+
+    /// A client that has known a topic under another id may have fetched from either.
+    pub fn note(&mut self, found: &Identities, config: &SourceConfig) -> Result<(), End> {
+        let (source, mut outcome) = (&config.name, Ok(()));
+        for (topic, identity) in found {
+            match self.0.get(topic) {
+                Some(known) if *known == identity.id => continue,
+                Some(_) => {
+                    warn!(
+                        source,
+                        "the topic {topic} was deleted and made again; reading the new one"
+                    );
+                    outcome = Err(End::Rejoin);
+                }
+                None if identity.id == TopicId::UNKNOWN => warn!(
                     source,
-                    "the topic {topic} was deleted and made again; reading the new one"
-                );
-                self.to_rewind.append(&mut self.partitions_read);
+                    "the brokers give {topic} no id, so a lake cannot tell a point that is read again from a new one"
+                ),
+                None => {}
             }
-            _ => {}
+            self.0.insert(topic.clone(), identity.id);
         }
+        outcome
+    }
+
+    /// `existing` are all its topics. The client remembers the deleted ones too, so it goes with them.
+    pub fn forget_if_many_are_deleted(&mut self, existing: &Identities) -> Result<(), End> {
+        if self.0.len() <= existing.len() + MAX_DELETED {
+            return Ok(());
+        }
+        self.0.retain(|topic, _| existing.contains_key(topic));
+        Err(End::Rejoin)
     }
 }

@@ -1,20 +1,34 @@
-//! Reading an existing Kafka topic, as a member of a consumer group.
+//! Reading existing Kafka topics, as a member of a consumer group.
+//!
+//! A *reading* is the group's pass through one partition, from one reset of its offset to the next.
+//! Each commit names its reading, and so does each stored point. A queue takes a reading's point
+//! only once, so whatever a crash or a rebalance has read again reaches no destination twice.
 //!
 //! Invariants:
-//! - An offset is handed to the client to commit only once every point up to it is synced in
-//!   every queue that takes it, or is reported as lost.
-//! - A point is stored only once its topic is known to have had the same id when it was fetched.
+//! - An offset is handed to the client to commit only once every point before it is synced in
+//!   every queue that takes it, or is reported as lost. With `commit: delivered`, each of those
+//!   points must have been delivered too.
+//! - A point is stored only once its reading is committed, and its topic is known to have had the
+//!   same id when it was fetched.
+//! - A reading's points are stored in their order, from the group's offset on, with none left out.
 //! - While a queue refuses points the source is paused, but keeps its place in the group.
 
+mod assignment;
+mod beginning;
+mod catalog;
 mod chunk;
+mod committing;
 mod connect;
+mod ending;
 mod first_start;
 mod groups;
 mod history;
-mod identity;
+mod note;
 mod obstacles;
 mod probe;
 mod reader;
+mod subscription;
+mod undelivered;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,7 +37,7 @@ use futures::future::join_all;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use self::connect::connect;
+pub use self::catalog::readable_topics;
 use self::groups::Groups;
 use self::reader::Shared;
 use crate::config::SourceConfig;
@@ -52,6 +66,7 @@ pub async fn serve(
             budget: budget.clone(),
             own_bytes: memory.as_ref().map_or(0, |it| it.bytes() / configs.len()),
             leave: leave.clone(),
+            stop: stop.clone(),
         });
         let readers = configs.into_iter().map(|config| {
             let shared = shared.clone();

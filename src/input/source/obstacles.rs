@@ -9,36 +9,45 @@ use std::time::{Duration, Instant};
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
 use sdp_engine::SourceHealth;
-use sdp_kafka_client::consumer::{self, Consumer, Offsets};
+use sdp_kafka_client::consumer::Consumer;
+use sdp_kafka_client::offsets;
+use sdp_kafka_client::partition::{Offsets, Partition};
+use sdp_kafka_client::wording::damaged_offset_in;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
+use super::assignment::Assignment;
 use super::probe::Probe;
 use crate::config::SourceConfig;
 
 const LOOKUP: Duration = Duration::from_secs(3);
 const REVIEW_PERIOD: Duration = Duration::from_secs(10);
-/// Reading waits for a review, and a partition without a leader makes its lookups take this long.
-const REVIEW_LOOKUP: Duration = Duration::from_secs(1);
 const MAX_LOOKS_A_REVIEW: usize = 4;
-
-/// For each assigned partition, the next offset to read, if it has had a message yet.
-pub(super) type Positions = BTreeMap<i32, Option<i64>>;
-
-pub(super) fn positions(reading: &Consumer) -> Result<Positions, String> {
-    let list = reading.position().map_err(|error| error.to_string())?;
-    let positions = list.elements().into_iter().map(|it| match it.offset() {
-        Offset::Offset(offset) => (it.partition(), Some(offset)),
-        _ => (it.partition(), None),
-    });
-    Ok(positions.collect())
-}
 
 /// What a partition has yet to give.
 #[derive(Clone, Copy)]
-struct Backlog {
+pub(super) struct Backlog {
     next: i64,
-    end: i64,
+    pub end: i64,
+}
+
+pub(super) type Backlogs = BTreeMap<Partition, Backlog>;
+
+/// For partitions that go on at `positions`. It leaves out those that are read to their ends.
+pub(super) fn backlogs(
+    positions: Offsets,
+    asking: &Consumer,
+    patience: Duration,
+) -> Result<Backlogs, String> {
+    let firsts = offsets::edges(asking, positions.keys(), Offset::Beginning, patience)?;
+    let ends = offsets::edges(asking, positions.keys(), Offset::End, patience)?;
+    let backlog = |(partition, position): (Partition, i64)| {
+        let (first, end) = (*firsts.get(&partition)?, *ends.get(&partition)?);
+        // From an offset that the partition lacks, the client goes to its start.
+        let next = Some(position).filter(|it| (first..=end).contains(it));
+        let next = next.unwrap_or(first);
+        (next < end).then_some((partition, Backlog { next, end }))
+    };
+    Ok(positions.into_iter().filter_map(backlog).collect())
 }
 
 /// What was found at a partition's next offset.
@@ -48,8 +57,8 @@ struct Finding {
     stall: Option<String>,
 }
 
-/// Its methods take the client that is `reading`, and one for `asking`, whose questions wait behind
-/// no fetch. Call them only while every message that was read is stored.
+/// Call its methods only while every message that was read is stored. Each returns the partitions
+/// that have lost records, with the offsets at which they are to go on.
 pub(super) struct Obstacles<'a> {
     config: &'a SourceConfig,
     health: &'a SourceHealth,
@@ -59,7 +68,7 @@ pub(super) struct Obstacles<'a> {
     reviewed_at: Instant,
     /// The next offsets of the partitions that had a backlog then.
     reviewed: Offsets,
-    findings: BTreeMap<i32, Finding>,
+    findings: BTreeMap<Partition, Finding>,
 }
 
 impl<'a> Obstacles<'a> {
@@ -84,170 +93,101 @@ impl<'a> Obstacles<'a> {
         self.findings.values().find_map(|it| it.stall.as_deref())
     }
 
-    /// Commits the starts of those `partitions` for which the group has no offset, and returns them.
-    /// Without an offset, nothing would show that retention has deleted records while none read them.
-    /// This passes no record, so it may be called while messages wait to be stored.
-    pub fn anchor(
-        &self,
-        partitions: &[i32],
+    /// Reports the offsets that the client that is `reading` found gone. It has gone on at their
+    /// partitions' starts.
+    pub fn report_resets(
+        &mut self,
+        assignment: &mut Assignment,
         reading: &Consumer,
         asking: &Consumer,
-    ) -> Result<Offsets, String> {
-        let reset = self.config.consumer.get("auto.offset.reset");
-        if reset.is_some_and(|it| it.eq_ignore_ascii_case("error")) {
-            return Ok(Offsets::new());
-        }
-        let topic = &*self.config.topic;
-        let committed = consumer::committed(asking, (topic, partitions), LOOKUP)?;
-        let mut lacking = partitions.to_vec();
-        lacking.retain(|partition| !committed.contains_key(partition));
-        let firsts = consumer::edges(asking, (topic, &lacking), Offset::Beginning, REVIEW_LOOKUP)?;
-        for (&partition, first) in &firsts {
-            // This fails if the partition has gone to another member, who does the same.
-            let _ = reading.store_offset(topic, partition, first - 1);
-        }
-        Ok(firsts)
-    }
-
-    /// Reports the offsets that the client found gone. It has gone on at their partitions' starts.
-    pub fn report_resets(&mut self, reading: &Consumer, asking: &Consumer) {
+    ) -> Offsets {
         for (partition, offset) in reading.context().take_resets() {
-            self.resets.entry(partition).or_insert(offset);
-        }
-        let (topic, partitions) = (
-            &*self.config.topic,
-            Vec::from_iter(self.resets.keys().copied()),
-        );
-        let Ok(firsts) = consumer::edges(asking, (topic, &partitions), Offset::Beginning, LOOKUP)
-        else {
-            return;
-        };
-        for (partition, offset) in std::mem::take(&mut self.resets) {
-            match firsts.get(&partition) {
-                Some(&first) if offset < first => {
-                    let cause = format!(
-                        "offsets {offset} to {} of {topic}, partition {partition}, are skipped: \
-                         retention deleted records before they were read; raise the topic's retention",
-                        first - 1
-                    );
-                    // If no record follows, nothing else keeps each start from reporting it again.
-                    if !self.leave.is_cancelled()
-                        && positions(reading).is_ok_and(|it| it.get(&partition) == Some(&None))
-                    {
-                        let _ = reading.store_offset(topic, partition, first - 1);
-                    }
-                    self.health.count_skipped(first.abs_diff(offset), &cause);
-                }
-                _ => warn!(
-                    source = self.config.name,
-                    "{topic}, partition {partition}, no longer reaches offset {offset}, so it is read again from its start"
-                ),
+            // The client begins at the group's offset, before it is moved past what the queues have.
+            if let Some(owned) = assignment.find(&partition) {
+                self.resets
+                    .entry(partition)
+                    .or_insert(offset.max(owned.start));
             }
         }
+        let Ok(mut firsts) = offsets::edges(asking, self.resets.keys(), Offset::Beginning, LOOKUP)
+        else {
+            return Offsets::new();
+        };
+        let resets = std::mem::take(&mut self.resets);
+        firsts.retain(|partition, &mut first| {
+            let Some(&offset) = resets.get(partition).filter(|&&it| it < first) else {
+                return false;
+            };
+            let cause = format!(
+                "offsets {offset} to {} of {partition}, are skipped: retention deleted records \
+                 before they were read; raise the topic's retention",
+                first - 1
+            );
+            self.health.count_skipped(first.abs_diff(offset), &cause);
+            true
+        });
+        firsts
     }
 
-    /// Finds the damage that the client met at one of `positions`. Returns whether it passed any.
-    pub fn pass_damage(
-        &mut self,
-        positions: Positions,
-        reading: &Consumer,
-        asking: &Consumer,
-    ) -> Result<bool, String> {
-        let mut has_passed = false;
-        for (partition, backlog) in self.backlogs(positions, asking, LOOKUP)? {
-            has_passed |= self.look(partition, backlog, reading);
-        }
-        Ok(has_passed)
-    }
-
-    pub fn is_review_due(&self) -> bool {
-        self.reviewed_at.elapsed() > REVIEW_PERIOD
+    /// Finds the damage that the client has complained of, at the front of one of `backlogs`.
+    pub fn pass_damage(&mut self, complaint: &str, backlogs: Backlogs) -> Offsets {
+        // Each look takes a client, and the complaint names only the offset. The likeliest come first.
+        let (mut backlogs, damaged) = (Vec::from_iter(backlogs), damaged_offset_in(complaint));
+        backlogs.sort_by_key(|(_, it)| damaged.map(|offset| offset.abs_diff(it.next)));
+        let passed = (backlogs.into_iter()).find_map(|(it, backlog)| self.look(it, backlog));
+        Offsets::from_iter(passed)
     }
 
     /// Looks into the partitions that have a backlog, yet have not moved since the last review: some
-    /// damage brings no error. Returns whether it passed any, after which the source must join anew.
-    pub fn review(&mut self, reading: &Consumer, asking: &Consumer) -> bool {
-        let backlogs = positions(reading).and_then(|it| self.backlogs(it, asking, REVIEW_LOOKUP));
-        let mut has_passed = false;
-        // The client reports brokers that do not answer.
-        if let Ok(mut backlogs) = backlogs {
-            let next =
-                Offsets::from_iter(backlogs.iter().map(|(&partition, it)| (partition, it.next)));
-            (self.findings).retain(|partition, it| next.get(partition) == Some(&it.offset));
-            backlogs.retain(|partition, it| {
-                self.reviewed.get(partition) == Some(&it.next)
-                    && !self.findings.contains_key(partition)
-            });
-            self.reviewed = next;
-            for (partition, backlog) in backlogs.into_iter().take(MAX_LOOKS_A_REVIEW) {
-                has_passed |= self.look(partition, backlog, reading);
-            }
+    /// damage brings no error. If it has passed any, the source must join anew.
+    pub fn review_if_due(&mut self, mut backlogs: Backlogs) -> Offsets {
+        if self.reviewed_at.elapsed() < REVIEW_PERIOD {
+            return Offsets::new();
         }
+        let next = Offsets::from_iter(backlogs.iter().map(|(at, it)| (at.clone(), it.next)));
+        (self.findings).retain(|partition, it| next.get(partition) == Some(&it.offset));
+        backlogs.retain(|partition, it| {
+            self.reviewed.get(partition) == Some(&it.next) && !self.findings.contains_key(partition)
+        });
+        self.reviewed = next;
+        let looks = backlogs.into_iter().take(MAX_LOOKS_A_REVIEW);
+        let passed = Offsets::from_iter(looks.filter_map(|(it, backlog)| self.look(it, backlog)));
         self.reviewed_at = Instant::now();
-        has_passed
+        passed
     }
 
-    /// Leaves out the partitions that are read to their ends.
-    fn backlogs(
-        &self,
-        positions: Positions,
-        asking: &Consumer,
-        patience: Duration,
-    ) -> Result<BTreeMap<i32, Backlog>, String> {
-        let (topic, all) = (
-            &*self.config.topic,
-            Vec::from_iter(positions.keys().copied()),
-        );
-        let unread = Vec::from_iter(all.iter().copied().filter(|it| positions[it].is_none()));
-        let committed = consumer::committed(asking, (topic, &unread), patience)?;
-        let firsts = consumer::edges(asking, (topic, &all), Offset::Beginning, patience)?;
-        let ends = consumer::edges(asking, (topic, &all), Offset::End, patience)?;
-        let backlog = |(partition, position): (i32, Option<i64>)| {
-            let (first, end) = (*firsts.get(&partition)?, *ends.get(&partition)?);
-            let wanted = position.or(committed.get(&partition).copied());
-            // From an offset that the partition lacks, the client goes to its start.
-            let next = wanted
-                .filter(|it| (first..=end).contains(it))
-                .unwrap_or(first);
-            (next < end).then_some((partition, Backlog { next, end }))
+    fn look(
+        &mut self,
+        partition: Partition,
+        Backlog { next, end }: Backlog,
+    ) -> Option<(Partition, i64)> {
+        let probe = Probe {
+            config: self.config,
+            partition: &partition,
+            leave: self.leave,
         };
-        Ok(positions.into_iter().filter_map(backlog).collect())
-    }
-
-    /// Returns whether it passed damage.
-    fn look(&mut self, partition: i32, Backlog { next, end }: Backlog, reading: &Consumer) -> bool {
-        let (config, leave, topic) = (self.config, self.leave, &self.config.topic);
-        let stall = match (Probe {
-            config,
-            partition,
-            leave,
-        })
-        .damage_at(next, end)
-        {
+        let stall = match probe.damage_at(next, end) {
             Ok(Some(batch)) => {
                 let last = batch.last_offset;
-                // This fails if the partition has gone to another member, who finds the damage too.
-                if reading.store_offset(topic, partition, last).is_ok() {
-                    let cause = format!(
-                        "offsets {next} to {last} of {topic}, partition {partition}, are skipped: \
-                         they are damaged on the broker; check its disk, and send them again from \
-                         another replica or their origin ({})",
-                        batch.complaint
-                    );
-                    self.health.count_damaged(last.abs_diff(next) + 1, &cause);
-                }
+                let cause = format!(
+                    "offsets {next} to {last} of {partition}, are skipped: they are damaged on the \
+                     broker; check its disk, and send them again from another replica or their \
+                     origin ({})",
+                    batch.complaint
+                );
+                self.health.count_damaged(last.abs_diff(next) + 1, &cause);
                 self.findings.remove(&partition);
-                return true;
+                return Some((partition, last + 1));
             }
             Ok(None) => None,
-            Err(_) if leave.is_cancelled() => None,
+            Err(_) if self.leave.is_cancelled() => None,
             Err(cause) => Some(format!(
-                "{topic}, partition {partition}, is stuck at offset {next} and may be damaged; make \
-                 another replica its leader, or set the group's offset past that ({cause})"
+                "{partition}, is stuck at offset {next} and may be damaged; make another replica \
+                 its leader, or set the group's offset past that ({cause})"
             )),
         };
         let offset = next;
         self.findings.insert(partition, Finding { offset, stall });
-        false
+        None
     }
 }

@@ -6,6 +6,7 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 use sdp_kafka_client::consumer;
+use sdp_kafka_client::partition::Partition;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::SourceConfig;
@@ -27,7 +28,7 @@ const READ_ONLY: &[(&str, &str)] = &[
 
 pub(super) struct Probe<'a> {
     pub config: &'a SourceConfig,
-    pub partition: i32,
+    pub partition: &'a Partition,
     pub leave: &'a CancellationToken,
 }
 
@@ -62,8 +63,8 @@ impl Probe<'_> {
     /// Each look has a client of its own, as one that has met damage cannot be trusted.
     fn complaint_at(&self, offset: i64) -> Result<Option<String>, String> {
         let client = consumer::create(&self.config.consumer, &[SMALL_FETCHES, READ_ONLY].concat())?;
-        let mut place = TopicPartitionList::new();
-        (place.add_partition_offset(&self.config.topic, self.partition, Offset::Offset(offset)))
+        let (mut place, Partition { topic, number }) = (TopicPartitionList::new(), self.partition);
+        (place.add_partition_offset(topic, *number, Offset::Offset(offset)))
             .and_then(|()| client.assign(&place))
             .map_err(|error| error.to_string())?;
         let deadline = Instant::now() + PATIENCE;

@@ -1,38 +1,53 @@
 //! One source's thread: consume, store, and only then hand over the offsets.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rdkafka::Message;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::{Message, Offset, TopicPartitionList};
-use sdp_engine::{Attempt, Engine, Input, Refused, SourceHealth, Submit};
-use sdp_formats::point::Points;
+use sdp_engine::{
+    Attempt, Engine, Feeding, Input, ReadingOffsets, Refused, SourceHealth, SourceProgress, Submit,
+};
 use sdp_formats::provenance::{Read, SourceId};
 use sdp_formats::resends::Seen;
-use sdp_kafka_client::consumer::{self, Consumer};
+use sdp_kafka_client::consumer::Consumer;
+use sdp_kafka_client::errors::is_missing_topic;
+use sdp_kafka_client::partition::{Offsets, Partition};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
+use super::assignment::Assignment;
+use super::beginning::{Beginning, Tries, halt_of};
+use super::catalog::Catalog;
 use super::chunk::Chunk;
-use super::connect::connect_within;
+use super::committing::Committing;
+use super::connect::{connect_within, max_partitions};
+use super::ending::End;
 use super::first_start::FirstStart;
 use super::groups::Groups;
 use super::history::History;
-use super::identity::Identity;
-use super::obstacles::{Obstacles, Positions, positions};
-use crate::config::SourceConfig;
+use super::obstacles::{Backlogs, Obstacles, backlogs};
+use super::subscription::Subscription;
+use crate::config::{Commit, SourceConfig};
 use crate::input::memory::{Budget, Claim};
 
 const POLL: Duration = Duration::from_millis(200);
 const LOOKUP: Duration = Duration::from_secs(3);
+/// Reading waits for a survey, and a broker that does not answer makes its lookups take this long.
+const SURVEY_LOOKUP: Duration = Duration::from_secs(1);
+/// How often the topics are listed, and the partitions' ends looked up.
+const SURVEY_PERIOD: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(1);
-/// A client that has not complained for this long is asked whether all is well again.
+/// A client that has not complained for this long is well again, if the brokers answer.
 const QUIET: Duration = Duration::from_secs(6);
+/// Once a stop has delivered the backlogs, the last chunk and its letters get this long.
+const LAST_ACKS: Duration = Duration::from_millis(300);
+const STOP_POLL: Duration = Duration::from_millis(20);
 const MAX_CHUNK_BYTES: usize = 1 << 20;
 
 /// What the sources of one configuration share.
@@ -44,313 +59,403 @@ pub(super) struct Shared {
     /// Each source's part of the budget: a quarter for a chunk and its copy in the queues' hands,
     /// and the rest for the client. Up to a quarter more goes to knowing resends.
     pub own_bytes: usize,
+    /// Cancelled at a stop, and when a reload changes the sources.
     pub leave: CancellationToken,
+    pub stop: CancellationToken,
 }
 
 pub(super) fn run(config: &SourceConfig, shared: &Shared) {
-    let Shared {
-        engine,
-        queue_dir,
-        groups,
-        budget,
-        own_bytes,
-        leave,
-    } = shared;
-    let health = engine.sources().enter(&config.name, &config.topic);
+    let leave = &shared.leave;
+    let health = shared.engine.sources().enter(&config.name, &config.topic);
     if let Some(cause) = &config.hold {
         health.report(cause);
         return Handle::current().block_on(leave.cancelled());
     }
-    let (mut history, mut first_start) = (History::default(), FirstStart::new(config, queue_dir));
-    let mut obstacles = Obstacles::new(config, &health, leave);
-    let feeds_only_lakes = config.lakes.len() == config.publishers.len();
+    let mut lasting = Lasting {
+        history: History::default(),
+        first_start: FirstStart::new(config, &shared.queue_dir),
+        obstacles: Obstacles::new(config, &health, leave),
+    };
     while !leave.is_cancelled() {
-        let joined =
-            (first_start.settle(leave)).and_then(|()| join(config, groups, own_bytes / 4 * 3));
-        let read = joined.and_then(|(consumer, identity)| {
-            history.note(identity.id, config);
-            let mut reader = Reader {
-                config,
-                engine,
-                groups,
-                leave,
-                consumer,
-                origin: Read {
-                    source: SourceId::of(&config.name),
-                    topic: &config.topic,
-                    topic_id: identity.id,
-                    ..Read::default()
-                },
-                identity,
-                history: &mut history,
-                obstacles: &mut obstacles,
-                seen: (!feeds_only_lakes).then(|| Seen::within(own_bytes / 4)),
-                damage: None,
-                halt: None,
-                unanchored: BTreeSet::new(),
-                health: &health,
-                troubled_at: None,
-                chunk_bytes: (own_bytes / 8).clamp(1, MAX_CHUNK_BYTES),
-                surplus: budget.claim(None),
-            };
-            reader.recover();
-            reader.read()
-        });
-        if let Err(cause) = read {
+        let read = Reader::join(config, shared, &health, &mut lasting).and_then(Reader::read);
+        if let Err(End::Failed(cause)) = read {
             health.report(&cause);
             let _ = Handle::current().block_on(async { timeout(RETRY, leave.cancelled()).await });
         }
     }
 }
 
-fn join<'a>(
-    config: &'a SourceConfig,
-    groups: &Groups,
-    memory_bytes: usize,
-) -> Result<(Consumer, Identity<'a>), String> {
-    let consumer = connect_within(config, memory_bytes, LOOKUP)?;
-    let identity = Identity::find(config)?;
-    groups.enter(config, &identity.cluster);
-    groups.refuse_rival(config)?;
-    let subscribed = consumer.subscribe(&[&config.topic]);
-    subscribed.map_err(|error| error.to_string())?;
-    Ok((consumer, identity))
+/// What outlasts a membership.
+struct Lasting<'source> {
+    history: History,
+    first_start: FirstStart<'source>,
+    obstacles: Obstacles<'source>,
 }
 
 /// A damaged record batch that the client has met, and how far it had read by then.
 struct Damage {
     complaint: String,
-    positions: Positions,
+    positions: Offsets,
 }
 
 /// One membership of the group.
 struct Reader<'a, 'source> {
     config: &'a SourceConfig,
-    engine: &'a Engine,
-    groups: &'a Groups,
-    leave: &'a CancellationToken,
+    shared: &'a Shared,
+    health: &'a SourceHealth,
     consumer: Consumer,
-    /// What all its points share.
-    origin: Read<'a>,
-    identity: Identity<'a>,
-    history: &'a mut History,
+    feeding: Feeding,
+    subscription: Subscription<'a>,
+    assignment: Assignment,
+    tries: Tries,
+    committing: Committing<'a>,
     obstacles: &'a mut Obstacles<'source>,
-    /// It ends with the membership, as it may have points that were never stored. A lake needs none:
-    /// it knows what it holds, and may have lost what the source has had.
+    source: SourceId,
+    /// That of the latest message, kept so that the next one allocates nothing.
+    partition: Partition,
+    /// It ends with the membership, as it may have points that were never stored.
     seen: Option<Seen>,
     /// Once set, no further message is taken.
     damage: Option<Damage>,
     /// Why the client has given up a partition.
     halt: Option<String>,
-    /// Assigned partitions for which the group may have no offset yet.
-    unanchored: BTreeSet<i32>,
-    health: &'a SourceHealth,
-    troubled_at: Option<Instant>,
+    /// The client's latest complaint, and when it came.
+    trouble: Option<(String, Instant)>,
+    survey_at: Instant,
     /// A chunk is full at this size.
     chunk_bytes: usize,
     /// For a chunk that its last message has made larger.
     surplus: Claim,
 }
 
-impl Reader<'_, '_> {
-    /// Ends without an error when it is to leave, or to join anew.
-    fn read(&mut self) -> Result<(), String> {
-        let mut confirmed_at = Instant::now();
-        while !self.leave.is_cancelled() {
+impl<'a, 'source> Reader<'a, 'source> {
+    fn join(
+        config: &'a SourceConfig,
+        shared: &'a Shared,
+        health: &'a SourceHealth,
+        lasting: &'a mut Lasting<'source>,
+    ) -> Result<Self, End> {
+        let (catalog, own_bytes) = (Catalog::new(config, LOOKUP)?, shared.own_bytes);
+        let (groups, history) = (&shared.groups, &mut lasting.history);
+        let mut subscription =
+            Subscription::new(config, groups, history, catalog, max_partitions(own_bytes));
+        let found = subscription.survey()?;
+        let matching = &found.0.matching;
+        (lasting.first_start).settle(matching, subscription.cluster(), &shared.leave)?;
+        // A reload that took one of the publishers away is about to restart this source.
+        let feeding = shared.engine.feeding(&config.publishers, &config.lakes);
+        let feeding = feeding.ok_or_else(|| Refused::Stopping.to_string())?;
+        let partitions = matching.values().map(Vec::len).sum();
+        let consumer = connect_within(config, own_bytes / 4 * 3, partitions)?;
+        subscription.update(found, &consumer)?;
+        Ok(Self {
+            config,
+            shared,
+            health,
+            consumer,
+            feeding,
+            subscription,
+            assignment: Assignment::default(),
+            tries: Tries::new(),
+            committing: Committing::new(config),
+            obstacles: &mut lasting.obstacles,
+            source: SourceId::of(&config.name),
+            partition: Partition::default(),
+            seen: nothing_seen(config, shared),
+            damage: None,
+            halt: None,
+            trouble: None,
+            survey_at: Instant::now() + SURVEY_PERIOD,
+            chunk_bytes: (own_bytes / 8).clamp(1, MAX_CHUNK_BYTES),
+            surplus: shared.budget.claim(None),
+        })
+    }
+
+    /// Ends without an error when it is to leave. Its client then commits what it was handed.
+    fn read(mut self) -> Result<(), End> {
+        let leave = &self.shared.leave;
+        while !leave.is_cancelled() {
+            self.show();
             let (mut chunk, mut wait) = (Chunk::default(), POLL);
-            while chunk.bytes() < self.chunk_bytes && self.poll(&mut chunk, wait)? {
+            while chunk.bytes() < self.chunk_bytes && self.poll(Some(&mut chunk), wait)? {
                 wait = Duration::ZERO;
             }
-            self.groups.refuse_rival(self.config)?;
-            let mut is_reachable = false;
-            if !chunk.offsets.is_empty() || confirmed_at.elapsed() > QUIET {
-                confirmed_at = Instant::now();
-                // With nothing read, brokers that are down are no reason to leave the group.
-                match self.identity.is_unchanged() {
-                    Ok(false) => return Ok(()),
-                    Err(cause) if !chunk.offsets.is_empty() => return Err(cause),
-                    answer => is_reachable = answer.is_ok(),
-                }
+            if !chunk.topics.is_empty() {
+                self.subscription.confirm(&chunk.topics)?;
+                self.store(&chunk)?;
             }
-            let assigned = self.consumer.context().take_assigned();
-            self.unanchored.extend(&assigned);
-            if !assigned.is_empty() || (is_reachable && self.obstacles.is_review_due()) {
-                self.anchor();
-            }
-            if !chunk.offsets.is_empty() {
-                self.store(chunk)?;
-            } else if self.troubled_at.is_some_and(|at| at.elapsed() > QUIET) {
-                self.troubled_at = Some(Instant::now());
-                if consumer::partitions(&self.consumer, &self.config.topic, LOOKUP).is_ok() {
-                    self.recover();
-                }
-            }
-            let (reading, asking) = (&self.consumer, &self.identity.client);
-            self.obstacles.report_resets(reading, asking);
+            drop(chunk);
             // When it is to leave, the chunk may not have been stored, and nothing may be passed.
-            if self.leave.is_cancelled() {
-                break;
+            if !leave.is_cancelled() {
+                self.pass_losses()?;
+                self.follow_delivery()?;
+                self.begin()?;
+                self.survey()?;
             }
-            if let Some(damage) = self.damage.take() {
-                return self.pass(damage);
-            }
-            if is_reachable && self.obstacles.is_review_due() {
-                if self.obstacles.review(reading, asking) {
-                    return Ok(());
-                }
-                if self.troubled_at.is_none() {
-                    self.recover();
-                }
-            }
+        }
+        if self.config.commit == Commit::Delivered && self.shared.stop.is_cancelled() {
+            self.await_last_deliveries()?;
         }
         Ok(())
     }
 
-    /// If the broker does not answer, the next review tries again.
-    fn anchor(&mut self) {
-        let partitions = Vec::from_iter(self.unanchored.iter().copied());
-        let (reading, asking) = (&self.consumer, &self.identity.client);
-        if let Ok(anchored) = self.obstacles.anchor(&partitions, reading, asking) {
-            self.history.partitions_read.extend(anchored.into_keys());
-            self.unanchored.clear();
-        }
+    /// Whether a message came. Without a chunk, all partitions must be paused.
+    fn poll(&mut self, chunk: Option<&mut Chunk>, wait: Duration) -> Result<bool, String> {
+        let message = match self.consumer.poll(wait) {
+            Some(Ok(_)) if self.damage.is_some() => return Ok(false),
+            Some(Ok(message)) => message,
+            other => {
+                let error = other.and_then(Result::err);
+                return self.note_events(error).map(|()| false);
+            }
+        };
+        let (partition, offset) = (&mut self.partition, message.offset());
+        message.topic().clone_into(&mut partition.topic);
+        partition.number = message.partition();
+        // A partition that waits is moved before it is read, so the message comes again.
+        let Some(owned) = self.assignment.find(partition) else {
+            return Ok(true);
+        };
+        let has_gone_back = offset < owned.next;
+        let Some(chunk) = chunk.filter(|_| !has_gone_back) else {
+            if has_gone_back {
+                warn!(
+                    source = self.config.name,
+                    "{partition}, no longer reaches offset {}, so it is read again from {offset}",
+                    owned.next
+                );
+            }
+            let restart_at = has_gone_back.then_some(offset);
+            (self.assignment).begin_again(partition.clone(), restart_at, &self.consumer)?;
+            return Ok(false);
+        };
+        owned.next = offset.saturating_add(1);
+        let origin = Read {
+            source: self.source,
+            topic: &partition.topic,
+            topic_id: owned.topic_id,
+            ..Read::default()
+        };
+        let bytes = chunk.bytes() + Chunk::bytes_of(&message);
+        make_room(&mut self.surplus, bytes.saturating_sub(self.chunk_bytes));
+        chunk.add(&message, origin, owned.reading, self.seen.as_mut());
+        Ok(true)
     }
 
-    /// Whatever comes of it, the client cannot be used again.
-    fn pass(&mut self, damage: Damage) -> Result<(), String> {
-        let (reading, asking) = (&self.consumer, &self.identity.client);
-        match self
-            .obstacles
-            .pass_damage(damage.positions, reading, asking)?
+    /// Takes in what a poll has brought in place of a message.
+    fn note_events(&mut self, error: Option<KafkaError>) -> Result<(), String> {
+        let context = self.consumer.context();
+        let trouble = context.take_trouble();
+        let trouble = match error {
+            Some(fatal @ KafkaError::MessageConsumptionFatal(_)) => return Err(fatal.to_string()),
+            Some(KafkaError::MessageConsumption(Code::AutoOffsetReset)) => {
+                self.halt = Some(halt_of(&format!("a partition of {}", self.config.topic)));
+                None
+            }
+            // The next survey finds what has become of it.
+            Some(KafkaError::MessageConsumption(code)) if is_missing_topic(code) => None,
+            error => trouble.or(error.map(|it| it.to_string())),
+        };
+        self.trouble = (trouble.map(|cause| (cause, Instant::now()))).or(self.trouble.take());
+        self.assignment.follow_rebalances(&self.consumer)?;
+        if let (Some(complaint), None) = (context.take_damage(), &self.damage) {
+            self.damage = Some(Damage {
+                complaint,
+                positions: self.assignment.positions(&self.consumer)?,
+            });
+        }
+        Ok(())
+    }
+
+    /// That some partitions are read says nothing of one that is stuck.
+    fn show(&self) {
+        let is_waiting = !self.assignment.waiting().is_empty();
+        let cause = (self.halt.as_deref())
+            .or(self.trouble.as_ref().map(|(cause, _)| &**cause))
+            .or(self.obstacles.stall())
+            .or(self.tries.lasting_obstacle().filter(|_| is_waiting))
+            .or(self.subscription.trouble.as_deref());
+        match cause {
+            Some(cause) => self.health.report(cause),
+            None => self.health.clear(),
+        }
+        self.show_progress();
+    }
+
+    fn show_progress(&self) {
+        self.health.set_progress(SourceProgress {
+            topics: self.subscription.topic_count() as u64,
+            unread_offsets: self.assignment.unread_offsets(),
+            uncommitted_offsets: self.assignment.uncommitted_offsets(),
+        });
+    }
+
+    /// Starts the partitions that wait. No chunk may be in hand.
+    fn begin(&mut self) -> Result<(), End> {
+        if std::mem::take(&mut self.assignment.has_news) {
+            self.tries = Tries::new();
+        }
+        let waiting = self.assignment.waiting();
+        if waiting.is_empty() || !self.tries.is_due() {
+            return Ok(());
+        }
+        let identities = match self
+            .subscription
+            .identify(waiting.keys().map(|it| &it.topic))
         {
-            true => Ok(()),
-            false => Err(format!(
+            Ok(identities) => Ok(identities),
+            Err(End::Failed(cause)) => Err(cause),
+            Err(End::Rejoin) => return Err(End::Rejoin),
+        };
+        let beginning = Beginning {
+            config: self.config,
+            consumer: &self.consumer,
+            subscription: &self.subscription,
+            feeding: &self.feeding,
+        };
+        let begun = match identities.and_then(|it| beginning.begin(waiting, &it)) {
+            Ok(begun) => begun,
+            Err(cause) => {
+                self.tries.note(Some(cause));
+                return Ok(());
+            }
+        };
+        self.tries.note(begun.obstacle);
+        if begun.reads_dropped_points {
+            // They would pass for resends.
+            self.seen = nothing_seen(self.config, self.shared);
+        }
+        if !begun.owned.is_empty() {
+            let starts = begun
+                .owned
+                .iter()
+                .map(|it| (it.reading, it.start.cast_unsigned()));
+            let starts = ReadingOffsets::from_iter(starts);
+            self.assignment.begin(begun.owned, &self.consumer)?;
+            self.committing.forget(&starts);
+            self.note_stored(starts);
+            self.measure();
+        }
+        Ok(())
+    }
+
+    /// With nothing read, brokers that are down are no reason to leave the group.
+    fn survey(&mut self) -> Result<(), End> {
+        if Instant::now() < self.survey_at {
+            return Ok(());
+        }
+        if let Ok(found) = self.subscription.survey() {
+            self.subscription.update(found, &self.consumer)?;
+            self.trouble.take_if(|(_, at)| at.elapsed() > QUIET);
+            if let Some(backlogs) = self.measure() {
+                let passed = self.obstacles.review_if_due(backlogs);
+                if self.pass(passed) {
+                    return Err(End::Rejoin);
+                }
+            }
+        }
+        self.survey_at = Instant::now() + SURVEY_PERIOD;
+        Ok(())
+    }
+
+    /// Looks up what is left to read. The client reports brokers that do not answer.
+    fn measure(&mut self) -> Option<Backlogs> {
+        let positions = self.assignment.positions(&self.consumer).ok()?;
+        let backlogs = self.backlogs_from(positions, SURVEY_LOOKUP).ok()?;
+        (self.assignment).set_ends(|partition| backlogs.get(partition).map(|it| it.end));
+        Some(backlogs)
+    }
+
+    fn backlogs_from(
+        &self,
+        mut positions: Offsets,
+        patience: Duration,
+    ) -> Result<Backlogs, String> {
+        positions.retain(|partition, _| self.subscription.has_a_leader(partition));
+        backlogs(positions, self.subscription.client(), patience)
+    }
+
+    /// Goes on after what retention or damage has taken. After damage the client cannot be used again.
+    fn pass_losses(&mut self) -> Result<(), End> {
+        let asking = self.subscription.client();
+        let deleted = (self.obstacles).report_resets(&mut self.assignment, &self.consumer, asking);
+        self.pass(deleted);
+        let Some(mut damage) = self.damage.take() else {
+            return Ok(());
+        };
+        // The member that has got a partition meanwhile finds its damage too.
+        (damage.positions).retain(|partition, _| self.assignment.find(partition).is_some());
+        let backlogs = self.backlogs_from(damage.positions, LOOKUP)?;
+        let passed = self.obstacles.pass_damage(&damage.complaint, backlogs);
+        Err(match self.pass(passed) {
+            true => End::Rejoin,
+            false => End::Failed(format!(
                 "a record batch came damaged, and is fetched again: {}; if this lasts, check the \
                  network and the broker's disk",
                 damage.complaint
             )),
-        }
+        })
     }
 
-    /// Whether a message came.
-    fn poll(&mut self, chunk: &mut Chunk, wait: Duration) -> Result<bool, String> {
-        let error = match self.consumer.poll(wait) {
-            Some(Ok(_)) if self.damage.is_some() => return Ok(false),
-            Some(Ok(message)) => {
-                let (topic, partition) = (&*self.config.topic, message.partition());
-                self.history.partitions_read.insert(partition);
-                if self.history.to_rewind.contains(&partition) {
-                    let sought = self
-                        .consumer
-                        .seek(topic, partition, Offset::Beginning, LOOKUP);
-                    sought.map_err(|error| error.to_string())?;
-                    self.history.to_rewind.remove(&partition);
-                    return Ok(true);
-                }
-                let bytes = chunk.bytes() + Chunk::bytes_of(&message);
-                make_room(&mut self.surplus, bytes.saturating_sub(self.chunk_bytes));
-                chunk.add(&message, self.origin, self.seen.as_mut());
-                return Ok(true);
+    /// Notes that what lies before these offsets is lost, so that it is reported only once. Returns
+    /// whether there are any.
+    fn pass(&mut self, offsets: Offsets) -> bool {
+        for (partition, &offset) in &offsets {
+            let Some(owned) = self.assignment.find(partition) else {
+                continue;
+            };
+            owned.start = owned.start.max(offset);
+            if owned.next < offset {
+                owned.next = offset;
+                let (reading, offset) = (owned.reading, offset.cast_unsigned());
+                self.feeding.pass(reading, offset);
+                self.note_stored(ReadingOffsets::from([(reading, offset)]));
             }
-            Some(Err(fatal @ KafkaError::MessageConsumptionFatal(_))) => {
-                return Err(fatal.to_string());
-            }
-            Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset))) => {
-                let halt = format!(
-                    "the group has no valid offset for a partition of {}, and auto.offset.reset \
-                     is `error`; set the group's offsets, or set it to `earliest`",
-                    self.config.topic
-                );
-                self.halt = Some(halt.clone());
-                Some(halt)
-            }
-            Some(Err(error)) => Some(error.to_string()),
-            None => None,
-        };
-        if let (Some(complaint), None) = (self.consumer.context().take_damage(), &self.damage) {
-            self.damage = Some(Damage {
-                complaint,
-                positions: positions(&self.consumer)?,
-            });
         }
-        if let Some(cause) = self.consumer.context().take_trouble().or(error) {
-            self.health.report(&cause);
-            self.troubled_at = Some(Instant::now());
-        }
-        Ok(false)
+        !offsets.is_empty()
     }
 
-    /// That some partitions are read says nothing of one that is stuck.
-    fn recover(&mut self) {
-        self.troubled_at = None;
-        match self.halt.as_deref().or(self.obstacles.stall()) {
-            Some(cause) => self.health.report(cause),
-            None => self.health.clear(),
-        }
-    }
-
-    fn store(&mut self, mut chunk: Chunk) -> Result<(), String> {
-        let mut paused = BTreeSet::new();
-        let mut attempts = Attempts::default();
-        while let Err(refused) = self.submit(&chunk, &attempts) {
-            if self.leave.is_cancelled() {
+    fn store(&mut self, chunk: &Chunk) -> Result<(), String> {
+        let (attempt, mut is_paused) = (Attempt::default(), false);
+        while let Err(refused) = self.submit(chunk, &attempt) {
+            if self.shared.leave.is_cancelled() {
                 return Ok(());
             }
             self.health.report(&format!("paused: {refused}"));
-            // Polling keeps our place in the group, and a rebalance can bring unpaused partitions.
-            let assigned = self.consumer.assignment().map_err(|it| it.to_string())?;
-            paused.extend(assigned.elements().iter().map(|it| it.partition()));
-            (self.consumer.pause(&assigned)).map_err(|error| error.to_string())?;
-            if self.poll(&mut chunk, POLL)? {
-                attempts = Attempts::default();
-                if !self.identity.is_unchanged()? {
-                    return Err("the topic was deleted and made again".into());
-                }
+            if !std::mem::replace(&mut is_paused, true) {
+                self.assignment.pause_all(&self.consumer)?;
             }
+            // Polling keeps our place in the group. What a rebalance brings waits for `begin`.
+            self.poll(None, POLL)?;
+            self.follow_delivery()?;
+            if Instant::now() >= self.survey_at {
+                self.measure();
+                self.survey_at = Instant::now() + SURVEY_PERIOD;
+            }
+            self.show_progress();
         }
-        let (topic, points) = (&self.config.topic, chunk.points.len() as u64);
-        for (partition, offset) in chunk.offsets {
-            // This fails if the partition has gone to another member, who reads it again.
-            let _ = self.consumer.store_offset(topic, partition, offset);
-            self.unanchored.remove(&partition);
+        self.note_stored(chunk.next_offsets());
+        let resent = chunk.resent.len() as u64;
+        let points = chunk.points.len() as u64 - resent;
+        self.shared.engine.inputs().accepted(Input::Source, points);
+        self.health.count(points, resent);
+        self.trouble = None;
+        if is_paused {
+            self.assignment.resume_all(&self.consumer)?;
         }
-        self.engine.inputs().accepted(Input::Source, points);
-        self.health.count(points, chunk.resent.len() as u64);
-        self.recover();
-        if paused.is_empty() {
-            return Ok(());
-        }
-        let mut partitions = TopicPartitionList::new();
-        for partition in paused {
-            partitions.add_partition(topic, partition);
-        }
-        (self.consumer.resume(&partitions)).map_err(|error| error.to_string())
+        Ok(())
     }
 
-    fn submit(&mut self, chunk: &Chunk, attempts: &Attempts) -> Result<(), String> {
-        Handle::current().block_on(self.engine.ask_registries(&chunk.points))?;
-        Handle::current().block_on(self.engine.ask_registries(&chunk.resent))?;
-        let surplus = chunk.bytes().saturating_sub(self.chunk_bytes);
-        make_room(&mut self.surplus, surplus);
-        let outcome = (self.submit_copy(&chunk.points, &self.config.publishers, &attempts.points))
-            .and_then(|()| self.submit_copy(&chunk.resent, &self.config.lakes, &attempts.resent));
-        // Even after a refusal: a pause can last for hours, and others must have their turn.
-        self.surplus.shrink_to(0);
-        outcome.map_err(|refused| refused.to_string())
-    }
-
-    fn submit_copy(
-        &self,
-        points: &Points,
-        publishers: &[String],
-        attempt: &Attempt,
-    ) -> Result<(), Refused> {
-        if points.is_empty() || publishers.is_empty() {
+    fn submit(&mut self, chunk: &Chunk, attempt: &Attempt) -> Result<(), String> {
+        let (engine, runtime) = (&self.shared.engine, Handle::current());
+        if chunk.points.is_empty() {
             return Ok(());
         }
-        // A reload that took one of the publishers away is about to restart this source.
-        let route = self.engine.route_to_all_of(publishers);
-        let route = route.ok_or(Refused::Stopping)?;
+        runtime.block_on(engine.ask_registries(&chunk.points))?;
+        make_room(
+            &mut self.surplus,
+            chunk.bytes().saturating_sub(self.chunk_bytes),
+        );
         let options = Submit {
             patience: PATIENCE,
             await_broker: false,
@@ -358,18 +463,44 @@ impl Reader<'_, '_> {
             origin: &format!("topic {}", self.config.topic),
             attempt: Some(attempt),
         };
-        Handle::current().block_on(async {
-            let pending = self.engine.submit(&route, points.clone(), options);
-            pending.await?.synced().await.map(drop)
-        })
+        let outcome =
+            runtime.block_on(engine.store_chunk(&self.feeding, &chunk.for_queues(), options));
+        // Even after a refusal: a pause can last for hours, and others must have their turn.
+        self.surplus.shrink_to(0);
+        outcome.map_err(|refused| refused.to_string())
+    }
+
+    fn note_stored(&mut self, offsets: ReadingOffsets) {
+        (self.committing).stored(offsets, &self.feeding, &mut self.assignment, &self.consumer);
+    }
+
+    fn follow_delivery(&mut self) -> Result<(), String> {
+        (self.committing).follow_delivery(&mut self.feeding, &mut self.assignment, &self.consumer)
+    }
+
+    /// A stop flushes the lakes. The source stays in its group meanwhile, to commit what they take.
+    fn await_last_deliveries(&mut self) -> Result<(), String> {
+        self.assignment.pause_all(&self.consumer)?;
+        self.feeding.hurry();
+        let mut deadline = None;
+        loop {
+            if self.shared.engine.has_ended_backlogs() {
+                deadline.get_or_insert(Instant::now() + LAST_ACKS);
+                self.committing.hurry();
+            }
+            self.follow_delivery()?;
+            let is_late = deadline.is_some_and(|at| Instant::now() >= at);
+            if is_late || self.assignment.uncommitted_offsets() == 0 {
+                return Ok(());
+            }
+            self.poll(None, STOP_POLL)?;
+        }
     }
 }
 
-/// One for each part of a chunk, so that a retry adds nothing to the queues that have that part.
-#[derive(Default)]
-struct Attempts {
-    points: Attempt,
-    resent: Attempt,
+/// A lake needs none: it knows what it holds, and may have lost what the source has had.
+fn nothing_seen(config: &SourceConfig, shared: &Shared) -> Option<Seen> {
+    (config.lakes.len() < config.publishers.len()).then(|| Seen::within(shared.own_bytes / 4))
 }
 
 /// Points are held twice: first beside their inflated message, then beside their copy.

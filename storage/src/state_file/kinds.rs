@@ -109,6 +109,14 @@ pub static INPUT_TOPICS: Kind = Kind {
     consequence: "the queue may have forgotten topics that its senders use; list them in `input-topics`",
 };
 
+pub static READINGS: Kind = Kind {
+    label: "readings",
+    version: 1,
+    name: Name::Fixed("readings"),
+    headerless: Headerless::Json,
+    consequence: "its sources go on at their groups' offsets, and may store some points again",
+};
+
 pub static REPLAY: Kind = Kind {
     label: "replay",
     version: 1,

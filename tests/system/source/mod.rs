@@ -1,8 +1,12 @@
 //! Reading an existing Kafka topic.
 
+mod commits;
+mod crashes;
 pub mod damage;
 mod feeds;
+mod group;
 mod latest;
+mod patterns;
 mod resends;
 
 use std::collections::BTreeSet;
@@ -74,6 +78,12 @@ fn wait_written(forwarder: &Forwarder, count: usize) -> Vec<String> {
 
 fn points_read(forwarder: &Forwarder) -> f64 {
     forwarder.metric(&["accepted_points_total", "input=\"source\""])
+}
+
+/// Counts from the forwarder's last start.
+#[track_caller]
+fn wait_read(forwarder: &Forwarder, points: u64) {
+    wait_until("the source", || points_read(forwarder) >= points as f64);
 }
 
 #[test]
@@ -247,6 +257,9 @@ fn pauses_while_the_queue_is_full(when_full: &str, check_while_paused: impl Fn(&
             .contains("Not reading: paused")
     });
     assert_eq!(forwarder.metric(&["source_up"]), 0.0);
+    wait_until("the lag", || {
+        status(&forwarder)["unread_offsets"].as_u64() > Some(0)
+    });
     check_while_paused(&forwarder);
     forwarder.admin(&["resume", "out"]);
     assert!(wait_written(&forwarder, 600) == sent);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sdp_formats::avro::Decoders;
 use sdp_formats::batching::pass_through;
 use sdp_formats::message::{BatchId, Message};
-use sdp_formats::point::{KafkaRecord, Points, is_echo, read_of};
+use sdp_formats::point::{KafkaRecord, Points, read_of};
 use sdp_formats::time::rfc3339;
 use sdp_storage::{Cursor, Item, Position, Reader, Record, Records, Stream};
 
@@ -32,10 +32,13 @@ pub(in crate::delivery) struct DeadTopic {
     pub saved_as: String,
     /// The index of the source whose letters it takes. Without one, it takes all.
     source: Option<usize>,
+    /// Set if it takes only the letters of this one of the source's topics.
+    read_topic: Option<String>,
     publisher: Arc<Publisher>,
 }
 
 impl DeadTopic {
+    /// All but those that take turns.
     pub fn all_of(publisher: &Arc<Publisher>) -> Vec<Self> {
         let own = publisher
             .settings
@@ -46,31 +49,59 @@ impl DeadTopic {
                 connector: publisher.connector.clone(),
                 saved_as: "copied".into(),
                 source: None,
+                read_topic: None,
                 publisher: publisher.clone(),
             });
         let sources = publisher.screen.sources.iter().enumerate();
+        let sources = sources.filter(|(_, source)| !source.has_many_letter_topics());
         let of_sources = sources.filter_map(|(at, source)| {
             let (name, connector) = source.dead_letter_topic.clone()?;
             Some(Self {
                 name,
                 connector,
-                saved_as: format!("copied-{}", source.id),
+                saved_as: source.copies_saved_as(&source.topic),
                 source: Some(at),
+                read_topic: None,
                 publisher: publisher.clone(),
             })
         });
         own.chain(of_sources).collect()
     }
 
+    /// That for the letters which the source at this index has read in `topic`.
+    pub fn of_one_topic(publisher: &Arc<Publisher>, at: usize, topic: &str) -> Option<Self> {
+        let source = publisher.screen.sources.get(at)?;
+        let (template, connector) = source.dead_letter_topic.as_ref()?;
+        let name = template.replace("{topic}", topic);
+        Some(Self {
+            connector: connector.with_dead_letter_topic(&name)?,
+            name,
+            saved_as: source.copies_saved_as(topic),
+            source: Some(at),
+            read_topic: Some(topic.to_owned()),
+            publisher: publisher.clone(),
+        })
+    }
+
+    pub fn takes_turns(&self) -> bool {
+        self.read_topic.is_some()
+    }
+
     fn takes(&self, record: Record<'_>) -> bool {
-        let sources = &self.publisher.screen.sources;
-        let source = || read_of(record).and_then(|read| SourceSettings::find(sources, &read));
-        self.source.is_none() || source() == self.source && !is_echo(record)
+        let copying = || SourceSettings::copying(&self.publisher.screen.sources, record);
+        let is_its_topic = |topic| self.read_topic.as_ref().is_none_or(|it| it == topic);
+        self.source.is_none()
+            || copying()
+                .is_some_and(|(at, read)| Some(at) == self.source && is_its_topic(read.topic))
     }
 }
 
 pub(in crate::delivery) struct DeadFeed {
     pub topic: DeadTopic,
+    /// Its turn is over, and its machine has been told to end.
+    pub is_retiring: bool,
+    /// The floor of the progress that was saved last.
+    copied_to: Position,
     letters: Arc<DeadLetters>,
     saved: SavedState,
     report: Arc<Report>,
@@ -86,16 +117,13 @@ pub(in crate::delivery) struct DeadReader {
 }
 
 impl DeadFeed {
-    /// Also gives what the topic has got so far.
-    pub fn new(store: &Store, topic: DeadTopic) -> (Self, Progress) {
-        let log = &store.dead.log;
-        // Version 0.1 saved a cursor.
-        let decode = |saved: Vec<u8>| {
-            Progress::decode(&saved, log).or_else(|| log.decode(&saved).map(Progress::at))
-        };
-        let mut progress = (store.saved.get(&topic.saved_as).and_then(decode)).unwrap_or_default();
-        progress.advance(&log.cursor());
+    /// Also gives what the topic has got so far. It lacks no letter before `from`.
+    pub fn new(store: &Store, topic: DeadTopic, from: Position) -> (Self, Progress) {
+        let mut progress = store.dead.copied(&topic.saved_as);
+        progress.advance(&Cursor::at(from));
         let feed = Self {
+            is_retiring: false,
+            copied_to: progress.cursor.floor(),
             lookout: Some(progress.cursor.clone()),
             known_end: None,
             topic,
@@ -104,6 +132,11 @@ impl DeadFeed {
             report: store.report.clone(),
         };
         (feed, progress)
+    }
+
+    /// No letter before this is left to copy.
+    pub fn copied_to(&self) -> Position {
+        self.copied_to.max(self.letters.log.cursor().floor())
     }
 
     /// Until it has, there must be no connection, which would create the topic.
@@ -210,6 +243,7 @@ impl Feed for DeadFeed {
     }
 
     fn release(&mut self, progress: Progress, _: Count) {
+        self.copied_to = progress.cursor.floor();
         self.saved
             .put(&self.topic.saved_as, progress.encode(&self.letters.log));
     }

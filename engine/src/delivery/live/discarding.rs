@@ -60,6 +60,7 @@ impl Task {
         };
         let points = self.driver.feed.releaser.queued_before(end);
         let done = self.driver.feed.releaser.progress();
+        self.store.readings.note_discard(done.clone(), end);
         self.store.retention.leave_out_undelivered(done, end);
         self.driver.feed.forget_points();
         self.store.waiters.fail_before(end, cause);

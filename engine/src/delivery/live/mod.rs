@@ -5,6 +5,7 @@ mod dead_topics;
 mod discarding;
 mod fallback;
 mod handle;
+mod letter_turns;
 mod probing;
 mod task;
 
