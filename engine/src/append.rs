@@ -23,7 +23,7 @@ use crate::host::{Timer, writer};
 use crate::report::Fault;
 use crate::screen::Verdicts;
 use crate::settings::{Publisher, WhenFull};
-use crate::store::{Reservation, Store};
+use crate::store::{Place, Reservation, Store};
 use crate::waiters::{Answer, NoAck, Run};
 
 /// No more requests join a write of this size.
@@ -269,9 +269,7 @@ impl Appender {
     fn write(&mut self, append: &Append) -> sdp_storage::Result<(u64, Option<Run>)> {
         let avro = self.avro_for(append)?;
         if append.is_from_source() {
-            let is_bad = |at: &usize| append.verdicts.is_bad(*at);
-            let letters = (0..append.request.points.len()).filter(is_bad).count();
-            self.store.readings.prepare(letters);
+            self.store.readings.prepare();
         }
         self.write_dead_letters(append)?;
         let appended = self.append_good(append, &avro)?;
@@ -325,12 +323,13 @@ impl Appender {
             time_ms,
         ) = (&*append.publisher, self.store.host.unix_ms());
         let Request { points, origin, .. } = &*append.request;
-        // Letters are synced before the other points, so a crash can leave them without a mark.
-        let is_new =
-            |record| !append.is_from_source() || !self.store.dead.has_from_earlier_run(record);
+        // Letters are synced before the other points, so a failure can leave them without a mark.
+        let (readings, dead) = (&self.store.readings, &self.store.dead);
+        let place = |record| Place::in_reading(record).filter(|_| append.is_from_source());
+        let is_made = |place| readings.has_letter(place) || dead.has_from_earlier_run(place);
         let mut is_letter = vec![false; points.len()];
         for (at, record) in append.records() {
-            is_letter[at] = append.verdicts.is_bad(at) && is_new(record);
+            is_letter[at] = append.verdicts.is_bad(at) && !place(record).is_some_and(is_made);
         }
         let bad = append.records().filter(|&(at, _)| is_letter[at]);
         let is_echo = |at| append.earlier_verdicts.iter().any(|it| it.is_bad(at));
@@ -345,17 +344,20 @@ impl Appender {
                 value: &[],
             });
         }
-        self.store
-            .dead
-            .add(bad.zip(metas.iter()).map(|((at, record), marked)| Letter {
-                record: Record {
-                    meta: marked.meta,
-                    ..record
-                },
-                cause: screen.cause(record, settings.need(), &append.verdicts),
-                origin: points.origin_of((at, record), origin),
-                time_ms,
-            }))
+        let letters = bad.clone().zip(metas.iter());
+        dead.add(letters.map(|((at, record), marked)| Letter {
+            record: Record {
+                meta: marked.meta,
+                ..record
+            },
+            cause: screen.cause(record, settings.need(), &append.verdicts),
+            origin: points.origin_of((at, record), origin),
+            time_ms,
+        }))?;
+        if append.is_from_source() {
+            readings.note_letters(bad.filter_map(|(_, record)| place(record)));
+        }
+        Ok(())
     }
 
     fn append_good(

@@ -169,8 +169,8 @@ impl Fed {
             return Vec::new();
         }
         let has_had = |record: Record<'_>| {
-            let read = read_of(record)?;
-            Some(Place::of(&read) < *had.get(&read.reading?)?)
+            let (reading, place) = Place::in_reading(record)?;
+            Some(place < *had.get(&reading)?)
         };
         let is_left_out =
             |(at, record)| resent.binary_search(&at).is_ok() || has_had(record) == Some(true);

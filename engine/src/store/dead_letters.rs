@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sdp_formats::point::read_of;
-use sdp_storage::{Cursor, Log, Position, Record, SetAside};
+use sdp_formats::provenance::ReadingId;
+use sdp_storage::{Cursor, Log, Position, SetAside};
 use tokio::sync::Notify;
 
 use super::damage::DamageLedger;
 use super::earlier_letters::EarlierLetters;
 use super::letter_log::LetterLog;
+use super::readings::Place;
 use super::room::Room;
 use super::saved::SavedState;
 use super::set_aside::SetAsideLetter;
@@ -156,8 +157,8 @@ impl DeadLetters {
     }
 
     /// Whether an earlier run has made a letter of this very point of a source. In doubt, it has not.
-    pub fn has_from_earlier_run(&self, record: Record<'_>) -> bool {
-        read_of(record).is_some_and(|it| self.earlier.lock().include_read(&it).unwrap_or(false))
+    pub fn has_from_earlier_run(&self, place: (ReadingId, Place)) -> bool {
+        self.earlier.lock().include_read(place).unwrap_or(false)
     }
 
     /// The letters that a dead-letter topic has, or that are no longer to be copied. `saved_as` is

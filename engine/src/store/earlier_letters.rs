@@ -5,8 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use sdp_formats::point::read_of;
-use sdp_formats::provenance::{Read, ReadingId};
+use sdp_formats::provenance::ReadingId;
 use sdp_storage::{Cursor, Log, Position};
 
 use super::readings::Place;
@@ -60,10 +59,7 @@ impl EarlierLetters {
     }
 
     /// As [`Self::include`], for the point that a source has read there.
-    pub fn include_read(&mut self, read: &Read<'_>) -> sdp_storage::Result<bool> {
-        let Some(place) = place_of(read) else {
-            return Ok(false);
-        };
+    pub fn include_read(&mut self, place: (ReadingId, Place)) -> sdp_storage::Result<bool> {
         self.confirm(|known| known.places.binary_search(&place).is_ok())
     }
 
@@ -91,7 +87,7 @@ impl EarlierLetters {
         while let Some(found) = walk.step()? {
             if let Found::Records(letters) = found {
                 for letter in letters.into_iter().map(Letter::parse) {
-                    places.extend(read_of(letter.record).as_ref().and_then(place_of));
+                    places.extend(Place::in_reading(letter.record));
                     origins.push_back(letter.origin);
                 }
                 places.drain(..places.len().saturating_sub(MAX_LETTERS_OF_SOURCES));
@@ -102,8 +98,4 @@ impl EarlierLetters {
         places.sort_unstable();
         Ok(Known { origins, places })
     }
-}
-
-fn place_of(read: &Read<'_>) -> Option<(ReadingId, Place)> {
-    Some((read.reading?, Place::of(read)))
 }

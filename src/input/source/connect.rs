@@ -8,7 +8,7 @@ use crate::config::SourceConfig;
 /// What librdkafka keeps for each message that it has fetched.
 const BYTES_BESIDE_MESSAGE: usize = 512;
 /// What a source and its clients keep for each partition, however idle.
-const BYTES_FOR_A_PARTITION: usize = 2048;
+const BYTES_FOR_A_PARTITION: usize = 4096;
 const LEAST_FETCH_BYTES: usize = 16 * 1024;
 const STRATEGY: &str = "partition.assignment.strategy";
 
@@ -25,7 +25,8 @@ pub(super) fn connect_within(
     partitions: usize,
 ) -> Result<Consumer, String> {
     let left = memory_bytes.saturating_sub(partitions * BYTES_FOR_A_PARTITION);
-    let memory_bytes = left.max(memory_bytes / 4);
+    // Each fetch names every partition, so with many of them a small one would be mostly names.
+    let memory_bytes = left.max(memory_bytes / 2);
     // The client looks at its queue only between fetches, and what it fetched then expands.
     let fetch_bytes = LEAST_FETCH_BYTES.max(memory_bytes / 12);
     let limits = [

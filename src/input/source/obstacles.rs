@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::assignment::Assignment;
 use super::probe::Probe;
+use super::subscription::Subscription;
 use crate::config::SourceConfig;
 
 const LOOKUP: Duration = Duration::from_secs(3);
@@ -99,7 +100,7 @@ impl<'a> Obstacles<'a> {
         &mut self,
         assignment: &mut Assignment,
         reading: &Consumer,
-        asking: &Consumer,
+        subscription: &Subscription<'_>,
     ) -> Offsets {
         for (partition, offset) in reading.context().take_resets() {
             // The client begins at the group's offset, before it is moved past what the queues have.
@@ -109,13 +110,12 @@ impl<'a> Obstacles<'a> {
                     .or_insert(offset.max(owned.start));
             }
         }
-        let Ok(mut firsts) = offsets::edges(asking, self.resets.keys(), Offset::Beginning, LOOKUP)
-        else {
-            return Offsets::new();
-        };
-        let resets = std::mem::take(&mut self.resets);
+        (self.resets).retain(|partition, _| subscription.has(&partition.topic));
+        let asked = (self.resets.keys()).filter(|it| subscription.has_a_leader(it));
+        let firsts = offsets::edges(subscription.client(), asked, Offset::Beginning, LOOKUP);
+        let mut firsts = firsts.unwrap_or_default();
         firsts.retain(|partition, &mut first| {
-            let Some(&offset) = resets.get(partition).filter(|&&it| it < first) else {
+            let Some(offset) = self.resets.remove(partition).filter(|&it| it < first) else {
                 return false;
             };
             let cause = format!(

@@ -377,8 +377,11 @@ impl<'a, 'source> Reader<'a, 'source> {
 
     /// Goes on after what retention or damage has taken. After damage the client cannot be used again.
     fn pass_losses(&mut self) -> Result<(), End> {
-        let asking = self.subscription.client();
-        let deleted = (self.obstacles).report_resets(&mut self.assignment, &self.consumer, asking);
+        let deleted = (self.obstacles).report_resets(
+            &mut self.assignment,
+            &self.consumer,
+            &self.subscription,
+        );
         self.pass(deleted);
         let Some(mut damage) = self.damage.take() else {
             return Ok(());

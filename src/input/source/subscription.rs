@@ -60,6 +60,10 @@ impl<'a> Subscription<'a> {
         self.topics.len()
     }
 
+    pub fn has(&self, topic: &str) -> bool {
+        self.topics.contains_key(topic)
+    }
+
     /// A question about any other partition would fail for those that it is asked with.
     pub fn has_a_leader(&self, partition: &Partition) -> bool {
         (self.topics.get(&partition.topic))

@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use sdp_harness::{Broker, Config, Forwarder, Kafka, bulky_point, points, wait_until};
+use sdp_harness::{
+    Broker, Config, Forwarder, Kafka, bulky_point, files_under, flip_byte, points, wait_until,
+};
 
+use super::damage::{change_number, numbered, produce_batch, produce_batches};
 use super::group::Group;
 use super::{points_read, source, status, wait_read, wait_written};
 use crate::topic::NEVER;
@@ -46,7 +49,7 @@ fn a_lake_gets_every_point_though_the_disk_is_lost_between_flushes() {
     assert_eq!(group.committed(), 1100);
 
     const COUNT: &str = "import duckdb; print(*duckdb.sql(\"SELECT count(*), count(DISTINCT \
-        indicatorId) FROM read_parquet('lake/sdp/**/*.parquet')\").fetchone())";
+        indicatorId) FROM read_parquet('lake/sdp/**/*.parquet')\").fetchall()[0])";
     let python = python_with("lake", include_str!("../../lake/requirements.txt"));
     let mut count = std::process::Command::new(python);
     let counted = run_ok(count.args(["-c", COUNT]).current_dir(forwarder.folder()));
@@ -59,7 +62,7 @@ fn the_commit_stops_at_the_first_point_that_waits_for_its_batch_or_its_dead_lett
     let topic = kafka.create_topic(1);
     let mut sent = points(0..26);
     sent[13] = "no point".into();
-    super::damage::produce_batch(&kafka, &topic, &sent);
+    produce_batch(&kafka, &topic, &sent);
     let config = Config::new().batching(10, NEVER).publish_to_file("out");
     let config = delivering(config, &kafka, &topic, "dead-letter-topic: '{topic}.dlq'");
     let (mut forwarder, group) = (Forwarder::run(&config), Group::of(&kafka, &topic, 1));
@@ -122,6 +125,41 @@ fn points_that_drop_oldest_gave_up_for_a_listeners_are_read_again() {
     let mut written = forwarder.written("out");
     written.retain(|it| it.starts_with("{\"n\""));
     assert_eq!(written, sent);
+}
+
+#[test]
+fn points_that_are_damaged_in_the_queue_are_read_again() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let config = delivering(Config::new().publish_to_file("out"), &kafka, &topic, "");
+    let forwarder = Forwarder::run(&config);
+    forwarder.admin(&["pause", "out"]);
+    produce_batches(&kafka, &topic, 1);
+    wait_read(&forwarder, 10);
+    let files = files_under(&forwarder.queue_dir().join("queues/out"));
+    let log = files
+        .iter()
+        .find(|it| it.extension().is_some_and(|it| it == "log"));
+    flip_byte(log.unwrap(), 60);
+    forwarder.admin(&["resume", "out"]);
+    let expected = BTreeSet::from_iter(numbered(1000..1010));
+    wait_until("every point", || {
+        BTreeSet::from_iter(forwarder.written("out")) == expected
+    });
+}
+
+#[test]
+fn a_batch_that_is_damaged_on_the_broker_is_passed_once_though_nothing_can_be_committed() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    produce_batches(&kafka, &topic, 3);
+    change_number(&kafka, &topic, 1010);
+    let config = Config::new().publish_to_nobody("out");
+    let forwarder = Forwarder::run(&delivering(config, &kafka, &topic, ""));
+    wait_read(&forwarder, 20);
+    assert_eq!(status(&forwarder)["damaged_offsets"], 10);
+    assert_eq!(forwarder.status("out").queued_points, 20);
+    assert_eq!(Group::of(&kafka, &topic, 1).committed(), 0);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use sdp_harness::{
 };
 
 use super::group::Group;
-use super::{points_read, source, wait_read, wait_written};
+use super::{batched_lines, points_read, source, wait_read, wait_written};
 
 /// Only a stop or a rebalance commits, so a kill always finds points that are stored and not committed.
 const RARE_COMMITS: &str = "auto.commit.interval.ms: 3600000";
@@ -75,7 +75,7 @@ fn an_index_and_an_exactly_once_topic_get_each_point_once_through_kills() {
 fn points_and_letters_that_were_delivered_and_deleted_before_their_commit_come_once() {
     let mut kafka = Kafka::shared();
     let topic = kafka.create_topic(1);
-    let files = Config::new().batching(10, 10).publish_to_file("out");
+    let files = batched_lines();
     let source = source(&kafka, &topic, "");
     let mut forwarder = Forwarder::run(&reading_with(
         files,
@@ -182,33 +182,54 @@ fn a_retry_for_a_failing_queue_needs_no_room_in_the_others_and_adds_nothing_to_t
 }
 
 #[test]
-fn a_reset_is_obeyed_after_a_crash_even_if_it_is_to_the_offset_that_the_group_has() {
-    for commit in ["commit: stored", "commit: delivered"] {
-        let mut kafka = Kafka::shared();
-        let topic = kafka.create_topic(1);
-        let (group, source) = (Group::of(&kafka, &topic, 1), source(&kafka, &topic, commit));
-        let config = reading_with(
-            Config::new().publish_to_file("out"),
-            &source,
-            &[RARE_COMMITS],
-        );
-        let mut forwarder = Forwarder::run(&config);
-        kafka.produce(&topic, 1, &points(0..20));
-        wait_written(&forwarder, 20);
-        forwarder.kill();
-        assert_eq!(group.committed(), 0);
-        group.reset_to(0);
-        forwarder.start();
-        wait_read(&forwarder, 20);
-        forwarder.stop();
-        assert_eq!(group.committed(), 20);
+fn a_chunks_letters_are_made_once_however_often_its_other_points_fail() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    // Only the log files, whose names start with a zero, and not the dead letters.
+    let (forwarder, faults) =
+        Faults::run_on(&super::reading(batched_lines(), &kafka, &topic), "out/0");
+    faults.on(Fault::FailSync);
+    kafka.produce(&topic, 1, &[format!("[7,{}]", points(0..1)[0])]);
+    wait_until("some retries", || faults.syncs_failed() >= 4);
+    faults.off(Fault::FailSync);
+    assert_eq!(wait_written(&forwarder, 1), points(0..1));
+    assert_eq!(forwarder.status("out").dead_points, 1);
+}
 
-        group.reset_to(15);
-        forwarder.start();
-        wait_read(&forwarder, 5);
-        forwarder.wait_drained("out");
-        // A kill may have the publisher write its last points again, so only the end is certain.
-        let expected = [points(0..20), points(0..20), points(15..20)].concat();
-        assert!(forwarder.written("out").ends_with(&expected), "{commit}");
-    }
+#[test]
+fn a_reset_is_obeyed_after_a_crash_even_if_it_is_to_the_offset_that_the_group_has() {
+    std::thread::scope(|scope| {
+        for commit in ["commit: stored", "commit: delivered"] {
+            scope.spawn(move || obeys_resets(commit));
+        }
+    });
+}
+
+fn obeys_resets(commit: &str) {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let (group, source) = (Group::of(&kafka, &topic, 1), source(&kafka, &topic, commit));
+    let config = reading_with(
+        Config::new().publish_to_file("out"),
+        &source,
+        &[RARE_COMMITS],
+    );
+    let mut forwarder = Forwarder::run(&config);
+    kafka.produce(&topic, 1, &points(0..20));
+    wait_written(&forwarder, 20);
+    forwarder.kill();
+    assert_eq!(group.committed(), 0);
+    group.reset_to(0);
+    forwarder.start();
+    wait_read(&forwarder, 20);
+    forwarder.stop();
+    assert_eq!(group.committed(), 20);
+
+    group.reset_to(15);
+    forwarder.start();
+    wait_read(&forwarder, 5);
+    forwarder.wait_drained("out");
+    // A kill may have the publisher write its last points again, so only the end is certain.
+    let expected = [points(0..20), points(0..20), points(15..20)].concat();
+    assert!(forwarder.written("out").ends_with(&expected), "{commit}");
 }

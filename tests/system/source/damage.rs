@@ -8,7 +8,7 @@ use sdp_harness::{Broker, Config, Forwarder, Kafka, PATIENCE, wait_until};
 
 use super::{reading, status};
 
-fn numbered(numbers: std::ops::Range<u32>) -> Vec<String> {
+pub fn numbered(numbers: std::ops::Range<u32>) -> Vec<String> {
     numbers.map(|it| format!("{{\"n\":{it}}}")).collect()
 }
 
@@ -28,14 +28,14 @@ pub fn produce_batch(kafka: &Kafka, topic: &str, bodies: &[String]) {
 }
 
 /// Writes `count` record batches of ten points to partition 0, from the number 1000 on.
-fn produce_batches(kafka: &Kafka, topic: &str, count: u32) {
+pub fn produce_batches(kafka: &Kafka, topic: &str, count: u32) {
     for first in (1000..).step_by(10).take(count as usize) {
         produce_batch(kafka, topic, &numbered(first..first + 10));
     }
 }
 
 /// Makes the first digit of that point's number a 9.
-fn change_number(kafka: &Kafka, topic: &str, number: u32) {
+pub fn change_number(kafka: &Kafka, topic: &str, number: u32) {
     let (path, text) = (kafka.first_segment(topic, 0), format!(":{number}}}"));
     let bytes = fs::read(&path).unwrap();
     let at = bytes

@@ -76,6 +76,12 @@ fn wait_written(forwarder: &Forwarder, count: usize) -> Vec<String> {
     forwarder.written("out")
 }
 
+/// A publisher `out` that writes a point a line, and makes a dead letter of what is no point.
+fn batched_lines() -> Config {
+    let config = Config::new().batching(10, 10).sdp("batch-format: ndjson");
+    config.publish_to_file("out")
+}
+
 fn points_read(forwarder: &Forwarder) -> f64 {
     forwarder.metric(&["accepted_points_total", "input=\"source\""])
 }

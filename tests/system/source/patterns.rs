@@ -7,7 +7,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, client::DefaultClientContext};
 use sdp_harness::{Broker, Config, Forwarder, Kafka, PATIENCE, point, points, wait_until};
 
-use super::{source, status, wait_written};
+use super::{batched_lines, source, status, wait_written};
 
 /// A source of the topics whose names are `prefix`, a dot and anything. Its group is `prefix`.
 fn matching(kafka: &Kafka, prefix: &str, more: &str) -> String {
@@ -108,7 +108,7 @@ fn each_topic_has_its_own_dead_letter_topic_which_is_not_read_and_holds_up_no_ot
         "bad",
         "commit: delivered, dead-letter-topic: '{topic}.dlq'",
     );
-    let files = Config::new().batching(10, 10).publish_to_file("out");
+    let files = batched_lines();
     let mut forwarder = Forwarder::run(&with(files.publish_to_file("copy"), &[&source]));
     let assert_copied = |topics: std::ops::Range<usize>| {
         for at in topics {

@@ -8,7 +8,10 @@
 //! A mark that is lost or too low only has points stored again. One that is too high would lose
 //! points, so whatever is in doubt is forgotten.
 
-use std::collections::BTreeMap;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,7 +19,7 @@ use parking_lot::{Mutex, MutexGuard};
 use sdp_formats::point::read_of;
 use sdp_formats::provenance::{Read, ReadingId};
 use sdp_storage::state_file::{StateFile, kinds};
-use sdp_storage::{Cursor, Damage, Disk, Log, Position};
+use sdp_storage::{Cursor, Damage, Disk, Log, Position, Record};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -30,6 +33,8 @@ const MAX_UNSAVED_FILES: usize = 4;
 const MAX_UNSAVED_BYTES: u64 = 64 << 20;
 /// A crash has the letters since the last save looked up one by one, so they must be few.
 const MAX_UNSAVED_LETTERS: usize = 2000;
+/// More than a chunk has points.
+const MAX_EARLY_LETTERS: usize = 50_000;
 
 /// A point's place in its partition. Later is greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,11 +45,17 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    pub fn of(read: &Read<'_>) -> Self {
+    fn of(read: &Read<'_>) -> Self {
         Self {
             offset: read.offset,
             index: read.index.unwrap_or(0),
         }
+    }
+
+    /// That of a record which is in its reading's order.
+    pub fn in_reading(record: Record<'_>) -> Option<(ReadingId, Self)> {
+        let read = read_of(record)?;
+        Some((read.reading?, Self::of(&read)))
     }
 
     pub fn start_of(offset: u64) -> Self {
@@ -106,6 +117,8 @@ struct State {
     saved_end: Option<Position>,
     has_changed: bool,
     unsaved_letters: usize,
+    /// The letters of chunks whose other points are not synced yet.
+    early_letters: BTreeSet<(ReadingId, Place)>,
     is_failing: bool,
 }
 
@@ -158,12 +171,25 @@ impl Readings {
     }
 
     /// Call it before a source's points are written. Without the file, no start looks for them.
-    pub fn prepare(&self, letters: usize) {
+    pub fn prepare(&self) {
         let mut state = self.loaded();
-        state.unsaved_letters += letters;
         if state.saved_end.is_none() {
             self.write(&mut state);
         }
+    }
+
+    /// A chunk's letters are synced before its other points. If those fail, its retry must not make
+    /// the letters again.
+    pub fn note_letters(&self, places: impl Iterator<Item = (ReadingId, Place)>) {
+        let mut state = self.loaded();
+        for place in places.take(MAX_EARLY_LETTERS - state.early_letters.len()) {
+            state.early_letters.insert(place);
+            state.unsaved_letters += 1;
+        }
+    }
+
+    pub fn has_letter(&self, place: (ReadingId, Place)) -> bool {
+        self.loaded().early_letters.contains(&place)
     }
 
     /// Runs `commit`, which makes durable each reading's points before its offset in `read_to`.
@@ -180,6 +206,8 @@ impl Readings {
         for &(reading, offset) in read_to {
             state.advance(reading, Place::start_of(offset));
         }
+        let is_marked = |reading: ReadingId| read_to.iter().any(|it| it.0 == reading);
+        state.early_letters.retain(|it| !is_marked(it.0));
         let has_grown = |saved: Position| self.log.end().file > saved.file + 1;
         if state.saved_end.is_some_and(has_grown) || state.unsaved_letters > MAX_UNSAVED_LETTERS {
             self.write(&mut state);
