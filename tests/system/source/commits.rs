@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use sdp_harness::{
-    Broker, Config, Forwarder, Kafka, bulky_point, files_under, flip_byte, points, wait_until,
-};
+use sdp_harness::{Broker, Config, Forwarder, Kafka, bulky_point, flip_byte, points, wait_until};
 
 use super::damage::{change_number, numbered, produce_batch, produce_batches};
 use super::group::Group;
@@ -136,11 +134,7 @@ fn points_that_are_damaged_in_the_queue_are_read_again() {
     forwarder.admin(&["pause", "out"]);
     produce_batches(&kafka, &topic, 1);
     wait_read(&forwarder, 10);
-    let files = files_under(&forwarder.queue_dir().join("queues/out"));
-    let log = files
-        .iter()
-        .find(|it| it.extension().is_some_and(|it| it == "log"));
-    flip_byte(log.unwrap(), 60);
+    flip_byte(&forwarder.log_files("out")[0], 60);
     forwarder.admin(&["resume", "out"]);
     let expected = BTreeSet::from_iter(numbered(1000..1010));
     wait_until("every point", || {

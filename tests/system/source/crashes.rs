@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sdp_harness::{
-    Broker, Config, Fault, Faults, Forwarder, Kafka, OpenSearch, bulky_point, files_under, points,
-    points_in, wait_until,
+    Broker, Config, Fault, Faults, Forwarder, Kafka, OpenSearch, bulky_point, points, points_in,
+    wait_until,
 };
 
 use super::group::Group;
@@ -85,8 +85,7 @@ fn points_and_letters_that_were_delivered_and_deleted_before_their_commit_come_o
     kafka.produce(&topic, 1, &points(0..100));
     wait_written(&forwarder, 100);
     wait_until("the log file to go", || {
-        let files = files_under(&forwarder.queue_dir().join("queues/out"));
-        !(files.iter()).any(|it| it.extension().is_some_and(|it| it == "log"))
+        forwarder.log_files("out").is_empty()
     });
     // No point follows the letter, so only the letter itself tells that it was read.
     kafka.produce(&topic, 1, &["no point"]);

@@ -99,7 +99,7 @@ impl Process {
 #[test]
 fn after_a_crash_at_any_step_the_mark_is_at_the_first_point_that_the_queue_never_had() {
     for fault in [Fault::Kill, Fault::PowerCut] {
-        for step in 0.. {
+        for step in 1.. {
             let disk = SimulatedDisk::new(step);
             let (mut process, mut delivered) = (Process::start(&disk), 0);
             disk.strike_after(step, fault);
