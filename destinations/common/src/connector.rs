@@ -45,10 +45,6 @@ impl sdp_engine::connection::Connector for Connector {
         self.connect_to(topic, memory_bytes, Arc::new(|| true))
     }
 
-    fn connect_live(&self, memory_bytes: usize, has_points: HasPoints) -> Connecting {
-        self.connect_to(Topic::Own, memory_bytes, has_points)
-    }
-
     fn with_dead_letter_topic(
         &self,
         name: &str,
@@ -56,6 +52,10 @@ impl sdp_engine::connection::Connector for Connector {
         let mut other = self.clone();
         other.publisher.dead_letter_topic = Some(name.to_owned());
         Some(Arc::new(other))
+    }
+
+    fn connect_live(&self, memory_bytes: usize, has_points: HasPoints) -> Connecting {
+        self.connect_to(Topic::Own, memory_bytes, has_points)
     }
 
     fn unconfirmed(&self) -> Option<Arc<dyn sdp_engine::connection::Connector>> {

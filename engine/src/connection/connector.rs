@@ -26,15 +26,15 @@ pub trait Connector: Send + Sync {
     /// sick. `memory_bytes` is what a destination that gathers may hold.
     fn connect(&self, topic: Topic, memory_bytes: usize) -> Connecting;
 
+    /// One like this, but whose [`Topic::DeadLetters`] has that name, if it has topics.
+    fn with_dead_letter_topic(&self, _name: &str) -> Option<Arc<dyn Connector>> {
+        None
+    }
+
     /// Connects to [`Topic::Own`] for live delivery, which does so before any point has come. Only a
     /// point may make a broker create a topic, so one that is missing stays so until `has_points`.
     fn connect_live(&self, memory_bytes: usize, _has_points: HasPoints) -> Connecting {
         self.connect(Topic::Own, memory_bytes)
-    }
-
-    /// One like this, but whose [`Topic::DeadLetters`] has that name, if it has topics.
-    fn with_dead_letter_topic(&self, _name: &str) -> Option<Arc<dyn Connector>> {
-        None
     }
 
     /// If it refuses a server that cannot confirm what it stores: one that does not refuse it.

@@ -18,7 +18,7 @@ pub struct SourceSettings {
     pub topic: String,
     /// In place of the schema of all other points.
     pub schema: Option<Arc<dyn Schema>>,
-    /// Its name, and the way to it. With `{topic}` in the name, there is one for each topic.
+    /// Its name, and the way to it.
     pub dead_letter_topic: Option<(String, Arc<dyn Connector>)>,
     /// Set if `topic` is a pattern.
     pub pattern: Option<TopicMatcher>,
@@ -43,6 +43,7 @@ impl SourceSettings {
         Some((at, read))
     }
 
+    /// With `{topic}` in the name, there is one for each topic that it reads.
     pub(crate) fn has_many_letter_topics(&self) -> bool {
         (self.dead_letter_topic.as_ref()).is_some_and(|(name, _)| name.contains("{topic}"))
     }

@@ -124,7 +124,8 @@ impl Assignment {
         offsets::store(consumer, &commits);
     }
 
-    /// Where each partition goes on. The client alone knows of the transactions' markers that it has passed.
+    /// Where each partition goes on. Only the client knows of the transaction markers that it has
+    /// passed.
     pub fn positions(&self, consumer: &Consumer) -> Result<Offsets, String> {
         let known = offsets::positions(consumer)?;
         let position = |owned: &Owned| {

@@ -27,7 +27,8 @@ const DROPPED_HEADERS: [&str; 5] = [
 #[derive(Default)]
 pub(super) struct Chunk {
     pub points: Points,
-    /// The indexes of those that the source had before, with the same id and bytes. Only lakes take them.
+    /// The indexes of those that the source had before, with the same id and bytes. Only lakes take
+    /// them.
     pub resent: Vec<usize>,
     /// Those that it has a message of.
     pub topics: BTreeSet<String>,

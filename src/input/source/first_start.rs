@@ -1,4 +1,4 @@
-//! `auto.offset.reset: latest`, which applies once: at the group's first start in the topic or the pattern.
+//! `auto.offset.reset: latest`, which applies once: at the group's first start in its topics.
 //!
 //! Then every partition's end is committed, before anything is read. From there on a partition
 //! without an offset is one that was added, or is of a new topic, so it is read from its start.

@@ -1,4 +1,4 @@
-//! Sources that turn out to read one topic in one group on one cluster, though the file does not show it.
+//! Sources that turn out to read one topic in one group on one cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -11,7 +11,7 @@ use sdp_harness::{
 use super::group::Group;
 use super::{batched_lines, points_read, source, wait_read, wait_written};
 
-/// Only a stop or a rebalance commits, so a kill always finds points that are stored and not committed.
+/// Only a stop or a rebalance commits, so a kill always finds points that are not committed.
 const RARE_COMMITS: &str = "auto.commit.interval.ms: 3600000";
 /// After a kill it gets its partitions back without waiting for its old session to end.
 const STATIC_MEMBER: &str = "group.instance.id: one";
