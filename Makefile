@@ -61,10 +61,10 @@ test-systemd:
 	@scripts/install-packages build test machine
 	cargo test $(CARGO_FLAGS) --test system under_systemd:: -- --ignored --nocapture --test-threads=1
 
-# The lake's property tests with Spark as the reader, which is too large to fetch for every run.
+# The lake's tests with Spark as the reader, which is too large to fetch for every run.
 test-spark:
 	@scripts/install-packages build test
-	cargo test $(CARGO_FLAGS) --test system lake::drift::spark -- --ignored --nocapture
+	cargo test $(CARGO_FLAGS) --test system ::spark_ -- --ignored --nocapture
 
 # A deb and an RPM in target/packages. The portable binary needs a build of its own.
 package:

@@ -157,6 +157,7 @@ mod tests {
         let source = SourceSettings {
             id,
             topic: "events".into(),
+            pattern: None,
             schema: Some(SourceSchema::ByTopic(Arc::new(topics))),
             dead_letter_topic: None,
         };

@@ -45,6 +45,15 @@ impl sdp_engine::connection::Connector for Connector {
         self.connect_to(topic, memory_bytes, Arc::new(|| true))
     }
 
+    fn with_dead_letter_topic(
+        &self,
+        name: &str,
+    ) -> Option<Arc<dyn sdp_engine::connection::Connector>> {
+        let mut other = self.clone();
+        other.publisher.dead_letter_topic = Some(name.to_owned());
+        Some(Arc::new(other))
+    }
+
     fn connect_live(&self, memory_bytes: usize, has_points: HasPoints) -> Connecting {
         self.connect_to(Topic::Own, memory_bytes, has_points)
     }

@@ -8,16 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use sdp_formats::provenance::ReadingId;
 use sdp_storage::{Cursor, Log, Position, SetAside};
 use tokio::sync::Notify;
 
 use super::damage::DamageLedger;
 use super::earlier_letters::EarlierLetters;
 use super::letter_log::LetterLog;
+use super::readings::Place;
 use super::room::Room;
 use super::saved::SavedState;
 use super::set_aside::SetAsideLetter;
 use crate::dead::Letter;
+use crate::progress::Progress;
 use crate::queue_name::QueueName;
 use crate::report::Fault;
 use crate::settings::QueueLimits;
@@ -151,6 +154,28 @@ impl DeadLetters {
         self.report(1, &message);
         self.has_set_aside.notify_one();
         Ok(())
+    }
+
+    /// Whether an earlier run has made a letter of this very point of a source. In doubt, it has not.
+    pub fn has_from_earlier_run(&self, place: (ReadingId, Place)) -> bool {
+        self.earlier.lock().include_read(place).unwrap_or(false)
+    }
+
+    /// The letters that a dead-letter topic has, or that are no longer to be copied. `saved_as` is
+    /// what its progress is saved as.
+    pub fn copied(&self, saved_as: &str) -> Progress {
+        let log = &self.log;
+        // Version 0.1 saved a cursor.
+        let decode = |saved: Vec<u8>| {
+            Progress::decode(&saved, log).or_else(|| log.decode(&saved).map(Progress::at))
+        };
+        let mut progress = (self.saved.get(saved_as).and_then(decode)).unwrap_or_default();
+        progress.advance(&log.cursor());
+        progress
+    }
+
+    pub fn has_set_aside(&self) -> bool {
+        !self.set_aside.lock().is_empty()
     }
 
     pub fn set_aside_letters(&self) -> Vec<SetAsideLetter> {

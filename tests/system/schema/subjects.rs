@@ -10,6 +10,7 @@ use sdp_harness::{
 };
 use serde_json::{Value, json};
 
+use crate::source::patterns::matching;
 use crate::source::source;
 use crate::topic::{NEVER, OUT};
 
@@ -134,6 +135,28 @@ fn each_topic_has_its_own_subject_and_one_that_is_missing_holds_up_no_other() {
     forwarder.start();
     points.push(r#"{"a":8}"#);
     wait_outcome(&forwarder, &points, 3);
+}
+
+#[test]
+fn of_a_patterns_topics_only_the_one_without_a_subject_waits() {
+    let (registry, kafka) = (SchemaRegistry::shared(), Kafka::shared());
+    let topics = ["held.a", "held.b"];
+    topics.iter().for_each(|it| kafka.create_named_topic(it, 2));
+    registry.register_json("held.a-value", &up_to("a", 5), &[]);
+    let schema = format!("schema: {{registry: {{url: '{}'}}}}", registry.url());
+    let sources = format!("sources: [{}]", matching(&kafka, "held", &schema));
+    let forwarder = Forwarder::run(&reading(&kafka, &[], &registry, "").forwarder(&sources));
+    assert_eq!(forwarder.execute(&["check", "--connect"]).code, Some(0));
+    kafka.produce(topics[1], 2, &[r#"{"b":1}"#, r#"{"b":2}"#, r#"{"b":6}"#]);
+    wait_until("health to name the subject", || {
+        let health = forwarder.admin(&["health"]);
+        health.code == Some(1) && health.stdout.contains("subject held.b-value")
+    });
+    kafka.produce(topics[0], 2, &[r#"{"a":1}"#, r#"{"a":6}"#]);
+    wait_outcome(&forwarder, &[r#"{"a":1}"#], 1);
+
+    registry.register_json("held.b-value", &up_to("b", 5), &[]);
+    wait_outcome(&forwarder, &[r#"{"a":1}"#, r#"{"b":1}"#, r#"{"b":2}"#], 2);
 }
 
 #[test]
