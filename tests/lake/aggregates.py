@@ -29,7 +29,12 @@ def main() -> None:
     of_arrow = [pyarrow.compute.max, pyarrow.compute.sum, pyarrow.compute.mean]
     found = {
         "duckdb": by_duckdb,
-        "polars": [series.max(), series.sum(), series.mean(), series.quantile(0.95, "linear")],
+        "polars": [
+            series.max(),
+            series.sum(),
+            series.mean(),
+            series.quantile(0.95, "linear"),
+        ],
         "pyarrow": [it(column).as_py() for it in of_arrow]
         + pyarrow.compute.quantile(column, 0.95).to_pylist(),
     }
@@ -37,7 +42,9 @@ def main() -> None:
         # Only the order of a sum's terms may differ.
         pairs = zip(answers, expected, strict=True)
         is_right = all(math.isclose(a, b, rel_tol=1e-12) for a, b in pairs)
-        assert is_right and answers[0] == expected[0], f"{engine}: {answers}, not {expected}"
+        assert is_right and answers[0] == expected[0], (
+            f"{engine}: {answers}, not {expected}"
+        )
 
 
 if __name__ == "__main__":

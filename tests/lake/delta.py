@@ -8,6 +8,7 @@ What other engines do with Delta tables, by way of delta-rs.
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def tend(lake: str) -> None:
 
 def count(lake: str) -> None:
     for folder in tables(lake):
-        numbers = DeltaTable(folder).to_pyarrow_table()["n"]
+        numbers = DeltaTable(folder).to_pyarrow_table(engine="datafusion")["n"]
         print(folder.name, len(numbers), len(numbers.unique()))
 
 
@@ -54,3 +55,6 @@ if __name__ == "__main__":
         tend(*arguments)
     else:
         count(*arguments)
+    # PyArrow's threads may still hold delta-rs's files, and then abort an ordinary exit.
+    sys.stdout.flush()
+    os._exit(0)

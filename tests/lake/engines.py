@@ -54,7 +54,8 @@ def by_polars(folder: Path) -> list[Row]:
 def by_delta_rs(folder: Path) -> list[Row]:
     from deltalake import DeltaTable
 
-    rows: list[Row] = DeltaTable(folder).to_pyarrow_table().to_pylist()
+    table = DeltaTable(folder).to_pyarrow_table(engine="datafusion")
+    rows: list[Row] = table.to_pylist()
     return rows
 
 

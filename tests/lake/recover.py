@@ -44,7 +44,9 @@ def point_of(row: Row, json_columns: set[str]) -> Row:
         field = field.removeprefix("_sdp_")
         value = parse(value) if name in json_columns else value
         if field in point:
-            is_nearest = isinstance(point[field], float) and point[field] == float(value)
+            is_nearest = isinstance(point[field], float) and point[field] == float(
+                value
+            )
             assert is_nearest, f"{field} is in two columns of {row}"
         point[field] = value
     return point

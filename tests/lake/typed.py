@@ -81,7 +81,9 @@ class Maker:
         name = self.rng.choice(["struct", "list", "map", "", ""] if depth < 3 else [""])
         if name == "struct":
             count = self.rng.choice([1, 2, 3, 20 if depth == 0 else 2])
-            return Type(name, fields={f"f{n}": self.type(depth + 1) for n in range(count)})
+            return Type(
+                name, fields={f"f{n}": self.type(depth + 1) for n in range(count)}
+            )
         inner = self.type(depth + 1) if name else None
         decimals = [] if self.by_schema else ["decimal(12,2)", "decimal(38,10)"]
         return Type(name or self.rng.choice(SCALARS + decimals), inner)
@@ -105,7 +107,9 @@ class Maker:
             if kind.name == "map":
                 return joined({f"k{n}é": it for n, it in enumerate(items)})
             text = "[" + ", ".join(it.json for it in items) + "]"
-            return Value(text, [it.typed for it in items], all(it.is_whole for it in items))
+            return Value(
+                text, [it.typed for it in items], all(it.is_whole for it in items)
+            )
         if kind.fields:
             names = rng.sample(list(kind.fields), rng.randint(0, len(kind.fields)))
             whole = joined({name: self.value(kind.fields[name]) for name in names})
@@ -123,10 +127,14 @@ class Maker:
             number = rng.uniform(-1000, 1000)
             if rng.random() < 0.1:
                 return Value(f"{number:.25f}1", number, False)
-            forms = [repr(number), f"{number:.17g}"] + ([] if self.by_schema else [f'"{number}"'])
+            forms = [repr(number), f"{number:.17g}"] + (
+                [] if self.by_schema else [f'"{number}"']
+            )
             return Value(rng.choice(forms), number)
         if name == "timestamp":
-            time = datetime(1950, 1, 1, tzinfo=UTC) + timedelta(microseconds=rng.getrandbits(52))
+            time = datetime(1950, 1, 1, tzinfo=UTC) + timedelta(
+                microseconds=rng.getrandbits(52)
+            )
             zone = timezone(timedelta(minutes=rng.choice([0, 120, -330])))
             return Value(f'"{time.astimezone(zone).isoformat()}"', time)
         if name == "date":
@@ -150,7 +158,9 @@ def joined(members: dict[str, Value]) -> Value:
     return Value("{" + text + "}", typed, all(it.is_whole for it in members.values()))
 
 
-def make(seed: int, folder: Path | None) -> tuple[dict[str, Type], list[dict[str, Value]]]:
+def make(
+    seed: int, folder: Path | None
+) -> tuple[dict[str, Type], list[dict[str, Value]]]:
     """Returns the last round's types, and the points of all."""
     rng = random.Random(seed)
     makers = {f"c{n}": Maker(rng, n % 2 == 0) for n in range(12)}
@@ -177,7 +187,9 @@ def is_equal(kind: Type, expected: Any, found: Any) -> bool:
     if expected is None or found is None:
         return expected is found
     if kind.fields:
-        return all(is_equal(v, expected.get(k), found[k]) for k, v in kind.fields.items())
+        return all(
+            is_equal(v, expected.get(k), found[k]) for k, v in kind.fields.items()
+        )
     if kind.inner and kind.name == "map":
         # Polars gives each entry as a struct.
         entries = [tuple(it.values()) if isinstance(it, dict) else it for it in found]
@@ -195,7 +207,9 @@ def check(kind: Type, value: Value, name: str, row: Row) -> bool:
     beside = {it: row[name + it] for it in SUFFIXES if row.get(name + it) is not None}
     originals = [parse(v) if k == "__json" else v for k, v in beside.items()]
     is_kept = [is_same(parse(value.json), it) for it in originals]
-    return is_equal(kind, value.typed, row[name]) and is_kept == [True] * (not value.is_whole)
+    return is_equal(kind, value.typed, row[name]) and is_kept == [True] * (
+        not value.is_whole
+    )
 
 
 def main() -> None:

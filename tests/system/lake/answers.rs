@@ -89,7 +89,9 @@ fn the_manuals_hourly_percentile_is_that_of_each_devices_readings_in_files_and_i
         [14, 15]
             .map(|hour| format!("('{device}', datetime.datetime(2026, 9, 21, {hour}, 0), {p95}.0)"))
     });
-    let printed = run_python(&forwarder, &[block(2), block(1)].concat());
+    // PyArrow's threads may still hold delta-rs's files, and then abort an ordinary exit.
+    let exit = "import os, sys; sys.stdout.flush(); os._exit(0)";
+    let printed = run_python(&forwarder, &[block(2), block(1), exit].concat());
     assert_eq!(printed, format!("[{}]", rows.concat().join(", ")));
 }
 
