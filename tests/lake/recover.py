@@ -25,8 +25,8 @@ def is_same(sent: object, found: object) -> bool:
         # A double gives a number back if it prints as that, with as many digits.
         number = Decimal(str(sent))
         digits = len(number.normalize().as_tuple().digits)
-        printed = (repr(found), f"{found:.{digits - 1}e}", found)
-        return number in map(Decimal, printed)
+        printed = (Decimal(repr(found)), Decimal(f"{found:.{digits - 1}e}"))
+        return number in (*printed, Decimal(found))
     return sent == found and isinstance(sent, bool) == isinstance(found, bool)
 
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use sdp_harness::{Config, Forwarder, files_under, flip_byte, run_ok};
 use serde_json::Value;
 
+use super::ids::compact;
 use super::{QUICK, dated, feed, files, lake, python, replay_all, run_python, script};
 
 pub const COUNT: &str = "SELECT count(*), count(DISTINCT indicatorId) FROM lake";
@@ -190,4 +191,48 @@ fn a_lake_with_ids_is_adopted_and_then_takes_no_plain_files_nor_any_that_break_i
     run_python(&forwarder, &format!("{alter}.drop_constraint('small')"));
     forwarder.wait_drained("lake");
     assert_eq!(query_table(&forwarder, "sdp", COUNT), "60 60");
+}
+
+#[test]
+fn a_lake_that_other_tools_have_rewritten_is_adopted_with_true_statistics_and_takes_no_row_again() {
+    let mut forwarder = Forwarder::run(&lake(QUICK).queue("retain-ms: 3600000"));
+    for serials in [0..30, 30..60] {
+        forwarder.send(&dated(serials));
+        forwarder.restart();
+    }
+    compact(&forwarder, true);
+    let in_milliseconds = "import glob, pyarrow.parquet as pq
+for file in glob.glob('lake/sdp/*/*/*/*.parquet'):
+    pq.write_table(pq.ParquetFile(file).read(), file, coerce_timestamps='ms')";
+    run_python(&forwarder, in_milliseconds);
+    forwarder.configure(&table("flush-size: 10"));
+    forwarder.restart();
+    replay_all(&forwarder);
+    let recent = format!("{COUNT} WHERE _sdp_time > TIMESTAMPTZ '2026-01-01 00:00:00Z'");
+    assert_eq!(query_table(&forwarder, "sdp", &recent), "60 60");
+}
+
+#[test]
+fn what_a_forwarder_without_the_setting_acks_during_an_adoption_is_in_the_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = format!("path: {}/lake", folder.path().display());
+    let mut plain = Forwarder::run(&lake(&format!("{path}\nflush-max-wait-ms: 0")));
+    plain.send(&dated(0..1));
+    plain.wait_drained("lake");
+    // Reading many footers keeps the adoption busy.
+    let file = &files_under(&folder.path().join("lake/sdp"))[0];
+    (0..1000)
+        .for_each(|it| fs::hard_link(file, file.with_file_name(format!("{it}.parquet"))).unwrap());
+    let (adopting, mut sent) = (Forwarder::run(&table(&path)), 2);
+    adopting.send(&dated(1..2));
+    while adopting.status("lake").delivered_points == 0 {
+        assert!(sent < 5000, "the table is not made");
+        plain.send(&dated(sent..sent + 1));
+        sent += 1;
+    }
+    plain.configure(&table(&path));
+    plain.restart();
+    plain.wait_drained("lake");
+    let found = delta_rs(folder.path(), &["query", "lake/sdp", COUNT]);
+    assert_eq!(found, format!("{} {sent}", sent + 1000));
 }

@@ -11,7 +11,7 @@ use crate::source::reading;
 const COUNT: &str = "SELECT count(*), count(DISTINCT indicatorId), count(DISTINCT (_sdp_stream, _sdp_number)) FROM lake";
 
 /// Leaves a file for each day, sorted by device. With `in_place`, it has the name of one that it replaces.
-fn compact(forwarder: &Forwarder, in_place: bool) {
+pub fn compact(forwarder: &Forwarder, in_place: bool) {
     let code = "import duckdb, pathlib, sys
 for day in pathlib.Path('lake/sdp').glob('*/*/*'):
     old = sorted(day.glob('*.parquet'))
@@ -73,9 +73,14 @@ fn a_reset_of_the_group_adds_no_row_after_a_compaction_with_or_without_the_claim
         (1100, false, false),
         (1200, true, false),
         (1300, false, true),
+        (1400, false, false),
     ] {
         forwarder.stop();
         compact(&forwarder, in_place);
+        // Version 0.1 gave its files such names.
+        for file in files(&forwarder).iter().filter(|_| total == 1400) {
+            fs::rename(file, file.with_file_name("p0-0-0-0-0.parquet")).unwrap();
+        }
         if loses_claims {
             fs::remove_dir_all(forwarder.folder().join("lake/.sdp")).unwrap();
         }

@@ -129,8 +129,7 @@ impl Name {
         match *self {
             Self::Own { dating, .. } => dating == Rules::Present { file_bytes }.dating(time_fields),
             Self::Read { bytes, .. } => bytes == file_bytes,
-            Self::ReadWithoutIds => true,
-            Self::Foreign => false,
+            Self::ReadWithoutIds | Self::Foreign => false,
         }
     }
 }

@@ -17,11 +17,14 @@ use super::footer::{self, Found};
 use super::store::Store;
 
 const READ_BYTES: u64 = 1 << 20;
+/// A chunk is held whole while its pages are checked, so a larger one is taken on trust.
+const MAX_CHUNK_BYTES: u64 = 16 << 20;
 const OUR_WRITER: &[u8] = b"parquet-rs";
 /// Each part of an encrypted column has at least its nonce.
 const NONCE_BYTES: usize = 12;
 
-/// As [`footer::read`], but reads the whole file, and finds it damaged if any of it is.
+/// As [`footer::read`], but reads the whole file, and finds it damaged if any of it is. A sound
+/// one is durable too.
 pub(super) async fn footer_if_sound(store: &Store, path: &str) -> anyhow::Result<Found> {
     let read_tail = || store.read_end(path, checksum::TAIL_BYTES as u64);
     let (Some(tail), Some(size)) = (read_tail().await?, store.size(path).await?) else {
@@ -38,6 +41,7 @@ pub(super) async fn footer_if_sound(store: &Store, path: &str) -> anyhow::Result
         (Found::Footer(footer), None) => has_damaged_page(store, path, footer, size).await?,
     };
     if !is_damaged {
+        store.make_durable(path.rsplit_once('/').unwrap_or_default().0)?;
         return Ok(found);
     }
     // Parts of two sound files do not fit together either.
@@ -85,7 +89,7 @@ async fn has_damaged_page(
         let Some(range) = range_of(column).filter(|range| range.end <= file_bytes) else {
             return Ok(true);
         };
-        if range.is_empty() {
+        if range.is_empty() || range.end - range.start > MAX_CHUNK_BYTES {
             continue;
         }
         let pages = store.read_range(path, range).await?;

@@ -3,6 +3,7 @@
 use std::io::{BufWriter, Write};
 
 use anyhow::Context;
+use parquet::basic::ConvertedType;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 use sdp_destination::clock::now_ms;
@@ -13,7 +14,7 @@ use tempfile::SpooledTempFile;
 
 use super::log::LOG_FOLDER;
 use crate::kind::{Column, Kind};
-use crate::parquet::columns::{OF_FOLDERS, is_generated};
+use crate::parquet::columns::{NUMBER, OF_FOLDERS, STREAM, is_generated};
 use crate::parquet::footer;
 use crate::parquet::limits::Limits;
 use crate::parquet::store::{Contents, Store};
@@ -32,6 +33,10 @@ impl Actions {
 
     pub fn push(&mut self, action: &Value) -> std::io::Result<()> {
         writeln!(self.0, "{action}")
+    }
+
+    pub fn append(&mut self, others: &Contents) -> std::io::Result<()> {
+        others.copy_to(&mut self.0)
     }
 
     pub fn finish(self) -> std::io::Result<Contents> {
@@ -111,6 +116,13 @@ fn statistics(footer: &ParquetMetaData) -> Value {
         }
         nulls.extend(footer::nulls(footer, leaf).map(|count| (column.name, count.into())));
     }
+    // Without this, each look for rows would have to open every file from before they had ids.
+    for id in [STREAM, NUMBER]
+        .into_iter()
+        .filter(|it| footer::leaf(footer, it).is_none())
+    {
+        nulls.insert(id.into(), footer::rows(footer).into());
+    }
     json!({"numRecords": footer::rows(footer), "minValues": least, "maxValues": greatest, "nullCount": nulls})
 }
 
@@ -150,7 +162,10 @@ fn bounds(footer: &ParquetMetaData, leaf: usize, column: &Column) -> Option<(Val
         Kind::Timestamp => {
             // Delta's bounds have milliseconds, so ours are rounded outwards.
             let text = |ms| time_text(ms, 3).map(|it| Value::from(it + "Z"));
-            let (min, max) = integers()?;
+            // Another tool's file may have another unit.
+            let leaves = footer.file_metadata().schema_descr();
+            let is_micros = leaves.column(leaf).converted_type() == ConvertedType::TIMESTAMP_MICROS;
+            let (min, max) = integers().filter(|_| is_micros)?;
             text(min.div_euclid(1000)).zip(text(max.checked_add(999)?.div_euclid(1000)))
         }
         Kind::Double => {

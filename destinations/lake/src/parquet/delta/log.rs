@@ -88,8 +88,7 @@ impl Log {
             })),
         });
         let log = log.await?;
-        // Another writer's commit may have appeared since the first look, and not be synced yet.
-        store.has_files(&store.path(LOG_FOLDER)).await?;
+        store.make_durable(&store.path(LOG_FOLDER))?;
         Ok(log)
     }
 

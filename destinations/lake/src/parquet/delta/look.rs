@@ -62,12 +62,6 @@ impl Look {
         };
         for file in files {
             let path = file.path(flush.store)?;
-            // Files from before rows had ids have no statistics for them, so the log rules out none.
-            if matches!(Name::of(&path), Name::ReadWithoutIds)
-                || is_of_another_stream(&path, &doubted)
-            {
-                continue;
-            }
             let fate = match self
                 .examiner
                 .examine(flush.store, (&path, &file.deleted), &mut doubted)
@@ -136,12 +130,6 @@ impl Look {
         }
         Ok(())
     }
-}
-
-/// A table's files are never changed in place, so their names can be trusted.
-fn is_of_another_stream(path: &str, all: &[&mut Wanted<'_>]) -> bool {
-    let name = Name::of(path);
-    name.rows().is_some() && all.iter().all(|it| it.numbers_in(&name).is_none())
 }
 
 /// Until it is known how far the stream goes, its later rows matter too.

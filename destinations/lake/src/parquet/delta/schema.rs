@@ -95,16 +95,10 @@ impl Schema {
             cannot(format!("is partitioned by {by}"))
         );
         let text = metadata["schemaString"].as_str().unwrap_or_default();
-        let properties = metadata["configuration"].to_string();
-        let has = |rule: &&&str| {
-            [text, &properties]
-                .iter()
-                .any(|it| it.contains(&format!("\"{rule}")))
-        };
-        if let Some(rule) = RULES.iter().find(has) {
+        let (root, mut columns): (Value, _) = (serde_json::from_str(text)?, Columns::default());
+        if let Some(rule) = rule_among(&metadata["configuration"]).or_else(|| rule_within(&root)) {
             bail!(cannot(format!("has a rule of the kind {rule}")));
         }
-        let (root, mut columns): (Value, _) = (serde_json::from_str(text)?, Columns::default());
         for field in root["fields"].as_array().into_iter().flatten() {
             let name = field["name"]
                 .as_str()
@@ -155,6 +149,22 @@ impl Schema {
     pub fn is_checkpoint_due(&self, version: u64) -> bool {
         let interval = self.property("delta.checkpointInterval").parse();
         version.is_multiple_of(interval.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL))
+    }
+}
+
+fn rule_among(properties: &Value) -> Option<&'static str> {
+    let properties = properties.as_object()?;
+    (RULES.into_iter()).find(|rule| properties.keys().any(|key| key.starts_with(rule)))
+}
+
+/// Looks at the metadata of the fields in a type, at any depth.
+fn rule_within(written: &Value) -> Option<&'static str> {
+    match written {
+        Value::Array(fields) => fields.iter().find_map(rule_within),
+        Value::Object(parts) => {
+            rule_among(&written["metadata"]).or_else(|| parts.values().find_map(rule_within))
+        }
+        _ => None,
     }
 }
 
@@ -265,10 +275,15 @@ mod tests {
 
     #[test]
     fn a_table_that_asks_more_of_its_writers_is_refused_by_what_it_asks() {
-        let ours = || with(&Schema::new(0), "a", "long");
+        let ours = || with(&Schema::new(0), "CURRENT_DEFAULT_ROUTE", "long");
         let refusal = |protocol: Value, metadata| {
             Schema::read(&protocol, metadata).err().unwrap().to_string()
         };
+        let mut with_default = ours();
+        assert!(Schema::read(&json!({"minWriterVersion": 2}), ours()).is_ok());
+        let text = with_default["schemaString"].as_str().unwrap();
+        with_default["schemaString"] = text.replacen("{}", r#"{"CURRENT_DEFAULT":"1"}"#, 1).into();
+        assert!(refusal(json!({"minWriterVersion": 2}), with_default).contains("CURRENT_DEFAULT"));
         let features =
             json!({"minWriterVersion": 7, "writerFeatures": ["invariants", "rowTracking"]});
         assert!(refusal(features, ours()).contains("rowTracking"));

@@ -12,7 +12,6 @@ use std::collections::BTreeMap;
 use anyhow::{bail, ensure};
 use async_trait::async_trait;
 use sdp_engine::connection::Written;
-use serde_json::Value;
 use tracing::warn;
 
 use super::actions::{self, Actions};
@@ -26,7 +25,7 @@ use crate::parquet::damaged::WHAT_FOLLOWS;
 use crate::parquet::flush::{Catalog, Extend, Files, Flush, MAX_RACES, OUTRUN, pause_after};
 use crate::parquet::held::Wanted;
 use crate::parquet::names;
-use crate::parquet::store::Store;
+use crate::parquet::store::{Contents, Store};
 
 #[derive(Default)]
 pub struct DeltaTable {
@@ -38,8 +37,9 @@ struct Prepared {
     /// For each stream, the rows that they leave out.
     left_out: Vec<Vec<bool>>,
     columns: Columns,
-    /// Each one's path and action.
-    files: Vec<(String, Value)>,
+    paths: Vec<String>,
+    /// The actions that add them.
+    adds: Contents,
     rows: u64,
     written: Written,
 }
@@ -89,7 +89,7 @@ impl DeltaTable {
                 Some(prepared) => prepared,
                 None => Prepared::write(flush, &streams, &schema.columns).await?,
             };
-            if prepared.files.is_empty() && broken.is_empty() {
+            if prepared.paths.is_empty() && broken.is_empty() {
                 flush.count_repeated(0);
                 return Ok(schema.columns);
             }
@@ -106,7 +106,7 @@ impl DeltaTable {
                 actions.push(&actions::transaction(&application, version))?;
             }
             (broken.iter()).try_for_each(|it| actions.push(&actions::remove(&it.url_path)))?;
-            (prepared.files.iter()).try_for_each(|(_, add)| actions.push(add))?;
+            actions.append(&prepared.adds)?;
             let version = log.version() + 1;
             if !actions::commit(store, version, &actions.finish()?).await? {
                 earlier = Some(prepared);
@@ -170,7 +170,8 @@ impl Prepared {
     ) -> anyhow::Result<Self> {
         let mut catalog = Uncommitted(columns.clone());
         let mut files = Files::begin(flush, &mut catalog).await?;
-        let (mut stored, mut rows, mut written) = (Vec::new(), 0, Written::default());
+        let (mut paths, mut adds) = (Vec::new(), Actions::new(flush.limits));
+        let (mut rows, mut written) = (0, Written::default());
         for wanted in streams {
             let is_wanted = |ordinal: usize| !wanted.is_left_out[ordinal];
             for part in &wanted.rows.spools {
@@ -187,10 +188,8 @@ impl Prepared {
                     let inner = format!("{}/{name}", part.0.folder());
                     let path = flush.store.path(&inner);
                     flush.store.put(&path, &file.contents).await?;
-                    stored.push((
-                        path,
-                        actions::add(&inner, file.contents.bytes(), &file.footer)?,
-                    ));
+                    adds.push(&actions::add(&inner, file.contents.bytes(), &file.footer)?)?;
+                    paths.push(path);
                     rows += file.extent.rows;
                     written.add(file.written);
                     let Some(next) = file.next_ordinal else { break };
@@ -201,7 +200,8 @@ impl Prepared {
         Ok(Self {
             left_out: streams.iter().map(|it| it.is_left_out.clone()).collect(),
             columns: files.columns,
-            files: stored,
+            paths,
+            adds: adds.finish()?,
             rows,
             written,
         })
@@ -220,7 +220,7 @@ impl Prepared {
     }
 
     async fn exist(&self, store: &Store) -> anyhow::Result<bool> {
-        for (path, _) in &self.files {
+        for path in &self.paths {
             if store.size(path).await?.is_none() {
                 return Ok(false);
             }

@@ -17,6 +17,8 @@ pub struct Wanted<'a> {
     pub is_left_out: Vec<bool>,
     /// The table has no row of the stream from this number on. `None` if that is not known.
     pub fresh_from: Option<u64>,
+    /// When the table is first known to have got a row of the stream that has an id.
+    pub began_ms: u64,
     digest: u64,
     /// The ordinals, in the order of their keys.
     order: Vec<u32>,
@@ -42,6 +44,7 @@ impl<'a> Wanted<'a> {
             rows,
             is_left_out,
             fresh_from: None,
+            began_ms: rows.arrived_ms,
             order,
             end_met: 0,
         }

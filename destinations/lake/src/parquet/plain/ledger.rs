@@ -8,6 +8,7 @@
 //!
 //! If either is there already, another writer has come between, and it starts again.
 
+use sdp_destination::clock::now_ms;
 use serde::{Deserialize, Serialize};
 
 use crate::parquet::claims::{Claims, next_after};
@@ -21,6 +22,8 @@ struct Claim {
     file: String,
     /// The lake has no row of the stream from this number on.
     fresh_from: u64,
+    /// When the stream's first claim was made.
+    began_ms: u64,
 }
 
 /// The end of a stream's ledger, with no file in doubt.
@@ -29,6 +32,8 @@ pub struct Ledger {
     pub next_claim: u64,
     /// `None` if there is no claim.
     pub fresh_from: Option<u64>,
+    /// When its first claim was made, or else now.
+    pub began_ms: u64,
 }
 
 fn claims<'a>(store: &'a Store, stream: &str) -> Claims<'a> {
@@ -64,6 +69,7 @@ impl Ledger {
         }
         Ok(Self {
             next_claim,
+            began_ms: last.as_ref().map_or_else(now_ms, |it| it.began_ms),
             fresh_from: last.map(|it| it.fresh_from),
         })
     }
@@ -78,6 +84,7 @@ impl Ledger {
     ) -> anyhow::Result<bool> {
         let claim = Claim {
             file: inner.to_owned(),
+            began_ms: self.began_ms,
             fresh_from,
         };
         let is_added = claims(store, stream).make(self.next_claim, &claim).await?

@@ -61,7 +61,7 @@ impl Look {
                 wanted
                     .numbers_in(&name)
                     .is_some_and(|it| it.end() >= wanted.numbers().start())
-                    || is_unknown && file.modified >= earliest_write(wanted)
+                    || is_unknown && file.modified >= earliest_write(wanted, &name)
             })
         };
         for file in store.files(&store.topic, &may_matter).await? {
@@ -123,14 +123,16 @@ impl Look {
     }
 }
 
-/// A point of our own was in no file before it arrived. A source's may have been read before.
-fn earliest_write(wanted: &Wanted<'_>) -> SystemTime {
-    match wanted.id.is_shared() {
-        true => UNIX_EPOCH,
-        false => {
-            UNIX_EPOCH + Duration::from_millis(wanted.rows.arrived_ms).saturating_sub(CLOCK_MARGIN)
-        }
-    }
+/// A file that was last changed before this has none of the wanted rows.
+fn earliest_write(wanted: &Wanted<'_>, name: &Name) -> SystemTime {
+    let since_ms = match name {
+        // A point of our own was in no file before it arrived.
+        _ if !wanted.id.is_shared() => wanted.rows.arrived_ms,
+        // A lake may have very many of these, and only a compaction puts rows with ids in one.
+        Name::ReadWithoutIds => wanted.began_ms,
+        _ => 0,
+    };
+    UNIX_EPOCH + Duration::from_millis(since_ms).saturating_sub(CLOCK_MARGIN)
 }
 
 fn unless_denied<T>(outcome: anyhow::Result<T>) -> anyhow::Result<Option<T>> {

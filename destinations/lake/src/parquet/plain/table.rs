@@ -76,7 +76,7 @@ impl PlainTable {
             }
             pause_after(races).await;
             for wanted in &mut streams {
-                wanted.fresh_from = self.begin_stream(flush, &files, wanted).await?;
+                self.begin_stream(flush, &files, wanted).await?;
             }
             (self.look.leave_out_held(flush, &files.layout, &mut streams)).await?;
             for wanted in std::mem::take(&mut streams) {
@@ -95,25 +95,29 @@ impl PlainTable {
         bail!(OUTRUN)
     }
 
-    /// Returns the number from which the lake has no row of the stream, if that is known.
+    /// Gives `wanted` what is known of its stream.
     async fn begin_stream(
         &mut self,
         flush: &Flush<'_>,
         files: &Files,
-        wanted: &Wanted<'_>,
-    ) -> anyhow::Result<Option<u64>> {
+        wanted: &mut Wanted<'_>,
+    ) -> anyhow::Result<()> {
         if !wanted.id.is_shared() {
             // It is put back once the rows are written, since a failure may leave some of them.
-            return Ok(self.fresh_from.remove(&wanted.id));
+            wanted.fresh_from = self.fresh_from.remove(&wanted.id);
+            return Ok(());
         }
         let known = self.ledgers.remove(&wanted.id);
         if self.denied().is_none() {
             match Ledger::settle(flush, &files.layout, &wanted.text, known).await {
-                Ok(ledger) => drop(self.ledgers.insert(wanted.id, ledger)),
+                Ok(ledger) => {
+                    (wanted.fresh_from, wanted.began_ms) = (ledger.fresh_from, ledger.began_ms);
+                    self.ledgers.insert(wanted.id, ledger);
+                }
                 Err(error) => self.denied = Some(error.downcast()?),
             }
         }
-        Ok(self.ledgers.get(&wanted.id).and_then(|it| it.fresh_from))
+        Ok(())
     }
 
     /// Adds to `added` the rows of each file that it writes. Returns false if it was outrun.

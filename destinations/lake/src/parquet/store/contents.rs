@@ -48,7 +48,7 @@ impl Contents {
         })
     }
 
-    pub fn copy_to(&self, mut out: &File) -> io::Result<()> {
+    pub fn copy_to(&self, mut out: impl Write) -> io::Result<()> {
         (self.parts(COPY_BYTES)).try_for_each(|part| out.write_all(&part?))
     }
 }

@@ -35,8 +35,11 @@ pub(super) fn list(dir: &Path) -> anyhow::Result<Vec<String>> {
 }
 
 pub(super) fn has_files(dir: &Path) -> anyhow::Result<bool> {
-    let first = fs::read_dir(dir).and_then(|mut entries| sync_names(dir).map(|()| entries.next()));
-    Ok(found(first, dir)?.flatten().is_some())
+    Ok(found(fs::read_dir(dir), dir)?.is_some_and(|mut entries| entries.next().is_some()))
+}
+
+pub(super) fn make_durable(dir: &Path) -> anyhow::Result<()> {
+    found(sync_names(dir), dir).map(drop)
 }
 
 pub(super) fn list_deep(
@@ -78,7 +81,6 @@ pub(super) fn read_end(path: &Path, bytes: u64) -> anyhow::Result<Option<Bytes>>
             file.metadata()?.len().saturating_sub(bytes),
         ))?;
         file.take(bytes).read_to_end(&mut end)?;
-        sync_names(path.parent().unwrap_or(path))?;
         Ok(end.into())
     });
     found(read, path)

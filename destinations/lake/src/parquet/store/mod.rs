@@ -106,7 +106,6 @@ impl Store {
         }
     }
 
-    /// Whether `folder` holds anything. All that it holds is then durable.
     pub async fn has_files(&self, folder: &str) -> anyhow::Result<bool> {
         match &*self.backend {
             Backend::Folder(root) => folder::has_files(&root.join(folder)),
@@ -132,7 +131,16 @@ impl Store {
         Ok(files)
     }
 
-    /// The last `bytes` of a durable file, or all of a shorter one. `None` if there is none.
+    /// A run that was killed may have named a file without syncing `folder`. In a bucket, what can
+    /// be seen is durable.
+    pub fn make_durable(&self, folder: &str) -> anyhow::Result<()> {
+        match &*self.backend {
+            Backend::Folder(root) => folder::make_durable(&root.join(folder)),
+            Backend::Bucket(_) => Ok(()),
+        }
+    }
+
+    /// The last `bytes` of a file, or all of a shorter one. `None` if there is none.
     pub async fn read_end(&self, path: &str, bytes: u64) -> anyhow::Result<Option<Bytes>> {
         match &*self.backend {
             Backend::Folder(root) => folder::read_end(&root.join(path), bytes),
