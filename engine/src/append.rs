@@ -277,8 +277,9 @@ impl Appender {
     /// Returns how many points it has appended, and where.
     fn write(&mut self, append: &Append) -> sdp_storage::Result<(u64, Option<Run>)> {
         let avro = self.avro_for(append)?;
-        if append.is_from_source() {
-            self.store.readings.prepare();
+        match append.is_from_source() {
+            true => self.store.readings.prepare(),
+            false => self.store.readings.prepare_for_others(),
         }
         self.write_dead_letters(append)?;
         let appended = self.append_good(append, &avro)?;
@@ -480,6 +481,8 @@ impl Appender {
         let usage = self.store.log.usage();
         if usage.is_drained() && usage.disk_bytes > 0 {
             self.store.readings.save();
+        } else if is_closing {
+            self.store.readings.close();
         }
         if let Err(error) = self.writer.close_if_drained() {
             self.store.report.disk_failed(&error);

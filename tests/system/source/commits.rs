@@ -177,3 +177,28 @@ fn the_member_that_takes_over_reads_all_that_the_other_had_stored_and_not_delive
     assert_eq!(written.len(), 400);
     assert!(BTreeSet::from_iter(written) == BTreeSet::from_iter(points(0..400)));
 }
+
+#[test]
+fn a_restart_reads_nothing_again_that_a_listeners_points_have_followed() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let config = Config::new()
+        .queue("max-bytes: 16MiB")
+        .publish_to_file("out");
+    let mut forwarder = Forwarder::run(&delivering(config, &kafka, &topic, ""));
+    forwarder.admin(&["pause", "out"]);
+    kafka.produce(&topic, 1, &numbered(0..10));
+    wait_read(&forwarder, 10);
+    let bulk = Vec::from_iter((0..10).map(|serial| bulky_point(serial, 50_000)));
+    while forwarder.log_files("out").len() < 7 {
+        forwarder.send(&bulk);
+    }
+    forwarder.restart();
+    kafka.produce(&topic, 1, &numbered(10..11));
+    forwarder.admin(&["resume", "out"]);
+    let group = Group::of(&kafka, &topic, 1);
+    wait_until("the commit", || group.committed() == 11);
+    let mut written = forwarder.written("out");
+    written.retain(|it| it.starts_with("{\"n\""));
+    assert_eq!(written, numbered(0..11));
+}

@@ -113,8 +113,8 @@ struct State {
     is_loaded: bool,
     marks: BTreeMap<u64, Mark>,
     moves: u64,
-    /// The log's end in the file, if this run has written that.
-    saved_end: Option<Position>,
+    /// The log's last file when this run last tried to save the marks.
+    saved_in_file: Option<u64>,
     has_changed: bool,
     unsaved_letters: usize,
     /// The letters of chunks whose other points are not synced yet.
@@ -173,9 +173,15 @@ impl Readings {
     /// Call it before a source's points are written. Without the file, no start looks for them.
     pub fn prepare(&self) {
         let mut state = self.loaded();
-        if state.saved_end.is_none() {
+        if state.saved_in_file.is_none() || state.is_failing {
             self.write(&mut state);
         }
+    }
+
+    /// Call it before any other points are written. They could push the records that an earlier run
+    /// has left unsaved out of the tail that a start looks at.
+    pub fn prepare_for_others(&self) {
+        self.save_if_due(&mut self.loaded());
     }
 
     /// A chunk's letters are synced before its other points. If those fail, its retry must not make
@@ -199,7 +205,9 @@ impl Readings {
         commit: impl FnOnce() -> sdp_storage::Result<()>,
     ) -> sdp_storage::Result<()> {
         if read_to.is_empty() {
-            return commit();
+            commit()?;
+            self.save_if_due(&mut self.state.lock());
+            return Ok(());
         }
         let mut state = self.loaded();
         commit()?;
@@ -208,11 +216,25 @@ impl Readings {
         }
         let is_marked = |reading: ReadingId| read_to.iter().any(|it| it.0 == reading);
         state.early_letters.retain(|it| !is_marked(it.0));
-        let has_grown = |saved: Position| self.log.end().file > saved.file + 1;
-        if state.saved_end.is_some_and(has_grown) || state.unsaved_letters > MAX_UNSAVED_LETTERS {
+        self.save_if_due(&mut state);
+        Ok(())
+    }
+
+    /// Whoever's points have made the log grow. Without a source, nothing ever changes.
+    fn save_if_due(&self, state: &mut State) {
+        let has_grown = |saved_in: u64| self.log.end().file > saved_in + 1;
+        let has_many_letters = state.unsaved_letters > MAX_UNSAVED_LETTERS;
+        if state.has_changed && (has_many_letters || state.saved_in_file.is_none_or(has_grown)) {
+            self.write(state);
+        }
+    }
+
+    /// Spares the next start its search of the log.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        if state.has_changed {
             self.write(&mut state);
         }
-        Ok(())
     }
 
     /// Notes that the reading has nothing more to give before `offset`.
@@ -343,7 +365,7 @@ impl Readings {
                 );
             }
         }
-        state.saved_end = written.is_ok().then_some(end);
+        state.saved_in_file = Some(end.file);
         (state.has_changed, state.is_failing) = (written.is_err(), written.is_err());
         state.unsaved_letters = 0;
     }

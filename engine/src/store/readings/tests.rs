@@ -72,6 +72,12 @@ impl Process {
         (self.readings).commit(&[(READING, offsets.end)], || self.writer.commit())
     }
 
+    fn store_from_listener(&mut self, offsets: Range<u64>) {
+        self.readings.prepare_for_others();
+        self.append(offsets, false).unwrap();
+        self.readings.commit(&[], || self.writer.commit()).unwrap();
+    }
+
     fn delete_all(&mut self) -> sdp_storage::Result<()> {
         self.readings.save();
         self.log.release(Cursor::at(self.log.end()))?;
@@ -161,4 +167,36 @@ fn dropped_points_are_taken_again_after_a_crash_unless_the_group_is_past_them() 
         (Process::start(&disk).readings).forget_dropped(&[(READING, committed)]);
         assert_eq!(Process::start(&disk).next_number(), expected);
     }
+}
+
+#[test]
+fn a_mark_outlasts_a_crash_however_many_other_points_follow_it() {
+    for restarts_meanwhile in [false, true] {
+        let disk = SimulatedDisk::new(0);
+        let mut process = Process::start(&disk);
+        process.store(0..1).unwrap();
+        while process.log.end().file <= 2 * super::MAX_UNSAVED_FILES as u64 {
+            if restarts_meanwhile {
+                process = Process::start(&disk);
+            }
+            process.store_from_listener(50..52);
+        }
+        assert_eq!(Process::start(&disk).next_number(), BATCH);
+    }
+}
+
+#[test]
+fn a_queue_without_a_source_saves_no_marks() {
+    let disk = SimulatedDisk::new(0);
+    let mut process = Process::start(&disk);
+    (0..10).for_each(|offset| process.store_from_listener(offset..offset + 1));
+    process.readings.close();
+    assert!(
+        process
+            .readings
+            .file
+            .read::<super::Saved>(&disk)
+            .unwrap()
+            .is_none()
+    );
 }
