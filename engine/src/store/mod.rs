@@ -3,10 +3,10 @@
 //! | Part | Owns |
 //! |---|---|
 //! | [`SavedState`] | The queue's values in the cursor store |
+//! | `Readings` | How far each partition that a source reads is stored |
 //! | `DamageLedger` | Which damage has been counted |
 //! | `Retention` | The delivered points, and when they expire |
 //! | `Room` | The space that requests have reserved |
-//! | `Readings` | How far each partition that a source reads is stored |
 //! | [`DeadLetters`] | The letters, and the refused points that wait for room among them |
 
 mod damage;

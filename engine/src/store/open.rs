@@ -47,7 +47,7 @@ pub(crate) struct Store {
     pub damage: Arc<DamageLedger>,
     pub retention: Arc<Retention>,
     pub room: Arc<Room>,
-    pub readings: Readings,
+    pub readings: Arc<Readings>,
     pub dead: Arc<DeadLetters>,
 }
 
@@ -73,7 +73,8 @@ impl Store {
         let retention = Retention::new(retained, &log, &progress, &shared.retained, &saved);
         let retention = Arc::new(retention);
         let room = Arc::new(Room::new(name.clone(), &log, &dead_log, &retention, host));
-        let damage = Arc::new(DamageLedger::open(&saved));
+        let readings = Arc::new(Readings::open(&log, host.disk()));
+        let damage = Arc::new(DamageLedger::open(&saved, &readings));
         let store = Self {
             dead: Arc::new(DeadLetters::open(
                 name.clone(),
@@ -83,7 +84,7 @@ impl Store {
                 &damage,
                 &saved,
             )?),
-            readings: Readings::open(&log, host.disk()),
+            readings,
             name,
             host: host.clone(),
             log,

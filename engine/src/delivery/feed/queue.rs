@@ -131,7 +131,6 @@ impl QueueFeed {
     fn keep_damage(&self, damage: &Damage) -> sdp_storage::Result<Found> {
         let store = &self.store;
         if store.damage.note(&store.log, damage)? {
-            store.readings.note_damage(damage);
             let cause = format!("the queue is damaged in {damage}");
             store.waiters.fail_all(&NoAck::Lost(cause));
         }

@@ -278,8 +278,11 @@ impl Readings {
         }
     }
 
-    /// Call it before delivery passes damage that is new.
-    pub fn note_damage(&self, damage: &Damage) {
+    /// Call it before new damage counts as known. `log` may be that of the dead letters.
+    pub(super) fn note_damage(&self, log: &Log, damage: &Damage) {
+        if log.dir() != self.log.dir() {
+            return;
+        }
         // No mark covers a write that a crash has cut short.
         let is_torn = damage.at_end && damage.points == 0 && damage.bytes > 0;
         let mut state = self.loaded();

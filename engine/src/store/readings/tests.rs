@@ -1,15 +1,19 @@
 use std::collections::BTreeSet;
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use futures::future::BoxFuture;
 use sdp_formats::point::{Points, forget_reading, read_of};
 use sdp_formats::provenance::{Provenance, Read, ReadingId};
-use sdp_storage::{Arrival, Cursor, Log, Placement, Record, Writer};
+use sdp_storage::{Arrival, Cursor, Damage, Disk, Log, Placement, Record, Writer};
 
 use super::{Place, Readings};
+use crate::host::{CursorStore, Host};
 use crate::progress::Progress;
+use crate::store::{Shared, Store};
 use crate::test_disk::{Fault, SimulatedDisk};
 use crate::walk::{Found, Walk};
 
@@ -199,4 +203,85 @@ fn a_queue_without_a_source_saves_no_marks() {
             .unwrap()
             .is_none()
     );
+}
+
+/// It runs no task, and keeps no cursor.
+struct BareHost(SimulatedDisk);
+
+impl Host for BareHost {
+    fn disk(&self) -> Arc<dyn Disk> {
+        Arc::new(self.0.clone())
+    }
+
+    fn folders(&self, _: &Path) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn cursors(&self) -> &dyn CursorStore {
+        self
+    }
+
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn unix_ms(&self) -> u64 {
+        1
+    }
+
+    fn sleep_until(&self, _: Instant) -> BoxFuture<'static, ()> {
+        Box::pin(std::future::pending())
+    }
+
+    fn random(&self) -> io::Result<u64> {
+        Ok(1)
+    }
+
+    fn spawn(&self, _: &'static str, _: BoxFuture<'static, ()>) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl CursorStore for BareHost {
+    fn get(&self, _: &str) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn put(&self, _: &str, _: Vec<u8>) {}
+
+    fn flush(&self, _: Duration) -> bool {
+        true
+    }
+
+    fn failures(&self) -> u64 {
+        0
+    }
+}
+
+#[test]
+fn damage_to_the_queue_has_its_points_taken_again_once_whoever_comes_upon_it() {
+    let (disk, dir) = (SimulatedDisk::new(0), Path::new("/q"));
+    Process::start(&disk).store(0..2).unwrap();
+    let host: Arc<dyn Host> = Arc::new(BareHost(disk));
+    let shared = Shared::new(&*host, Path::new("/"));
+    let (store, _) = Store::open("q", "q", dir, &host, &shared).unwrap();
+    let note_missing_file = |log: &Log, name: &str| {
+        let damage = Damage {
+            path: log.dir().join(name),
+            offset: 0,
+            bytes: 0,
+            first_index: 0,
+            points: 2,
+            at_end: true,
+        };
+        store.damage.note(log, &damage).unwrap()
+    };
+    assert!(note_missing_file(&store.dead.log, "letters"));
+    assert_eq!(store.readings.dropped(), []);
+    assert!(note_missing_file(&store.log, "points"));
+    assert_eq!(store.readings.dropped(), [(READING, 1)]);
+
+    store.readings.forget_dropped(&[(READING, 2)]);
+    assert!(!note_missing_file(&store.log, "points"));
+    assert_eq!(store.readings.dropped(), []);
 }
