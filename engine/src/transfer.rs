@@ -3,6 +3,7 @@
 //! Points are durable in their new place before they are released from the old, so a command that
 //! is cut short can only repeat some.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use crate::append::Job;
 use crate::dead::Letter;
 use crate::delivery::{Command, Discard, Hold};
 use crate::queue::Queue;
-use crate::settings::Publisher;
+use crate::settings::{Publisher, SourceSettings};
 use crate::walk::{Found, Walk};
 
 const CHUNK_BYTES: u64 = 2 << 20;
@@ -75,6 +76,9 @@ impl Transfer<'_> {
                 .store(&route, points, Exempt::DeadLetterLimits, &walk)
                 .await;
             stored.with_context(|| stopped_after(retried))?;
+            if may_be_uncopied((&letters, walk.position()), queue, &publisher) {
+                queue.store.dead.note_uncopied_retry();
+            }
             queue.store.dead.release(Cursor::at(walk.position()))?;
             retried += letters.len() as u64;
         }
@@ -260,6 +264,21 @@ impl Transfer<'_> {
             }
         }
     }
+}
+
+/// Whether a source's dead-letter topic may lack one of these letters, which lie before `end`.
+fn may_be_uncopied(
+    (letters, end): (&Points, Position),
+    queue: &Queue,
+    publisher: &Publisher,
+) -> bool {
+    let sources = &publisher.screen.sources;
+    let copies = letters.records().filter_map(|letter| {
+        let (at, read) = SourceSettings::copying(sources, Letter::parse(letter).record)?;
+        Some(sources[at].copies_saved_as(read.topic))
+    });
+    let is_behind = |saved_as: &String| queue.store.dead.copied(saved_as).cursor.floor() < end;
+    copies.collect::<BTreeSet<_>>().iter().any(is_behind)
 }
 
 async fn release_moved(queue: &Queue, end: Position) -> anyhow::Result<()> {

@@ -112,7 +112,7 @@ impl Feeding {
     }
 
     /// Of the points that the queues held then and still hold, each reading's lowest offset. `None`
-    /// if that would take too long to find out.
+    /// if that cannot be found out quickly.
     pub fn first_undelivered(&self, ends: &QueueEnds) -> Option<ReadingOffsets> {
         let mut firsts = ReadingOffsets::new();
         for (queue, &end) in self.queues().zip(&ends.0) {
@@ -139,7 +139,7 @@ impl Feeding {
     pub fn first_uncopied(&mut self) -> Option<ReadingOffsets> {
         let mut firsts = ReadingOffsets::new();
         for Fed { queue, letters, .. } in &mut self.0 {
-            for (reading, offset) in letters.firsts(&queue.store, &*queue.publisher()?)? {
+            for (reading, offset) in letters.firsts(queue)? {
                 keep_lowest(&mut firsts, reading, offset);
             }
         }
@@ -179,7 +179,7 @@ impl Fed {
     }
 }
 
-/// `None` unless it came to the walk's end.
+/// `None` unless it came to the walk's end, or if a retried point does not name its reading.
 fn find_lowest_offsets(mut walk: Walk, lowest: &mut ReadingOffsets) -> Option<()> {
     for _ in 0..MAX_BLOCKS_LOOKED_AT {
         let records = match walk.step().ok()? {
@@ -188,9 +188,7 @@ fn find_lowest_offsets(mut walk: Walk, lowest: &mut ReadingOffsets) -> Option<()
             None => return Some(()),
         };
         for read in records.into_iter().filter_map(read_of) {
-            if let Some(reading) = read.reading {
-                keep_lowest(lowest, reading, read.offset);
-            }
+            keep_lowest(lowest, read.reading?, read.offset);
         }
     }
     None

@@ -7,7 +7,8 @@ use sdp_formats::provenance::ReadingId;
 use sdp_storage::Position;
 
 use crate::dead::Letter;
-use crate::settings::{Publisher, SourceSettings};
+use crate::queue::Queue;
+use crate::settings::SourceSettings;
 use crate::store::Store;
 use crate::walk::Walk;
 
@@ -31,22 +32,25 @@ struct Runs {
 #[derive(Default)]
 pub(super) struct UncopiedLetters {
     looked_to: Position,
-    /// By their reading, and what their topic's progress is saved as.
-    runs: BTreeMap<(ReadingId, String), Runs>,
+    /// By their reading, and what their topic's progress is saved as. A point that was retried and
+    /// refused again has no reading, so it may be that of any.
+    runs: BTreeMap<(Option<ReadingId>, String), Runs>,
 }
 
 impl UncopiedLetters {
     /// As [`super::Feeding::first_uncopied`].
-    pub fn firsts(
-        &mut self,
-        store: &Store,
-        publisher: &Publisher,
-    ) -> Option<Vec<(ReadingId, u64)>> {
+    pub fn firsts(&mut self, queue: &Queue) -> Option<Vec<(ReadingId, u64)>> {
+        let (store, publisher) = (&*queue.store, queue.publisher()?);
         let sources = &publisher.screen.sources;
         if sources.iter().all(|it| it.dead_letter_topic.is_none()) {
             return Some(Vec::new());
         }
-        if store.dead.has_set_aside() || !self.look(store, sources) {
+        // A retried point is only in the queue, and no longer names its reading.
+        let retries = store.dead.uncopied_retries();
+        if !queue.has_released(retries.queue_end)
+            || store.dead.has_set_aside()
+            || !self.look(store, sources)
+        {
             return None;
         }
         let mut firsts = Vec::new();
@@ -55,10 +59,14 @@ impl UncopiedLetters {
             let uncopied = |run: Option<Run>| run.filter(|it| it.last >= copied_to);
             runs.older = uncopied(runs.older).or_else(|| uncopied(runs.newer.take()));
             let all = runs.older.iter().chain(&runs.newer);
-            firsts.extend(all.map(|run| (*reading, run.lowest_offset)));
+            firsts.extend(all.map(|run| reading.map(|it| (it, run.lowest_offset))));
             runs.older.is_some()
         });
-        Some(firsts)
+        // The letters that a retry has released meanwhile would pass for copied.
+        if store.dead.uncopied_retries() != retries {
+            return None;
+        }
+        firsts.into_iter().collect()
     }
 
     /// Returns whether it has come to the last letter.
@@ -74,11 +82,9 @@ impl UncopiedLetters {
             };
             for letter in letters {
                 let record = Letter::parse(letter.record).record;
-                if let Some((at, read)) = SourceSettings::copying(sources, record)
-                    && let Some(reading) = read.reading
-                {
+                if let Some((at, read)) = SourceSettings::copying(sources, record) {
                     let saved_as = sources[at].copies_saved_as(read.topic);
-                    let newer = &mut self.runs.entry((reading, saved_as)).or_default().newer;
+                    let newer = &mut self.runs.entry((read.reading, saved_as)).or_default().newer;
                     let lowest = newer.map_or(read.offset, |it| it.lowest_offset);
                     *newer = Some(Run {
                         lowest_offset: lowest.min(read.offset),

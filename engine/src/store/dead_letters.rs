@@ -29,6 +29,14 @@ use crate::settings::QueueLimits;
 const MAX_SET_ASIDE: usize = 10_000;
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
+/// This run's retries of letters that had yet to reach their sources' dead-letter topics.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct UncopiedRetries {
+    count: u64,
+    /// Their points lie before this in the queue.
+    pub queue_end: Position,
+}
+
 pub(crate) struct DeadLetters {
     pub log: Arc<Log>,
     /// Wakes the copies to the dead-letter topics.
@@ -43,6 +51,7 @@ pub(crate) struct DeadLetters {
     earlier: Mutex<EarlierLetters>,
     set_aside: Mutex<VecDeque<SetAsideLetter>>,
     has_set_aside: Notify,
+    uncopied_retries: Mutex<UncopiedRetries>,
 }
 
 impl DeadLetters {
@@ -67,6 +76,7 @@ impl DeadLetters {
             damage: damage.clone(),
             saved: saved.clone(),
             has_set_aside: Notify::new(),
+            uncopied_retries: Mutex::default(),
         })
     }
 
@@ -172,6 +182,16 @@ impl DeadLetters {
         let mut progress = (self.saved.get(saved_as).and_then(decode)).unwrap_or_default();
         progress.advance(&log.cursor());
         progress
+    }
+
+    /// Call it once the queue has the points of such letters, and before the letters are released.
+    pub fn note_uncopied_retry(&self) {
+        let (queue_end, mut retries) = (self.queue_log.end(), self.uncopied_retries.lock());
+        (retries.count, retries.queue_end) = (retries.count + 1, queue_end);
+    }
+
+    pub fn uncopied_retries(&self) -> UncopiedRetries {
+        *self.uncopied_retries.lock()
     }
 
     pub fn has_set_aside(&self) -> bool {

@@ -202,3 +202,34 @@ fn a_restart_reads_nothing_again_that_a_listeners_points_have_followed() {
     written.retain(|it| it.starts_with("{\"n\""));
     assert_eq!(written, numbered(0..11));
 }
+
+#[test]
+fn a_letter_that_is_retried_before_it_is_copied_holds_the_commit_until_it_is_delivered() {
+    let mut kafka = Kafka::shared();
+    let topic = kafka.create_topic(1);
+    let config = |it| delivering(it, &kafka, &topic, "dead-letter-topic: '{topic}.dlq'");
+    let mut forwarder = Forwarder::run(&config(super::batched_lines()));
+    forwarder.admin(&["pause", "out"]);
+    kafka.produce(&topic, 1, &["no point"]);
+    wait_until("the letter", || forwarder.status("out").dead_points == 1);
+    forwarder.configure(&config(Config::new().publish_to_file("out")));
+    assert_eq!(forwarder.admin(&["reload"]).code, Some(0));
+    // The reload has the source join anew, and this shows when it has.
+    kafka.produce(&topic, 1, &points(0..1));
+    let wait_joined = |forwarder: &Forwarder| {
+        wait_until("the source", || {
+            status(forwarder)["uncommitted_offsets"] == 2
+        });
+    };
+    wait_joined(&forwarder);
+    assert_eq!(forwarder.admin(&["dead", "retry", "out"]).code, Some(0));
+    assert_eq!(forwarder.status("out").dead_points, 0);
+    let group = Group::of(&kafka, &topic, 1);
+    group.assert_stops_at(0);
+    forwarder.restart();
+    wait_joined(&forwarder);
+    group.assert_stops_at(0);
+    assert_eq!(forwarder.status("out").queued_points, 2);
+    forwarder.admin(&["resume", "out"]);
+    wait_until("the commit", || group.committed() == 2);
+}
