@@ -27,12 +27,19 @@ mod templates;
 
 use std::process::Command;
 
-use sdp_harness::{Config, Elasticsearch, Finished, Forwarder, Search, run_ok};
+use sdp_harness::{Asked, Config, Elasticsearch, Finished, Forwarder, Reply, Search, run_ok};
 use serde_json::{Value, json};
 
 const OUT: &str = "out";
 
-fn publisher(url: &str, index: &str) -> Config {
+/// The answer of a server that stores every point.
+pub fn stored(asked: &Asked) -> Reply {
+    let points = String::from_utf8_lossy(&asked.body).lines().count() / 2;
+    let items = vec![json!({"create": {"status": 201}}); points];
+    Reply::new(200, json!({"items": items}))
+}
+
+pub fn publisher(url: &str, index: &str) -> Config {
     let settings =
         format!("type: elasticsearch\ntopic: {index}\nurl: {url}\nbatch-max-wait-ms: 100");
     Config::new().publisher(OUT, &settings)

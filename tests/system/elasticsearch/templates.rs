@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use sdp_harness::{
     Elasticsearch, Forwarder, OpenSearch, Reply, Search, StandIn, copy_files, wait_until,
@@ -9,7 +10,7 @@ use sdp_harness::{
 use serde_json::{Value, json};
 
 use super::{
-    OUT, above_90, expect_check, follow, publisher, readings, straight_to, wait_unhealthy,
+    OUT, above_90, expect_check, follow, publisher, readings, stored, straight_to, wait_unhealthy,
 };
 
 on_both_servers!(
@@ -261,5 +262,45 @@ fn a_server_that_is_busy_for_a_moment_gets_the_template_and_one_that_stays_so_ge
         );
         assert_eq!(search.count(&index), 3);
         assert_eq!(above_90(&search, &index) == 2, refusals == 2);
+    }
+}
+
+/// The index is sound and has no template. `mishandle` answers the requests with that method.
+fn deliver_through_a_gateway(method: &'static str, mishandle: fn() -> Reply) {
+    let settings = json!({"index": {"version": {"created": "8000000"}}});
+    let index = json!({"sdp": {"settings": settings, "mappings": typed("double")}});
+    let mishandled = std::sync::Arc::new(AtomicUsize::new(0));
+    let counted = mishandled.clone();
+    let server = StandIn::start(move |asked| match &*asked.method {
+        "POST" => stored(&asked),
+        it if it == method && asked.path != "/" => {
+            counted.fetch_add(1, SeqCst);
+            mishandle()
+        }
+        _ if asked.path.starts_with("/sdp?") => Reply::new(200, &index),
+        _ => Reply::new(200, "{}"),
+    });
+    let config = publisher(&server.url(), "sdp").publisher(OUT, "send-timeout-ms: 3000");
+    let forwarder = Forwarder::run(&config);
+    deliver(&forwarder, &readings());
+    assert_eq!(forwarder.metric(&["delivered_points_total"]), 3.0);
+    assert!(mishandled.load(SeqCst) > 0);
+}
+
+#[test]
+fn a_gateway_that_breaks_off_a_mapping_or_a_needless_template_holds_no_point() {
+    for method in ["PUT", "GET"] {
+        // That is no status, so the client gives up the connection.
+        deliver_through_a_gateway(method, || Reply::new(0, ""));
+    }
+}
+
+#[test]
+fn a_gateway_that_hangs_on_a_mapping_or_a_needless_template_holds_no_point() {
+    for method in ["GET", "PUT"] {
+        deliver_through_a_gateway(method, || {
+            std::thread::sleep(Duration::from_secs(30));
+            Reply::new(504, "")
+        });
     }
 }

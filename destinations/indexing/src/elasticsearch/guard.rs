@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::api::{is_busy, setback};
 use super::index_name::IndexName;
@@ -19,7 +20,7 @@ use crate::verdict::Setback;
 const SOUND_FOR: Duration = Duration::from_secs(60);
 const FAULTY_FOR: Duration = Duration::from_secs(5);
 /// A mapping that cannot be read holds nothing up, but an index that is made wrongly stays so. A
-/// busy server therefore gets a few tries, which together fit the default `send-timeout-ms`.
+/// busy server therefore gets a few tries, as far as the patience goes.
 const TRIES: usize = 3;
 const TRY_TIMEOUT: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_secs(1);
@@ -64,16 +65,23 @@ impl Finding {
 pub struct Guard {
     /// Points that have been flowing go on in spite of a fault.
     has_delivered: AtomicBool,
+    /// For the reviews before a request, and again for those after it. They run within the
+    /// request's own timeout, and must leave it time.
+    patience: Duration,
     findings: Mutex<BTreeMap<String, Finding>>,
+    /// The server has shown no mapping, and would take as long over any other until then.
+    unreadable_until: Mutex<Option<Instant>>,
     /// Held through a review, so that no other request makes the index before it is ready.
     reviewing: tokio::sync::Mutex<()>,
 }
 
 impl Guard {
-    pub fn new(has_delivered: bool) -> Self {
+    pub fn new(has_delivered: bool, send_timeout: Duration) -> Self {
         Self {
             has_delivered: has_delivered.into(),
+            patience: send_timeout / 3,
             findings: Mutex::default(),
+            unreadable_until: Mutex::default(),
             reviewing: tokio::sync::Mutex::default(),
         }
     }
@@ -86,22 +94,31 @@ impl Guard {
         targets: &Targets,
     ) -> Result<(), Setback> {
         let _turn = self.reviewing.lock().await;
-        let (mut reviews, mut fault) = (0, None);
+        let (mut reviews, mut fault, deadline) = (0, None, Instant::now() + self.patience);
         for (index, &gets_numbers) in &targets.0 {
-            if reviews < MAX_REVIEWS_PER_REQUEST && !self.knows(index) {
+            if self.is_unreadable() {
+                self.findings
+                    .lock()
+                    .retain(|_, it| Instant::now() < it.until);
+            } else if reviews < MAX_REVIEWS_PER_REQUEST && !self.knows(index) {
                 reviews += 1;
-                let finding = prepare(client, topic, index).await?.unwrap_or_else(|| {
-                    // The server would take as long over each of the others.
-                    reviews = MAX_REVIEWS_PER_REQUEST;
-                    Finding::new(None, SOUND_FOR)
-                });
-                self.remember(
-                    index,
-                    Finding {
-                        gets_numbers,
-                        ..finding
-                    },
-                );
+                match prepare(client, topic, index, deadline).await? {
+                    Some(finding) => self.remember(
+                        index,
+                        Finding {
+                            gets_numbers,
+                            ..finding
+                        },
+                    ),
+                    None => {
+                        self.findings.lock().remove(index);
+                        // Any later review has had only what the others left of the time.
+                        if reviews == 1 {
+                            *self.unreadable_until.lock() = Some(Instant::now() + SOUND_FOR);
+                        }
+                        reviews = MAX_REVIEWS_PER_REQUEST;
+                    }
+                }
             }
             if let Some(finding) = self.findings.lock().get_mut(index).filter(|_| gets_numbers) {
                 finding.gets_numbers = true;
@@ -124,6 +141,7 @@ impl Guard {
     /// Whatever failed the request may also have hidden the mapping.
     pub fn note_setback(&self) {
         self.findings.lock().retain(|_, it| it.fault.is_some());
+        *self.unreadable_until.lock() = None;
     }
 
     /// The fault in spite of which points go on.
@@ -132,6 +150,10 @@ impl Guard {
         let mut harmful = findings.values().filter(|it| it.gets_numbers);
         let fault = harmful.find_map(|it| it.fault.clone());
         fault.filter(|_| self.has_delivered.load(SeqCst))
+    }
+
+    fn is_unreadable(&self) -> bool {
+        (self.unreadable_until.lock()).is_some_and(|until| Instant::now() < until)
     }
 
     fn knows(&self, index: &str) -> bool {
@@ -148,18 +170,24 @@ impl Guard {
     }
 }
 
-/// Reviews the index, and makes the changes that it calls for. `None` if the server stays busy.
+/// Reviews the index, and makes the changes that it calls for. `None` if the server has not shown
+/// its mapping by `deadline`.
 async fn prepare(
     client: &Client,
     topic: &IndexName,
     index: &str,
+    deadline: Instant,
 ) -> Result<Option<Finding>, Setback> {
-    let Some(review) = review_patiently(client, topic, index).await? else {
+    let reviewed = timeout_at(deadline, review_patiently(client, topic, index)).await;
+    let Some(review) = reviewed.unwrap_or(Ok(None))? else {
         return Ok(None);
     };
     let mut fault = review.fault;
     for change in &review.changes {
-        if let Some(obstacle) = apply(client, change).await?.filter(|_| change.is_needed) {
+        if !change.is_needed {
+            // Nothing is known to be wrong without it, so the points go whatever comes of it.
+            let _ = timeout_at(deadline, apply(client, change)).await;
+        } else if let Some(obstacle) = apply(client, change).await? {
             fault.get_or_insert_with(|| change.advice(client, index, &obstacle));
         }
     }
@@ -184,21 +212,22 @@ async fn review_patiently(
             let lookup = WriteIndex::of(client, index).await?;
             Review::of(client, topic, index, &lookup).await
         };
-        match tokio::time::timeout(TRY_TIMEOUT, reviewing).await {
+        match timeout(TRY_TIMEOUT, reviewing).await {
             Ok(Ok(review)) => return Ok(Some(review)),
-            Ok(Err(setback @ Setback::Unreachable(_))) => return Err(setback),
+            // Unless the server is down, a gateway cuts off just these requests.
+            Ok(Err(Setback::Unreachable(_))) => _ = client.ask(client.get("/")).await?,
             _ => {}
         }
     }
     Ok(None)
 }
 
-/// Returns why the server will not have it. Delivery bounds the wait, as for the points themselves.
+/// Returns why the server will not have it. Delivery bounds the wait for a change that is needed.
 async fn apply(client: &Client, change: &Change) -> Result<Option<String>, Setback> {
     let answer = client
         .ask(client.put(&change.path).json(&change.body))
         .await?;
-    if change.is_needed && is_busy(answer.status) {
+    if is_busy(answer.status) {
         return Err(setback(client, &answer));
     }
     let error = &answer.json()["error"];

@@ -95,12 +95,13 @@ fn encoded(scheme: &str, pair: &str) -> Secret {
 }
 
 impl ElasticsearchSettings {
-    fn bulk(&self, topic: &str) -> Bulk {
+    fn bulk(&self, request: &Request<'_>) -> Bulk {
+        let send_timeout = request.publisher.send_timeout;
         Bulk {
-            index: IndexName::new(topic),
+            index: IndexName::new(request.topic),
             adds_timestamp: self.adds_timestamp,
             time_fields: self.time_fields.clone(),
-            guard: (self.manages_template).then(|| Guard::new(self.has_delivered)),
+            guard: (self.manages_template).then(|| Guard::new(self.has_delivered, send_timeout)),
         }
     }
 }
@@ -119,7 +120,7 @@ impl Settings for ElasticsearchSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
-        Indexing::connect(&self.server, self.bulk(request.topic), request.memory_bytes).await
+        Indexing::connect(&self.server, self.bulk(&request), request.memory_bytes).await
     }
 
     fn unconfirmed(&self, _: Precedent) -> Option<Destination> {
@@ -132,7 +133,7 @@ impl Settings for ElasticsearchSettings {
     }
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
-        let bulk = self.bulk(request.topic);
+        let bulk = self.bulk(&request);
         let mut warnings = self.server.silent_nodes(&bulk).await?;
         let client = self.server.any_node(&bulk).await?;
         warnings.extend(super::check::would_accept(&client, &bulk).await?);
