@@ -136,12 +136,7 @@ impl Beginning<'_> {
             let identity = &identities[&partition.topic];
             let subject = Subject::new(self.subscription.cluster(), group, partition, identity.id);
             let found = (committed.get(partition)).map(|it| (subject.author_of(it), it.offset));
-            let (offset, reading) = match (waiting[partition], found) {
-                (Some(restart_at), _) => (Some(restart_at), None),
-                (_, Some((Author::Reading(reading), offset))) => (Some(offset), Some(reading)),
-                (_, Some((Author::Other, offset))) => (Some(offset), None),
-                (_, Some((Author::EarlierTopic, _)) | None) => (None, None),
-            };
+            let (offset, reading) = choose_start(waiting[partition], found, self.config.commit);
             if offset.is_none() && halts_without_an_offset(self.config) {
                 *obstacle = Some(halt_of(&partition.to_string()));
             } else if identity.leaderless.contains(&partition.number) {
@@ -224,7 +219,44 @@ impl Beginning<'_> {
     }
 }
 
+/// The offset to begin at and the reading that goes on there, given the group's commit.
+fn choose_start(
+    restart_at: Option<i64>,
+    committed: Option<(Author, i64)>,
+    commit: Commit,
+) -> (Option<i64>, Option<ReadingId>) {
+    let (offset, reading) = match committed {
+        Some((Author::Reading(reading), offset)) => (Some(offset), Some(reading)),
+        Some((Author::Other, offset)) => (Some(offset), None),
+        Some((Author::EarlierTopic, _)) | None => (None, None),
+    };
+    match (restart_at, offset, commit) {
+        (None, ..) => (offset, reading),
+        // A new reading is committed at once, and what lies between the two is not delivered yet.
+        (Some(restart_at), Some(offset), Commit::Delivered) => (Some(restart_at.min(offset)), None),
+        (Some(_), ..) => (restart_at, None),
+    }
+}
+
 fn new_reading() -> Result<ReadingId, String> {
     let drawn = getrandom::u64().map_err(|error| format!("cannot draw a random number: {error}"));
     drawn.map(ReadingId)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_truncation_the_new_reading_commits_nothing_that_is_undelivered() {
+        for (commit, committed, expected) in [
+            (Commit::Delivered, 0, 0),
+            (Commit::Delivered, 950, 900),
+            (Commit::Stored, 0, 900),
+        ] {
+            let committed = Some((Author::Reading(ReadingId(7)), committed));
+            let start = choose_start(Some(900), committed, commit);
+            assert_eq!(start, (Some(expected), None));
+        }
+    }
 }
