@@ -29,7 +29,7 @@ pub(super) struct Owned {
     pub end: Option<i64>,
 }
 
-/// For each, the offset at which a new reading must begin, whatever the group's offset is.
+/// For each, the offset from which a new reading must read, if its log has been cut back to that.
 pub(super) type Waiting = BTreeMap<Partition, Option<i64>>;
 
 #[derive(Default)]
@@ -39,6 +39,9 @@ pub(super) struct Assignment {
     pub has_news: bool,
     readings: BTreeMap<Partition, ReadingId>,
     owned: BTreeMap<ReadingId, Owned>,
+    /// As they stood when they were last read: the partitions that wait to begin again, and the
+    /// revoked ones until the rebalance has shown whether they come back.
+    interrupted: BTreeMap<Partition, Owned>,
 }
 
 impl Assignment {
@@ -52,6 +55,7 @@ impl Assignment {
                 self.waiting
                     .extend(partitions.into_iter().map(|it| (it, None)));
                 self.has_news = true;
+                (self.interrupted).retain(|partition, _| self.waiting.contains_key(partition));
             }
         }
         Ok(())
@@ -59,8 +63,10 @@ impl Assignment {
 
     fn remove(&mut self, partition: &Partition) {
         self.waiting.remove(partition);
-        if let Some(reading) = self.readings.remove(partition) {
-            self.owned.remove(&reading);
+        if let Some(reading) = self.readings.remove(partition)
+            && let Some(owned) = self.owned.remove(&reading)
+        {
+            self.interrupted.insert(partition.clone(), owned);
         }
     }
 
@@ -73,6 +79,7 @@ impl Assignment {
         resume(begun.iter().map(|it| &it.partition), consumer)?;
         for owned in begun {
             self.remove(&owned.partition);
+            self.interrupted.remove(&owned.partition);
             self.readings.insert(owned.partition.clone(), owned.reading);
             self.owned.insert(owned.reading, owned);
         }
@@ -135,18 +142,36 @@ impl Assignment {
         Ok(self.owned.values().map(position).collect())
     }
 
+    /// Where each partition stopped that waits to begin again, as for its topic's schema.
+    pub fn waiting_positions(&self) -> Offsets {
+        let position = |it: &Owned| (it.partition.clone(), it.next);
+        self.waiting_again().map(position).collect()
+    }
+
+    fn waiting_again(&self) -> impl Iterator<Item = &Owned> {
+        (self.interrupted.values()).filter(|it| self.waiting.contains_key(&it.partition))
+    }
+
     pub fn set_ends(&mut self, end_of: impl Fn(&Partition) -> Option<i64>) {
-        (self.owned.values_mut()).for_each(|owned| owned.end = end_of(&owned.partition));
+        let all = self.owned.values_mut().chain(self.interrupted.values_mut());
+        all.for_each(|owned| owned.end = end_of(&owned.partition));
+    }
+
+    /// Whether a partition has offsets that can be committed only once it has begun again.
+    pub fn has_interrupted_commits(&self) -> bool {
+        self.interrupted.values().any(|it| it.next > it.handed)
     }
 
     pub fn unread_offsets(&self) -> u64 {
         let unread = |it: &Owned| Some(it.end?.max(it.next).abs_diff(it.next));
-        self.owned.values().filter_map(unread).sum()
+        let all = self.owned.values().chain(self.waiting_again());
+        all.filter_map(unread).sum()
     }
 
     pub fn uncommitted_offsets(&self) -> u64 {
         let uncommitted = |it: &Owned| it.next.abs_diff(it.handed);
-        self.owned.values().map(uncommitted).sum()
+        let all = self.owned.values().chain(self.waiting_again());
+        all.map(uncommitted).sum()
     }
 }
 

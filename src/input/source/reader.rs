@@ -389,9 +389,12 @@ impl<'a, 'source> Reader<'a, 'source> {
 
     /// Looks up what is left to read. The client reports brokers that do not answer.
     fn measure(&mut self) -> Option<Backlogs> {
-        let positions = self.assignment.positions(&self.consumer).ok()?;
-        let backlogs = self.backlogs_from(positions, SURVEY_LOOKUP).ok()?;
+        let mut positions = self.assignment.positions(&self.consumer).ok()?;
+        positions.extend(self.assignment.waiting_positions());
+        let mut backlogs = self.backlogs_from(positions, SURVEY_LOOKUP).ok()?;
         (self.assignment).set_ends(|partition| backlogs.get(partition).map(|it| it.end));
+        // One that waits is not stuck.
+        backlogs.retain(|partition, _| !self.assignment.waiting().contains_key(partition));
         Some(backlogs)
     }
 

@@ -154,6 +154,9 @@ fn of_a_patterns_topics_only_the_one_without_a_subject_waits() {
     });
     kafka.produce(topics[0], 2, &[r#"{"a":1}"#, r#"{"a":6}"#]);
     wait_outcome(&forwarder, &[r#"{"a":1}"#], 1);
+    wait_until("the held topic's lag", || {
+        forwarder.metric(&["source_unread_offsets"]) == 3.0
+    });
 
     registry.register_json("held.b-value", &up_to("b", 5), &[]);
     wait_outcome(&forwarder, &[r#"{"a":1}"#, r#"{"b":1}"#, r#"{"b":2}"#], 2);
