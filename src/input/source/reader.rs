@@ -48,6 +48,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const QUIET: Duration = Duration::from_secs(6);
 /// Once a stop has delivered the backlogs, the last chunk and its letters get this long.
 const LAST_ACKS: Duration = Duration::from_millis(300);
+/// Or this long, if a rebalance has their partitions: the members hear of it within 3 s by default.
+const LAST_REBALANCE: Duration = Duration::from_secs(4);
 const STOP_POLL: Duration = Duration::from_millis(20);
 const MAX_CHUNK_BYTES: usize = 1 << 20;
 
@@ -514,18 +516,27 @@ impl<'a, 'source> Reader<'a, 'source> {
     }
 
     /// A stop flushes the lakes. The source stays in its group meanwhile, to commit what they take.
-    fn await_last_deliveries(&mut self) -> Result<(), String> {
+    /// Each member that is done sooner starts a rebalance by leaving.
+    fn await_last_deliveries(&mut self) -> Result<(), End> {
         self.assignment.pause_all(&self.consumer)?;
         self.feeding.hurry();
-        let mut deadline = None;
+        let mut backlogs_ended_at = None;
         loop {
+            if self.assignment.has_interrupted_commits() && !self.assignment.waiting().is_empty() {
+                self.begin()?;
+                self.assignment.pause_all(&self.consumer)?;
+            }
             if self.shared.engine.has_ended_backlogs() {
-                deadline.get_or_insert(Instant::now() + LAST_ACKS);
+                backlogs_ended_at.get_or_insert_with(Instant::now);
                 self.committing.hurry();
             }
             self.follow_delivery()?;
-            let is_late = deadline.is_some_and(|at| Instant::now() >= at);
-            if is_late || self.assignment.uncommitted_offsets() == 0 {
+            let patience = match self.assignment.has_interrupted_commits() {
+                true => LAST_REBALANCE,
+                false if self.assignment.uncommitted_offsets() > 0 => LAST_ACKS,
+                false => return Ok(()),
+            };
+            if backlogs_ended_at.is_some_and(|at| at.elapsed() >= patience) {
                 return Ok(());
             }
             self.poll(None, STOP_POLL)?;

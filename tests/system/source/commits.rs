@@ -233,3 +233,41 @@ fn a_letter_that_is_retried_before_it_is_copied_holds_the_commit_until_it_is_del
     forwarder.admin(&["resume", "out"]);
     wait_until("the commit", || group.committed() == 2);
 }
+
+#[test]
+fn a_stop_commits_what_it_delivers_though_another_member_leaves_first() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+    use std::time::Duration;
+
+    use crate::elasticsearch::{publisher, stored};
+
+    let mut kafka = Kafka::shared();
+    let [busy, idle] = [(); 2].map(|()| kafka.create_topic(1));
+    let answer_seconds = Arc::new(AtomicU64::new(0));
+    let seconds = answer_seconds.clone();
+    let server = sdp_harness::StandIn::start(move |asked| {
+        std::thread::sleep(Duration::from_secs(seconds.load(SeqCst)));
+        stored(&asked)
+    });
+    let address = kafka.address();
+    let consumer =
+        format!("bootstrap.servers: '{address}', group.id: {busy}, heartbeat.interval.ms: 200");
+    let sources = [&busy, &idle]
+        .map(|it| format!("{{topic: {it}, commit: delivered, consumer: {{{consumer}}}}}"));
+    let config = publisher(&server.url(), "sdp")
+        .publisher("out", "manage-template: false")
+        .forwarder("shutdown-timeout-ms: 30000")
+        .forwarder(&format!("sources: [{}]", sources.join(", ")));
+    let (mut forwarder, group) = (Forwarder::run(&config), Group::of(&kafka, &busy, 1));
+    kafka.produce(&idle, 1, &points(0..1));
+    kafka.produce(&busy, 1, &points(1..2));
+    wait_read(&forwarder, 2);
+    forwarder.wait_drained("out");
+
+    answer_seconds.store(3, SeqCst);
+    produce_batch(&kafka, &busy, &points(2..101));
+    wait_read(&forwarder, 101);
+    forwarder.stop();
+    assert_eq!(group.committed(), 100);
+}
