@@ -22,11 +22,13 @@ mod connect;
 mod ending;
 mod first_start;
 mod groups;
+mod held_topics;
 mod history;
 mod note;
 mod obstacles;
 mod probe;
 mod reader;
+mod shared;
 mod subscription;
 mod undelivered;
 
@@ -39,7 +41,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::catalog::readable_topics;
 use self::groups::Groups;
-use self::reader::Shared;
+use self::shared::Shared;
 use crate::config::SourceConfig;
 use crate::input::memory::Budget;
 use sdp_engine::Engine;

@@ -1,15 +1,12 @@
 //! One source's thread: consume, store, and only then hand over the offsets.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::Message;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use sdp_engine::{
-    Attempt, Engine, Feeding, Input, ReadingOffsets, Refused, SourceHealth, SourceProgress, Submit,
+    Attempt, Feeding, Input, ReadingOffsets, Refused, SourceHealth, SourceProgress, Submit,
 };
 use sdp_formats::provenance::{Read, SourceId};
 use sdp_formats::resends::Seen;
@@ -18,7 +15,6 @@ use sdp_kafka_client::errors::is_missing_topic;
 use sdp_kafka_client::partition::{Offsets, Partition};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::assignment::Assignment;
@@ -29,12 +25,13 @@ use super::committing::Committing;
 use super::connect::{connect_within, max_partitions};
 use super::ending::End;
 use super::first_start::FirstStart;
-use super::groups::Groups;
+use super::held_topics::HeldTopics;
 use super::history::History;
 use super::obstacles::{Backlogs, Obstacles, backlogs};
+use super::shared::Shared;
 use super::subscription::Subscription;
 use crate::config::{Commit, SourceConfig};
-use crate::input::memory::{Budget, Claim};
+use crate::input::memory::Claim;
 
 const POLL: Duration = Duration::from_millis(200);
 const LOOKUP: Duration = Duration::from_secs(3);
@@ -52,20 +49,6 @@ const LAST_ACKS: Duration = Duration::from_millis(300);
 const LAST_REBALANCE: Duration = Duration::from_secs(4);
 const STOP_POLL: Duration = Duration::from_millis(20);
 const MAX_CHUNK_BYTES: usize = 1 << 20;
-
-/// What the sources of one configuration share.
-pub(super) struct Shared {
-    pub engine: Arc<Engine>,
-    pub queue_dir: PathBuf,
-    pub groups: Groups,
-    pub budget: Arc<Budget>,
-    /// Each source's part of the budget: a quarter for a chunk and its copy in the queues' hands,
-    /// and the rest for the client. Up to a quarter more goes to knowing resends.
-    pub own_bytes: usize,
-    /// Cancelled at a stop, and when a reload changes the sources.
-    pub leave: CancellationToken,
-    pub stop: CancellationToken,
-}
 
 pub(super) fn run(config: &SourceConfig, shared: &Shared) {
     let leave = &shared.leave;
@@ -122,8 +105,7 @@ struct Reader<'a, 'source> {
     damage: Option<Damage>,
     /// Why the client has given up a partition.
     halt: Option<String>,
-    /// The topics of a pattern that wait for their schemas, each with the cause. The others go on.
-    held_topics: BTreeMap<String, String>,
+    held_topics: HeldTopics<'a>,
     /// The client's latest complaint, and when it came.
     trouble: Option<(String, Instant)>,
     survey_at: Instant,
@@ -169,7 +151,7 @@ impl<'a, 'source> Reader<'a, 'source> {
             seen: nothing_seen(config, shared),
             damage: None,
             halt: None,
-            held_topics: BTreeMap::new(),
+            held_topics: HeldTopics::new(&shared.engine, SourceId::of(&config.name)),
             trouble: None,
             survey_at: Instant::now() + SURVEY_PERIOD,
             chunk_bytes: (own_bytes / 8).clamp(1, MAX_CHUNK_BYTES),
@@ -243,9 +225,8 @@ impl<'a, 'source> Reader<'a, 'source> {
         };
         if self.config.pattern.is_some()
             && !chunk.topics.contains(&partition.topic)
-            && let Err(cause) = ask_for_rules(self.shared, &origin)
+            && self.held_topics.hold_if_needed(&partition.topic)
         {
-            (self.held_topics).insert(partition.topic.clone(), format!("paused: {cause}"));
             (self.assignment).begin_again(partition.clone(), None, &self.consumer)?;
             return Ok(true);
         }
@@ -287,7 +268,7 @@ impl<'a, 'source> Reader<'a, 'source> {
         let cause = (self.halt.as_deref())
             .or(self.trouble.as_ref().map(|(cause, _)| &**cause))
             .or(self.obstacles.stall())
-            .or(self.held_topics.values().next().map(String::as_str))
+            .or(self.held_topics.cause())
             .or(self.tries.lasting_obstacle().filter(|_| is_waiting))
             .or(self.subscription.trouble.as_deref());
         match cause {
@@ -310,9 +291,7 @@ impl<'a, 'source> Reader<'a, 'source> {
         if std::mem::take(&mut self.assignment.has_news) {
             self.tries = Tries::new();
         }
-        self.release_topics();
-        let mut waiting = self.assignment.waiting().clone();
-        waiting.retain(|partition, _| !self.held_topics.contains_key(&partition.topic));
+        let waiting = self.held_topics.release(self.assignment.waiting());
         if waiting.is_empty() || !self.tries.is_due() {
             return Ok(());
         }
@@ -354,20 +333,6 @@ impl<'a, 'source> Reader<'a, 'source> {
             self.measure();
         }
         Ok(())
-    }
-
-    /// Stops holding the topics whose schemas have come, or whose partitions have gone. It asks no
-    /// registry: the service does that every few seconds.
-    fn release_topics(&mut self) {
-        let (shared, source, waiting) = (self.shared, self.source, self.assignment.waiting());
-        self.held_topics.retain(|topic, _| {
-            let read = Read {
-                source,
-                topic,
-                ..Read::default()
-            };
-            waiting.keys().any(|it| it.topic == *topic) && ask_for_rules(shared, &read).is_err()
-        });
     }
 
     /// With nothing read, brokers that are down are no reason to leave the group.
@@ -542,10 +507,6 @@ impl<'a, 'source> Reader<'a, 'source> {
             self.poll(None, STOP_POLL)?;
         }
     }
-}
-
-fn ask_for_rules(shared: &Shared, read: &Read<'_>) -> Result<(), String> {
-    Handle::current().block_on(shared.engine.schemas().ask_for_rules(read))
 }
 
 /// A lake needs none: it knows what it holds, and may have lost what the source has had.
