@@ -8,13 +8,13 @@ What other engines do with Delta tables, by way of delta-rs.
 """
 
 import json
-import os
 import sys
 from pathlib import Path
 
 import duckdb
 from deltalake import DeltaTable
 from deltalake.exceptions import CommitFailedError
+from engines import leave
 
 
 def tables(lake: str) -> list[Path]:
@@ -55,6 +55,4 @@ if __name__ == "__main__":
         tend(*arguments)
     else:
         count(*arguments)
-    # PyArrow's threads may still hold delta-rs's files, and then abort an ordinary exit.
-    sys.stdout.flush()
-    os._exit(0)
+    leave()

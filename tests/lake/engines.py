@@ -1,5 +1,7 @@
 """A topic's folder of the lake, as each engine reads it."""
 
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -54,7 +56,8 @@ def by_polars(folder: Path) -> list[Row]:
 def by_delta_rs(folder: Path) -> list[Row]:
     from deltalake import DeltaTable
 
-    table = DeltaTable(folder).to_pyarrow_table(engine="datafusion")
+    # Its other engine, DataFusion, fails once a struct in a map has gained a field.
+    table = DeltaTable(folder).to_pyarrow_dataset().to_table()
     rows: list[Row] = table.to_pylist()
     return rows
 
@@ -77,6 +80,12 @@ def by_spark(folder: Path) -> list[Row]:
     table = reader.format("delta" if is_table else "parquet").load(str(folder))
     rows: list[Row] = table.toArrow().to_pylist()
     return rows
+
+
+def leave() -> None:
+    """PyArrow's threads may still hold delta-rs's files, and then abort an ordinary exit."""
+    sys.stdout.flush()
+    os._exit(0)
 
 
 ENGINES: dict[str, Callable[[Path], list[Row]]] = {

@@ -16,7 +16,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from engines import ENGINES, Row
+from engines import ENGINES, Row, leave
 from recover import SUFFIXES, is_same, parse
 
 ROUNDS = 4
@@ -229,3 +229,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    leave()

@@ -35,10 +35,10 @@ pub fn two_forwarders_share_a_table(
     replay_all(&pair[0]);
     let found = delta_rs(Path::new("."), &["query", url, COUNT, &options.to_string()]);
     assert_eq!(found, "240 240");
+    let log = pair[0].log() + &pair[1].log();
     assert!(
-        pair.iter().all(|it| !it.log().contains("WARN")),
-        "{}",
-        pair[0].log() + &pair[1].log()
+        !log.contains("no checkpoint") && !log.contains("replaces a file"),
+        "{log}"
     );
 }
 

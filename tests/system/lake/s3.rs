@@ -27,7 +27,10 @@ if sys.argv[2:] == ['damage']:
     content[40] ^= 1
     with s3.open_output_stream(file.path) as out: out.write(content)
 elif len(sys.argv) > 2: fs.copy_files('points/raw/sdp', sys.argv[2], source_filesystem=s3)
-else: s3.create_dir('points')";
+else:
+    s3.create_dir('points')
+    # Its first write can fail while it makes its volumes.
+    with s3.open_output_stream('points/first') as out: out.write(bytes(100000))";
 
 fn client(endpoint: &str) -> Command {
     let mut client = python();
