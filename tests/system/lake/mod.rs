@@ -56,7 +56,17 @@ fn spark() -> Command {
         "spark",
         include_str!("../../lake/spark-requirements.txt"),
     ));
-    let options = format!("--driver-class-path '{}/*' pyspark-shell", jars.display());
+    // Spark brings its own versions of the libraries that they need.
+    let jars = files_under(&jars);
+    let jars = jars.iter().filter(|it| {
+        it.file_name()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .starts_with("delta-")
+    });
+    let jars = std::env::join_paths(jars).unwrap();
+    let options = format!("--driver-class-path '{}' pyspark-shell", jars.display());
     python
         .env("SPARK_LOCAL_IP", "127.0.0.1")
         .env("PYSPARK_SUBMIT_ARGS", options);
