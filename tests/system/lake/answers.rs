@@ -110,7 +110,7 @@ fn the_manuals_orders_have_lines_times_dates_and_money() {
     let forwarder = Forwarder::prepare(&config.forwarder("schema: {file: order.json}"));
     fs::write(forwarder.folder().join("order.json"), block(1)).unwrap();
     feed(&forwarder, block(2));
-    // The helper makes a view of that folder.
+    // `query` makes a view of that folder.
     std::os::unix::fs::symlink("orders", forwarder.folder().join("lake/sdp")).unwrap();
     assert_eq!(
         from_the_manual(&forwarder, 2),

@@ -1,6 +1,6 @@
 //! Large flushes and wide lakes, within `max-memory`.
 
-use sdp_harness::{Forwarder, bulky_point, points};
+use sdp_harness::{Config, Forwarder, bulky_point, points};
 
 use super::{files, lake, query};
 
@@ -66,8 +66,19 @@ fn points_that_take_more_room_as_columns_are_cut_into_files_within_the_limit() {
 
 #[test]
 fn one_wide_point_costs_later_flushes_neither_memory_nor_row_groups() {
-    let forwarder = Forwarder::run(&lake("flush-size: 100000"));
-    let fields = Vec::from_iter((0..240).map(|n| format!(r#""extra{n}":"{n}""#)));
+    // With more publishers, each has less memory for a row group.
+    let with_another = |config: Config, name| {
+        config.publisher(
+            name,
+            &format!("type: parquet\ntopic: {name}\npath: other\nflush-size: 100000"),
+        )
+    };
+    let forwarder = Forwarder::run(
+        &["a", "b", "c"]
+            .into_iter()
+            .fold(lake("flush-size: 100000"), with_another),
+    );
+    let fields = Vec::from_iter((0..240).map(|n| format!(r#""extra{n}":{n}.5"#)));
     let mut first = points(0..1000);
     first[0] = first[0].replacen('{', &format!("{{{},", fields.join(",")), 1);
     forwarder.send(&first);
@@ -76,7 +87,7 @@ fn one_wide_point_costs_later_flushes_neither_memory_nor_row_groups() {
     }
     forwarder.wait_drained("lake");
     assert!(forwarder.peak_memory_bytes() <= 256 * MIB);
-    let groups = "SELECT sum(num_rows), max(num_row_groups) FROM parquet_file_metadata('lake/sdp/**/*.parquet')";
-    assert_eq!(query(&forwarder, groups), "200000 1");
-    assert_eq!(query(&forwarder, "SELECT max(extra200) FROM lake"), "200");
+    let groups = "SELECT sum(num_rows), sum(num_row_groups) <= 10 FROM parquet_file_metadata('lake/sdp/**/*.parquet')";
+    assert_eq!(query(&forwarder, groups), "200000 True");
+    assert_eq!(query(&forwarder, "SELECT max(extra200) FROM lake"), "200.5");
 }
