@@ -10,16 +10,13 @@ use sdp_formats::json::KeyFields;
 use crate::connection::Connector;
 use crate::memory::Share;
 use crate::screen::{Need, Schema, Screen};
-pub use crate::screen::{RecordFormat, SourceSettings};
+pub use crate::screen::{RecordFormat, SourceSettings, TOPIC_PLACEHOLDER};
 
 /// Under a light load, a transaction stays open this long, so that there are not hundreds a second.
 const TRANSACTION: Gathering = Gathering {
     points: u64::MAX,
     max_wait: Duration::from_millis(25),
 };
-
-/// In a lake's `topic`, it stands for the topic that each point came on.
-pub const TOPIC_PLACEHOLDER: &str = "{topic}";
 
 /// Makes a publisher's connector, given the folder of its queue.
 pub type NewConnector = Box<dyn Fn(&Path) -> Arc<dyn Connector>>;

@@ -7,9 +7,10 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use sdp_destination::Request;
 use sdp_engine::connection::Topic;
+use sdp_engine::settings::TOPIC_PLACEHOLDER;
 
 use super::finding::{Finding, Outcome};
-use crate::config::{Config, PublisherConfig, SourceConfig, TOPIC_PLACEHOLDER};
+use crate::config::{Config, PublisherConfig, SourceConfig};
 use crate::input::source;
 use crate::schema;
 use crate::schema::SchemaSource;

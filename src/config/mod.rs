@@ -23,7 +23,7 @@ pub use self::forwarder::DEFAULT_QUEUE_DIR;
 pub use self::model::*;
 use self::placement::Survey;
 pub use self::publisher::key_field_names;
-pub use self::topic_pattern::{Namesake, TOPIC_PLACEHOLDER, TopicPattern};
+pub use self::topic_pattern::{Namesake, TopicPattern};
 
 pub const DEFAULT_FILE: &str = "/etc/sdp-forwarder/config.yml";
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use sdp_destination::{Destination, Entry, Type};
-use sdp_engine::settings::{Backlog, MinFree, PublisherSettings, QueueLimits, WhenFull};
+use sdp_engine::settings::{
+    Backlog, MinFree, PublisherSettings, QueueLimits, TOPIC_PLACEHOLDER, WhenFull,
+};
 use sdp_formats::batching::{BatchCompression, BatchFormat, Batching};
 use sdp_formats::json::KeyFields;
 use sdp_indexing::splunk::SplunkSettings;
@@ -318,7 +320,7 @@ fn dead_letter_topic(kind: &Type, all: &Section, topic: Option<&str>) -> Result<
         value.notice("this type of publisher has no broker, so its dead letters stay in its queue");
         return Ok(None);
     };
-    let value = value.with_text(value.text().replace("{topic}", topic));
+    let value = value.with_text(value.text().replace(TOPIC_PLACEHOLDER, topic));
     if value.text() == topic {
         return Err(value.expected("another topic than the publisher's, such as \"{topic}.dlq\""));
     }

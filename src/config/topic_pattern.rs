@@ -1,11 +1,10 @@
 //! Sets of topic names: a source's `topic-pattern`, and the topics that the forwarder writes to.
 
 use regex::{Regex, RegexBuilder};
+use sdp_engine::settings::TOPIC_PLACEHOLDER;
 use sdp_kafka_client::KafkaSettings;
 use sdp_settings::{Result, Value};
 
-/// Stands for the topic that a point was read in.
-pub const TOPIC_PLACEHOLDER: &str = "{topic}";
 /// Kafka keeps these names for itself, as in `__consumer_offsets`.
 const INTERNAL_PREFIX: &str = "__";
 const MAX_COMPILED_BYTES: usize = 1 << 20;

@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 
+use sdp_engine::settings::TOPIC_PLACEHOLDER;
 use sdp_settings::{Login, Purpose, Result, Section, keys};
 
 use super::rules::Rules;
-
-/// In a source's subject, it stands for the topic that each record was read from.
-const TOPIC: &str = "{topic}";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SchemaSource {
@@ -29,7 +27,7 @@ pub struct SchemaRegistry {
 impl SchemaRegistry {
     pub fn subject_of(&self, topic: &str) -> String {
         match self.is_by_topic {
-            true => self.subject.replace(TOPIC, topic),
+            true => self.subject.replace(TOPIC_PLACEHOLDER, topic),
             false => self.subject.clone(),
         }
     }
@@ -69,13 +67,13 @@ fn source(section: &Section, topic: Option<&str>) -> Result<SchemaSource> {
         Some(topic) => format!("{topic}-value"),
         None => registry.require("subject")?.string()?,
     };
-    if topic.is_none() && subject.contains(TOPIC) {
+    if topic.is_none() && subject.contains(TOPIC_PLACEHOLDER) {
         let advice = "{topic} stands for a topic only in a source's own `schema`; move it there";
         registry.require("subject")?.notice(advice);
     }
     Ok(SchemaSource::Registry(SchemaRegistry {
         url,
-        is_by_topic: topic.is_some() && subject.contains(TOPIC),
+        is_by_topic: topic.is_some() && subject.contains(TOPIC_PLACEHOLDER),
         subject,
         login: has_login.then(|| registry.login()).transpose()?,
     }))

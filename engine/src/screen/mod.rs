@@ -22,7 +22,7 @@ pub use self::schemas::Schemas;
 use self::schemas::{Applied, InForce};
 pub use self::settings::RecordFormat;
 pub(crate) use self::settings::{Need, Screen};
-pub use self::source::SourceSettings;
+pub use self::source::{SourceSettings, TOPIC_PLACEHOLDER};
 pub(crate) use self::unchecked::UnknownIds;
 
 #[derive(Default)]

@@ -9,6 +9,9 @@ use sdp_storage::Record;
 use super::schema::SourceSchema;
 use crate::connection::Connector;
 
+/// In a setting, it stands for the topic that each point came on.
+pub const TOPIC_PLACEHOLDER: &str = "{topic}";
+
 /// Whether a source reads the topic of this name.
 pub type TopicMatcher = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -46,7 +49,7 @@ impl SourceSettings {
 
     /// With `{topic}` in the name, there is one for each topic that it reads.
     pub(crate) fn has_many_letter_topics(&self) -> bool {
-        (self.dead_letter_topic.as_ref()).is_some_and(|(name, _)| name.contains("{topic}"))
+        (self.dead_letter_topic.as_ref()).is_some_and(|(name, _)| name.contains(TOPIC_PLACEHOLDER))
     }
 
     /// What a queue saves the progress of copying that topic's letters as.

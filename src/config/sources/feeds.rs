@@ -1,9 +1,10 @@
 //! Which publishers each source feeds.
 
 use sdp_engine::InputTopics;
+use sdp_engine::settings::TOPIC_PLACEHOLDER;
 use sdp_settings::{Result, Section, Setting, Value};
 
-use crate::config::{Config, PublisherConfig, SourceConfig, TOPIC_PLACEHOLDER};
+use crate::config::{Config, PublisherConfig, SourceConfig};
 
 /// The publishers of a source of `topic`, which may be none. `is_alone` if there is no other source.
 /// For a pattern, the topic is `{topic}`.

@@ -6,16 +6,14 @@ mod loops;
 use std::time::Duration;
 
 use sdp_destination::Destination;
-use sdp_engine::settings::PublisherSettings;
+use sdp_engine::settings::{PublisherSettings, TOPIC_PLACEHOLDER};
 use sdp_kafka::ProducerSettings;
 use sdp_kafka_client::KafkaSettings;
 use sdp_kafka_client::settings::{self as kafka, have_a_broker_in_common};
 use sdp_lake::LakeSettings;
 use sdp_settings::{Result, Section, Value, keys};
 
-use super::{
-    Commit, Config, PublisherConfig, SourceConfig, TOPIC_PLACEHOLDER, TopicPattern, cross_checks,
-};
+use super::{Commit, Config, PublisherConfig, SourceConfig, TopicPattern, cross_checks};
 use crate::schema;
 
 const MAX_SOURCES: usize = 64;

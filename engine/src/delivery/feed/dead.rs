@@ -16,7 +16,7 @@ use crate::dead::Letter;
 use crate::delivery::machine::{Count, Disposal, Found, Notice, Refused, ScanStep};
 use crate::progress::Progress;
 use crate::report::{Fault, Report};
-use crate::settings::{Publisher, SourceSettings};
+use crate::settings::{Publisher, SourceSettings, TOPIC_PLACEHOLDER};
 use crate::store::{DeadLetters, SavedState, Store};
 
 const HEADER_PREFIX: &[u8] = b"sdp-dead-";
@@ -72,7 +72,7 @@ impl DeadTopic {
     pub fn of_one_topic(publisher: &Arc<Publisher>, at: usize, topic: &str) -> Option<Self> {
         let source = publisher.screen.sources.get(at)?;
         let (template, connector) = source.dead_letter_topic.as_ref()?;
-        let name = template.replace("{topic}", topic);
+        let name = template.replace(TOPIC_PLACEHOLDER, topic);
         Some(Self {
             connector: connector.with_dead_letter_topic(&name)?,
             name,
