@@ -211,7 +211,7 @@ fn files_carry_a_checksum_a_refusal_shows_its_cause_and_types_hold_without_the_r
     );
 }
 
-/// SeaweedFS with its bucket.
+/// SeaweedFS with its bucket, once it answers every kind of write promptly.
 fn start_bucket(folder: &Path) -> (Process, SocketAddr) {
     let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
     let seaweed = start_seaweed(folder, address.port());
@@ -222,6 +222,17 @@ fn start_bucket(folder: &Path) -> (Process, SocketAddr) {
             .status
             .success()
     });
+    // It holds conditional writes for about 20 s after its start, which is a silence to a forwarder.
+    run_ok(
+        Command::new("curl")
+            .args(["--fail", "--max-time", "100", "--noproxy", "*"])
+            .args(["--aws-sigv4", "aws:amz:us-east-1:s3"])
+            .args(["--user", &format!("forwarder:{SECRET}")])
+            .args(["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"])
+            .args(["--header", "If-None-Match: *"])
+            .args(["--request", "PUT", "--data", "x"])
+            .arg(format!("http://{address}/points/second")),
+    );
     (seaweed, address)
 }
 
