@@ -35,14 +35,10 @@ impl Releaser {
         count: Count,
         publish: impl FnOnce(Arc<Progress>),
     ) {
-        let (store, floor) = (&self.store, progress.cursor.floor());
+        let store = &self.store;
         let count = match count {
             Count::Exactly { read_to, held } => (read_to, held),
-            Count::FewerBy(points) => {
-                let (end, queued) = store.log.count();
-                let most = store.log.records_between(floor, end);
-                (end.max(floor), queued.saturating_sub(points).min(most))
-            }
+            Count::FewerBy(points) => self.count_without(points, &progress),
         };
         progress.cursor = progress.cursor.with_count(count);
         if progress == *self.progress {
@@ -64,6 +60,28 @@ impl Releaser {
             store.report.disk_failed(&error);
         }
         store.room.freed.notify_waiters();
+    }
+
+    /// The count for the cursor of `progress`, in which `points` more are done with.
+    fn count_without(&self, points: u64, progress: &Progress) -> (Position, u64) {
+        let (log, floor) = (&self.store.log, progress.cursor.floor());
+        let (end, queued) = log.count();
+        // A newest file that could not be read at the start counts as empty, but is delivered.
+        // The next start counts its records, and must then know how many of them are done with.
+        let (was_read_to, _) = self.progress.cursor.count();
+        let read_to = match log.counted_end() {
+            Some(_) => end,
+            None => end.max(was_read_to).max(progress.past_reach()),
+        };
+        let uncounted_before = |place: Position| match place.file == end.file {
+            true => place.index.saturating_sub(end.index),
+            false => 0,
+        };
+        let uncounted_from =
+            |place: Position| uncounted_before(read_to).saturating_sub(uncounted_before(place));
+        let held = (queued + uncounted_from(was_read_to)).saturating_sub(points);
+        let most = log.records_between(floor, end) + uncounted_from(floor);
+        (read_to.max(floor), held.min(most))
     }
 
     /// How many of the points before `end` are not done with.

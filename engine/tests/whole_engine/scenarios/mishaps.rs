@@ -32,6 +32,35 @@ fn damage_to_a_block_that_is_partly_delivered_hides_no_waiting_point() {
 }
 
 #[test]
+fn the_backlog_is_counted_right_after_a_run_that_could_not_count_its_file() {
+    let mut uncounted_runs = 0;
+    for calls in 1..40 {
+        let mut world = world(|_| {});
+        world.brokers[0].change(|it| (it.partitions, it.health[0]) = (2, Health::Refusing));
+        world.brokers[0].set_reach(Reach::Down);
+        world.send(steady(2, 20));
+        world.stop();
+        world.host.disk.strike_after(calls, Fault::Io);
+        world.ledger.lock().has_disk_failed = true;
+        world.start();
+        uncounted_runs += u32::from(world.status(0).queued_points == 0);
+        world.brokers[0].set_reach(Reach::Up);
+        world.run_for(ms(60_000));
+        world.brokers[0].set_reach(Reach::Down);
+        world.restart();
+
+        let waiting = 40 - world.arrived(0) as u64;
+        assert!((1..40).contains(&waiting));
+        assert_eq!(
+            world.status(0).queued_points,
+            waiting,
+            "after {calls} calls"
+        );
+    }
+    assert!(uncounted_runs > 0);
+}
+
+#[test]
 fn a_point_that_is_damaged_while_it_is_set_aside_is_counted_once() {
     let mut world = world(|_| {});
     world.brokers[0].set_reach(Reach::Down);
