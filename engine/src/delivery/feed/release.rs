@@ -80,7 +80,11 @@ impl Releaser {
         let uncounted_from =
             |place: Position| uncounted_before(read_to).saturating_sub(uncounted_before(place));
         let held = (queued + uncounted_from(was_read_to)).saturating_sub(points);
-        let most = log.records_between(floor, end) + uncounted_from(floor);
+        let mut most = log.records_between(floor, end);
+        // A floor that has skipped damage has too low an index, so its offset must decide.
+        if (floor.file, floor.offset) < (end.file, end.offset) {
+            most += uncounted_from(floor);
+        }
         (read_to.max(floor), held.min(most))
     }
 

@@ -61,6 +61,23 @@ fn the_backlog_is_counted_right_after_a_run_that_could_not_count_its_file() {
 }
 
 #[test]
+fn a_newest_file_that_is_all_damage_at_a_start_leaves_no_count_behind() {
+    for sick in 0..2 {
+        let mut world = world(|_| {});
+        world.brokers[0].change(|it| (it.partitions, it.health[sick]) = (2, Health::Refusing));
+        for _ in 0..2 {
+            world.restart();
+            world.send(steady(1, 20));
+        }
+        let (path, _) = world.census.log_files(0).into_iter().max().unwrap();
+        world.census.damage(0, &path, 25);
+        world.restart();
+        world.finish();
+        assert_eq!(world.status(0).queued_points, 0);
+    }
+}
+
+#[test]
 fn a_point_that_is_damaged_while_it_is_set_aside_is_counted_once() {
     let mut world = world(|_| {});
     world.brokers[0].set_reach(Reach::Down);
