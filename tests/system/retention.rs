@@ -166,9 +166,12 @@ fn files_that_go_ahead_of_a_backlog_make_room_at_once_and_are_retained_meanwhile
     wait_until("new points to go first", || {
         forwarder.metric(&["overtaken_points", OUT]) > 0.0
     });
-    // Together they are more than the queue may hold.
+    // Together they are more than the queue may hold. Each waits for its ack, since a sender that
+    // outran the rate limit would fill the queue, and the backlog would then go first.
     for serial in 0..40 {
-        forwarder.send(&[bulky_point(20_000 + serial, 700_000)]);
+        let point = bulky_point(20_000 + serial, 700_000);
+        let answer = forwarder.http().post("?ack=broker", point);
+        assert_eq!(answer.status, 200, "{}", answer.body);
     }
     let log_bytes = |forwarder: &Forwarder| {
         let sizes = forwarder
