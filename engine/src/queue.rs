@@ -138,6 +138,7 @@ impl Queue {
             fresh: self.fresh_points(),
             dead_points: store.dead.count(),
             room_bytes: settings.map(|settings| store.room.bytes_left(&settings.queue)),
+            is_short_of_room: settings.is_some_and(|it| store.room.is_short(&it.queue)),
             send_timeout: settings.map_or(Duration::ZERO, |it| it.send_timeout),
             longest_wait: settings.map_or(Duration::ZERO, |it| it.longest_wait()),
         });

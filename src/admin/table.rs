@@ -235,9 +235,17 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
             .map(|cause| format!("Held back: {cause}")),
     );
     if status.overtaken_points > 0 {
+        let delay = human::duration(status.live_delay_ms / 1000);
+        let order = match status.backlog_goes_first {
+            true => format!(
+                "The backlog goes first until the queue has more room, and new points have waited {delay}. The backlog"
+            ),
+            false => {
+                format!("New points go first, with a delay of {delay}. The backlog behind them")
+            }
+        };
         notes.push(format!(
-            "New points go first, with a delay of {}. The backlog behind them has {} points, and the oldest has waited {}.",
-            human::duration(status.live_delay_ms / 1000),
+            "{order} has {} points, and the oldest has waited {}.",
             human::count(status.overtaken_points as f64),
             human::duration(status.oldest_age_ms / 1000)
         ));

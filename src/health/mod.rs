@@ -117,11 +117,12 @@ impl Problems {
             let waited = human::duration(status.oldest_age_ms / 1000);
             let advice = "check the link to the broker, and any rate limit";
             let why = status.bottleneck.as_deref().unwrap_or(advice);
-            let message = match status.overtaken_points {
-                0 => format!(
+            let is_overtaking = status.overtaken_points > 0 && !status.backlog_goes_first;
+            let message = match is_overtaking {
+                false => format!(
                     "{name} is falling behind, and its oldest point has waited {waited}: {why}"
                 ),
-                _ => format!(
+                true => format!(
                     "{name} sends new points first, with a delay of {}, but its backlog is not \
                      shrinking, and the oldest point has waited {waited}: {why}",
                     human::duration(status.live_delay_ms / 1000)

@@ -24,6 +24,7 @@ pub(crate) struct Facts {
     pub dead_points: u64,
     /// `None` for an orphan.
     pub room_bytes: Option<u64>,
+    pub is_short_of_room: bool,
     pub longest_wait: Duration,
     pub send_timeout: Duration,
 }
@@ -97,6 +98,7 @@ impl Report {
             oldest_age_ms,
             live_delay_ms: fresh.map_or(oldest_age_ms, |it| age_ms(it.oldest_arrival_ms)),
             overtaken_points: fresh.map_or(0, |it| usage.queued_points.saturating_sub(it.waiting)),
+            backlog_goes_first: fresh.is_some() && facts.is_short_of_room,
             delivered_points: totals.delivered_points,
             delivered_messages: totals.delivered_messages,
             dead_points: facts.dead_points,

@@ -63,6 +63,8 @@ pub struct PublisherStatus {
     pub live_delay_ms: u64,
     /// The queued points that new ones are going ahead of. It is 0 while delivery is in order.
     pub overtaken_points: u64,
+    /// New points wait for that backlog after all, because the queue is short of room.
+    pub backlog_goes_first: bool,
     pub delivered_points: u64,
     pub delivered_messages: u64,
     /// The dead letters held now.

@@ -15,6 +15,9 @@ use crate::settings::{QueueLimits, WhenFull};
 
 /// A log this small may grow whatever `min-free` says, so that points keep flowing.
 const NEARLY_EMPTY_BYTES: u64 = 1 << 20;
+/// A queue with less room than this, or than an eighth of `max-bytes`, is short of room. It is
+/// enough for the largest request and for the files that are only partly delivered.
+const AMPLE_ROOM_BYTES: u64 = 32 << 20;
 
 pub(crate) struct Room {
     name: QueueName,
@@ -140,6 +143,11 @@ impl Room {
         room.min(self.spare_disk_bytes(limits).map_or(u64::MAX, |spare| {
             spare + self.retention.bytes_of_all_queues()
         }))
+    }
+
+    /// Whether so little room is left that new points must not go ahead of a backlog.
+    pub fn is_short(&self, limits: &QueueLimits) -> bool {
+        self.bytes_left(limits) < AMPLE_ROOM_BYTES.min(limits.max_bytes / 8)
     }
 
     /// Whether the queue has no points, and no request is on its way to it.

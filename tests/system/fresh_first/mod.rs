@@ -77,6 +77,30 @@ fn status_shows_the_live_delay_apart_health_passes_and_a_drain_waits_for_the_bac
 }
 
 #[test]
+fn status_says_that_the_backlog_goes_first_while_the_queue_is_short_of_room() {
+    let mut scene = Scene::with_backlog(to_a_file().queue("max-bytes: 16MiB"), 6000);
+    scene.resume();
+    scene.send_fresh();
+    let forwarder = &mut scene.forwarder;
+    assert_eq!(forwarder.admin(&["pause", OUT]).code, Some(0));
+    // These leave between 1 and 2 MiB: less than an eighth of the queue, but room for a request.
+    for serial in 0..29 {
+        forwarder.send(&[bulky_point(10_000 + serial, 700_000)]);
+    }
+    let text = forwarder.admin(&["status"]).stdout;
+    assert!(
+        text.contains("The backlog goes first") && !text.contains("New points go first"),
+        "{text}"
+    );
+
+    let roomy = to_a_file().queue("max-bytes: 64MiB");
+    forwarder.configure(&roomy.publisher(OUT, "backlog: fresh-first"));
+    forwarder.restart();
+    let text = forwarder.admin(&["status"]).stdout;
+    assert!(text.contains("New points go first"), "{text}");
+}
+
+#[test]
 fn new_points_go_first_after_a_restart_and_a_kill_and_those_that_went_are_not_sent_again() {
     let topic = Topic::new();
     let mut scene = Scene::with_backlog(topic.config().batching(10, 50), 9000);

@@ -22,10 +22,6 @@ use crate::settings::{Publisher, Role};
 use crate::store::{Store, origin_of_refused};
 use crate::waiters::{NoAck, Run};
 
-/// A queue with less room than this, or than an eighth of `max-bytes`, is short of room. It is
-/// enough for the largest request and for the files that are only partly delivered.
-const AMPLE_ROOM_BYTES: u64 = 32 << 20;
-
 /// What other tasks may read of a queue's delivery.
 #[derive(Default)]
 pub(in crate::delivery) struct Snapshot {
@@ -91,8 +87,7 @@ impl QueueFeed {
     }
 
     pub fn is_short_of_room(&self, publisher: &Publisher) -> bool {
-        let limits = &publisher.settings.queue;
-        self.store.room.bytes_left(limits) < AMPLE_ROOM_BYTES.min(limits.max_bytes / 8)
+        self.store.room.is_short(&publisher.settings.queue)
     }
 
     fn step(
