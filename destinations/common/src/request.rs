@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sdp_engine::Schemas;
 use sdp_engine::connection::{HasPoints, Topic};
 use sdp_engine::settings::PublisherSettings;
+use sdp_net::Waits;
 
 /// What to connect to, and for whom.
 pub struct Request<'a> {
@@ -23,6 +24,8 @@ pub struct Request<'a> {
     pub memory_bytes: usize,
     /// Only a point may make a broker create a missing topic. A check has none.
     pub has_points: HasPoints,
+    /// Gives each wait for the network its deadline, for as long as the connection lasts.
+    pub waits: Waits,
 }
 
 impl<'a> Request<'a> {
@@ -41,6 +44,7 @@ impl<'a> Request<'a> {
             own_dir: PathBuf::new(),
             memory_bytes: 0,
             has_points: Arc::new(|| false),
+            waits: Waits::new(publisher.send_timeout),
         }
     }
 }
