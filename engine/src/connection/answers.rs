@@ -1,5 +1,7 @@
 //! What a destination tells delivery about the messages that it was sent.
 
+use std::time::Duration;
+
 use futures::future::BoxFuture;
 
 /// Why a message was not acked. The text is for the operator and holds no secret.
@@ -8,6 +10,12 @@ pub enum Refusal {
     /// Anything that is not certainly about the message itself. It may have been stored. Only its
     /// partition backs off, unless the connection also reports a failure.
     TryAgain(String),
+    /// The broker is throttling. This counts as "try again" in every rule, but the connection is
+    /// kept, and the partition waits at least as long as the broker asked.
+    Busy {
+        cause: String,
+        wait: Option<Duration>,
+    },
     /// It, or the request that carried it, is over a limit. It was not stored.
     TooLarge(String),
     /// The broker will never take its content, or that of a message in the same request.

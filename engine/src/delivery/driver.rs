@@ -218,7 +218,8 @@ impl<F: Feed> Driver<F> {
     fn take_answers(&mut self, first: (SendId, Answers)) {
         let (mut next, mut any_failed, now) = (Some(first), false, self.host.now());
         while let Some((send, answers)) = next {
-            any_failed |= (answers.iter()).any(|it| matches!(it, Err(Refusal::TryAgain(_))));
+            any_failed |= (answers.iter())
+                .any(|it| matches!(it, Err(Refusal::TryAgain(_) | Refusal::Busy { .. })));
             self.machine.answered(send, answers, now);
             next = self.receipts.next().now_or_never().flatten();
         }

@@ -163,7 +163,7 @@ impl Machine {
             Notice::AttemptFailed { cause, points }
         });
         let has_recovered = had_fault && track.fault.is_none();
-        if outcome.is_from_broker {
+        if outcome.is_from_broker || outcome.is_throttled {
             self.heard_at = Some(now);
         }
         if let Some(wanted_at) = &mut self.turn.wanted_at {

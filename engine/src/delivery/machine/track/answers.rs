@@ -14,12 +14,16 @@ use crate::progress::Part;
 
 /// Finding one culprit among all that can be in flight takes fewer.
 const MAX_ROUNDS_WITHOUT_ACK: u32 = 24;
+/// A broker that asks for longer is asked again after this, in case it was mistaken.
+const MAX_THROTTLE_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(in crate::delivery::machine) struct Outcome {
     pub acked: Acked,
     /// The broker itself spoke, with an ack or a verdict.
     pub is_from_broker: bool,
+    /// The broker itself asked for a pause.
+    pub is_throttled: bool,
     /// Why batches must now be smaller.
     pub too_large: Option<String>,
     /// Why a message has failed that later ones are to pass.
@@ -122,6 +126,10 @@ impl Track {
                     State::Done
                 }
                 Err(Refusal::TryAgain(cause)) => self.note_failure(send, cause, outcome, now),
+                Err(Refusal::Busy { cause, wait }) => {
+                    outcome.is_throttled = true;
+                    self.note_throttling(cause, wait.unwrap_or_default(), now)
+                }
                 Err(Refusal::Resend) => State::Waiting,
                 Err(refusal) => {
                     tally.refused_messages += 1;
@@ -174,6 +182,14 @@ impl Track {
         State::Passed
     }
 
+    /// No later message passes one that was throttled, since the pause is for all of them.
+    fn note_throttling(&mut self, cause: String, wait: Duration, now: Instant) -> State {
+        self.fail(&cause);
+        let until = now + wait.min(MAX_THROTTLE_WAIT);
+        self.throttled_until = self.throttled_until.max(Some(until));
+        State::Waiting
+    }
+
     /// Takes one step towards the point that is to blame for a refusal.
     fn narrow_down(
         &mut self,
@@ -204,7 +220,7 @@ impl Track {
                     cause,
                 });
             }
-            Refusal::TryAgain(_) | Refusal::Resend => {}
+            Refusal::TryAgain(_) | Refusal::Busy { .. } | Refusal::Resend => {}
         }
     }
 

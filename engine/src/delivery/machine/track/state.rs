@@ -20,6 +20,8 @@ pub(in crate::delivery::machine) struct Track {
     pub retry_at: Option<Instant>,
     /// Where order does not count, a message that keeps failing backs off by itself until then.
     pub passing_until: Option<Instant>,
+    /// The broker has asked for a pause until then.
+    pub throttled_until: Option<Instant>,
     pub fault: Option<Fault>,
     /// When it last had an answer, or began to wait for one.
     pub heard_at: Instant,
@@ -94,6 +96,7 @@ impl Track {
             window: Window::new(partitions),
             retry_at: None,
             passing_until: None,
+            throttled_until: None,
             fault: None,
             heard_at: now,
             acked_at: None,
@@ -215,13 +218,14 @@ impl Track {
 
     pub fn back_off(&mut self, partitions: u32, now: Instant) {
         // A message that was passed has had its backoff.
-        self.retry_at = (self.passing_until).or_else(|| Some(now + self.backoff.next()));
+        let own = (self.passing_until).or_else(|| Some(now + self.backoff.next()));
+        self.retry_at = own.max(self.throttled_until.take());
         self.window = Window::new(partitions);
     }
 
     /// The new connection may take another route, so the window starts over.
     pub fn reset_for_new_connection(&mut self, partitions: u32) {
-        (self.retry_at, self.fault) = (None, None);
+        (self.retry_at, self.throttled_until, self.fault) = (None, None, None);
         (self.acked_at, self.unacked_since) = (None, None);
         self.window = Window::new(partitions);
     }
