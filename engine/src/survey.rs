@@ -8,7 +8,7 @@ use sdp_storage::{Disk, INCOMPLETE_BACKUP, Manifest};
 
 pub(crate) static AT_THE_TOP: [&Kind; 3] =
     [&kinds::ROSTER, &kinds::SCHEMA_CACHE, &kinds::SOURCE_START];
-static IN_A_QUEUE: [&Kind; 8] = [
+static IN_A_QUEUE: [&Kind; 9] = [
     &kinds::QUEUE_NAME,
     &kinds::INPUT_TOPICS,
     &kinds::READINGS,
@@ -17,6 +17,7 @@ static IN_A_QUEUE: [&Kind; 8] = [
     &kinds::TRANSACTIONAL_ID,
     &kinds::LAKE_COLUMNS,
     &kinds::FILE_WRITE,
+    &kinds::SPLUNK_ACKS,
 ];
 
 pub(crate) struct Finding {

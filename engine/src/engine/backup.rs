@@ -89,7 +89,13 @@ impl Engine {
         }
         // With the first, the copy would fence the original's transactions. With the second, it
         // could take a line that the original is writing for a torn one of its own, and cut it off.
-        !kinds::TRANSACTIONAL_ID.names(&name) && !kinds::FILE_WRITE.names(&name)
+        // With the third, it would take acknowledgements that Splunk gives only once.
+        let disturbing = [
+            &kinds::TRANSACTIONAL_ID,
+            &kinds::FILE_WRITE,
+            &kinds::SPLUNK_ACKS,
+        ];
+        !disturbing.iter().any(|kind| kind.names(&name))
     }
 
     fn min_free_bytes(&self) -> u64 {

@@ -164,3 +164,11 @@ pub static FILE_WRITE: Kind = Kind {
     headerless: Headerless::Checksummed(108),
     consequence: "a line that a crash tore may stay in the publisher's file",
 };
+
+pub static SPLUNK_ACKS: Kind = Kind {
+    label: "splunk-acks",
+    version: 1,
+    name: Name::Fixed("splunk-acks"),
+    headerless: Headerless::Json,
+    consequence: "the points that Splunk had yet to acknowledge go again",
+};
