@@ -4,9 +4,9 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
-use reqwest::{RequestBuilder, Response, StatusCode};
 use sdp_formats::text::printable;
+use sdp_net::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use sdp_net::http::{self, HeaderMap, Method, Request, Response, StatusCode};
 use serde_json::Value;
 
 use super::verdict::Setback;
@@ -14,7 +14,9 @@ use super::verdict::Setback;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 pub struct Client {
-    http: reqwest::Client,
+    http: http::Client,
+    /// Every request has these headers.
+    login: HeaderMap,
     pub url: String,
     is_gzip: bool,
 }
@@ -33,24 +35,33 @@ impl Answer {
 }
 
 impl Client {
-    pub(super) fn new(http: reqwest::Client, url: String, is_gzip: bool) -> Self {
-        Self { http, url, is_gzip }
+    pub(super) fn new(http: http::Client, login: HeaderMap, url: String, is_gzip: bool) -> Self {
+        Self {
+            http,
+            login,
+            url,
+            is_gzip,
+        }
     }
 
-    pub fn get(&self, path: &str) -> RequestBuilder {
-        self.http.get(format!("{}{path}", self.url))
+    fn request(&self, method: Method, path: &str) -> Request {
+        Request::new(method, &format!("{}{path}", self.url)).headers(self.login.clone())
     }
 
-    pub fn post(&self, path: &str) -> RequestBuilder {
-        self.http.post(format!("{}{path}", self.url))
+    pub fn get(&self, path: &str) -> Request {
+        self.request(Method::GET, path)
     }
 
-    pub fn put(&self, path: &str) -> RequestBuilder {
-        self.http.put(format!("{}{path}", self.url))
+    pub fn post(&self, path: &str) -> Request {
+        self.request(Method::POST, path)
+    }
+
+    pub fn put(&self, path: &str) -> Request {
+        self.request(Method::PUT, path)
     }
 
     /// With gzip, if that is set.
-    pub fn post_points(&self, path: &str, content_type: &str, body: Vec<u8>) -> RequestBuilder {
+    pub fn post_points(&self, path: &str, content_type: &str, body: Vec<u8>) -> Request {
         let request = self.post(path).header(CONTENT_TYPE, content_type);
         let compress = || {
             let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
@@ -62,35 +73,45 @@ impl Client {
         }
     }
 
-    /// It has no time limit: delivery knows how long the link may take.
-    pub async fn ask(&self, request: RequestBuilder) -> Result<Answer, Setback> {
+    /// Gives `step` a deadline, and has status name it if it is slow. `what` ends the sentence "no
+    /// answer to", as in "the greeting".
+    pub async fn within<T>(
+        &self,
+        what: &str,
+        step: impl Future<Output = Result<T, Setback>>,
+    ) -> Result<T, Setback> {
+        let what = format!("{what} at {}", self.url);
+        let outcome = self.http.waits().within(what, step).await;
+        outcome.map_err(Setback::Unreachable)?
+    }
+
+    /// For a small request. `what` is as for [`Self::within`].
+    pub async fn inquire(&self, what: &str, request: Request) -> Result<Answer, Setback> {
+        self.within(what, self.ask(request)).await
+    }
+
+    /// It has no time limit: delivery knows how long points may take to cross the link.
+    pub async fn ask(&self, request: Request) -> Result<Answer, Setback> {
         self.read_whole(self.send(request).await?).await
     }
 
     /// Returns once the answer's head has come.
-    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Setback> {
-        request
-            .send()
-            .await
-            .map_err(|error| self.unreachable(error))
+    pub async fn send(&self, request: Request) -> Result<Response, Setback> {
+        let response = self.http.send(request).await;
+        response.map_err(|cause| self.unreachable(&cause))
     }
 
     pub async fn read_whole(&self, mut response: Response) -> Result<Answer, Setback> {
-        let mut body = Vec::new();
-        self.read_chunks(&mut response, |chunk| {
-            if body.len() + chunk.len() > MAX_ANSWER_BYTES {
-                return Err(Setback::NodeFailed(format!(
-                    "{} answered with more than {MAX_ANSWER_BYTES} bytes; check url",
-                    self.url
-                )));
-            }
-            body.extend_from_slice(chunk);
-            Ok(())
-        })
-        .await?;
+        let body = response.whole(MAX_ANSWER_BYTES).await;
+        let body = body.map_err(|it| self.unreachable(&it))?.ok_or_else(|| {
+            Setback::NodeFailed(format!(
+                "{} answered with more than {MAX_ANSWER_BYTES} bytes; check url",
+                self.url
+            ))
+        })?;
         Ok(Answer {
-            status: response.status(),
-            headers: std::mem::take(response.headers_mut()),
+            status: response.status,
+            headers: response.headers,
             body,
         })
     }
@@ -101,15 +122,13 @@ impl Client {
         response: &mut Response,
         mut take: impl FnMut(&[u8]) -> Result<(), Setback>,
     ) -> Result<(), Setback> {
-        while let Some(chunk) = response.chunk().await.map_err(|it| self.unreachable(it))? {
+        while let Some(chunk) = response.chunk().await.map_err(|it| self.unreachable(&it))? {
             take(&chunk)?;
         }
         Ok(())
     }
 
-    fn unreachable(&self, error: reqwest::Error) -> Setback {
-        let error = anyhow::Error::from(error.without_url());
-        let cause = printable(&error.root_cause().to_string());
+    fn unreachable(&self, cause: &str) -> Setback {
         Setback::Unreachable(format!(
             "no answer from {}: {cause}; check url, tls and the firewall",
             self.url

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use sdp_destination::Request;
 use sdp_engine::connection::{Connection, Receipt, Refusal, Streaming, Trouble, Written};
 use sdp_formats::message::Message;
 use sdp_formats::point_time;
@@ -44,16 +45,16 @@ struct Node<I> {
 }
 
 impl<I: Indexer> Indexing<I> {
-    /// Half of `memory_bytes` is left for the bodies, which delivery bounds.
+    /// Half of the request's memory is left for the bodies, which delivery bounds.
     pub async fn connect(
         server: &Server,
         indexer: I,
-        memory_bytes: usize,
+        request: &Request<'_>,
     ) -> Result<Connection, String> {
-        let max_points = memory_bytes / 2 / (POINT_BYTES + indexer.envelope_bytes());
+        let max_points = request.memory_bytes / 2 / (POINT_BYTES + indexer.envelope_bytes());
         let max_points = u32::try_from(max_points).unwrap_or(u32::MAX).max(1);
         let node = Node {
-            client: server.any_node(&indexer).await?,
+            client: server.any_node(&indexer, &request.waits).await?,
             indexer,
             has_peers: server.urls.len() > 1,
             turns: Semaphore::new(I::MAX_REQUESTS),

@@ -18,7 +18,7 @@ use self::client::{Answer, Client};
 use self::connection::Indexing;
 use self::server::{Server, authorization};
 
-const SECTIONS: &[Place] = &[Place::new("tls", &[server::TLS_KEYS])];
+const SECTIONS: &[Place] = &[Place::new("tls", &[sdp_net::TLS_KEYS])];
 
 /// What the types of these destinations have in common.
 const fn base_type(name: &'static str, read: ReadSettings) -> Type {

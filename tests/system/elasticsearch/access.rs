@@ -38,9 +38,18 @@ fn tls_needs_the_authority_and_the_client_certificate() {
     };
     let mismatched = config.clone().publisher(OUT, &identity(&files.server_key));
     let said = Forwarder::prepare(&mismatched).execute(&["check"]).stderr;
-    assert!(said.contains("not the key of the certificate"), "{said}");
+    assert!(
+        said.contains("not the key of the client's certificate"),
+        "{said}"
+    );
 
-    let forwarder = Forwarder::run(&config.publisher(OUT, &identity(&files.client_key)));
+    let config = config.publisher(OUT, &identity(&files.client_key));
+    let named = |name| (config.clone()).publisher(OUT, &format!("tls:\n  server-name: {name}"));
+    let misnamed = Forwarder::prepare(&named("search.example"));
+    let checked = expect_check(&misnamed, 1, "hostname mismatch");
+    assert!(checked.stdout.contains("tls.server-name"), "{checked:?}");
+
+    let forwarder = Forwarder::run(&named("localhost"));
     forwarder.send(&points(0..10));
     forwarder.wait_drained(OUT);
     assert_eq!(search.count(&index), 10);

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use reqwest::StatusCode;
 use sdp_formats::advice::shell_word;
+use sdp_net::http::StatusCode;
 use serde_json::Value;
 
 use super::item::reasons;
@@ -21,7 +21,9 @@ pub fn is_busy(status: StatusCode) -> bool {
 
 /// The error is for a server that is busy or silent. Any other refusal is an answer.
 pub async fn get(client: &Client, path: &str) -> Result<(StatusCode, Value), Setback> {
-    let answer = client.ask(client.get(path)).await?;
+    let answer = client
+        .inquire("a question about indices and templates", client.get(path))
+        .await?;
     match is_busy(answer.status) {
         true => Err(setback(client, &answer)),
         false => Ok((answer.status, answer.json())),

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use async_trait::async_trait;
-use reqwest::StatusCode;
+use sdp_net::http::StatusCode;
 
 use super::api::setback;
 use super::guard::{Guard, Targets};
@@ -86,7 +86,7 @@ async fn post(
     let mut response = client
         .send(client.post_points(PATH, CONTENT_TYPE, body))
         .await?;
-    if response.status() != StatusCode::OK {
+    if response.status != StatusCode::OK {
         return Err(setback(client, &client.read_whole(response).await?));
     }
     let largest_point = points.iter().map(|it| it.json.len()).max().unwrap_or(0);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use reqwest::StatusCode;
 use sdp_destination::clock::now_ms;
+use sdp_net::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::bulk::{self, Bulk};
@@ -43,7 +43,7 @@ pub async fn would_accept(client: &Client, bulk: &Bulk) -> Result<Vec<String>, S
 }
 
 async fn check(client: &Client, bulk: &Bulk) -> Result<Vec<String>, String> {
-    let about = client.ask(client.get("/")).await?;
+    let about = client.inquire("the greeting", client.get("/")).await?;
     if about.status == StatusCode::OK && about.json().get("version").is_none() {
         return Err(format!(
             "{} is neither Elasticsearch nor OpenSearch; check url",
@@ -82,7 +82,10 @@ async fn rights(client: &Client, index: &str) -> Result<Value, String> {
         "index": [{"names": [index], "privileges": privileges}],
     });
     let request = client.post("/_security/user/_has_privileges").json(&wanted);
-    Ok(client.ask(request).await?.json())
+    Ok(client
+        .inquire("the question about rights", request)
+        .await?
+        .json())
 }
 
 struct Check<'a> {
@@ -167,7 +170,10 @@ impl Check<'_> {
             return Err(self.creation_denied());
         }
         let request = client.get("/_cluster/settings?flat_settings=true");
-        let settings = client.ask(request).await?.json();
+        let settings = client
+            .inquire("the question about settings", request)
+            .await?
+            .json();
         let layers =
             ["transient", "persistent"].map(|it| &settings[it]["action.auto_create_index"]);
         if layers.iter().find_map(|it| it.as_str()) == Some("false") {
@@ -189,7 +195,7 @@ impl Check<'_> {
         if self.cannot_create() {
             let body = format!("{}\n[]\n", json!({"create": {"_index": index}}));
             let request = client.post_points(bulk::PATH, bulk::CONTENT_TYPE, body.into());
-            let answer = client.ask(request).await?.json();
+            let answer = client.inquire("the trial document", request).await?.json();
             if matches!(
                 answer["items"][0]["create"]["status"].as_u64(),
                 Some(403 | 404)

@@ -1,6 +1,6 @@
 //! The templates that a server has, and what they would make of a new index.
 
-use reqwest::StatusCode;
+use sdp_net::http::StatusCode;
 use serde_json::Value;
 
 use super::api::{self, escaped};

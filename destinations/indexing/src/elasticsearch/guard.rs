@@ -215,18 +215,20 @@ async fn review_patiently(
         match timeout(TRY_TIMEOUT, reviewing).await {
             Ok(Ok(review)) => return Ok(Some(review)),
             // Unless the server is down, a gateway cuts off just these requests.
-            Ok(Err(Setback::Unreachable(_))) => _ = client.ask(client.get("/")).await?,
+            Ok(Err(Setback::Unreachable(_))) => {
+                _ = client.inquire("the greeting", client.get("/")).await?
+            }
             _ => {}
         }
     }
     Ok(None)
 }
 
-/// Returns why the server will not have it. Delivery bounds the wait for a change that is needed.
+/// Returns why the server will not have it.
 async fn apply(client: &Client, change: &Change) -> Result<Option<String>, Setback> {
-    let answer = client
-        .ask(client.put(&change.path).json(&change.body))
-        .await?;
+    let request = client.put(&change.path).json(&change.body);
+    let what = format!("the request to {}", change.action);
+    let answer = client.inquire(&what, request).await?;
     if is_busy(answer.status) {
         return Err(setback(client, &answer));
     }

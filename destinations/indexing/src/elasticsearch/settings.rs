@@ -120,7 +120,7 @@ impl Settings for ElasticsearchSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
-        Indexing::connect(&self.server, self.bulk(&request), request.memory_bytes).await
+        Indexing::connect(&self.server, self.bulk(&request), &request).await
     }
 
     fn unconfirmed(&self, _: Precedent) -> Option<Destination> {
@@ -134,8 +134,8 @@ impl Settings for ElasticsearchSettings {
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
         let bulk = self.bulk(&request);
-        let mut warnings = self.server.silent_nodes(&bulk).await?;
-        let client = self.server.any_node(&bulk).await?;
+        let mut warnings = self.server.silent_nodes(&bulk, &request.waits).await?;
+        let client = self.server.any_node(&bulk, &request.waits).await?;
         warnings.extend(super::check::would_accept(&client, &bulk).await?);
         Ok(warnings)
     }

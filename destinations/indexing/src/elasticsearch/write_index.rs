@@ -1,6 +1,6 @@
 //! The index that takes the documents sent to a name, which may be an alias or a data stream.
 
-use reqwest::StatusCode;
+use sdp_net::http::StatusCode;
 use serde_json::{Map, Value};
 
 use super::api::{self, escaped};

@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use reqwest::RequestBuilder;
-use reqwest::header::{COOKIE, SET_COOKIE};
+use sdp_net::http::Request;
+use sdp_net::http::header::{COOKIE, SET_COOKIE};
 use serde_json::json;
 
 use super::reply::Reply;
@@ -37,7 +37,7 @@ impl Channel {
         })
     }
 
-    pub fn carry(&self, request: RequestBuilder) -> RequestBuilder {
+    pub fn carry(&self, request: Request) -> Request {
         let request = request.header("X-Splunk-Request-Channel", &self.guid);
         let cookies = Vec::from_iter(
             self.cookies

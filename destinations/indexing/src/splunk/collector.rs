@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use reqwest::StatusCode;
+use sdp_net::http::StatusCode;
 
 use super::channel::Channel;
 use super::reply::{ACK_IS_OFF, Reply};

@@ -1,6 +1,6 @@
 //! What the collector's answers mean, by its table of codes.
 
-use reqwest::StatusCode;
+use sdp_net::http::StatusCode;
 use serde_json::Value;
 
 use crate::verdict::Setback;

@@ -108,7 +108,7 @@ impl Settings for SplunkSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
-        Indexing::connect(&self.server, self.collector(&request), request.memory_bytes).await
+        Indexing::connect(&self.server, self.collector(&request), &request).await
     }
 
     fn unconfirmed(&self, precedent: Precedent) -> Option<Destination> {
@@ -123,8 +123,8 @@ impl Settings for SplunkSettings {
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
         let collector = self.collector(&request);
-        let mut warnings = self.server.silent_nodes(&collector).await?;
-        let client = self.server.any_node(&collector).await?;
+        let mut warnings = self.server.silent_nodes(&collector, &request.waits).await?;
+        let client = self.server.any_node(&collector, &request.waits).await?;
         if !Collector::acknowledges(&client).await? {
             warnings.push(
                 "this token has no indexer acknowledgement, so points are released on a 200, which \
