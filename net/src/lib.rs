@@ -14,7 +14,7 @@ mod tls;
 mod waits;
 
 pub use self::dialer::Dialer;
-pub use self::moves::Moves;
+pub use self::moves::any_name_moves;
 pub use self::proxy::Proxy;
 pub use self::stream::{Endpoint, Stream};
 pub use self::tls::{Authorities, Identity, TLS_KEYS, Tls, Verification};

@@ -57,19 +57,19 @@ impl Waits {
         // The step outlives its deadline, so that a step inside it is still on the record.
         let mut step = std::pin::pin!(step);
         timeout(self.patience, &mut step).await.map_err(|_| {
-            let (what, _) = self.newest_slow_step().unwrap_or_default();
+            let what = self.newest_slow_step().unwrap_or_default();
             let waited = humantime::format_duration(self.patience);
             format!("no answer to {what} in {waited}")
         })
     }
 
     /// Says what has been unanswered for a long time, if anything has.
-    pub fn unanswered(&self) -> Option<String> {
-        let (what, waited) = self.newest_slow_step()?;
-        Some(format!("no answer to {what} for {}s", waited.as_secs()))
+    pub fn slow_step(&self) -> Option<String> {
+        Some(format!("no answer yet to {}", self.newest_slow_step()?))
     }
 
-    fn begin(&self, what: String) -> UnderWay<'_> {
+    /// Puts a step that has a deadline of its own on the record, until the result is dropped.
+    pub fn begin(&self, what: String) -> impl Drop {
         let mut steps = self.steps.lock();
         steps.begun += 1;
         let number = steps.begun;
@@ -78,12 +78,12 @@ impl Waits {
     }
 
     /// Where one step is part of another, the newer is the true cause.
-    fn newest_slow_step(&self) -> Option<(String, Duration)> {
+    fn newest_slow_step(&self) -> Option<String> {
         let steps = self.steps.lock();
         let mut newest_first = steps.unanswered.values().rev();
         let slow = SLOW.min(self.patience / 2);
-        let (what, since) = newest_first.find(|(_, since)| since.elapsed() >= slow)?;
-        Some((what.clone(), since.elapsed()))
+        let (what, _) = newest_first.find(|(_, since)| since.elapsed() >= slow)?;
+        Some(what.clone())
     }
 }
 
@@ -103,17 +103,17 @@ mod tests {
         });
         let cause = login.await.unwrap_err();
         assert_eq!(cause, "no answer to the handshake in 400ms");
-        assert_eq!(waits.unanswered(), None);
+        assert_eq!(waits.slow_step(), None);
     }
 
     #[tokio::test]
     async fn only_a_slow_step_is_told_of() {
         let waits = Waits::new(Duration::from_secs(60));
         let _login = waits.begin("the login".into());
-        assert_eq!(waits.unanswered(), None);
+        assert_eq!(waits.slow_step(), None);
         for (_, since) in waits.steps.lock().unanswered.values_mut() {
             *since -= SLOW;
         }
-        assert!((waits.unanswered().unwrap()).starts_with("no answer to the login for "));
+        assert_eq!(waits.slow_step().unwrap(), "no answer yet to the login");
     }
 }

@@ -2,12 +2,16 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sdp_engine::Schemas;
-use sdp_engine::connection::{Connecting, HasPoints, Precedent, Topic};
+use sdp_engine::connection::{Connecting, HasPoints, Precedent, Route, Topic};
 use sdp_engine::settings::PublisherSettings;
+use sdp_net::Waits;
 
 use crate::{Destination, Request};
+
+const MAX_LOOKUP_PERIOD: Duration = Duration::from_secs(15);
 
 /// A destination as the engine sees it.
 #[derive(Clone)]
@@ -22,8 +26,9 @@ pub struct Connector {
 
 impl Connector {
     fn connect_to(&self, topic: Topic, memory_bytes: usize, has_points: HasPoints) -> Connecting {
-        let own = self.clone();
-        Box::pin(async move {
+        let (own, waits) = (self.clone(), Waits::new(self.publisher.send_timeout));
+        let route = self.route(waits.clone());
+        let outcome = Box::pin(async move {
             if let Some(cause) = own.hold {
                 return Err(format!("held until the configuration is mended: {cause}"));
             }
@@ -32,10 +37,22 @@ impl Connector {
                 own_dir: own.own_dir,
                 memory_bytes,
                 has_points,
+                waits,
                 ..Request::new(&own.publisher, topic)
             };
             own.destination.connect(request).await
-        })
+        });
+        Connecting { outcome, route }
+    }
+
+    fn route(&self, waits: Waits) -> Route {
+        let hosts = self.destination.addresses().into_iter().map(|it| it.host);
+        // This leaves time to connect anew and deliver within two send timeouts.
+        let period = MAX_LOOKUP_PERIOD.min(self.publisher.send_timeout / 2);
+        Route {
+            slow_step: Box::new(move || waits.slow_step()),
+            moved: Box::pin(sdp_net::any_name_moves(hosts.collect(), period)),
+        }
     }
 }
 

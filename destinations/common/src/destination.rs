@@ -166,7 +166,8 @@ pub trait Settings: Comparable + Debug + Send + Sync {
         None
     }
 
-    /// Those that could be the forwarder's own listener, by mistake.
+    /// Those of its servers. One could be the forwarder's own listener, by mistake, and delivery
+    /// connects anew when a name among them moves.
     fn addresses(&self) -> Vec<Address> {
         Vec::new()
     }

@@ -97,6 +97,10 @@ impl Streaming for Lines {
         })
     }
 
+    fn is_renewable(&self) -> bool {
+        false
+    }
+
     fn failure(&mut self) -> Option<String> {
         self.failure.get().cloned()
     }

@@ -65,6 +65,15 @@ impl Connection {
         }
     }
 
+    /// One that flushes is replaced after any failure, and holds no socket between its flushes.
+    pub fn is_renewable(&self) -> bool {
+        match self {
+            Self::Streaming(it) => it.is_renewable(),
+            Self::Committing(_) => true,
+            Self::Flushing(_) => false,
+        }
+    }
+
     pub fn failure(&mut self) -> Option<String> {
         match self {
             Self::Streaming(it) => it.failure(),

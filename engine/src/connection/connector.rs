@@ -25,7 +25,30 @@ pub enum Precedent {
     DeliveredUnconfirmed,
 }
 
-pub type Connecting = BoxFuture<'static, Result<Connection, String>>;
+/// An attempt to connect.
+pub struct Connecting {
+    pub outcome: BoxFuture<'static, Result<Connection, String>>,
+    pub route: Route,
+}
+
+/// What can be seen of the way to a destination, from the attempt to connect until the
+/// connection is dropped.
+pub struct Route {
+    /// Says which wait for the network has long been unanswered, if any has.
+    pub slow_step: Box<dyn Fn() -> Option<String> + Send>,
+    /// Completes once the destination's name leads elsewhere. It is polled once connected.
+    pub moved: BoxFuture<'static, ()>,
+}
+
+impl Default for Route {
+    /// Nothing can be seen of it.
+    fn default() -> Self {
+        Self {
+            slow_step: Box::new(|| None),
+            moved: Box::pin(std::future::pending()),
+        }
+    }
+}
 
 /// Whether a point waits for the connection that is being made.
 pub type HasPoints = Arc<dyn Fn() -> bool + Send + Sync>;

@@ -52,6 +52,11 @@ pub trait Streaming: Send {
         false
     }
 
+    /// Returns whether a second connection might fare better, as it might over any network.
+    fn is_renewable(&self) -> bool {
+        true
+    }
+
     /// Returns why the connection is of no more use to any partition. The cause must be known by
     /// the time that a receipt says "try again" because of it.
     fn failure(&mut self) -> Option<String> {

@@ -16,7 +16,8 @@
 //! 3. Delivery may drop the connection and its receipts at any moment. The connection then stops
 //!    sending, though a request that is already under way may still take effect.
 //! 4. Delivery alone halves a message, makes a dead letter, and backs off after "try again". It
-//!    also bounds every wait by `send-timeout-ms`, so a connection needs no timeout of its own.
+//!    also bounds connecting and every send by `send-timeout-ms`. Any other wait for the network,
+//!    such as the renewal of a token, needs a deadline of the connection's own.
 //! 5. A connection may do more below the level of a message. It may pack messages into requests,
 //!    send a refused request again in smaller ones, retry for as long as it keeps to the order of
 //!    its partition, and time a request out. It must not blame a message for another's fault when
@@ -24,6 +25,9 @@
 //! 6. A stream's points do not always come in the order of their numbers. A resend, a replay and
 //!    `backlog: fresh-first` all put low numbers after high ones, and leave gaps that are filled
 //!    later. So having stored a point proves nothing about any other.
+//! 7. Delivery replaces a connection on which nothing succeeds, and one that is old. It makes the
+//!    successor first, unless that commits, so two connections may be open at once. The successor
+//!    should go to another address or node, if there is one.
 
 mod answers;
 mod any;
@@ -33,7 +37,7 @@ mod partitions;
 
 pub use self::answers::{Answers, Receipt, Refusal, Trouble, Written};
 pub use self::any::Connection;
-pub use self::connector::{Connecting, Connector, HasPoints, Precedent, Topic};
+pub use self::connector::{Connecting, Connector, HasPoints, Precedent, Route, Topic};
 pub use self::contract::{Committing, Flushing, MAX_MESSAGES_PER_SEND, Streaming};
 pub use self::partitions::Partitions;
 pub(crate) use self::partitions::keyless_slot;

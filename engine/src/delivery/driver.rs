@@ -8,10 +8,11 @@ use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
+use tracing::warn;
 
 use super::feed::Feed;
 use super::machine::{Action, Machine, ScanId, SendId, Terms};
-use crate::connection::{Answers, Connecting, Connection, Refusal};
+use crate::connection::{Answers, Connecting, Connection, Refusal, Route, Trouble};
 use crate::host::{Host, Timer};
 use crate::progress::Progress;
 use crate::settings::Publisher;
@@ -30,6 +31,9 @@ pub(crate) struct Driver<F: Feed> {
     wake: Wake,
     connecting: Option<Connecting>,
     connection: Option<Connection>,
+    /// That of `connection`.
+    route: Route,
+    successor: Option<(Connection, Route)>,
     receipts: FuturesUnordered<BoxFuture<'static, (SendId, Answers)>>,
     readers: BTreeMap<ScanId, F::Reader>,
     awaited_turn: Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>>,
@@ -53,6 +57,8 @@ impl<F: Feed> Driver<F> {
             wake: Wake::Now,
             connecting: None,
             connection: None,
+            route: Route::default(),
+            successor: None,
             receipts: FuturesUnordered::new(),
             readers: BTreeMap::new(),
             awaited_turn: None,
@@ -100,10 +106,11 @@ impl<F: Feed> Driver<F> {
             Wake::Now => (true, None),
             Wake::At(at) => (false, at),
         };
+        let connecting = self.connecting.as_mut().map(|it| &mut it.outcome);
         tokio::select! {
             biased;
             Some(answered) = self.receipts.next() => self.take_answers(answered),
-            Some(connected) = OptionFuture::from(self.connecting.as_mut()) => self.connected(connected),
+            Some(connected) = OptionFuture::from(connecting) => self.connected(connected),
             Some(turn) = OptionFuture::from(self.awaited_turn.as_mut()) => {
                 (self.awaited_turn, self.memory) = (None, turn);
                 self.machine.turn_given(self.host.now());
@@ -111,6 +118,10 @@ impl<F: Feed> Driver<F> {
             () = self.feed.grown() => self.machine.more_is_sealed(self.host.now()),
             () = let_others_run(), if is_busy => {}
             () = self.timer.reach(wake_at) => {}
+            () = &mut self.route.moved => {
+                self.route.moved = Route::default().moved;
+                self.machine.name_moved();
+            }
         }
     }
 
@@ -119,10 +130,24 @@ impl<F: Feed> Driver<F> {
         let turns = || publisher.as_ref()?.memory.turns.clone();
         match action {
             Action::Connect(publisher) => self.connecting = Some(self.feed.connect(&publisher)),
+            Action::WatchConnecting => {
+                if let Some(cause) =
+                    (self.connecting.as_ref()).and_then(|it| (it.route.slow_step)())
+                {
+                    self.machine.connecting_is_slow(cause, now);
+                }
+            }
             Action::Disconnect => {
-                (self.connecting, self.connection) = (None, None);
+                (self.connecting, self.connection, self.successor) = (None, None, None);
+                self.route = Route::default();
                 self.receipts.clear();
             }
+            Action::UseSuccessor => {
+                if let Some((connection, route)) = self.successor.take() {
+                    self.take_into_use(connection, route);
+                }
+            }
+            Action::DropSuccessor => (self.connecting, self.successor) = (None, None),
             Action::OpenScan { scan, from, end } => {
                 let reader = publisher.map(|it| self.feed.open(from, end, &it));
                 self.readers.extend(reader.map(|reader| (scan, reader)));
@@ -138,7 +163,12 @@ impl<F: Feed> Driver<F> {
             Action::Watch(silent) => {
                 if let Some(connection) = &mut self.connection {
                     let bottleneck = connection.bottleneck();
-                    let troubles = silent.into_iter().map(|at| (at, connection.trouble(at)));
+                    let slow_step = (self.route.slow_step)().map(|cause| Trouble {
+                        cause,
+                        is_broker_answering: false,
+                    });
+                    let trouble = |at| (at, connection.trouble(at).or_else(|| slow_step.clone()));
+                    let troubles = silent.into_iter().map(trouble);
                     self.machine.watched(troubles.collect(), bottleneck, now);
                 }
             }
@@ -191,16 +221,46 @@ impl<F: Feed> Driver<F> {
     }
 
     fn connected(&mut self, connected: Result<Connection, String>) {
-        self.connecting = None;
+        let route = self
+            .connecting
+            .take()
+            .map(|it| it.route)
+            .unwrap_or_default();
+        if self.connection.is_some() {
+            return self.successor_connected(connected, route);
+        }
         match connected.and_then(|it| self.skip_committed(it.committed()).map(|()| it)) {
             Ok(connection) => {
                 (self.machine).connected(terms_of(&connection), self.host.now());
-                self.connection = Some(connection);
-                self.show_connection_to_feed();
+                self.take_into_use(connection, route);
             }
             Err(cause) => self.machine.connection_failed(cause, self.host.now()),
         }
         self.act_on_decided();
+    }
+
+    fn successor_connected(&mut self, connected: Result<Connection, String>, route: Route) {
+        match connected {
+            Ok(connection) => {
+                self.successor = Some((connection, route));
+                self.machine.successor_connected();
+            }
+            Err(cause) => {
+                let publisher = self.machine.publisher().map(|it| &it.settings.name);
+                warn!(
+                    publisher,
+                    "the old connection is kept, as a new one failed: {cause}"
+                );
+                self.machine.successor_failed(self.host.now());
+            }
+        }
+        self.act_on_decided();
+    }
+
+    fn take_into_use(&mut self, connection: Connection, route: Route) {
+        (self.connection, self.route) = (Some(connection), route);
+        self.receipts.clear();
+        self.show_connection_to_feed();
     }
 
     /// `mark` is that of the last transaction, whose outcome an earlier connection may have missed.
@@ -260,5 +320,6 @@ fn terms_of(connection: &Connection) -> Terms {
         wants_slots: connection.wants_slots(),
         is_full: connection.is_full(),
         may_be_compacted: connection.may_be_compacted(),
+        is_renewable: connection.is_renewable(),
     }
 }

@@ -51,6 +51,10 @@ pub struct Behaviour {
     pub reach: Reach,
     /// Counts outages. A connection from before one is dead.
     pub outages: u64,
+    /// Counts the times that all open connections went bad. One from before refuses all for good.
+    pub spoilings: u64,
+    /// Counts the moves of its name. The old node goes on working.
+    pub moves: u64,
     pub round_trip: Duration,
     pub bytes_per_second: Option<f64>,
     pub link_free_at: Option<Instant>,
@@ -87,6 +91,8 @@ impl Broker {
             health: [Health::Sound; MAX_PARTITIONS],
             reach: Reach::Up,
             outages: 0,
+            spoilings: 0,
+            moves: 0,
             round_trip: ms(2),
             bytes_per_second: None,
             link_free_at: None,

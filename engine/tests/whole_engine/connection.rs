@@ -18,6 +18,7 @@ pub struct Link(Arc<Shared>);
 impl Link {
     pub fn new(client: Client) -> Self {
         let outages = client.broker.behaviour.lock().outages;
+        let spoilings = client.broker.behaviour.lock().spoilings;
         let state = State {
             answered_at: client.broker.host.clock.elapsed(),
             ..State::default()
@@ -25,6 +26,7 @@ impl Link {
         Self(Arc::new(Shared {
             client,
             outages,
+            spoilings,
             state: Mutex::new(state),
         }))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sdp_engine::connection::{Connecting, Connection, Connector, Topic};
+use sdp_engine::connection::{Connecting, Connection, Connector, Route, Topic};
 use sdp_engine::settings::PublisherSettings;
 
 use crate::broker::{Broker, Client, Reach};
@@ -63,7 +63,11 @@ impl Client {
 
     fn connect(self, is_transactional: bool) -> Connecting {
         self.broker.behaviour.lock().connects += 1;
-        Box::pin(async move {
+        let route = Route {
+            moved: Box::pin(name_moves(self.broker.clone())),
+            ..Route::default()
+        };
+        let outcome = Box::pin(async move {
             let round_trip = self.broker.behaviour.lock().round_trip;
             self.broker.host.clock.sleep(2 * round_trip).await;
             let reach = self.broker.behaviour.lock().reach;
@@ -76,6 +80,18 @@ impl Client {
                 Reach::Down => Err("connection refused".into()),
                 Reach::BlackHole => std::future::pending().await,
             }
-        })
+        });
+        Connecting { outcome, route }
+    }
+}
+
+async fn name_moves(broker: Arc<Broker>) {
+    let moves = broker.behaviour.lock().moves;
+    loop {
+        let changed = broker.changed.notified();
+        if broker.behaviour.lock().moves != moves {
+            return broker.ledger.lock().count("names that move");
+        }
+        changed.await;
     }
 }

@@ -54,5 +54,6 @@ pub struct State {
 pub struct Shared {
     pub client: Client,
     pub outages: u64,
+    pub spoilings: u64,
     pub state: Mutex<State>,
 }

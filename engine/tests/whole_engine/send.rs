@@ -139,7 +139,10 @@ impl Send {
         const SILENT: &str = "sends into a silent partition";
         let (client, broker) = (&self.shared.client, &self.shared.client.broker);
         let (behaviour, mut state) = (broker.behaviour.lock(), self.shared.state.lock());
-        let health = behaviour.health[self.partition as usize];
+        let health = match behaviour.spoilings == self.shared.spoilings {
+            true => behaviour.health[self.partition as usize],
+            false => Health::Refusing,
+        };
         if client.gathers && self.number > state.flushed_sends {
             return None;
         }

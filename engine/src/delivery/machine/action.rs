@@ -12,10 +12,17 @@ use crate::waiters::Run;
 
 /// Where an action has an outcome, its comment names the event that must report it.
 pub(crate) enum Action {
-    /// `connected` or `connection_failed` follows, whenever the attempt ends.
+    /// `connected` or `connection_failed` follows, whenever the attempt ends. While there is a
+    /// connection, this makes its successor, and `successor_connected` or `successor_failed` follows.
     Connect(Arc<Publisher>),
-    /// Drops the connection, or the attempt to make one, and all its receipts.
+    /// Asks what the attempt to connect waits for. `connecting_is_slow` may follow at once.
+    WatchConnecting,
+    /// Drops the connection with all its receipts, its successor, and any attempt to make either.
     Disconnect,
+    /// Drops the connection with all its receipts, and puts its successor in its place.
+    UseSuccessor,
+    /// Drops the successor, or the attempt to make one.
+    DropSuccessor,
     /// Starts a scan with the first point that `from` does not cover. It reads nothing from `end` on.
     OpenScan {
         scan: ScanId,

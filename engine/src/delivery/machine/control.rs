@@ -101,7 +101,7 @@ impl Machine {
 
     /// Returns whether every answer that can still be hoped for is in. A partition with no
     /// known fault of its own gets at least `least_time`.
-    fn await_answers(&mut self, least_time: Duration, now: Instant) -> bool {
+    pub(super) fn await_answers(&mut self, least_time: Duration, now: Instant) -> bool {
         let Some(publisher) = self.publisher.clone() else {
             return true;
         };

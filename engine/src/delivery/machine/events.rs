@@ -54,7 +54,8 @@ pub(crate) enum Disposal {
 
 impl Machine {
     pub fn connected(&mut self, terms: Terms, now: Instant) {
-        (self.link, self.terms, self.heard_at) = (Link::Up, Some(terms), Some(now));
+        (self.link, self.terms, self.watch_at) = (Link::Up, Some(terms), None);
+        self.begin_connection_life(now);
         self.turn.wanted_at = Some(now);
     }
 
@@ -164,8 +165,11 @@ impl Machine {
         });
         let has_recovered = had_fault && track.fault.is_none();
         if outcome.is_from_broker || outcome.is_throttled {
-            self.heard_at = Some(now);
+            (self.heard_at, self.renewal.fruitless_since) = (Some(now), None);
+        } else if outcome.has_failed {
+            self.renewal.fruitless_since.get_or_insert(now);
         }
+        self.renewal.was_used = true;
         if let Some(wanted_at) = &mut self.turn.wanted_at {
             *wanted_at = now;
         }

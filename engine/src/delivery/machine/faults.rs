@@ -91,7 +91,7 @@ impl Machine {
         }
         let is_sound = !is_unreadable && tracks.all.iter().all(|it| it.fault.is_none());
         if is_sound && (is_acked || is_caught_up) {
-            self.failing = None;
+            (self.failing, self.renewal.fruitless_since) = (None, None);
             self.backoff.reset();
             self.notify(Notice::Recovered);
         } else if has_changed {

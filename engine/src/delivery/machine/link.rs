@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::settings::Publisher;
+
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// Assumed of a link until it shows that it is faster: half a megabit.
@@ -9,6 +11,13 @@ const SLOW_BYTES_PER_SECOND: f64 = 64_000.0;
 /// Less than this in flight measures the round trip, not the link's width.
 const MIN_SAMPLE_BYTES: usize = 32 << 10;
 const MAX_DOUBLINGS: u32 = 6;
+/// This lets a client report its own timeout first, which says more.
+const CONNECT_GRACE: Duration = Duration::from_secs(1);
+
+/// When an attempt to connect that begins now is given up.
+pub(super) fn connect_deadline(publisher: &Publisher, now: Instant) -> Instant {
+    now + publisher.settings.send_timeout + CONNECT_GRACE
+}
 
 #[derive(Default)]
 pub(super) struct Backoff {

@@ -25,6 +25,7 @@ mod held_batch;
 mod link;
 mod polling;
 mod rate;
+mod renewal;
 mod scans;
 mod sending;
 mod sharing;

@@ -4,13 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::action::{Action, Count};
 use super::faults::timed_out;
-use super::link::Link;
+use super::link::{Link, connect_deadline};
 use super::state::Machine;
 
 /// While sends are in flight, the cursor moves no more often than this.
 const RELEASE_PERIOD: Duration = Duration::from_millis(10);
-/// This lets a client report its own timeout first, which says more.
-const CONNECT_GRACE: Duration = Duration::from_secs(1);
 
 impl Machine {
     /// The next thing to do. After `None` there is nothing until an event or [`Self::wake_at`].
@@ -31,7 +29,12 @@ impl Machine {
         let is_delivering = self.publisher.is_some() && !self.is_held();
         let for_link = match self.link {
             Link::Down { retry_at } => retry_at.filter(|_| is_delivering),
-            Link::Connecting { deadline } => Some(deadline),
+            Link::Connecting { deadline } => self
+                .watch_at
+                .into_iter()
+                .chain([deadline])
+                .filter(|at| *at > now)
+                .min(),
             Link::Up => self.next_timer_while_connected(now),
         };
         let times = [for_link, self.release_at(), self.control.recheck_at];
@@ -50,15 +53,18 @@ impl Machine {
         };
         match self.link {
             Link::Down { retry_at } if retry_at.is_none_or(|at| at <= now) => {
-                let deadline = now + publisher.settings.send_timeout + CONNECT_GRACE;
+                let deadline = connect_deadline(&publisher, now);
                 self.link = Link::Connecting { deadline };
+                self.start_watching_connecting(&publisher, now);
                 self.actions.push_back(Action::Connect(publisher));
             }
             Link::Connecting { deadline } if deadline <= now => {
-                self.connection_failed(timed_out(&publisher, None), now);
+                let cause = timed_out(&publisher, self.slow_step.as_deref());
+                self.connection_failed(cause, now);
             }
+            Link::Connecting { .. } => self.watch_connecting(&publisher, now),
             Link::Up => self.decide_while_connected(&publisher, now),
-            _ => {}
+            Link::Down { .. } => {}
         }
     }
 

@@ -1,5 +1,6 @@
 //! With the connection up: sending what the tracks hold, and reading more for them.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::action::{Action, Notice, SendId};
@@ -18,13 +19,16 @@ struct Allowance {
 }
 
 impl Machine {
-    pub(super) fn decide_while_connected(&mut self, publisher: &Publisher, now: Instant) {
+    pub(super) fn decide_while_connected(&mut self, publisher: &Arc<Publisher>, now: Instant) {
         let Some(terms) = self.terms else {
             return;
         };
         self.back_off_failed_tracks(now);
         self.watch(publisher, now);
-        if !self.actions.is_empty() || !self.update_tracks(publisher, terms, now) {
+        if !self.actions.is_empty()
+            || !self.renew(publisher, now)
+            || !self.update_tracks(publisher, terms, now)
+        {
             return;
         }
         if self.flush_if_due(publisher, terms, now) {
@@ -75,6 +79,7 @@ impl Machine {
         let rate = (self.rate.as_ref()).filter(|_| tracks.clone().any(Track::has_any_waiting));
         let times = [
             self.watch_at,
+            self.renewal_timer(),
             self.next_turn_timer(),
             self.flush_due_at(),
             rate.and_then(|rate| rate.held_until(now)),

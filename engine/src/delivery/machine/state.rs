@@ -23,7 +23,7 @@ use crate::settings::Publisher;
 ///    polls again.
 /// 2. It sleeps until [`Machine::wake_at`], or until something happens.
 /// 3. It reports what happened by an event: `connected`, `connection_failed`, `answered`,
-///    `turn_given` or `more_is_sealed`.
+///    `turn_given`, `more_is_sealed`, `name_moved`, `successor_connected` or `successor_failed`.
 ///
 /// At any moment its owner may also call `configure`, `hold`, `hurry`, `retry_now` or
 /// `discard_before`. The first two take effect once the sends in flight are answered.
@@ -38,6 +38,9 @@ pub(crate) struct Machine {
     pub(super) link: Link,
     /// Between attempts to connect.
     pub(super) backoff: Backoff,
+    /// What the attempt to connect has long been waiting for.
+    pub(super) slow_step: Option<String>,
+    pub(super) renewal: Renewal,
     pub(super) speed: Speed,
     pub(super) rate: Option<RateLimit>,
     pub(super) terms: Option<Terms>,
@@ -73,6 +76,39 @@ pub(crate) struct Terms {
     pub wants_slots: bool,
     pub is_full: bool,
     pub may_be_compacted: bool,
+    pub is_renewable: bool,
+}
+
+/// What decides when the connection is replaced, and how far that has come.
+pub(super) struct Renewal {
+    pub stage: RenewalStage,
+    pub connected_at: Instant,
+    pub was_used: bool,
+    pub has_name_moved: bool,
+    /// When a send first failed, if the broker has not acked, judged or throttled any since.
+    pub fruitless_since: Option<Instant>,
+    /// The last successor came to nothing, and the next is not tried before this.
+    pub not_before: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum RenewalStage {
+    NotBegun,
+    Connecting { deadline: Instant },
+    Ready,
+}
+
+impl Renewal {
+    fn new(now: Instant) -> Self {
+        Self {
+            stage: RenewalStage::NotBegun,
+            connected_at: now,
+            was_used: false,
+            has_name_moved: false,
+            fruitless_since: None,
+            not_before: now,
+        }
+    }
 }
 
 /// A reason not to deliver.
@@ -180,6 +216,8 @@ impl Machine {
             control: Control::default(),
             link: Link::Down { retry_at: None },
             backoff: Backoff::default(),
+            slow_step: None,
+            renewal: Renewal::new(now),
             speed: Speed::default(),
             rate: None,
             terms: None,
@@ -215,6 +253,10 @@ impl Machine {
     /// Whether the broker has refused a message for its content or size since the last call.
     pub fn take_refusal(&mut self) -> bool {
         std::mem::take(&mut self.has_refusal)
+    }
+
+    pub(super) fn begin_connection_life(&mut self, now: Instant) {
+        (self.renewal, self.heard_at) = (Renewal::new(now), Some(now));
     }
 
     pub(super) fn all_tracks(&self) -> &[Track] {

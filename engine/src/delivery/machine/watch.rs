@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::action::{Action, Notice};
 use super::faults::timed_out;
-use super::state::Machine;
+use super::state::{Extent, Machine};
 use super::track::Track;
 use crate::connection::Trouble;
 use crate::settings::Publisher;
@@ -29,6 +29,26 @@ impl Machine {
     pub(super) fn start_watching(&mut self, publisher: &Publisher, now: Instant) {
         if publisher.settings.gathering.is_none() && self.watch_at.is_none() {
             self.watch_at = Some(now + period(publisher));
+        }
+    }
+
+    pub(super) fn start_watching_connecting(&mut self, publisher: &Publisher, now: Instant) {
+        (self.watch_at, self.slow_step) = (Some(now + period(publisher)), None);
+    }
+
+    pub(super) fn watch_connecting(&mut self, publisher: &Publisher, now: Instant) {
+        if self.watch_at.is_some_and(|at| at <= now) {
+            self.watch_at = Some(now + period(publisher));
+            self.actions.push_back(Action::WatchConnecting);
+        }
+    }
+
+    /// A step of connecting has long been unanswered. Status says so before it times out.
+    pub fn connecting_is_slow(&mut self, cause: String, now: Instant) {
+        self.slow_step = Some(cause.clone());
+        // An earlier attempt's failure says more, and should not come and go.
+        if self.failing.is_none() {
+            self.report_failing(cause, Extent::Whole, now);
         }
     }
 

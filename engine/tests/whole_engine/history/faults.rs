@@ -81,7 +81,12 @@ pub fn strike_broker(world: &World, mix: Mix, rng: &mut Rng) {
 /// What can befall any topic.
 fn upset(broker: &Broker, rng: &mut Rng) {
     let partition = rng.u32(..broker.behaviour.lock().partitions) as usize;
-    match rng.u32(..9) {
+    match rng.u32(..11) {
+        9 => broker.change(|it| it.moves += 1),
+        10 => {
+            broker.ledger.lock().count("connections that go bad");
+            broker.change(|it| it.spoilings += 1);
+        }
         0 | 1 => broker.heal(),
         2 => broker.set_reach(pick(rng, &[Reach::Down, Reach::BlackHole])),
         3 => broker.change(|it| it.health[partition] = Health::Slow(ms(rng.u64(..5000)))),

@@ -2,5 +2,6 @@
 
 mod answers;
 mod fresh_first;
+mod renewal;
 mod rig;
 mod turns;

@@ -112,13 +112,16 @@ pub struct Rig {
     pub released: Progress,
     pub failing: Option<String>,
     pub bottleneck: Option<String>,
+    /// How many were put to use.
     pub connections: usize,
+    pub can_connect_again: bool,
     pub flushes: usize,
     pub has_turn: bool,
     /// Another machine has the turn, so asking for it gets no answer.
     pub is_turn_taken: bool,
     pub has_room_to_park: bool,
     pub is_backlog_readable: bool,
+    is_connected: bool,
     publisher: Arc<Publisher>,
     /// Each with when it arrived.
     batches: Vec<(Batch, Instant)>,
@@ -141,6 +144,7 @@ impl Rig {
                 wants_slots: true,
                 is_full: false,
                 may_be_compacted: false,
+                is_renewable: true,
             },
             unanswered: VecDeque::new(),
             acked: Vec::new(),
@@ -151,6 +155,8 @@ impl Rig {
             failing: None,
             bottleneck: None,
             connections: 0,
+            can_connect_again: true,
+            is_connected: false,
             flushes: 0,
             has_turn: false,
             is_turn_taken: false,
@@ -169,7 +175,7 @@ impl Rig {
     pub fn restart(&mut self) {
         self.machine = Machine::new(self.released.clone(), self.now);
         self.machine.configure(Some(self.publisher.clone()));
-        (self.unanswered, self.readers) = Default::default();
+        (self.unanswered, self.readers, self.is_connected) = Default::default();
     }
 
     /// Seals a batch of these points, each padded to `bytes`.
@@ -251,11 +257,20 @@ impl Rig {
     fn perform(&mut self, action: Action) {
         let (machine, now) = (&mut self.machine, self.now);
         match action {
-            Action::Connect(_) => {
-                self.connections += 1;
+            Action::Connect(_) if !self.is_connected => {
+                (self.connections, self.is_connected) = (self.connections + 1, true);
                 machine.connected(self.terms, now);
             }
-            Action::Disconnect => self.unanswered.clear(),
+            Action::Connect(_) if self.can_connect_again => machine.successor_connected(),
+            Action::Connect(_) => machine.successor_failed(now),
+            Action::UseSuccessor => {
+                self.connections += 1;
+                self.unanswered.clear();
+            }
+            Action::Disconnect => {
+                self.is_connected = false;
+                self.unanswered.clear();
+            }
             Action::OpenScan { scan, from, end } => {
                 let next_batch = 0;
                 self.readers.insert(
@@ -313,6 +328,8 @@ impl Rig {
             Action::Notify(Notice::Recovered) => self.failing = None,
             Action::Notify(Notice::Bottleneck(cause)) => self.bottleneck = cause,
             Action::GiveUp(_)
+            | Action::WatchConnecting
+            | Action::DropSuccessor
             | Action::Resume(_)
             | Action::Commit(_)
             | Action::Unpark

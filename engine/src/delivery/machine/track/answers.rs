@@ -22,6 +22,8 @@ pub(in crate::delivery::machine) struct Outcome {
     pub acked: Acked,
     /// The broker itself spoke, with an ack or a verdict.
     pub is_from_broker: bool,
+    /// A message is to be tried again, for a cause that may be the connection's.
+    pub has_failed: bool,
     /// The broker itself asked for a pause.
     pub is_throttled: bool,
     /// Why batches must now be smaller.
@@ -171,6 +173,7 @@ impl Track {
         outcome: &mut Outcome,
         now: Instant,
     ) -> State {
+        outcome.has_failed = true;
         let is_first_of_retry = self.fault.is_some() && self.failure.is_none();
         self.failure.get_or_insert(cause);
         self.passing_until = None;
