@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use sdp_engine::connection::{Answers, Receipt, Refusal};
@@ -53,11 +54,17 @@ impl Outboxes {
         }
     }
 
-    /// The cause of one that failed, if none is still served.
+    /// The cause of one that failed, if none is still served or was throttled.
     pub fn failure_of_all(&self) -> Option<String> {
-        let all_ended = self.0.values().all(|outbox| outbox.ended.is_cancelled());
-        let mut outboxes = self.0.values().filter(|_| all_ended);
-        outboxes.find_map(|outbox| outbox.state.lock().failure.clone())
+        let mut found = None;
+        for outbox in self.0.values() {
+            match &outbox.state.lock().failure {
+                Some(Refusal::TryAgain(cause)) => found = Some(cause.clone()),
+                None if outbox.ended.is_cancelled() => {}
+                _ => return None,
+            }
+        }
+        found
     }
 }
 
@@ -85,7 +92,7 @@ struct State {
     untaken: VecDeque<Message>,
     taken: u64,
     sends: VecDeque<Unanswered>,
-    failure: Option<String>,
+    failure: Option<Refusal>,
     waiting_for: Option<String>,
 }
 
@@ -114,7 +121,7 @@ impl Outbox {
             done,
         };
         if state.failure.is_some() || count == 0 {
-            send.finish(state.failure.as_deref().unwrap_or(CLOSED));
+            send.finish(state.failure.as_ref());
         } else {
             state.sends.push_back(send);
             state.untaken.extend(messages);
@@ -154,11 +161,20 @@ impl Outbox {
 
     /// Answers "try again" for all that has no answer, and for all that follows.
     pub fn fail(&self, cause: String) {
+        self.end_with(Refusal::TryAgain(cause));
+    }
+
+    /// As [`Self::fail`], for a broker that pushes back. The connection is then kept.
+    pub fn throttle(&self, cause: String, wait: Option<Duration>) {
+        self.end_with(Refusal::Busy { cause, wait });
+    }
+
+    fn end_with(&self, refusal: Refusal) {
         let mut state = self.state.lock();
         if !self.ended.is_cancelled() {
             state.untaken.clear();
-            state.sends.drain(..).for_each(|send| send.finish(&cause));
-            state.failure = Some(cause);
+            (state.sends.drain(..)).for_each(|send| send.finish(Some(&refusal)));
+            state.failure = Some(refusal);
             self.ended.cancel();
         }
     }
@@ -188,15 +204,16 @@ impl State {
             send.missing -= 1;
         }
         if send.missing == 0 {
-            self.sends.remove(index)?.finish(CLOSED);
+            self.sends.remove(index)?.finish(None);
         }
         Some(())
     }
 }
 
 impl Unanswered {
-    fn finish(self, cause: &str) {
-        let try_again = || Err(Refusal::TryAgain(cause.into()));
+    fn finish(self, failure: Option<&Refusal>) {
+        let closed = || Refusal::TryAgain(CLOSED.into());
+        let try_again = || Err(failure.cloned().unwrap_or_else(closed));
         let answers = self.answers.into_iter();
         let answers = answers.map(|answer| answer.unwrap_or_else(try_again));
         // Nobody may be waiting for it any more.
@@ -257,6 +274,19 @@ mod tests {
         assert_eq!(outboxes.failure_of_all().as_deref(), Some("sick"));
         outboxes.resume(0);
         assert!(send(&mut outboxes, 1).1.is_some());
+    }
+
+    #[test]
+    fn throttling_refuses_as_busy_and_is_no_failure_of_the_connection() {
+        let mut outboxes = Outboxes::default();
+        outboxes.open(1).fail("sick".into());
+        let (first, outbox) = send(&mut outboxes, 1);
+        outbox.unwrap().throttle("slow down".into(), None);
+        let (cause, wait) = ("slow down".into(), None);
+        let busy = Some(vec![Err(Refusal::Busy { cause, wait })]);
+        assert_eq!(first.now_or_never(), busy);
+        assert_eq!(send(&mut outboxes, 1).0.now_or_never(), busy);
+        assert_eq!(outboxes.failure_of_all(), None);
     }
 
     #[test]
