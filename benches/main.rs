@@ -20,6 +20,7 @@ mod senders;
 mod sink;
 mod sizes;
 mod steady;
+mod websockets;
 mod workload;
 
 use std::path::PathBuf;
@@ -48,6 +49,7 @@ const SECTIONS: &[Section] = &[
     ("exactly-once", exactly_once::run),
     ("indexing", indexing::run),
     ("links", links::run),
+    ("websockets", websockets::run),
     ("fresh", fresh::run),
     ("consumer", savings::consumer),
     ("bill", savings::bill),

@@ -6,12 +6,13 @@ import rhea from "./rhea.js";
 const BATCH_FORMAT = 0x80013700;
 const NODES = ["$cbs", "$management"];
 
-export function listen(namespace, options) {
+/** Returns a function that serves AMQP on a stream. */
+export function amqpServer(namespace) {
   const container = rhea.create_container({ autoaccept: false });
   container.sasl_server_mechanisms.enable_anonymous();
   container.on("connection_open", ({ connection }) => {
     connection.grants = new Map();
-    namespace.counts.connections++;
+    connection.number = ++namespace.counts.connections;
   });
   container.on("session_open", ({ session }) => (session.local.begin.handle_max = 255));
   container.on("sender_open", ({ sender }) => echoAttach(sender));
@@ -24,18 +25,8 @@ export function listen(namespace, options) {
   // Microsoft's client detaches its links after ending their session.
   container.on("protocol_error", (error) => /^detach /.test(error.message) || console.error(error));
 
-  const server = container.listen({
-    ...options,
-    transport: "tls",
-    host: "127.0.0.1",
-    max_frame_size: 65536,
-    channel_max: 4999,
-    tcp_no_delay: true,
-  });
-  return server.on("secureConnection", (socket) => {
-    namespace.counts.openConnections++;
-    socket.on("close", () => namespace.counts.openConnections--);
-  });
+  const options = { max_frame_size: 65536, channel_max: 4999 };
+  return (stream) => container.create_connection(options).accept(stream);
 }
 
 function echoAttach(link) {
@@ -75,20 +66,31 @@ const moved = (receiver) =>
 function takeRequest(namespace, { connection, session, receiver, delivery, message }) {
   delivery.accept();
   const node = receiver.target.address;
-  const [status, description, body] =
+  const link = session.find_sender((link) => link.source.address === node);
+  const fate = node === "$cbs" ? namespace.settings.putTokenScript.shift() : undefined;
+  if (fate === "unanswered") return;
+  if (fate === "refused-late") {
+    connection.lateAnswer = () => reply(link, message, [401, "ExpiredToken: it came too late"]);
+    return;
+  }
+  if (node === "$cbs") {
+    connection.lateAnswer?.();
+    connection.lateAnswer = null;
+  }
+  const result =
     node === "$cbs" ? putToken(namespace, connection, message) : readHub(namespace, message);
-  session
-    .find_sender((link) => link.source.address === node)
-    .send({
-      correlation_id: Buffer.isBuffer(message.message_id)
-        ? rhea.types.wrap_uuid(message.message_id)
-        : message.message_id,
-      application_properties: {
-        "status-code": rhea.types.wrap_int(status),
-        "status-description": description,
-      },
-      body,
-    });
+  reply(link, message, result);
+}
+
+function reply(link, { message_id: id }, [status, description, body]) {
+  link.send({
+    correlation_id: Buffer.isBuffer(id) ? rhea.types.wrap_uuid(id) : id,
+    application_properties: {
+      "status-code": rhea.types.wrap_int(status),
+      "status-description": description,
+    },
+    body,
+  });
 }
 
 function putToken(namespace, connection, { application_properties: request, body }) {
@@ -99,6 +101,7 @@ function putToken(namespace, connection, { application_properties: request, body
     namespace.counts.refusedTokens++;
     return [401, error.message];
   }
+  namespace.counts.takenTokens++;
   return namespace.hubs.has(path.split("/")[0]) ? [202, "Accepted"] : [404, `No entity ${path}`];
 }
 
@@ -134,6 +137,7 @@ function takeEvents(namespace, context) {
     namespace.counts.expiredSends++;
     outcome = "unauthorized";
   } else if (namespace.settings.refusing) outcome = "unauthorized";
+  else if (connection.number <= namespace.settings.sickConnections) outcome = "internal-error";
   else if (envelope.size > hub.settings.maxBytes) outcome = "too-large";
   else outcome = hub.settings.partitionOutcomes[index] ?? hub.settings.script.shift();
   outcome ??= hub.settings.outcome;
@@ -149,13 +153,15 @@ function takeEvents(namespace, context) {
 }
 
 function answer({ connection, receiver, delivery }, outcome) {
+  const { busyWaitS } = receiver.route.hub.settings;
+  const advice = busyWaitS ? ` Please wait ${busyWaitS} seconds and try again.` : "";
   const reject = (condition, description) => delivery.reject({ condition, description, info: {} });
   const answers = {
     accepted: () => delivery.accept(),
     released: () => delivery.release(),
     modified: () => delivery.modified({ delivery_failed: true }),
     "settled-without-outcome": () => delivery.update(true),
-    busy: () => reject("com.microsoft:server-busy", "The entity is being throttled. 50002"),
+    busy: () => reject("com.microsoft:server-busy", `The entity is throttled. 50002.${advice}`),
     unauthorized: () => reject("amqp:unauthorized-access", "The token is not valid"),
     "too-large": () => reject("amqp:link:message-size-exceeded", "The message exceeds the limit"),
     "internal-error": () => reject("amqp:internal-error", "The service failed"),

@@ -15,6 +15,8 @@ export class Hub {
     partitionOutcomes: {},
     /** What each partition takes. Outcomes come late enough to keep to it. */
     partitionBytesPerSecond: null,
+    /** The wait that a `busy` answer asks for, if any. */
+    busyWaitS: 0,
     createdAtMs: 0,
   };
   counts = { links: 0, transfers: 0, refusedTransfers: 0, events: 0, bodyBytes: 0 };

@@ -1,24 +1,36 @@
 """Drives the stand-in with Microsoft's client, and prints what that client saw as JSON.
 
-Usage: official_client.py CONNECTION_STRING HUB HTTP_URL CA_FILE
+Usage: official_client.py CONNECTION_STRING HUB HTTP_URL CA_FILE [PROXY_URL]
+
+With a proxy, the client uses WebSockets through it.
 """
 
 import json
 import sys
 import time
+import urllib.parse
 import urllib.request
 from typing import Any
 
 from azure.core.credentials import AccessToken
-from azure.eventhub import EventData, EventHubProducerClient
+from azure.eventhub import EventData, EventHubProducerClient, TransportType
 from azure.eventhub._pyamqp import _connection
 from azure.eventhub.exceptions import EventHubError
 
-connection_string, hub, http_url, ca_file = sys.argv[1:]
+connection_string, hub, http_url, ca_file, *proxy_url = sys.argv[1:]
 host, port = connection_string.split("/")[2].split(":")
 # Over TLS the client ignores the endpoint's port, and has no option for it.
 _connection.SECURE_PORT = int(port)
 OPTIONS: dict[str, Any] = {"connection_verify": ca_file, "retry_total": 0}
+for proxy in map(urllib.parse.urlsplit, proxy_url):
+    OPTIONS["transport_type"] = TransportType.AmqpOverWebsocket
+    OPTIONS["custom_endpoint_address"] = f"wss://{host}:{port}"
+    OPTIONS["http_proxy"] = {
+        "proxy_hostname": proxy.hostname,
+        "proxy_port": proxy.port,
+        "username": proxy.username,
+        "password": urllib.parse.unquote(proxy.password or ""),
+    }
 loopback = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

@@ -1,4 +1,4 @@
-// A stand-in for Azure Event Hubs that takes events over AMQP, on loopback only.
+// A stand-in for Azure Event Hubs that takes events over AMQP or WebSockets, on loopback only.
 //
 //   node server.js --cert FILE --key FILE [--port N] [--http-port N] [--hub NAME] [--discard]
 //
@@ -11,9 +11,9 @@ import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 import { parseArgs } from "node:util";
 
-import { listen } from "./amqp.js";
 import { Hub } from "./hub.js";
 import { issueToken } from "./identity.js";
+import { listen } from "./listener.js";
 
 const { values: options } = parseArgs({
   options: {
@@ -33,11 +33,25 @@ const namespace = {
   hubs: new Map(),
   /** Entra tokens that the mocks issued, by their text. */
   tokens: new Map(),
-  settings: { refusing: false, tokenLifetimeS: 3600, tokenAgeS: 0, retryAfterS: 0 },
+  settings: {
+    refusing: false,
+    tokenLifetimeS: 3600,
+    tokenAgeS: 0,
+    retryAfterS: 0,
+    /** So many of the first connections answer every transfer with an internal error. */
+    sickConnections: 0,
+    /** Fates for the next tokens that are put: `unanswered`, or `refused-late`. */
+    putTokenScript: [],
+    /** So many of the next requests of each kind get no answer. */
+    unansweredTokenRequests: 0,
+    unansweredUpgrades: 0,
+  },
   counts: {
     connections: 0,
     openConnections: 0,
+    webSockets: 0,
     tokenRequests: 0,
+    takenTokens: 0,
     refusedTokens: 0,
     expiredSends: 0,
   },
@@ -84,6 +98,7 @@ const http = createServer(async (request, response) => {
   try {
     const body = await text(request);
     if (url.pathname.endsWith("/token")) {
+      if (namespace.settings.unansweredTokenRequests-- > 0) return;
       [status, answer, headers] = issueToken(namespace, request, url, body);
     } else {
       answer = control(request.method, url.pathname.split("/").slice(1), body);

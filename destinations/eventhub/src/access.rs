@@ -4,13 +4,13 @@ use std::fmt;
 
 use sdp_destination::keys::Contents;
 use sdp_formats::text::printable;
+use sdp_net::Waits;
 use sdp_oauth::{Grant, Token, TokenUrl, azure};
 use sdp_settings::Secret;
 use url::Url;
 
-use super::settings::{
-    NO_EMULATOR, asks_for_emulator, asks_for_websockets, connection_string_part as field,
-};
+use super::route::Route;
+use super::settings::{NO_EMULATOR, asks_for_emulator, connection_string_part as field};
 use super::signature;
 use super::{EventHubAuth, EventHubSettings};
 
@@ -22,9 +22,8 @@ pub struct HubAccess {
     pub namespace: String,
     pub hub: String,
     pub contents: Contents,
-    pub custom_endpoint: Option<Url>,
+    pub route: Route,
     pub credentials: Credentials,
-    pub asks_for_websockets: bool,
 }
 
 #[derive(Clone)]
@@ -40,15 +39,13 @@ impl HubAccess {
         topic: &str,
         is_dead_letter_topic: bool,
     ) -> Result<Self, String> {
-        let mut wants_websockets = false;
         let (address, entity_path, credentials) = match &settings.auth {
             EventHubAuth::ConnectionString(text) => {
                 let text = text.expose();
                 // A custom endpoint may put TLS in front of it.
-                if asks_for_emulator(text) && settings.custom_endpoint.is_none() {
+                if asks_for_emulator(text) && settings.route.custom_endpoint.is_none() {
                     return Err(NO_EMULATOR.into());
                 }
-                wants_websockets = asks_for_websockets(text);
                 let address = field(text, "Endpoint").ok_or_else(|| lacks("Endpoint"))?;
                 (address, field(text, "EntityPath"), credentials_of(text)?)
             }
@@ -82,15 +79,10 @@ impl HubAccess {
             }
         };
 
-        let (namespace, endpoint) = endpoint_of(address)
+        let (namespace, port) = endpoint_of(address)
             .ok_or("the namespace is not a host name such as example.servicebus.windows.net")?;
-        let custom_endpoint = match &settings.custom_endpoint {
-            Some(address) => endpoint_of(address)
-                .map(|(_, endpoint)| Some(endpoint))
-                .ok_or("custom-endpoint is not an address such as amqps://gateway:5671")?,
-            // A port is for dialling; tokens name the bare host.
-            None => endpoint.port().is_some().then_some(endpoint),
-        };
+        // A port is for dialling; tokens name the bare host.
+        let route = settings.route.to(&namespace, port);
         let hub = entity_path
             .filter(|_| !is_dead_letter_topic)
             .unwrap_or(topic);
@@ -104,9 +96,8 @@ impl HubAccess {
             namespace,
             hub: hub.into(),
             contents: Contents::of(is_dead_letter_topic),
-            custom_endpoint,
+            route,
             credentials,
-            asks_for_websockets: wants_websockets,
         })
     }
 
@@ -114,12 +105,16 @@ impl HubAccess {
         format!("amqps://{}/{}", self.namespace, self.hub)
     }
 
-    pub async fn token(&self) -> Result<Token, String> {
+    pub async fn token(&self, waits: &Waits) -> Result<Token, String> {
         match &self.credentials {
             Credentials::Key { name, key } => signature::sign(&self.address(), name, key)
                 .map_err(|error| format!("cannot sign a token: {error}")),
             Credentials::Signature(signature) => Ok(signature::token_of(signature)),
-            Credentials::Entra(grant) => grant.token().await,
+            Credentials::Entra(grant) => {
+                let what = "the request to Entra ID for a token";
+                let token = waits.within(what, grant.token()).await;
+                token.map_err(|silence| format!("{self}: {silence}"))?
+            }
         }
     }
 
@@ -169,23 +164,20 @@ fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || ".-_".contains(character)
 }
 
-/// The host, and the address to dial, of `[scheme://]host[:port][/]`.
-fn endpoint_of(address: &str) -> Option<(String, Url)> {
+/// The host and the port of `[scheme://]host[:port][/]`.
+fn endpoint_of(address: &str) -> Option<(String, Option<u16>)> {
     let authority = address.split_once("://").map_or(address, |(_, rest)| rest);
     let url = Url::parse(&format!("amqps://{}", authority.trim_end_matches('/'))).ok()?;
     let host = url.host_str().filter(|_| url.path().is_empty())?;
     let is_plain = url.username().is_empty() && host.chars().all(is_name_character);
     let host = host.to_ascii_lowercase();
-    is_plain.then_some((host, url))
+    is_plain.then_some((host, url.port()))
 }
 
 fn credentials_of(connection_string: &str) -> Result<Credentials, String> {
     if let Some(signature) = field(connection_string, "SharedAccessSignature") {
-        // The order of a signature's fields is free, but azeventhubs wants `sr` first.
         let fields = signature.trim_start_matches("SharedAccessSignature").trim();
-        let mut fields: Vec<_> = fields.split('&').collect();
-        fields.sort_by_key(|field| !field.starts_with("sr="));
-        let signature = format!("SharedAccessSignature {}", fields.join("&"));
+        let signature = format!("SharedAccessSignature {fields}");
         return Ok(Credentials::Signature(Secret::new(signature)));
     }
     let required = |name| field(connection_string, name).ok_or_else(|| lacks(name));
@@ -208,7 +200,7 @@ mod tests {
     fn access(connection_string: &str, is_dead_letter_topic: bool) -> Result<HubAccess, String> {
         let settings = EventHubSettings {
             auth: EventHubAuth::ConnectionString(Secret::new(connection_string)),
-            custom_endpoint: None,
+            route: Default::default(),
         };
         HubAccess::new(&settings, "topic", is_dead_letter_topic)
     }
@@ -220,7 +212,7 @@ mod tests {
         let access = access(text, false).unwrap();
         assert_eq!(access.namespace, "ns.example");
         assert_eq!(access.hub, "topic");
-        assert_eq!(access.custom_endpoint, None);
+        assert_eq!(access.route.endpoint.to_string(), "ns.example:5671");
         let Credentials::Key { name, key } = access.credentials else {
             panic!("not a key");
         };
@@ -238,8 +230,7 @@ mod tests {
     fn a_port_in_the_endpoint_is_dialled() {
         let access = access(&format!("Endpoint=sb://ns.example:443/;{KEY}"), false).unwrap();
         assert_eq!(access.namespace, "ns.example");
-        let endpoint = access.custom_endpoint.unwrap();
-        assert_eq!(endpoint.as_str(), "amqps://ns.example:443");
+        assert_eq!(access.route.endpoint.to_string(), "ns.example:443");
     }
 
     #[test]
@@ -251,7 +242,7 @@ mod tests {
         };
         assert_eq!(
             signature.expose(),
-            "SharedAccessSignature sr=ns&sig=a%3D&se=1&skn=send"
+            "SharedAccessSignature sig=a%3D&se=1&skn=send&sr=ns"
         );
     }
 

@@ -8,6 +8,7 @@ use sdp_destination::outbox::Outboxes;
 use sdp_engine::connection::{Connection, Partitions, Receipt, Streaming};
 use sdp_formats::hash::KeyHash;
 use sdp_formats::message::Message;
+use sdp_net::Waits;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -26,8 +27,8 @@ struct EventHub {
     _stop: DropGuard,
 }
 
-pub async fn connect(access: HubAccess) -> Result<Connection, String> {
-    let hub = Arc::new(Hub::new(access));
+pub async fn connect(access: HubAccess, waits: Waits) -> Result<Connection, String> {
+    let hub = Arc::new(Hub::new(access, &waits));
     let (work, inbox) = mpsc::unbounded_channel();
     let (opened, is_open) = oneshot::channel();
     let stop = CancellationToken::new();

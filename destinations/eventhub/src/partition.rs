@@ -21,6 +21,7 @@ use super::event::encode;
 use super::hub::Hub;
 use super::meter::Transfer;
 use super::partition_key::Place;
+use super::setback::{Setback, is_throttling};
 
 /// A message whose body is events, each in a data section.
 const BATCH_FORMAT: u32 = 0x8001_3700;
@@ -30,7 +31,7 @@ const SECTION_BYTES: usize = 8;
 pub struct Partition<'a> {
     index: u32,
     hub: &'a Hub,
-    amqp: &'a Amqp,
+    amqp: &'a Amqp<'a>,
     /// It outlives an outbox that fails by a refusal, such as throttling. Locked while one is served.
     link: Mutex<Option<Link>>,
     /// Lowered when the service refuses a transfer that its link allowed.
@@ -51,12 +52,12 @@ struct Event {
 
 enum Failure {
     /// The link is as good as before.
-    Refused(String),
-    LinkLost(String),
+    Refused(Setback),
+    LinkLost(Setback),
 }
 
 impl<'a> Partition<'a> {
-    pub fn new(index: u32, hub: &'a Hub, amqp: &'a Amqp) -> Self {
+    pub fn new(index: u32, hub: &'a Hub, amqp: &'a Amqp<'a>) -> Self {
         Self {
             index,
             hub,
@@ -75,32 +76,32 @@ impl<'a> Partition<'a> {
             Some(link) => link,
             None => match self.open_link(outbox).await {
                 Ok(link) => link,
-                Err(cause) => return outbox.fail(cause),
+                Err(setback) => return setback.end(outbox),
             },
         };
         let link = place.insert(link);
         outbox.set_waiting_for(format!("no answer from {} to a transfer", self.hub.access));
         match outbox.while_open(self.send_all(link, outbox)).await {
-            Some(Failure::Refused(cause)) => outbox.fail(cause),
-            Some(Failure::LinkLost(cause)) => {
+            Some(Failure::Refused(setback)) => setback.end(outbox),
+            Some(Failure::LinkLost(setback)) => {
                 *place = None;
                 if !outbox.retire() {
-                    outbox.fail(cause);
+                    setback.end(outbox);
                 }
             }
             None => *place = None,
         }
     }
 
-    async fn open_link(&self, outbox: &Outbox) -> Result<Link, String> {
+    async fn open_link(&self, outbox: &Outbox) -> Result<Link, Setback> {
         let access = &self.hub.access;
         let id = (self.hub.partition_ids.lock().get(self.index as usize)).cloned();
         let id = id.ok_or_else(|| format!("{access} no longer has this partition"))?;
         let silent = format!("no answer from {access} to the request for a link");
         outbox.set_waiting_for(silent.clone());
-        let mut session = self.amqp.begin(access).await?;
+        let mut session = self.amqp.begin().await?;
         let address = format!("{}/Partitions/{id}", access.address());
-        let attaching = self.amqp.attach(&mut session, access, address);
+        let attaching = self.amqp.attach(&mut session, address);
         Ok(Link {
             sender: outbox.while_open(attaching).await.ok_or(silent)??,
             _session: session,
@@ -137,7 +138,8 @@ impl<'a> Partition<'a> {
             count: self.hub.partition_ids.lock().len() as u32,
         };
         let encode = |message| encode(message, self.hub.access.contents, place);
-        let (count, bytes) = fill(events, outbox, limit, encode).map_err(Failure::Refused)?;
+        let filled = fill(events, outbox, limit, encode);
+        let (count, bytes) = filled.map_err(|cause| Failure::Refused(cause.into()))?;
         if count == 0 {
             return Ok(());
         }
@@ -205,8 +207,8 @@ impl<'a> Partition<'a> {
                 Transfer {
                     partition: self.index,
                     accepted_bytes: if outcome.is_accepted() { bytes } else { 0 },
-                    held_for: sent_at.elapsed().saturating_sub(self.amqp.round_trip),
-                    was_throttled: detail.contains("server-busy"),
+                    held_for: sent_at.elapsed().saturating_sub(self.amqp.round_trip()),
+                    was_throttled: is_throttling(&detail),
                 },
             );
         }
@@ -216,16 +218,12 @@ impl<'a> Partition<'a> {
             Some(ErrorCondition::LinkError(LinkError::MessageSizeExceeded)) => {
                 Ok(Err(access.explain("too large", &detail)))
             }
-            _ => Err(Failure::Refused(self.amqp.refusal(
-                access,
-                "not accepted",
-                &detail,
-            ))),
+            _ => Err(Failure::Refused(self.amqp.refusal("not accepted", &detail))),
         }
     }
 
     fn lost(&self, cause: &dyn std::fmt::Display) -> Failure {
-        Failure::LinkLost((self.amqp).refusal(&self.hub.access, "the link was lost", cause))
+        Failure::LinkLost(self.amqp.refusal("the link was lost", cause))
     }
 }
 

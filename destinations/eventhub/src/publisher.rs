@@ -4,10 +4,13 @@ use async_trait::async_trait;
 use sdp_destination::table::Table;
 use sdp_destination::{Destination, Request, Settings, Type};
 use sdp_engine::connection::Connection;
+use sdp_net::Endpoint;
 use sdp_settings::Result;
+use sdp_settings::address::Address;
 use sdp_settings::keys::Place;
 
 use super::access::HubAccess;
+use super::route::PROXY_KEYS;
 use super::settings::{
     ENTRA_CLIENT_SECRET, ENTRA_ID, ENTRA_MANAGED_IDENTITY, EventHubSettings, KEYS, describe,
     entity_path, read,
@@ -15,10 +18,13 @@ use super::settings::{
 
 pub const TYPE: Type = Type {
     keys: KEYS,
-    sections: &[Place::new(
-        "entra-id",
-        &[ENTRA_ID, ENTRA_CLIENT_SECRET, ENTRA_MANAGED_IDENTITY],
-    )],
+    sections: &[
+        Place::new(
+            "entra-id",
+            &[ENTRA_ID, ENTRA_CLIENT_SECRET, ENTRA_MANAGED_IDENTITY],
+        ),
+        Place::new("proxy", &[PROXY_KEYS]),
+    ],
     sdp_keys: &["connection-string"],
     check_topic: |_| Ok(()),
     ..Type::broker("eventhub", |entry| read(&entry.all()).map(Destination::new))
@@ -40,7 +46,16 @@ impl Settings for EventHubSettings {
 
     async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
         let access = HubAccess::new(self, request.topic, request.is_dead_letter_topic)?;
-        super::connection::connect(access).await
+        super::connection::connect(access, request.waits).await
+    }
+
+    fn addresses(&self) -> Vec<Address> {
+        // Any hub's name will do, as only the namespace is dialled.
+        let endpoint = HubAccess::new(self, "hub", false).map(|it| it.route.endpoint);
+        Vec::from_iter(endpoint.map(|Endpoint { host, port, .. }| Address {
+            host,
+            port: Some(port),
+        }))
     }
 
     fn own_topic(&self) -> Option<String> {

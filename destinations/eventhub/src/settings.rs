@@ -5,11 +5,15 @@ use sdp_oauth::azure;
 use sdp_settings::keys::Keys;
 use sdp_settings::{Result, Secret, Section, Value, address};
 
+use super::route::RouteSettings;
+
 pub(super) const KEYS: Keys = &[
     "connection-string",
     "connection-string-file",
     "custom-endpoint",
     "entra-id",
+    "proxy",
+    "transport",
 ];
 pub(super) const ENTRA_ID: Keys = &["credential", "namespace", "client-id"];
 pub(super) const ENTRA_CLIENT_SECRET: Keys = &[
@@ -20,15 +24,13 @@ pub(super) const ENTRA_CLIENT_SECRET: Keys = &[
 ];
 pub(super) const ENTRA_MANAGED_IDENTITY: Keys = &["token-url"];
 
-pub const NO_WEBSOCKETS: &str = "`TransportType` asks for WebSockets, which this publisher cannot \
-    use; open port 5671 for AMQP, or use a `kafka` publisher on port 9093";
 pub const NO_EMULATOR: &str = "`UseDevelopmentEmulator` asks for AMQP without TLS, so this \
     publisher cannot reach the emulator; use a `kafka` publisher on the emulator's port 9092";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EventHubSettings {
     pub auth: EventHubAuth,
-    pub custom_endpoint: Option<String>,
+    pub route: RouteSettings,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,11 +65,10 @@ pub(super) fn read(publisher: &Section) -> Result<EventHubSettings> {
             ));
         }
     };
-    let custom_endpoint = publisher.read("custom-endpoint", |v| v.url(&["amqps", "sb"]))?;
-    Ok(EventHubSettings {
-        auth,
-        custom_endpoint,
-    })
+    let string_asks_for_websockets =
+        matches!(&auth, EventHubAuth::ConnectionString(text) if asks_for_websockets(text.expose()));
+    let route = RouteSettings::read(publisher, string_asks_for_websockets)?;
+    Ok(EventHubSettings { auth, route })
 }
 
 /// The hub that the connection string is for, if it is for one.
@@ -88,7 +89,7 @@ pub fn connection_string_part<'a>(text: &'a str, name: &str) -> Option<&'a str> 
         .filter(|value| !value.is_empty())
 }
 
-pub fn asks_for_websockets(connection_string: &str) -> bool {
+fn asks_for_websockets(connection_string: &str) -> bool {
     connection_string_part(connection_string, "TransportType")
         .is_some_and(|transport| transport.to_ascii_lowercase().contains("websocket"))
 }
@@ -114,9 +115,6 @@ fn connection_string(value: &Value) -> Result<EventHubAuth> {
         "SharedAccessKeyName=NAME;SharedAccessKey=KEY"
     } else {
         // These load, so that the other publishers run. Connecting names them again if it fails.
-        if asks_for_websockets(value.text()) {
-            value.notice(NO_WEBSOCKETS);
-        }
         if asks_for_emulator(value.text()) {
             value.notice(NO_EMULATOR);
         }
@@ -212,5 +210,5 @@ pub(super) fn describe(table: &mut Table, settings: &EventHubSettings) {
             table.optional("entra-id.client-id", client_id.as_ref());
         }
     }
-    table.optional("custom-endpoint", settings.custom_endpoint.as_ref());
+    settings.route.describe(table);
 }

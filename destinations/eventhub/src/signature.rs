@@ -29,7 +29,7 @@ pub fn sign(resource: &str, key_name: &str, key: &Secret) -> Result<Token, Error
 /// The service goes by the expiry in the signature, so a guess at it does no harm.
 pub fn token_of(signature: &Secret) -> Token {
     let now = SystemTime::now();
-    let mut fields = signature.expose().split('&');
+    let mut fields = signature.expose().split(['&', ' ']);
     let expiry = fields.find_map(|field| field.strip_prefix("se=")?.parse::<u32>().ok());
     let expiry = expiry.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.into()));
     Token {

@@ -6,27 +6,19 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use sdp_destination::outbox::Outbox;
-use sdp_oauth::Token;
 use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::amqp::{Amqp, Login};
+use super::amqp::Amqp;
 use super::hub::Hub;
 use super::listing;
+use super::login::{Login, Reason};
 use super::partition::Partition;
 use super::runtime::{CLOSED, PANICKED, on_own_runtime};
-
-/// How often the token is renewed, the partitions are listed and an idle socket is closed.
-const UPKEEP_PERIOD: Duration = Duration::from_secs(5 * 60);
-const MIN_UPKEEP_PAUSE: Duration = Duration::from_millis(250);
-const RENEWAL_RETRY_PAUSE: Duration = Duration::from_secs(10);
-const LISTING_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A partition, and a new outbox for it.
 pub type Work = (u32, Arc<Outbox>);
@@ -84,18 +76,18 @@ impl Worker {
             first_work = Some((index, outbox));
         }
 
-        let token = access.token().await?;
-        let first_listing = (self.opened.is_some()).then(|| listing::start(access, &token));
-        let (amqp, mut login) = Amqp::open(access, &token).await?;
-        (hub.max_transfer_bytes).store(amqp.max_transfer_bytes, Ordering::Relaxed);
+        let token = access.token(hub.dialer.waits()).await?;
+        let amqp = &Amqp::open(hub).await?;
         let list_again = Notify::new();
-        match first_listing {
-            Some(listing) => {
-                let ids = listing.await?;
-                *hub.partition_ids.lock() = ids;
+        let first_listing = async {
+            match self.opened {
+                Some(_) => listing::refresh(amqp).await?,
+                None => list_again.notify_one(),
             }
-            None => list_again.notify_one(),
-        }
+            Ok(())
+        };
+        let (mut login, ()) = tokio::try_join!(biased; Login::open(amqp, token), first_listing)?;
+        (hub.max_transfer_bytes).store(login.max_transfer_bytes(), Ordering::Relaxed);
         if let Some(opened) = self.opened.take() {
             let _ = opened.send(());
         }
@@ -114,33 +106,22 @@ impl Worker {
                     },
                 };
                 outboxes.borrow_mut().insert(index, outbox.clone());
-                let new = || Rc::new(Partition::new(index, hub, &amqp));
+                let new = || Rc::new(Partition::new(index, hub, amqp));
                 let partition = partitions.entry(index).or_insert_with(new).clone();
                 tasks.push(async move { partition.serve(&outbox).await });
             }
         };
         let (session, tokens) = (&mut login.session, &mut login.tokens);
+        // Each time that the token is due, an idle socket is closed, or else the partitions are listed.
         let upkeep = async {
-            let mut pause = pause_for(&token);
-            let mut expires_at = token.expires_at;
             loop {
-                let was_refused = timeout(pause, amqp.token_refused.notified()).await.is_ok();
+                let reason = tokens.await_renewal().await;
                 if !amqp.was_used.take() && retire_all() {
                     return Ok(());
                 }
-                match Login::renew(tokens, access).await {
-                    Ok(token) => (pause, expires_at) = (pause_for(&token), token.expires_at),
-                    Err(cause) if was_refused || expires_at <= SystemTime::now() => {
-                        return Err(cause);
-                    }
-                    Err(cause) => {
-                        tracing::warn!("the old token is kept for now: {cause}");
-                        pause = RENEWAL_RETRY_PAUSE;
-                    }
-                }
-                match was_refused {
-                    true => sleep(MIN_UPKEEP_PAUSE).await,
-                    false => list_again.notify_one(),
+                tokens.renew(reason).await?;
+                if reason == Reason::Due {
+                    list_again.notify_one();
                 }
             }
         };
@@ -148,28 +129,21 @@ impl Worker {
             // An outcome that came before the socket's end still counts.
             biased;
             () = sending => Err(CLOSED.into()),
-            _ = session.on_end() => Err(amqp.cause_of_loss(access)),
+            _ = session.on_end() => Err(amqp.cause_of_loss()),
+            cause = amqp.given_up() => Err(cause),
             ended = upkeep => ended,
-            () = follow_partitions(hub, &list_again) => Ok(()),
+            () = follow_partitions(amqp, &list_again) => Ok(()),
         };
         ended.or_else(|cause| retire_all().then_some(()).ok_or(cause))
     }
 }
 
-fn pause_for(token: &Token) -> Duration {
-    let left = token.renew_at.duration_since(SystemTime::now());
-    (left.unwrap_or_default()).clamp(MIN_UPKEEP_PAUSE, UPKEEP_PERIOD)
-}
-
 /// Never returns. Sending goes on with the old list if a new one cannot be had.
-async fn follow_partitions(hub: &Hub, list_again: &Notify) {
+async fn follow_partitions(amqp: &Amqp<'_>, list_again: &Notify) {
     loop {
         list_again.notified().await;
-        let list = async { listing::start(&hub.access, &hub.access.token().await?).await };
-        match timeout(LISTING_TIMEOUT, list).await {
-            Ok(Ok(ids)) => *hub.partition_ids.lock() = ids,
-            Ok(Err(cause)) => tracing::debug!("{cause}"),
-            Err(_) => tracing::debug!("{} did not list its partitions", hub.access),
+        if let Err(cause) = listing::refresh(amqp).await {
+            tracing::debug!("{cause}");
         }
     }
 }

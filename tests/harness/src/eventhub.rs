@@ -19,12 +19,13 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../eventhub/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 7] = sources![
+const SOURCES: [(&str, &str); 8] = sources![
     "package.json",
     "package-lock.json",
     "amqp.js",
     "hub.js",
     "identity.js",
+    "listener.js",
     "rhea.js",
     "server.js"
 ];
@@ -112,6 +113,12 @@ impl EventHub {
     /// Changes a hub's `settings` in `hub.js`.
     pub fn configure_hub(&self, hub: &str, settings: Value) {
         self.control(Method::POST, &format!("hubs/{hub}/settings"), settings);
+    }
+
+    /// Replaces the hub with one of a single partition, which frees its events.
+    pub fn empty(&self, hub: &str) {
+        let settings = json!({"partitions": 1});
+        self.control(Method::POST, &format!("hubs/{hub}"), settings);
     }
 
     pub fn grow(&self, hub: &str, partitions: u32) {

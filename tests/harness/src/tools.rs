@@ -49,15 +49,20 @@ pub fn promtool() -> PathBuf {
     prometheus_program("promtool")
 }
 
-/// From `PATH`, or else unpacked from Debian's package: installing that would start a server.
 pub(crate) fn prometheus_program(program: &str) -> PathBuf {
+    debian_program(program, [program, "prometheus"])
+}
+
+/// From `PATH`, or else unpacked from the first of `packages` that Debian has: installing that
+/// would start a server.
+pub(crate) fn debian_program(program: &str, packages: [&str; 2]) -> PathBuf {
     on_path(program).unwrap_or_else(|| {
         let folder = cached(program, "", |folder| {
-            let script =
-                "(apt-get download $0 || apt-get download prometheus) && dpkg-deb -x *.deb .";
+            let script = "(apt-get download $0 || apt-get download $1) && dpkg-deb -x *.deb .";
             run_ok(
                 Command::new("sh")
-                    .args(["-c", script, program])
+                    .args(["-c", script])
+                    .args(packages)
                     .current_dir(folder),
             );
         });

@@ -5,7 +5,7 @@ use std::fs;
 use sdp_harness::{Broker, Checker, Forwarder, Mode, bulky_point, point, points, wait_until};
 use serde_json::json;
 
-use super::Site;
+use super::{Site, wait_cause};
 
 /// The first transfer meets `outcome`. Nothing may be lost, and nothing may overtake it.
 fn is_resent_after(outcome: &str) -> Forwarder {
@@ -67,6 +67,20 @@ fn a_transfer_left_unanswered_or_on_a_detached_link_is_resent_after_the_timeout(
     forwarder.send(&sent);
     site.report(&forwarder, &sent).assert_at_least_once();
     assert_eq!(site.count("refusedTransfers"), 2);
+}
+
+#[test]
+fn a_connection_that_answers_everything_with_an_internal_error_is_replaced() {
+    let site = Site::new();
+    let forwarder = Forwarder::run(&site.config().publisher("out", "send-timeout-ms: 3000"));
+    let sent = points(0..501);
+    forwarder.send(&sent[..1]);
+    forwarder.wait_drained("out");
+    let connections = site.namespace.count("connections");
+    (site.namespace).configure(json!({"sickConnections": connections}));
+    forwarder.send(&sent[1..]);
+    wait_cause(&forwarder, "The service failed");
+    site.report(&forwarder, &sent).assert_exactly_once();
 }
 
 #[test]

@@ -10,7 +10,7 @@ use sdp_harness::{Broker, Config, EventHub, Forwarder, Load, Signal, point, poin
 use serde_json::json;
 use url::form_urlencoded::byte_serialize;
 
-use super::Site;
+use super::{Site, assert_says, refusal};
 
 impl Site {
     /// The namespace is `localhost`, reached through a custom endpoint of another name.
@@ -61,27 +61,6 @@ impl Site {
             EventHub::KEY_NAME
         ))
     }
-
-    #[track_caller]
-    fn assert_delivers(&self, config: &Config) {
-        let forwarder = Forwarder::run(config);
-        let sent = points(0..50);
-        forwarder.send(&sent);
-        self.report(&forwarder, &sent).assert_exactly_once();
-    }
-}
-
-/// What `check --connect` prints when it fails.
-#[track_caller]
-fn refusal(config: &Config) -> String {
-    let finished = Forwarder::prepare(config).execute(&["check", "--connect"]);
-    assert_eq!(finished.code, Some(1), "{finished:?}");
-    finished.stdout + &finished.stderr
-}
-
-#[track_caller]
-fn assert_says(output: &str, expected: &str) {
-    assert!(output.contains(expected), "no {expected:?} in: {output}");
 }
 
 #[test]
@@ -113,24 +92,12 @@ fn a_missing_hub_is_reported() {
 }
 
 #[test]
-fn what_a_connection_string_asks_for_in_vain_is_named() {
+fn a_connection_string_for_the_emulator_is_explained() {
     let mut site = Site::new();
-    let with = |site: &Site, field| {
-        let text = format!("{};{field}", site.namespace.connection_string());
-        (site.config()).publisher("out", &format!("connection-string: {text}"))
-    };
-    let emulator = with(&site, "UseDevelopmentEmulator=true");
-    assert_says(&refusal(&emulator), "cannot reach the emulator");
+    let text = site.namespace.connection_string() + ";UseDevelopmentEmulator=true";
+    let config = (site.config()).publisher("out", &format!("connection-string: {text}"));
+    assert_says(&refusal(&config), "cannot reach the emulator");
     assert_eq!(site.namespace.proxy().connections(), 0);
-
-    // Where AMQP's own port is open, this has always worked.
-    let websockets = with(&site, "TransportType=AmqpWebSockets");
-    let checked = Forwarder::prepare(&websockets).execute(&["check"]);
-    assert_eq!(checked.code, Some(0), "{checked:?}");
-    assert_says(&(checked.stdout + &checked.stderr), "TransportType");
-    site.assert_delivers(&websockets);
-    site.namespace.stop();
-    assert_says(&refusal(&websockets), "(os error 111); `TransportType");
 }
 
 #[test]
@@ -219,6 +186,18 @@ fn an_identity_server_is_left_alone_for_as_long_as_it_asks() {
     wait_until("a second request", || namespace.count("tokenRequests") > 1);
     assert!(started.elapsed() >= WAIT);
     site.report(&forwarder, &sent).assert_exactly_once();
+}
+
+#[test]
+fn an_unanswered_request_for_a_token_is_named_and_repeated() {
+    let site = Site::new();
+    (site.namespace).configure(json!({"unansweredTokenRequests": 1}));
+    let config = site.with_client_secret(EventHub::CLIENT_SECRET);
+    let forwarder = Forwarder::run(&config.publisher("out", "send-timeout-ms: 3000"));
+    let sent = points(0..10);
+    forwarder.send(&sent);
+    site.report(&forwarder, &sent).assert_exactly_once();
+    assert_says(&forwarder.log(), "to the request to Entra ID for a token");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use sdp_harness::{python_with, run_ok};
+use sdp_harness::{ConnectProxy, python_with, run_ok};
 use serde_json::{Value, json};
 
 use super::Site;
@@ -11,9 +11,24 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/eventhub");
 
 #[test]
 fn microsofts_python_client_works_with_the_stand_in() {
+    let site = Site::new();
+    assert_client_works(&site, None);
+    assert_eq!(site.namespace.count("webSockets"), 0);
+}
+
+#[test]
+fn microsofts_python_client_works_over_websockets_through_the_proxy() {
+    let site = Site::new();
+    let proxy = ConnectProxy::to(site.namespace.port());
+    assert_client_works(&site, Some(proxy.url_with_login()));
+    let connections = site.namespace.count("connections");
+    assert_eq!(site.namespace.count("webSockets"), connections);
+    assert!(proxy.tunnels() >= connections);
+}
+
+fn assert_client_works(site: &Site, proxy_url: Option<String>) {
     let requirements = include_str!("../../eventhub/requirements.txt");
     let python = python_with("eventhub", requirements);
-    let site = Site::new();
     let namespace = &site.namespace;
     let output = run_ok(
         Command::new("timeout")
@@ -22,7 +37,10 @@ fn microsofts_python_client_works_with_the_stand_in() {
             .arg(format!("{FOLDER}/official_client.py"))
             .args([&namespace.connection_string(), &site.hub])
             .arg(namespace.http_url())
-            .arg(&namespace.certificates.ca),
+            .arg(&namespace.certificates.ca)
+            .args(proxy_url)
+            // Without a list of its own, the client's library goes round the proxy to localhost.
+            .envs(["no_proxy", "NO_PROXY"].map(|name| (name, "127.0.0.1"))),
     );
 
     let seen: Value = serde_json::from_str(&output).unwrap();

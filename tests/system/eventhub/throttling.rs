@@ -38,6 +38,20 @@ fn throttling_keeps_the_link_and_the_token_and_slows_sends_down() {
 }
 
 #[test]
+fn a_busy_hub_is_left_alone_for_as_long_as_it_asks() {
+    const WAIT: Duration = Duration::from_secs(4);
+    let site = Site::new();
+    site.configure(json!({"script": ["busy"], "busyWaitS": WAIT.as_secs()}));
+    let forwarder = Forwarder::run(&site.config().batching(10, 50));
+    let (sent, started) = (points(0..100), Instant::now());
+    forwarder.send(&sent);
+    wait_until("a second try", || site.count("transfers") > 0);
+    assert!(started.elapsed() >= WAIT, "{:?}", started.elapsed());
+    site.report(&forwarder, &sent).assert_exactly_once();
+    assert_eq!(site.namespace.count("connections"), 1);
+}
+
+#[test]
 fn status_says_when_one_partitions_rate_is_the_limit_and_what_lifts_it() {
     let site = Site::new();
     site.configure(json!({"partitionBytesPerSecond": 1_000_000}));
