@@ -27,6 +27,8 @@ pub enum Refusal {
 /// The answers to one send, in the order of its messages. `Ok` means acked.
 pub type Answers = Vec<Result<(), Refusal>>;
 pub type Receipt = BoxFuture<'static, Answers>;
+/// Gives true once the server has the whole of a send, or false if the receipt alone will tell.
+pub type Handover = BoxFuture<'static, bool>;
 
 /// Why messages have no answer yet.
 #[derive(Clone, Debug, PartialEq, Eq)]

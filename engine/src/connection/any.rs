@@ -2,7 +2,7 @@
 
 use sdp_formats::message::Message;
 
-use super::answers::{Receipt, Trouble, Written};
+use super::answers::{Handover, Receipt, Trouble, Written};
 use super::contract::{Committing, Flushing, Streaming};
 use super::partitions::Partitions;
 
@@ -39,6 +39,13 @@ impl Connection {
             Self::Streaming(it) => it.send(partition, messages),
             Self::Flushing(it) => it.send(messages),
             Self::Committing(it) => it.send(messages),
+        }
+    }
+
+    pub fn take_handover(&mut self) -> Option<Handover> {
+        match self {
+            Self::Streaming(it) => it.take_handover(),
+            Self::Flushing(_) | Self::Committing(_) => None,
         }
     }
 

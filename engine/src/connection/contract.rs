@@ -2,7 +2,7 @@
 
 use sdp_formats::message::Message;
 
-use super::answers::{Receipt, Trouble, Written};
+use super::answers::{Handover, Receipt, Trouble, Written};
 use super::partitions::Partitions;
 
 pub const MAX_MESSAGES_PER_SEND: usize = 1000;
@@ -32,6 +32,14 @@ pub trait Streaming: Send {
     /// messages too, until [`Self::resume`], so that none overtakes. An index has no order, and may
     /// store and answer its sends in any.
     fn send(&mut self, partition: u32, messages: Vec<Message>) -> Receipt;
+
+    /// Returns the handover of the latest send, where a server takes messages long before it acks
+    /// them. A handover is no ack. It only frees the send's part of the window and the memory of its
+    /// points, which are read from the disk again if the ack never comes. So the connection must have
+    /// let go of the messages by then, and may refuse them afterwards only with "try again".
+    fn take_handover(&mut self) -> Option<Handover> {
+        None
+    }
 
     /// Returns the largest [`Message::size`] that the broker is known to take. Delivery keeps its
     /// batches below that, though the broker may still refuse a smaller one.

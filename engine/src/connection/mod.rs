@@ -35,7 +35,7 @@ mod connector;
 mod contract;
 mod partitions;
 
-pub use self::answers::{Answers, Receipt, Refusal, Trouble, Written};
+pub use self::answers::{Answers, Handover, Receipt, Refusal, Trouble, Written};
 pub use self::any::Connection;
 pub use self::connector::{Connecting, Connector, HasPoints, Precedent, Route, Topic};
 pub use self::contract::{Committing, Flushing, MAX_MESSAGES_PER_SEND, Streaming};

@@ -35,6 +35,7 @@ pub(crate) struct Driver<F: Feed> {
     route: Route,
     successor: Option<(Connection, Route)>,
     receipts: FuturesUnordered<BoxFuture<'static, (SendId, Answers)>>,
+    handovers: FuturesUnordered<BoxFuture<'static, Option<SendId>>>,
     readers: BTreeMap<ScanId, F::Reader>,
     awaited_turn: Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>>,
     /// A turn, or the parking that it was traded for.
@@ -60,6 +61,7 @@ impl<F: Feed> Driver<F> {
             route: Route::default(),
             successor: None,
             receipts: FuturesUnordered::new(),
+            handovers: FuturesUnordered::new(),
             readers: BTreeMap::new(),
             awaited_turn: None,
             memory: None,
@@ -110,6 +112,11 @@ impl<F: Feed> Driver<F> {
         tokio::select! {
             biased;
             Some(answered) = self.receipts.next() => self.take_answers(answered),
+            Some(handed_over) = self.handovers.next() => {
+                if let Some(send) = handed_over {
+                    self.machine.handed_over(send, self.host.now());
+                }
+            }
             Some(connected) = OptionFuture::from(connecting) => self.connected(connected),
             Some(turn) = OptionFuture::from(self.awaited_turn.as_mut()) => {
                 (self.awaited_turn, self.memory) = (None, turn);
@@ -141,6 +148,7 @@ impl<F: Feed> Driver<F> {
                 (self.connecting, self.connection, self.successor) = (None, None, None);
                 self.route = Route::default();
                 self.receipts.clear();
+                self.handovers.clear();
             }
             Action::UseSuccessor => {
                 if let Some((connection, route)) = self.successor.take() {
@@ -158,6 +166,9 @@ impl<F: Feed> Driver<F> {
                 if let Some(connection) = &mut self.connection {
                     let receipt = connection.send(send.partition, messages);
                     (self.receipts).push(receipt.map(move |answers| (send, answers)).boxed());
+                    if let Some(handover) = connection.take_handover() {
+                        (self.handovers).push(handover.map(move |it| it.then_some(send)).boxed());
+                    }
                 }
             }
             Action::Watch(silent) => {
@@ -260,6 +271,7 @@ impl<F: Feed> Driver<F> {
     fn take_into_use(&mut self, connection: Connection, route: Route) {
         (self.connection, self.route) = (Some(connection), route);
         self.receipts.clear();
+        self.handovers.clear();
         self.show_connection_to_feed();
     }
 

@@ -142,10 +142,12 @@ impl Progress {
         self.splits[..self.splits.partition_point(|it| it.position <= position)].last()
     }
 
-    pub fn add_point(&mut self, stream: Stream, number: u64, position: Position) {
+    /// `last` is where the last of them stands.
+    pub fn add_points(&mut self, stream: Stream, numbers: RangeInclusive<u64>, last: Position) {
+        let number = *numbers.start();
         let end = StretchEnd {
-            next_number: number + 1,
-            last: position,
+            next_number: numbers.end() + 1,
+            last,
         };
         match self.stretches.range_mut(..=(stream, number)).next_back() {
             Some((&(its_stream, _), its_end))

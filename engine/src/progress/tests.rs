@@ -33,7 +33,7 @@ fn split_twice() -> Progress {
     (progress.of_part_mut(Part::Live)).advance(&Cursor::at(position(5)));
     progress.split_at(position(7));
     (progress.of_part_mut(Part::Live)).advance(&Cursor::at(position(8)));
-    (progress.of_part_mut(Part::Live)).add_point(STREAM, 10, position(10));
+    (progress.of_part_mut(Part::Live)).add_points(STREAM, 10..=10, position(10));
     progress
 }
 

@@ -120,7 +120,9 @@ impl Machine {
                 None if track.fault.is_some() && !track.is_answering => SETTLE_TIME.max(usual_time),
                 None => least_time.max(usual_time) + self.speed.crossing_time(track.bytes_ahead()),
             };
-            track.sends_in_flight() > 0 && now - track.heard_at < patience
+            let heard_at =
+                (track.handed_over_at).map_or(track.heard_at, |at| at.max(track.heard_at));
+            track.sends_in_flight() > 0 && now - heard_at < patience
         };
         let are_in = !self.all_tracks().iter().any(is_awaited);
         self.control.recheck_at = (!are_in).then(|| now + RECHECK_PERIOD);

@@ -149,6 +149,20 @@ impl Machine {
         self.report_failing(cause, Extent::Whole, now);
     }
 
+    /// The server has all of this send, and will ack it later.
+    pub fn handed_over(&mut self, send: SendId, now: Instant) {
+        let (Some(tracks), Some(publisher)) = (&mut self.tracks, &self.publisher) else {
+            return;
+        };
+        if let Some(track) = tracks.all.get_mut(send.partition as usize) {
+            let timeout = publisher.settings.send_timeout;
+            track.handed_over(send.number, &mut self.speed, timeout, now);
+        }
+        if let Some(wanted_at) = &mut self.turn.wanted_at {
+            *wanted_at = now;
+        }
+    }
+
     pub fn answered(&mut self, send: SendId, answers: Answers, now: Instant) {
         let (Some(tracks), Some(publisher)) = (&mut self.tracks, &self.publisher) else {
             return;

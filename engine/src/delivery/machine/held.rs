@@ -99,9 +99,7 @@ impl Held {
         let prefix = oldest.done_prefix();
         let starts = [prefix].into_iter().chain(std::iter::repeat(0));
         for (batch, start) in self.batches.iter().zip(starts) {
-            for (number, position) in batch.done_from(start) {
-                past_gaps.add_point(batch.stream, number, position);
-            }
+            batch.add_done(start, past_gaps);
         }
         Some(oldest.through(prefix))
     }

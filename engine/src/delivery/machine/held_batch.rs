@@ -9,6 +9,7 @@ use sdp_formats::avro::Decoders;
 use sdp_formats::message::BatchId;
 use sdp_storage::{Batch, Cursor, Position, Record, Records, Stream};
 
+use crate::progress::Progress;
 use crate::waiters::Run;
 
 /// What a point costs beside its bytes when it is a message of its own, here and in the client.
@@ -64,6 +65,7 @@ pub(super) struct HeldBatch {
     read_at: Instant,
     age_when_read: Duration,
     was_sent: bool,
+    is_handed_over: bool,
     records: Shared,
     places: Vec<Place>,
     states: Vec<State>,
@@ -84,6 +86,7 @@ impl HeldBatch {
             read_at: read.read_at,
             age_when_read: read.age,
             was_sent: false,
+            is_handed_over: false,
             records: Shared::default(),
             places: Vec::new(),
             states: Vec::new(),
@@ -140,6 +143,14 @@ impl HeldBatch {
         self.records = Shared::default();
     }
 
+    /// The server has all of its points that are in flight. It keeps its records if others are left.
+    pub fn hand_over(&mut self) {
+        if self.sent_prefix() == self.len() {
+            self.forget_records();
+            self.is_handed_over = true;
+        }
+    }
+
     pub fn has_records(&self) -> bool {
         !self.records.0.is_empty()
     }
@@ -167,7 +178,11 @@ impl HeldBatch {
     pub fn held_bytes(&self) -> usize {
         let per_point = if self.is_singles { SINGLE_BYTES } else { 1 };
         let records = &self.records.0;
-        let own_bytes = if records.is_empty() { 0 } else { BATCH_BYTES };
+        let own_bytes = match records.is_empty() {
+            true if self.is_handed_over => BATCH_BYTES + self.states.len(),
+            true => 0,
+            false => BATCH_BYTES,
+        };
         own_bytes
             + records.bytes()
             + records.len() * per_point
@@ -262,15 +277,21 @@ impl HeldBatch {
         }
     }
 
-    /// The numbers and last positions of the points from `start` on that are done.
-    pub fn done_from(&self, start: usize) -> impl Iterator<Item = (u64, Position)> {
-        let any = if self.unfinished < self.len() {
-            start
-        } else {
-            self.len()
-        };
-        let done = (any..self.len()).filter(|&at| self.states[at] == State::Done);
-        done.map(|at| self.place(at))
+    /// Adds the points from `start` on that are done.
+    pub fn add_done(&self, start: usize, progress: &mut Progress) {
+        if self.unfinished == 0 && start == 0 {
+            // Millions of points can be done behind one whose ack is late, so they go by runs.
+            let ends = self.places.iter().skip(1).map(|next| next.first);
+            for (place, end) in self.places.iter().zip(ends.chain([self.len()])) {
+                let (last, position) = self.place(end - 1);
+                progress.add_points(self.stream, place.number..=last, position);
+            }
+        } else if self.unfinished < self.len() {
+            for at in (start..self.len()).filter(|&at| self.states[at] == State::Done) {
+                let (number, position) = self.place(at);
+                progress.add_points(self.stream, number..=number, position);
+            }
+        }
     }
 
     pub fn add_runs(&self, points: Range<usize>, runs: &mut Vec<Run>) {

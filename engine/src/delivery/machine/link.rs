@@ -53,8 +53,7 @@ pub(super) struct Speed {
 
 impl Speed {
     /// `bytes` were in flight, over all partitions, when the last of them set out.
-    pub fn acked(&mut self, bytes: usize, latency: Duration) {
-        self.latest_latency = latency;
+    pub fn crossed(&mut self, bytes: usize, latency: Duration) {
         let sample = bytes as f64 / latency.as_secs_f64().max(1e-6);
         if bytes >= MIN_SAMPLE_BYTES || sample > self.bytes_per_second {
             self.bytes_per_second = sample;
@@ -64,8 +63,8 @@ impl Speed {
         }
     }
 
-    /// The broker has refused a message for its size or content, after this long.
-    pub fn refused(&mut self, latency: Duration) {
+    /// The broker has acked a message, or refused it for its size or content, after this long.
+    pub fn answered(&mut self, latency: Duration) {
         self.latest_latency = latency;
     }
 

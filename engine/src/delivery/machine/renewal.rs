@@ -50,7 +50,7 @@ impl Machine {
     pub(super) fn renew(&mut self, publisher: &Arc<Publisher>, now: Instant) -> bool {
         let is_due = self.renewal_timer().is_some_and(|at| at <= now);
         match self.renewal.stage {
-            RenewalStage::Ready => return self.hand_over(publisher, now),
+            RenewalStage::Ready => return self.swap_connections(publisher, now),
             _ if !is_due => return true,
             RenewalStage::Connecting { .. } => self.successor_failed(now),
             // A successor would fence this producer, so there can be only one at a time.
@@ -92,7 +92,7 @@ impl Machine {
         self.renewal.has_name_moved || self.renewal.fruitless_since.is_some()
     }
 
-    fn hand_over(&mut self, publisher: &Publisher, now: Instant) -> bool {
+    fn swap_connections(&mut self, publisher: &Publisher, now: Instant) -> bool {
         let is_needed = self.needs_successor();
         let least_time = match is_needed {
             true => publisher.settings.send_timeout,

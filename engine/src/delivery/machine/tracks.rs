@@ -128,7 +128,8 @@ impl Tracks {
                 track.held(part),
                 max_bytes.saturating_sub(total - counted(track)),
             );
-            let wanted = match self.fills_memory {
+            // What is handed over has left the window, and may be any multiple of it.
+            let wanted = match self.fills_memory || track.handed_over_at.is_some() {
                 true => usize::MAX,
                 false => SLACK_BYTES + 2 * track.window.bytes(),
             };

@@ -87,10 +87,10 @@ impl Window {
         self.quickest.values.iter().flatten().min().copied()
     }
 
-    /// `longest` bounds the latency that the window may cause by queueing.
-    pub fn acked(&mut self, ack: Ack, longest: Duration, now: Instant) {
+    /// A send has been acked or handed over. `longest` bounds the latency that the window may cause
+    /// by queueing.
+    pub fn crossed(&mut self, ack: Ack, longest: Duration, now: Instant) {
         let Ack { bytes, latency, .. } = ack;
-        self.latency = latency;
         *self.acked_bytes.current(now, SECOND) += bytes;
         let quickest = self.quickest.current(now, QUICKEST_LASTS);
         *quickest = Some(quickest.map_or(latency, |quickest| quickest.min(latency)));
@@ -138,7 +138,7 @@ mod tests {
                 latency: now - sent_at,
                 is_of_singles: false,
             };
-            window.acked(ack, 7 * SECOND, now);
+            window.crossed(ack, 7 * SECOND, now);
             (acked, longest) = (acked + MESSAGE_BYTES, longest.max(now - sent_at));
         }
         (acked as f64 / 10.0 / bytes_per_second, longest)
@@ -156,7 +156,7 @@ mod tests {
                     latency: Duration::from_millis(5),
                     is_of_singles,
                 };
-                window.acked(ack, 7 * SECOND, now);
+                window.crossed(ack, 7 * SECOND, now);
             }
             window.bytes()
         };

@@ -2,6 +2,7 @@
 
 mod answers;
 mod fresh_first;
+mod handover;
 mod renewal;
 mod rig;
 mod turns;

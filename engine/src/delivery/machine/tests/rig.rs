@@ -214,6 +214,17 @@ impl Rig {
         self.run();
     }
 
+    /// Hands over every send, until the machine makes no more.
+    pub fn hand_over_all(&mut self) {
+        self.run();
+        let mut next = 0;
+        while let Some(sent) = self.unanswered.get(next) {
+            self.machine.handed_over(sent.id, self.now);
+            self.run();
+            next += 1;
+        }
+    }
+
     pub fn answer_next(&mut self, answer: Result<(), Refusal>) {
         let sent = self.unanswered.pop_front().expect("nothing was sent");
         self.answer(sent, answer);

@@ -60,7 +60,9 @@ impl Track {
             return outcome;
         };
         let bytes_in_flight = self.bytes_in_flight;
-        self.bytes_in_flight -= send.bytes;
+        if !send.is_handed_over {
+            self.bytes_in_flight -= send.bytes;
+        }
         (self.heard_at, self.gave_up_at) = (now, None);
 
         let tally = self.apply_answers(&send, answers, &mut outcome, now);
@@ -79,8 +81,12 @@ impl Track {
                 latency: now - send.sent_at,
                 is_of_singles: send.is_singles,
             };
-            speed.acked(send.link_bytes, ack.latency);
-            self.window.acked(ack, send_timeout / 4, now);
+            speed.answered(ack.latency);
+            self.window.latency = ack.latency;
+            if !send.is_handed_over {
+                speed.crossed(send.link_bytes, ack.latency);
+                self.window.crossed(ack, send_timeout / 4, now);
+            }
             (self.rounds_without_ack, self.acked_at) = (0, Some(now));
             if tally.refused_messages == 0 && self.failure.is_none() {
                 self.suspects_per_send = self.suspects_per_send.saturating_mul(2);
@@ -89,7 +95,7 @@ impl Track {
                 self.backoff.reset();
             }
         } else if outcome.is_from_broker {
-            speed.refused(now - send.sent_at);
+            speed.answered(now - send.sent_at);
         }
         if self.in_flight.is_empty() && std::mem::take(&mut self.is_draining) {
             self.has_lowered_limit = false;

@@ -73,8 +73,8 @@ impl Track {
         let max_message_bytes = (limits.max_message_bytes.into_iter())
             .chain(self.size_limits.message_bytes())
             .min();
-        let is_first = self.in_flight.is_empty();
-        if room_bytes == 0 && !is_first {
+        let (is_first, is_link_free) = (self.in_flight.is_empty(), self.is_link_free());
+        if room_bytes == 0 && !is_link_free {
             return None;
         }
         let at = self.next_batch(part)?;
@@ -86,7 +86,8 @@ impl Track {
             points.end = points.start + points.len().min(self.suspects_per_send);
         }
         let next_points = if is_singles { 1 } else { points.len() };
-        if !is_first && (is_suspect || batch.stored_bytes(next_points) > safe_bytes) {
+        if is_suspect && !is_first || batch.stored_bytes(next_points) > safe_bytes && !is_link_free
+        {
             return None;
         }
 
@@ -140,6 +141,7 @@ impl Track {
             points,
             is_singles,
             may_be_passed: !limits.keeps_order && !limits.awaits_flush,
+            is_handed_over: false,
             is_alone: is_first && message_bytes.len() == 1,
             message_bytes,
             bytes,

@@ -26,6 +26,8 @@ pub(in crate::delivery::machine) struct Track {
     /// When it last had an answer, or began to wait for one.
     pub heard_at: Instant,
     pub acked_at: Option<Instant>,
+    /// When a send was last handed over, if its destination does that.
+    pub handed_over_at: Option<Instant>,
     /// When the connection was last told to give up on it.
     pub gave_up_at: Option<Instant>,
     /// Its last answer was an ack or a verdict, and no trouble has shown since. Any fault is then our
@@ -75,9 +77,11 @@ pub(super) struct InFlight {
     pub is_alone: bool,
     /// Should it fail, later sends need not wait for it.
     pub may_be_passed: bool,
+    /// The server has it, so its bytes no longer count as in flight.
+    pub is_handed_over: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct BatchRef {
     pub part: Part,
     pub number: u64,
@@ -100,6 +104,7 @@ impl Track {
             fault: None,
             heard_at: now,
             acked_at: None,
+            handed_over_at: None,
             gave_up_at: None,
             is_answering: false,
             backoff: Backoff::default(),
