@@ -1,6 +1,6 @@
 //! The dates and names of the certificates that the configuration uses.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use openssl::asn1::{Asn1Time, Asn1TimeRef};
 use openssl::error::ErrorStack;
@@ -9,6 +9,7 @@ use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::verify::{X509VerifyFlags, X509VerifyParam};
 use openssl::x509::{X509, X509StoreContext, X509VerifyResult};
 use sdp_formats::time::rfc3339;
+use sdp_settings::{Contents, NamedFiles};
 
 use crate::clock::now_ms;
 
@@ -27,24 +28,22 @@ pub struct Certificate {
 
 impl Certificate {
     /// `None` if the file holds no certificate.
-    pub fn read(path: &Path) -> Option<Self> {
-        // A pipe may have given a secret, and cannot be read twice.
-        let path = Some(path).filter(|it| it.is_file())?;
-        let all = X509::stack_from_pem(&std::fs::read(path).ok()?).ok()?;
+    pub fn of(file: &Contents) -> Option<Self> {
+        let all = X509::stack_from_pem(file.bytes()).ok()?;
         let first = all.first()?.clone();
         let ends = all.iter().filter_map(|it| unix_seconds(it.not_after()));
         // A chain needs every link, and a bundle of authorities only one.
         let is_bundle = first.issued(&first) == X509VerifyResult::OK;
         Some(Self {
-            path: path.to_owned(),
+            path: file.path().to_owned(),
             starts_at: unix_seconds(first.not_before())?,
             expires_at: if is_bundle { ends.max() } else { ends.min() }?,
             first,
         })
     }
 
-    pub fn all_in(paths: &[PathBuf]) -> Vec<Self> {
-        paths.iter().filter_map(|path| Self::read(path)).collect()
+    pub fn all_in(files: &NamedFiles) -> Vec<Self> {
+        files.contents().filter_map(Self::of).collect()
     }
 
     /// An error if nobody would take it now, and a warning if that day is near.
@@ -56,14 +55,12 @@ impl Certificate {
         };
         let (start, end) = (day(self.starts_at), day(self.expires_at));
         match self.expires_at - now {
-            ..=0 => Err(format!(
-                "the certificate {path} expired on {end}; renew it, and reload"
-            )),
+            ..=0 => Err(format!("the certificate {path} expired on {end}; renew it")),
             _ if self.starts_at > now => Err(format!(
                 "the certificate {path} is not valid until {start}; check this host's clock"
             )),
             left if left < WARNING_DAYS * DAY_SECONDS => Ok(Some(format!(
-                "the certificate {path} expires on {end}, in {} days; renew it, and reload",
+                "the certificate {path} expires on {end}, in {} days; renew it",
                 left / DAY_SECONDS
             ))),
             _ => Ok(None),

@@ -187,6 +187,7 @@ fn drain(file: &Path, queue_dir: Option<PathBuf>, timeout_ms: Option<u64>) -> an
     let configured = queue_dir.map(|copy| std::mem::replace(&mut config.queue_dir, copy));
     queue_folder::ensure_whole(&config.queue_dir, configured.is_some())?;
     queue_folder::become_owner(&config.queue_dir, configured.as_deref())?;
+    config.origin.files.stop_watching_unreadable();
     logging::detach();
     block_on(service::drain(
         config,

@@ -90,6 +90,14 @@ impl Queue {
         self.delivery.tell(Command::Configure(new));
     }
 
+    /// Has delivery, the dead letters and any replay to its publisher connect anew, once their
+    /// sends in flight are answered.
+    pub fn reconnect(&self) {
+        // A replay knows new settings by their address.
+        let copy = self.publisher().map(|it| Arc::new(Publisher::clone(&it)));
+        self.configure(copy);
+    }
+
     pub fn is_paused(&self) -> bool {
         self.is_paused.load(SeqCst)
     }

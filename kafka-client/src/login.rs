@@ -13,6 +13,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::producer::{BaseProducer, Producer, ProducerContext};
 use rdkafka::types::RDKafka;
 use sdp_oauth::{Grant, Token};
+use sdp_settings::Contents;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -52,6 +53,8 @@ impl<C: ConsumerContext> Native for BaseConsumer<C> {
 pub struct LoggedIn<T> {
     client: T,
     supply: Option<(Arc<Mutex<TokenRecipient>>, AbortOnDropHandle<()>)>,
+    /// `kinit` reads the keytab's copy for as long as the client lives.
+    _files: Vec<Contents>,
 }
 
 /// The client, as the task that fetches its tokens holds it.
@@ -70,20 +73,24 @@ impl<T> LoggedIn<T> {
     where
         T: Native,
     {
+        let mut logged_in = Self {
+            client,
+            supply: None,
+            _files: settings.files.values().cloned().collect(),
+        };
         let Some(grant) = settings.grant() else {
-            let supply = None;
-            return Ok(Self { client, supply });
+            return Ok(logged_in);
         };
         let runtime = RUNTIME.as_ref();
         let runtime = runtime.map_err(|error| format!("cannot start a thread: {error}"))?;
         let recipient = Arc::new(Mutex::new(TokenRecipient {
-            client: Some(client.native()),
+            client: Some(logged_in.client.native()),
             extensions: settings.sasl_extensions().into_iter().map(c_text).collect(),
             has_token: false,
         }));
         let task = AbortOnDropHandle::new(runtime.spawn(supply(grant, recipient.clone())));
-        let supply = Some((recipient, task));
-        Ok(Self { client, supply })
+        logged_in.supply = Some((recipient, task));
+        Ok(logged_in)
     }
 
     /// What to say when nothing answers, if it is the identity server that does not.

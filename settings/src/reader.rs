@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
+use super::contents::Contents;
 use super::error::{ConfigError, escape_controls};
+use super::named_files::{NamedFiles, Uptake};
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_UNUSED_LISTED: usize = 40;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,8 @@ pub struct Reader<'a> {
     refusals: RefCell<BTreeSet<ConfigError>>,
     /// By their full names.
     strays: RefCell<BTreeMap<String, Stray>>,
-    named_files: RefCell<BTreeSet<PathBuf>>,
+    named_files: RefCell<NamedFiles>,
+    earlier_files: NamedFiles,
 }
 
 impl<'a> Reader<'a> {
@@ -53,6 +54,15 @@ impl<'a> Reader<'a> {
             refusals: RefCell::default(),
             strays: RefCell::default(),
             named_files: RefCell::default(),
+            earlier_files: NamedFiles::default(),
+        }
+    }
+
+    /// Has these stand in for the files on disk.
+    pub fn with_files(self, earlier_files: NamedFiles) -> Self {
+        Self {
+            earlier_files,
+            ..self
         }
     }
 
@@ -95,12 +105,12 @@ impl<'a> Reader<'a> {
         self.unused.borrow_mut().insert((line, setting));
     }
 
-    pub fn note_file(&self, path: PathBuf) {
-        self.named_files.borrow_mut().insert(path);
+    pub(super) fn read_file(&self, path: &Path, uptake: Uptake) -> io::Result<Contents> {
+        (self.named_files.borrow_mut()).read(path, uptake, &self.earlier_files)
     }
 
-    pub fn named_files(&self) -> Vec<PathBuf> {
-        self.named_files.borrow().iter().cloned().collect()
+    pub fn named_files(&self) -> NamedFiles {
+        self.named_files.borrow().clone()
     }
 
     pub fn notices(&self) -> Vec<String> {
@@ -173,25 +183,4 @@ impl<'a> Reader<'a> {
         }
         Ok(expanded + rest)
     }
-}
-
-pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    (File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("it is larger than the limit of 4 MiB"));
-    }
-    Ok(bytes)
-}
-
-pub fn read_text(path: &Path) -> io::Result<String> {
-    let text = String::from_utf8(read_bytes(path)?).map_err(|error| {
-        let valid = error
-            .as_bytes()
-            .iter()
-            .take(error.utf8_error().valid_up_to());
-        let line = valid.filter(|byte| **byte == b'\n').count() + 1;
-        io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -9,7 +9,7 @@ pub struct Login {
 }
 
 /// Text that must not reach a log.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Secret(String);
 
 impl Secret {

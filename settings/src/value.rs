@@ -7,9 +7,11 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use url::Url;
 
+use super::contents::Contents;
 use super::error::{ConfigError, quoted};
 use super::hiding::{hide, is_secret_setting};
-use super::reader::{self, Reader};
+use super::named_files::Uptake;
+use super::reader::Reader;
 use super::{Result, Secret, spelling};
 
 const MAX_NAME_BYTES: usize = 200;
@@ -181,16 +183,24 @@ impl<'a> Value<'a> {
 
     /// The path, once the file has been read, so that a wrong one fails now and names its line.
     pub fn readable_file(&self) -> Result<PathBuf> {
-        self.file_bytes()?;
+        self.file_contents()?;
         self.path()
     }
 
-    pub fn file_bytes(&self) -> Result<Vec<u8>> {
-        self.read_file(reader::read_bytes)
+    /// Of a certificate, a key or a secret. The service reads the settings again when such a file
+    /// changes, so they must hold its contents, and nothing may open it later.
+    pub fn file_contents(&self) -> Result<Contents> {
+        self.read_file(Uptake::AtOnce, Ok)
     }
 
+    /// As [`Self::file_contents`].
     pub fn file_text(&self) -> Result<String> {
-        self.read_file(reader::read_text)
+        self.read_file(Uptake::AtOnce, |it| it.text().map(String::from))
+    }
+
+    /// Of a file such as a schema, in which a change takes effect only at a reload.
+    pub fn file_text_until_reload(&self) -> Result<String> {
+        self.read_file(Uptake::AtReload, |it| it.text().map(String::from))
     }
 
     /// The file's contents, without the line ending that editors add.
@@ -201,10 +211,14 @@ impl<'a> Value<'a> {
         }
     }
 
-    fn read_file<T>(&self, read: fn(&std::path::Path) -> std::io::Result<T>) -> Result<T> {
+    fn read_file<T>(
+        &self,
+        uptake: Uptake,
+        decode: fn(Contents) -> std::io::Result<T>,
+    ) -> Result<T> {
         let path = self.path()?;
-        self.reader.note_file(path.clone());
-        read(&path).map_err(|cause| {
+        let read = self.reader.read_file(&path, uptake).and_then(decode);
+        read.map_err(|cause| {
             let is_closed = cause.kind() == std::io::ErrorKind::PermissionDenied;
             // The secret itself may stand where its file's name should.
             let is_a_path =

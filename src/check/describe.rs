@@ -112,8 +112,8 @@ fn listener(table: &mut Table, name: &str, address: Option<SocketAddr>) {
 
 fn tls(table: &mut Table, name: &str, tls: Option<&ServerTls>) {
     if let Some(tls) = tls {
-        table.row(&format!("{name}.tls.cert-file"), tls.cert_file.display());
-        table.row(&format!("{name}.tls.key-file"), tls.key_file.display());
+        table.row(&format!("{name}.tls.cert-file"), tls.chain.path().display());
+        table.row(&format!("{name}.tls.key-file"), tls.key.path().display());
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) fn check(config: &Config, layout: &Layout, account: &Account) -> Vec<
     let written = written_paths::of(config).into_iter();
     let written = written.map(|it| Finding::new(it.path.display(), may_write(&it, account)));
     let read =
-        (config.named_files.iter()).map(|it| Finding::new(it.display(), may_see(it, account)));
+        (config.origin.files.paths()).map(|it| Finding::new(it.display(), may_see(it, account)));
     findings.extend(
         written
             .chain(read)
@@ -58,7 +58,7 @@ pub(super) fn check(config: &Config, layout: &Layout, account: &Account) -> Vec<
             .and_then(|warnings| Ok([warnings, name_in_certificate(kafka)?].concat()));
         findings.push(Finding::new("forwarder.kafka", outcome));
     }
-    for certificate in Certificate::all_in(&config.named_files) {
+    for certificate in Certificate::all_in(&config.origin.files) {
         let outcome = certificate.check_dates().map(Vec::from_iter);
         findings.push(Finding::new(certificate.path.display(), outcome));
     }
@@ -180,8 +180,7 @@ fn port(address: SocketAddr, queue_dir: &Path, account: &Account) -> Outcome {
 
 /// A client checks the certificate against the address that the listener gives it.
 fn name_in_certificate(kafka: &KafkaListener) -> Outcome {
-    let Some(certificate) = (kafka.tls.as_ref()).and_then(|it| Certificate::read(&it.cert_file))
-    else {
+    let Some(certificate) = (kafka.tls.as_ref()).and_then(|it| Certificate::of(&it.chain)) else {
         return Ok(Vec::new());
     };
     let (path, ip) = (certificate.path.display(), kafka.listen.ip());

@@ -17,7 +17,7 @@ pub fn read(publisher: &Section) -> Result<Option<OwnAvro>> {
             fields_off(off).map(Some)
         }
         _ => publisher.read("avro-schema", |file| {
-            let text = file.file_text()?;
+            let text = file.file_text_until_reload()?;
             let decoder = Decoder::new(Some(&text)).and_then(|it| it.framed());
             decoder.map_err(|cause| file.error(cause))?;
             let path = file.path()?;

@@ -61,7 +61,8 @@ pub fn read(own: &Section) -> Result<Config> {
         schema: schema::read(own, None)?,
         sources: Vec::new(),
         publishers: Vec::new(),
-        named_files: Vec::new(),
+        origin: Default::default(),
+        held_back: Default::default(),
         notices: Vec::new(),
         refusals: Vec::new(),
     };
@@ -88,7 +89,7 @@ fn avro_schema(file: &Value, format: RecordFormat) -> Result<String> {
     if format == RecordFormat::Json {
         file.notice("this has no effect with `format: json`");
     }
-    let schema = file.file_text()?;
+    let schema = file.file_text_until_reload()?;
     sdp_formats::avro::Decoder::new(Some(&schema)).map_err(|cause| file.error(cause))?;
     Ok(schema)
 }
@@ -240,8 +241,8 @@ fn tls(listener: &Section) -> Result<Option<ServerTls>> {
     let section = listener.section("tls")?;
     section.allow_only(&[keys::LISTENER_TLS])?;
     Ok(Some(ServerTls {
-        cert_file: section.require("cert-file")?.readable_file()?,
-        key_file: section.require("key-file")?.readable_file()?,
+        chain: section.require("cert-file")?.file_contents()?,
+        key: section.require("key-file")?.file_contents()?,
     }))
 }
 

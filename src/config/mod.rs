@@ -7,6 +7,7 @@ mod cross_checks;
 mod filter;
 mod forwarder;
 mod model;
+mod origin;
 mod placement;
 mod publisher;
 pub mod queue_dir;
@@ -17,12 +18,18 @@ mod tests;
 mod topic_pattern;
 pub mod written_paths;
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
 
-use sdp_settings::{ConfigError, Purpose, Reader, Result, Section, keys, read_text, tree};
+use sdp_settings::{ConfigError, Purpose, Reader, Result, Secret, Section, keys, read_text, tree};
 
 pub use self::forwarder::DEFAULT_QUEUE_DIR;
 pub use self::model::*;
+use self::origin::Written;
+pub use self::origin::{Listener, Origin};
 use self::placement::Survey;
 pub use self::publisher::key_field_names;
 pub use self::topic_pattern::{Namesake, TopicPattern};
@@ -35,7 +42,44 @@ pub fn load(path: &Path) -> Result<Config> {
 
 /// As [`load_to_start`], with another environment.
 pub fn load_with(path: &Path, environment: &dyn Fn(&str) -> Option<String>) -> Result<Config> {
-    resolve(&read(path)?, &Reader::new(path, Purpose::Run, environment))
+    let (text, variables) = (read(path)?, RefCell::new(BTreeMap::new()));
+    let noting = |name: &str| {
+        let value = environment(name)?;
+        (variables.borrow_mut()).insert(name.to_owned(), Secret::new(&value));
+        Some(value)
+    };
+    let mut config = resolve(&text, &Reader::new(path, Purpose::Run, &noting))?;
+    config.origin.written = Arc::new(Written {
+        path: path.to_owned(),
+        text: Secret::new(text),
+        variables: variables.take(),
+    });
+    Ok(config)
+}
+
+/// What [`load_with`] would give if all were as in `origin`.
+pub fn again(origin: &Origin) -> Result<Config> {
+    read_again(origin, resolve)
+}
+
+/// As [`again`], with no publishers and no sources.
+pub fn listeners_again(origin: &Origin) -> Result<Config> {
+    read_again(origin, |text, reader| {
+        let tree = parse_tree(text, reader)?;
+        let mut config = forwarder::read(&Section::root(reader, &tree)?.section("forwarder")?)?;
+        (config.origin.files, config.refusals) = (reader.named_files(), reader.refusals());
+        Ok(config)
+    })
+}
+
+fn read_again(origin: &Origin, read: fn(&str, &Reader) -> Result<Config>) -> Result<Config> {
+    let written = &origin.written;
+    let environment = |name: &str| Some(written.variables.get(name)?.expose().to_owned());
+    let reader = Reader::new(&written.path, Purpose::Run, &environment);
+    let reader = reader.with_files(origin.files.clone());
+    let mut config = read(written.text.expose(), &reader)?;
+    config.origin.written = written.clone();
+    Ok(config)
 }
 
 /// As [`load`], but the file may have [`Config::refusals`].
@@ -74,8 +118,12 @@ fn read(path: &Path) -> Result<String> {
     })
 }
 
+fn parse_tree(text: &str, reader: &Reader) -> Result<Rc<tree::Node>> {
+    tree::parse(text).map_err(|fault| reader.error(fault.line, fault.message))
+}
+
 fn resolve(text: &str, reader: &Reader) -> Result<Config> {
-    let tree = tree::parse(text).map_err(|fault| reader.error(fault.line, fault.message))?;
+    let tree = parse_tree(text, reader)?;
     let root = Section::root(reader, &tree)?;
     let survey = Survey::of(&root);
     // A key in the wrong place is often why one is missing from the right place.
@@ -86,7 +134,7 @@ fn resolve(text: &str, reader: &Reader) -> Result<Config> {
     if reader.purpose == Purpose::Run {
         placement::holds::apply(&survey, &mut config);
     }
-    config.named_files = reader.named_files();
+    config.origin.files = reader.named_files();
     config.notices = reader.notices();
     config.refusals = reader.refusals();
     Ok(config)

@@ -1,5 +1,6 @@
 //! The configuration once it is validated and every default is filled in.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -8,8 +9,9 @@ use std::time::Duration;
 use sdp_destination::Destination;
 use sdp_engine::settings::{OwnAvro, PublisherSettings, RecordFormat};
 use sdp_kafka_client::KafkaSettings;
-use sdp_settings::{ConfigError, Login, Secret};
+use sdp_settings::{ConfigError, Contents, Login, Secret};
 
+use super::origin::{Listener, Origin};
 use super::topic_pattern::{Namesake, TopicPattern};
 use crate::schema::SchemaSource;
 
@@ -34,8 +36,9 @@ pub struct Config {
     pub schema: Option<SchemaSource>,
     pub sources: Vec<SourceConfig>,
     pub publishers: Vec<PublisherConfig>,
-    /// The certificates, secrets and the like that the settings name.
-    pub named_files: Vec<PathBuf>,
+    pub origin: Origin,
+    /// The listeners that wait for a restart, each with the origin of the settings that it keeps.
+    pub held_back: BTreeMap<Listener, Origin>,
     /// Things the operator should know that do not stop the service.
     pub notices: Vec<String>,
     /// Faults that `check` and a reload refuse. A start goes on with them, and fails health.
@@ -141,8 +144,8 @@ impl Commit {
 /// PEM files.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServerTls {
-    pub cert_file: PathBuf,
-    pub key_file: PathBuf,
+    pub chain: Contents,
+    pub key: Contents,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -30,7 +30,7 @@ pub struct Problem {
     pub message: String,
 }
 
-/// What the service knows of its configuration, as of the last start or reload.
+/// What the service knows of its configuration. A reload begins it anew.
 #[derive(Clone, Default)]
 pub struct Setup {
     /// The faults of the file that it started with.
@@ -38,6 +38,8 @@ pub struct Setup {
     pub last_reload_error: Option<String>,
     /// A sentence for each change in the file that is not in force.
     pub awaiting_restart: Vec<String>,
+    /// A sentence for each change to a certificate, key or secret that cannot be used.
+    pub refused_files: Vec<String>,
     /// The names of the listeners that are open.
     pub listeners: Vec<&'static str>,
     /// `forwarder.input-silence-ms`.
@@ -96,6 +98,7 @@ pub fn judge(facts: &Facts) -> Vec<Problem> {
         failed.map(|it| format!("the last reload failed: {it}")),
     );
     found.add(Cause::RestartNeeded, setup.awaiting_restart.clone());
+    found.add(Cause::CredentialFile, setup.refused_files.clone());
     found.0
 }
 

@@ -1,4 +1,4 @@
-//! What a listener demands of its clients. A reload replaces it.
+//! What a listener demands of its clients. A reload or a new credential replaces it.
 
 use openssl::sha::sha256;
 use sdp_engine::WrongUsage;
@@ -20,7 +20,7 @@ pub struct Access {
     pub kafka_tls: Option<Acceptor>,
     pub kafka_demand: Demand,
     pub login: Option<Login>,
-    /// The brokers' too, as they were when the configuration was loaded.
+    /// The brokers' too: those in use, whatever their files hold now.
     pub certificates: Vec<Certificate>,
 }
 
@@ -47,7 +47,6 @@ impl HttpAccess {
 }
 
 impl Access {
-    /// Reads the certificates and keys.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let (access, fault_of_metrics) = Self::at_a_start(config)?;
         fault_of_metrics.map_or(Ok(access), |fault| Err(fault.into()))
@@ -57,7 +56,7 @@ impl Access {
     pub fn at_a_start(config: &Config) -> anyhow::Result<(Self, Option<WrongUsage>)> {
         let mut access = Self {
             http: HttpAccess::new(config.http.as_ref())?,
-            certificates: Certificate::all_in(&config.named_files),
+            certificates: Certificate::all_in(&config.origin.files),
             ..Self::default()
         };
         if let Some(kafka) = &config.kafka {
@@ -69,6 +68,13 @@ impl Access {
             .map(|it| access.metrics = it)
             .err();
         Ok((access, fault))
+    }
+
+    /// Why each listener that cannot use its certificate and key cannot.
+    pub fn faults(config: &Config) -> impl Iterator<Item = String> {
+        let of_http = [&config.http, &config.metrics].into_iter().flatten();
+        let all = (of_http.map(|it| &it.tls)).chain(config.kafka.iter().map(|it| &it.tls));
+        all.flatten().filter_map(|it| Some(acceptor(it).err()?.0))
     }
 }
 

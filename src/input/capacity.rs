@@ -162,9 +162,10 @@ mod tests {
         let output = "output: {publishers: [{name: out, type: file, path: out}]}";
         let text = format!("forwarder: {{{forwarder}}}\n{output}");
         let mut config = crate::config::parse(&text, Path::new("config.yml")).unwrap();
+        let empty = sdp_settings::Contents::read(Path::new("/dev/null")).unwrap();
         config.kafka.as_mut().unwrap().tls = has_tls.then(|| crate::config::ServerTls {
-            cert_file: "cert".into(),
-            key_file: "key".into(),
+            chain: empty.clone(),
+            key: empty,
         });
         config
     }

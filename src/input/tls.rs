@@ -23,15 +23,14 @@ pub struct Acceptor(SslAcceptor);
 
 impl Acceptor {
     pub fn new(settings: &ServerTls) -> anyhow::Result<Self> {
-        let (cert_file, key_file) = (settings.cert_file.display(), settings.key_file.display());
+        let ServerTls { chain, key } = settings;
+        let (cert_file, key_file) = (chain.path().display(), key.path().display());
         let mut builder = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
         builder
-            .set_certificate_chain_file(&settings.cert_file)
+            .set_certificate_chain_file(chain.lasting_path())
             .with_context(|| format!("cannot load a PEM certificate from {cert_file}"))?;
-        let pem = std::fs::read(&settings.key_file)
-            .with_context(|| format!("cannot read the private key {key_file}"))?;
         // Without a passphrase to try, OpenSSL would stop and prompt for one.
-        let key = PKey::private_key_from_pem_passphrase(&pem, b"").with_context(|| {
+        let key = PKey::private_key_from_pem_passphrase(key.bytes(), b"").with_context(|| {
             format!("{key_file} must be a PEM private key without a passphrase")
         })?;
         builder

@@ -20,7 +20,7 @@ use self::cache::Cache;
 use self::current::Schema;
 use self::registry::Registry;
 use self::rules::Rules;
-pub use self::settings::{SchemaRegistry, SchemaSource, read};
+pub use self::settings::{SchemaRegistry, SchemaSource, read, renew_login};
 use self::topics::Topics;
 
 const MAX_REFRESHED_AT_ONCE: usize = 32;

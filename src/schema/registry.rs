@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use reqwest::{Client, Response, StatusCode};
 use sdp_formats::avro::{self, Decoder};
 use sdp_formats::confluent::SchemaTag;
-use sdp_settings::Login;
+use sdp_settings::{Login, Renewable};
 use serde::Deserialize;
 use url::Url;
 
@@ -23,7 +23,7 @@ const MAX_REFERENCES: usize = 100;
 
 pub(super) struct Registry {
     url: String,
-    login: Option<Login>,
+    login: Option<Renewable<Login>>,
     /// Made once, as that reads all of the system's certificates.
     client: OnceLock<Client>,
     /// When the latest request got no answer at all, and why.
@@ -225,7 +225,7 @@ impl Registry {
             url.query_pairs_mut().append_pair(name, value);
         }
         let mut request = self.client()?.get(url);
-        if let Some(login) = &self.login {
+        if let Some(login) = self.login.as_ref().map(Renewable::latest) {
             request = request.basic_auth(&login.username, Some(login.password.expose()));
         }
         let sent = request.send().await.map_err(reqwest::Error::without_url);

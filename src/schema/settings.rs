@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use sdp_engine::settings::TOPIC_PLACEHOLDER;
-use sdp_settings::{Login, Purpose, Result, Section, keys};
+use sdp_settings::{Login, Purpose, Renewable, Result, Section, keys};
 
 use super::rules::Rules;
 
@@ -21,7 +21,7 @@ pub struct SchemaRegistry {
     pub subject: String,
     /// Whether it is a source's, and its subject has `{topic}`.
     pub is_by_topic: bool,
-    pub login: Option<Login>,
+    pub login: Option<Renewable<Login>>,
 }
 
 impl SchemaRegistry {
@@ -30,6 +30,15 @@ impl SchemaRegistry {
             true => self.subject.replace(TOPIC_PLACEHOLDER, topic),
             false => self.subject.clone(),
         }
+    }
+}
+
+/// Has every client that was made from `in_use` log in as `new` says.
+pub fn renew_login(in_use: &Option<SchemaSource>, new: &Option<SchemaSource>) {
+    if let (Some(SchemaSource::Registry(in_use)), Some(SchemaSource::Registry(new))) = (in_use, new)
+        && let (Some(in_use), Some(new)) = (&in_use.login, &new.login)
+    {
+        in_use.renew(new.latest());
     }
 }
 
@@ -56,7 +65,7 @@ fn source(section: &Section, topic: Option<&str>) -> Result<SchemaSource> {
     }
     if section.mentions("file") {
         let file = section.require("file")?;
-        Rules::new(&file.file_text()?).map_err(|cause| file.error(cause))?;
+        Rules::new(&file.file_text_until_reload()?).map_err(|cause| file.error(cause))?;
         return file.path().map(SchemaSource::File);
     }
     let registry = section.section("registry")?;
@@ -75,6 +84,6 @@ fn source(section: &Section, topic: Option<&str>) -> Result<SchemaSource> {
         url,
         is_by_topic: topic.is_some() && subject.contains(TOPIC_PLACEHOLDER),
         subject,
-        login: has_login.then(|| registry.login()).transpose()?,
+        login: (has_login.then(|| registry.login().map(Renewable::new))).transpose()?,
     }))
 }

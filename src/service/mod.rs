@@ -1,5 +1,6 @@
 //! `run`: start-up, signals and shutdown.
 
+mod credentials;
 mod drain;
 mod feed;
 mod footprint;
@@ -94,6 +95,7 @@ pub async fn run(
     });
     let mut supervised = pin!(systemd::supervise(&engine));
     let mut followed = pin!(schema::follow(&engine, &reloaded));
+    let mut watch = credentials::Watch::default();
     footprint::let_go_of_start_up_code();
     info!(version = env!("CARGO_PKG_VERSION"), "ready");
     systemd::ready();
@@ -104,11 +106,19 @@ pub async fn run(
             _ = signals.interrupt.recv() => break None,
             request = reload::wanted(&mut signals.hangup, &mut reloads) => {
                 let outcome = reload::run(&mut config, config_file, &monitor, &access);
-                if *sources.borrow() != config.sources {
-                    sources.send_replace(config.sources.clone());
-                }
+                sources.send_replace(config.sources.clone());
                 reloaded.notify_one();
                 request.answer(outcome);
+            }
+            renewals = watch.next(&config, &monitor) => {
+                credentials::adopt(renewals, &mut config, &engine);
+                match Access::at_a_start(&config) {
+                    Ok((new, _)) => _ = access.send_replace(new),
+                    Err(cause) => error!("the listeners keep their credentials: {cause:#}"),
+                }
+                monitor.setup.lock().publishers = config.publishers.as_slice().into();
+                sources.send_replace(config.sources.clone());
+                reloaded.notify_one();
             }
             () = engine.broken() => break Some(Err(anyhow!("a thread of the engine has died; no stored point is lost"))),
             outcome = &mut reading => break Some(outcome),

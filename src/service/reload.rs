@@ -10,7 +10,7 @@ use tracing::{error, info, warn};
 use super::{footprint, systemd};
 use crate::admin::{Reloaded, Reloads, Request};
 use crate::certificate::Certificate;
-use crate::config::{self, Config, written_paths};
+use crate::config::{self, Config, Listener, written_paths};
 use crate::health::Setup;
 use crate::input::access::Access;
 use crate::input::capacity::{self, Demand};
@@ -58,6 +58,7 @@ pub(super) fn setup(config: &Config, awaiting_restart: Vec<String>) -> Setup {
         refusals: config.refusals.iter().map(ToString::to_string).collect(),
         last_reload_error: None,
         awaiting_restart,
+        refused_files: Vec::new(),
         listeners: listeners.into_iter().flatten().collect(),
         input_silence: config.input_silence,
         publishers: config.publishers.as_slice().into(),
@@ -107,7 +108,7 @@ pub(super) fn warnings(config: &Config, engine: &Engine) -> Vec<String> {
             .iter()
             .filter_map(|it| it.check_mount(Path::new("/")).err()),
     );
-    let certificates = Certificate::all_in(&config.named_files);
+    let certificates = Certificate::all_in(&config.origin.files);
     warnings.extend(
         certificates
             .iter()
@@ -142,11 +143,13 @@ fn postpone_what_needs_a_restart(
     if http(running) != http(new) {
         postponed.push(of_listener("forwarder.http"));
         new.http.clone_from(&running.http);
+        keep_origin(Listener::Http, running, new);
     }
     let metrics = |config: &Config| config.metrics.as_ref().map(|metrics| metrics.listen);
     if metrics(running) != metrics(new) {
         postponed.push(of_setting("forwarder.http.metrics-listen"));
         new.metrics.clone_from(&running.metrics);
+        keep_origin(Listener::Metrics, running, new);
     }
     let kafka = |config: &Config| {
         let kafka = config.kafka.as_ref();
@@ -155,6 +158,7 @@ fn postpone_what_needs_a_restart(
     if kafka(running) != kafka(new) {
         postponed.push(of_listener("forwarder.kafka"));
         new.kafka.clone_from(&running.kafka);
+        keep_origin(Listener::Kafka, running, new);
     }
     let after_a_restart = capacity::memory_of(new);
     if let (Some(old), Some(kafka)) = (&running.kafka, &mut new.kafka)
@@ -165,4 +169,13 @@ fn postpone_what_needs_a_restart(
         kafka.written_max_connections = old.written_max_connections;
     }
     postponed
+}
+
+/// So that the files which the listener goes on using are still watched.
+fn keep_origin(listener: Listener, running: &Config, new: &mut Config) {
+    let mut origin = (running.held_back.get(&listener).unwrap_or(&running.origin)).clone();
+    if let Ok(listeners) = config::listeners_again(&origin) {
+        origin = listeners.origin;
+    }
+    new.held_back.insert(listener, origin);
 }

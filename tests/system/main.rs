@@ -3,6 +3,7 @@
 mod admin;
 mod batching;
 mod broker_limits;
+mod credentials;
 mod damage;
 mod delivery;
 mod demo;

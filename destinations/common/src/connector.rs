@@ -40,13 +40,18 @@ impl Connector {
                 waits,
                 ..Request::new(&own.publisher, topic)
             };
-            own.destination.connect(request).await
+            own.destination.latest().connect(request).await
         });
         Connecting { outcome, route }
     }
 
     fn route(&self, waits: Waits) -> Route {
-        let hosts = self.destination.addresses().into_iter().map(|it| it.host);
+        let hosts = self
+            .destination
+            .latest()
+            .addresses()
+            .into_iter()
+            .map(|it| it.host);
         // This leaves time to connect anew and deliver within two send timeouts.
         let period = MAX_LOOKUP_PERIOD.min(self.publisher.send_timeout / 2);
         Route {
@@ -80,7 +85,7 @@ impl sdp_engine::connection::Connector for Connector {
         precedent: Precedent,
     ) -> Option<Arc<dyn sdp_engine::connection::Connector>> {
         Some(Arc::new(Self {
-            destination: self.destination.unconfirmed(precedent)?,
+            destination: self.destination.latest().unconfirmed(precedent)?,
             ..self.clone()
         }))
     }

@@ -10,25 +10,42 @@ use std::time::Duration;
 use async_trait::async_trait;
 use sdp_engine::connection::{Connection, Precedent};
 use sdp_engine::settings::PublisherSettings;
-use sdp_settings::Value;
 use sdp_settings::address::Address;
 use sdp_settings::keys::{Keys, Place};
+use sdp_settings::{Renewable, Value};
 
 use crate::table::Table;
 use crate::{Entry, Request};
 
 /// The settings of a destination of any type.
 #[derive(Clone, Debug)]
-pub struct Destination(Arc<dyn Settings>);
+pub struct Destination {
+    settings: Arc<dyn Settings>,
+    /// Shared by its clones.
+    renewed: Renewable<Arc<dyn Settings>>,
+}
 
 impl Destination {
     pub fn new(settings: impl Settings) -> Self {
-        Self(Arc::new(settings))
+        let settings: Arc<dyn Settings> = Arc::new(settings);
+        let renewed = Renewable::new(settings.clone());
+        Self { settings, renewed }
+    }
+
+    /// Takes `new`, which differs only in its credentials. Its clones see that in [`Self::latest`].
+    pub fn renew(&mut self, new: &Self) {
+        self.settings = new.settings.clone();
+        self.renewed.renew(new.settings.clone());
+    }
+
+    /// What a new connection is to be made with.
+    pub fn latest(&self) -> Arc<dyn Settings> {
+        self.renewed.latest()
     }
 
     /// Its settings, if it is of the type that has these.
     pub fn downcast<T: Settings>(&self) -> Option<&T> {
-        let settings: &dyn Any = &*self.0;
+        let settings: &dyn Any = &*self.settings;
         settings.downcast_ref()
     }
 
@@ -41,18 +58,18 @@ impl Deref for Destination {
     type Target = dyn Settings;
 
     fn deref(&self) -> &Self::Target {
-        &*self.0
+        &*self.settings
     }
 }
 
 impl PartialEq for Destination {
     fn eq(&self, other: &Self) -> bool {
-        (*self.0).equals(&*other.0)
+        (*self.settings).equals(&*other.settings)
     }
 }
 
-/// Equality between settings whose types may differ. A reload keeps the connections of a
-/// destination whose settings are equal. Deriving `PartialEq` provides it.
+/// Equality between settings whose types may differ. A destination reconnects when a changed
+/// file makes its settings differ. Deriving `PartialEq` provides it.
 pub trait Comparable: Any {
     fn equals(&self, other: &dyn Any) -> bool;
 }

@@ -20,8 +20,8 @@ use crate::screens::Screens;
 use crate::settings::{NewConnector, Publisher, PublisherSettings, Role, Settings};
 
 impl Engine {
-    /// Applies new publishers and settings without refusing a point. Every publisher reconnects,
-    /// so that renewed certificates are read. After an error the old settings stay.
+    /// Applies new publishers and settings without refusing a point. Every publisher reconnects.
+    /// After an error the old settings stay.
     ///
     /// Settings that would strand points or leave a topic with no publisher are an error, except
     /// at the start: see [`Self::refusals`].

@@ -8,7 +8,7 @@ use rdkafka::types::{RDKafkaConfRes, RDKafkaType};
 use sdp_settings::Result;
 
 use super::properties::{KafkaSettings, Properties};
-use super::{is_secret_property, oauth};
+use super::{files, is_secret_property, oauth};
 
 fn set(name: &str, text: &str) -> Result<NativeClientConfig, KafkaError> {
     let mut config = ClientConfig::new();
@@ -52,10 +52,16 @@ fn is_for_client(name: &str) -> bool {
 
 impl KafkaSettings {
     /// The client creates no topic. Otherwise each look at a missing one would, with no point sent.
+    /// The paths in it are good for as long as these settings are held.
     pub fn client_config(&self) -> ClientConfig {
         let properties = self.properties.iter();
+        let copies = self.files.iter().map(|(name, file)| {
+            let path = files::path_for_client(name, file);
+            (name.clone(), path.to_string_lossy().into_owned())
+        });
         (properties.filter(|(name, _)| is_for_client(name)))
             .map(|(name, value)| (name.clone(), value.expose().to_owned()))
+            .chain(copies)
             .chain([("allow.auto.create.topics".into(), "false".into())])
             .collect()
     }
@@ -81,7 +87,9 @@ pub fn try_client(settings: &KafkaSettings) -> Result<(), String> {
         .create_native_config()
         .and_then(|native| Client::new(&config, native, RDKafkaType::RD_KAFKA_PRODUCER, Silent));
     client.map(drop).map_err(|error| match error {
-        KafkaError::ClientCreation(cause) | KafkaError::ClientConfig(_, cause, ..) => cause,
+        KafkaError::ClientCreation(cause) | KafkaError::ClientConfig(_, cause, ..) => {
+            files::with_own_paths(cause, settings.files.values())
+        }
         other => other.to_string(),
     })
 }

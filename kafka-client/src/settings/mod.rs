@@ -1,6 +1,7 @@
 //! A Kafka publisher's `producer` or a source's `consumer`, turned into librdkafka's properties.
 
 mod consumer;
+mod files;
 mod jaas;
 mod librdkafka;
 mod names;
@@ -105,6 +106,7 @@ pub fn producer_beside(consumer: &KafkaSettings) -> KafkaSettings {
         properties: ours
             .chain(shared.map(|(name, it)| (name.clone(), it.clone())))
             .collect(),
+        files: consumer.files.clone(),
     }
 }
 
@@ -121,9 +123,10 @@ fn translate<'a>(section: &Section<'a>) -> Result<(Properties<'a>, Vec<Address>)
 fn combine(
     section: &Section,
     defaults: &[(&str, &str)],
-    given: Properties,
+    mut given: Properties,
     fixed: &[(&str, &str)],
 ) -> Result<KafkaSettings> {
+    let files = files::read(&mut given, section.reader)?;
     let given = librdkafka::accepted(given)?;
     let ours = |(name, text): &(&str, &str)| (name.to_string(), Secret::new(*text));
     let properties = (defaults.iter().map(ours))
@@ -134,7 +137,7 @@ fn combine(
         )
         .chain(fixed.iter().map(ours))
         .collect();
-    let settings = KafkaSettings { properties };
+    let settings = KafkaSettings { properties, files };
     librdkafka::try_client(&settings)
         .map_err(|cause| section.error(format!("is refused by the Kafka client: {cause}")))?;
     Ok(settings)

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use sdp_settings::{Result, Secret, Value};
+use sdp_settings::{Contents, Result, Secret, Value};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct KafkaSettings {
     /// librdkafka properties: our defaults, then the file's, then those the delivery promise fixes.
     pub properties: BTreeMap<String, Secret>,
+    /// For each property that names a file which the client opens, what that held when it was read.
+    pub files: BTreeMap<String, Contents>,
 }
 
 impl KafkaSettings {

@@ -131,8 +131,7 @@ fn kerberos<'a>(producer: &Section, given: &mut Properties<'a>, at: &Value<'a>) 
         };
         given.insert("sasl.kerberos.principal".into(), full);
     }
-    if let Some(keytab) = given.get_mut("sasl.kerberos.keytab") {
-        *keytab = keytab.with_text(keytab.readable_file()?.to_string_lossy());
+    if given.contains_key("sasl.kerberos.keytab") {
         if principal.is_none() {
             return Err(producer.missing("sasl.kerberos.principal"));
         }

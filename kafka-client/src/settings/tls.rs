@@ -1,4 +1,4 @@
-//! TLS properties: Java's key stores, and the files that must be readable.
+//! TLS properties: Java's key stores, and what goes together.
 
 use sdp_settings::{Result, Value};
 
@@ -20,23 +20,6 @@ pub fn translate(given: &mut Properties, is_on: bool) -> Result<()> {
     }
     trust_store(given)?;
     key_store(given)?;
-
-    for name in [
-        "ssl.ca.location",
-        "ssl.certificate.location",
-        "ssl.crl.location",
-        "ssl.key.location",
-        "ssl.keystore.location",
-    ] {
-        // `probe` is librdkafka's word for the system's authorities.
-        if let Some(value) = given.get_mut(name).filter(|value| value.text() != "probe") {
-            let path = match name == "ssl.ca.location" && value.path()?.is_dir() {
-                true => value.path()?,
-                false => value.readable_file()?,
-            };
-            *value = value.with_text(path.to_string_lossy());
-        }
-    }
     find_system_authorities(given);
     let either = |names: [&str; 2]| names.iter().find_map(|name| given.get(*name));
     match (
@@ -92,7 +75,7 @@ fn key_store(given: &mut Properties) -> Result<()> {
     let Some(store) = given.get("ssl.keystore.location").cloned() else {
         return Ok(());
     };
-    if store.file_bytes()?.starts_with(JKS_MAGIC) {
+    if store.file_contents()?.bytes().starts_with(JKS_MAGIC) {
         return Err(store.error(
             "a JKS key store cannot be read; convert it with `keytool -importkeystore \
              -srckeystore STORE -destkeystore client.p12 -deststoretype PKCS12`",
@@ -107,5 +90,5 @@ fn key_store(given: &mut Properties) -> Result<()> {
 }
 
 fn is_pem(file: &Value) -> Result<bool> {
-    Ok(memchr::memmem::find(&file.file_bytes()?, b"-----BEGIN ").is_some())
+    Ok(memchr::memmem::find(file.file_contents()?.bytes(), b"-----BEGIN ").is_some())
 }

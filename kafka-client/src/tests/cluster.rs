@@ -47,6 +47,7 @@ impl Cluster {
         let properties = all.map(|(name, text)| (name.to_string(), Secret::new(*text)));
         KafkaSettings {
             properties: properties.collect(),
+            ..KafkaSettings::default()
         }
     }
 

@@ -40,7 +40,11 @@ impl Operand {
         let url = text.strip_prefix("kafka://");
         let place = if let Some((servers, topic)) = url.and_then(|url| url.split_once('/')) {
             let properties = [("bootstrap.servers".into(), Secret::new(servers))].into();
-            Some(Place::Topic(KafkaSettings { properties }, topic.into()))
+            let client = KafkaSettings {
+                properties,
+                ..KafkaSettings::default()
+            };
+            Some(Place::Topic(client, topic.into()))
         } else if Path::new(text).exists() {
             Some(Place::Path(text.into()))
         } else if config_file.exists() {

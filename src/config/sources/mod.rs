@@ -89,9 +89,7 @@ pub fn read_for_admin(own: &Section) -> Vec<SourceConfig> {
             topic,
             pattern,
             commit: Commit::Stored,
-            consumer: KafkaSettings {
-                properties: Default::default(),
-            },
+            consumer: KafkaSettings::default(),
             publishers: Vec::new(),
             lakes: Vec::new(),
             namesakes: Vec::new(),

@@ -25,6 +25,7 @@ fn load_example(text: &str, path: &Path) -> Result<Config> {
             _ if name.is_empty() || site.path(name).exists() => continue,
             Some("pem" | "crt") => contents("client.pem"),
             Some("key") => contents("client.key"),
+            Some("keytab") => vec![5, 2, 0],
             Some("json") => b"{}".to_vec(),
             Some("avsc") => br#"{"type":"record","name":"p","fields":[]}"#.to_vec(),
             _ => connection.into(),

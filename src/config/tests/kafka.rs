@@ -294,14 +294,14 @@ fn kerberos_is_the_same_from_sdps_names_and_from_jaas() {
         )))
     };
     let sdp = kerberos(
-        "sasl.gssapi.keyTab: secret\nsasl.gssapi.principal: sdp\nsasl.gssapi.realm: EXAMPLE.NET\n\
+        "sasl.gssapi.keyTab: keytab\nsasl.gssapi.principal: sdp\nsasl.gssapi.realm: EXAMPLE.NET\n\
          sasl.gssapi.useKeyTab: true",
     );
     let java = kerberos(
-        "sasl.jaas.config: a.Krb5LoginModule required useKeyTab=true keyTab=\"secret\" \
+        "sasl.jaas.config: a.Krb5LoginModule required useKeyTab=true keyTab=\"keytab\" \
          principal=\"sdp@EXAMPLE.NET\";",
     );
-    let keytab = site.path("secret");
+    let keytab = site.path("keytab");
     let expected = [
         ("sasl.mechanism", "GSSAPI"),
         ("sasl.kerberos.principal", "sdp@EXAMPLE.NET"),

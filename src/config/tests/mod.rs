@@ -29,6 +29,7 @@ impl Site {
         let site = Self(TempDir::new().unwrap());
         Certificates::create(site.0.path());
         site.write("secret", "from a file\r\n");
+        site.write("keytab", [5, 2, 0]);
         site
     }
 

@@ -33,6 +33,10 @@ impl Groups {
         self.0.lock().insert(config.name.clone(), member);
     }
 
+    pub fn forget(&self, config: &SourceConfig) {
+        self.0.lock().remove(&config.name);
+    }
+
     /// Kafka would give each of two such sources some partitions, and commit past what the other's
     /// publishers never got. So neither reads the topic, and the points wait in it.
     pub fn refuse_rival(&self, config: &SourceConfig, topic: &str) -> Result<(), String> {

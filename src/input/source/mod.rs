@@ -28,6 +28,7 @@ mod note;
 mod obstacles;
 mod probe;
 mod reader;
+mod running;
 mod shared;
 mod subscription;
 mod undelivered;
@@ -35,18 +36,19 @@ mod undelivered;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::future::join_all;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::catalog::readable_topics;
 use self::groups::Groups;
+use self::running::Running;
 use self::shared::Shared;
 use crate::config::SourceConfig;
 use crate::input::memory::Budget;
 use sdp_engine::Engine;
 
-/// Runs the sources until `stop`. When they change, all leave their groups and start again.
+/// Runs the sources until `stop`. One whose settings change leaves its group and starts again. If a
+/// source comes or goes they all do, since they share their memory.
 pub async fn serve(
     mut sources: watch::Receiver<Vec<SourceConfig>>,
     engine: &Arc<Engine>,
@@ -55,30 +57,32 @@ pub async fn serve(
     stop: &CancellationToken,
 ) {
     while !stop.is_cancelled() {
-        let leave = stop.child_token();
         let configs = sources.borrow_and_update().clone();
         let memory = match configs.is_empty() {
             true => None,
             false => stop.run_until_cancelled(budget.for_sources()).await,
         };
-        let shared = Arc::new(Shared {
+        let shared = Shared {
             engine: engine.clone(),
             queue_dir: queue_dir.to_owned(),
             groups: Groups::default(),
             budget: budget.clone(),
             own_bytes: memory.as_ref().map_or(0, |it| it.bytes() / configs.len()),
-            leave: leave.clone(),
+            leave: stop.clone(),
             stop: stop.clone(),
-        });
-        let readers = configs.into_iter().map(|config| {
-            let shared = shared.clone();
-            tokio::task::spawn_blocking(move || reader::run(&config, &shared))
-        });
-        let readers: Vec<_> = readers.collect();
-        if let Some(Err(_)) = stop.run_until_cancelled(sources.changed()).await {
-            stop.cancelled().await;
+        };
+        let mut running = Running::start(configs, shared);
+        while let Some(changed) = stop.run_until_cancelled(sources.changed()).await {
+            if changed.is_err() {
+                stop.cancelled().await;
+                break;
+            }
+            let configs = sources.borrow_and_update().clone();
+            if !running.has_the_names_of(&configs) {
+                break;
+            }
+            running.restart_changed(configs).await;
         }
-        leave.cancel();
-        join_all(readers).await;
+        running.end().await;
     }
 }

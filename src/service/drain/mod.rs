@@ -15,7 +15,7 @@ use tracing::{error, info, warn};
 use self::verdict::Verdict;
 use self::waiting::Waiting;
 use super::signals::Signals;
-use super::{footprint, reload, schema, systemd};
+use super::{credentials, footprint, reload, schema, systemd};
 use crate::config::Config;
 use crate::process::User;
 use crate::queue_folder::shown;
@@ -47,6 +47,7 @@ pub async fn drain(config: Config, timeout: Option<Duration>) -> anyhow::Result<
     systemd::ready();
     engine.seal();
     let mut waiting = pin!(Waiting::new(&engine, &config).finish(timeout));
+    let (mut watch, mut renewed) = (credentials::Watch::default(), config.clone());
     let mut followed = pin!(schema::follow(&engine, &never_reloaded));
     let mut supervised = pin!(systemd::supervise(&engine));
     let interruption = loop {
@@ -57,6 +58,7 @@ pub async fn drain(config: Config, timeout: Option<Duration>) -> anyhow::Result<
                 warn!("{NO_RELOAD}");
                 request.answer(Err(NO_RELOAD.into()));
             }
+            renewals = watch.next(&renewed, &monitor) => credentials::adopt(renewals, &mut renewed, &engine),
             () = engine.broken() => break Err(anyhow!("a thread of the engine has died; no stored point is lost, so run the drain again")),
             is_in_time = &mut waiting => break Ok((!is_in_time).then_some("--timeout-ms has passed")),
             never = &mut followed => match never {},

@@ -1,5 +1,6 @@
 //! Kerberos and OAUTHBEARER against real Kafka.
 
+use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use sdp_harness::{
     Broker, Checker, Config, Forwarder, Kafka, KafkaIssuer, Kdc, Load, points, wait_until,
 };
 
+use crate::credentials::wait_refused;
 use crate::topic::{OUT, Topic};
 
 const LIFETIME: Duration = Duration::from_secs(6);
@@ -55,7 +57,10 @@ fn kerberos_delivers_across_a_tickets_expiry() {
     let with_env = |config: Config, (name, value)| config.env(name, value);
     let config = (kdc.env().into_iter()).fold(publishing(&mut topic, &login), with_env);
     let forwarder = Forwarder::run(&config);
+    // The later tickets must come from the keytab as it was.
+    fs::write(kdc.client_keytab(), "broken").unwrap();
     deliver_across_an_expiry(&mut topic, &forwarder);
+    assert!(wait_refused(&forwarder, &kdc.client_keytab()).contains("not a keytab"));
     assert!(kdc.broker_tickets() >= 2);
     create_the_topic_again(&topic, &forwarder);
 }
