@@ -6,7 +6,8 @@
 mod connector;
 
 use std::convert::Infallible;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, PROXY_AUTHORIZATION, USER_AGENT};
@@ -16,6 +17,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use parking_lot::Mutex;
 use url::Url;
 
 use self::connector::{Connector, forwarding_proxy};
@@ -27,14 +29,18 @@ use crate::waits::Waits;
 
 /// Servers and balancers close idle connections, and a request that meets the close fails.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A socket that is never idle must follow its host's name too.
+const MAX_POOL_AGE: Duration = Duration::from_secs(60);
 const OUR_NAME: &str = concat!("sdp-forwarder/", env!("CARGO_PKG_VERSION"));
 
 type RequestBody = UnsyncBoxBody<Bytes, Infallible>;
+type Pool = legacy::Client<Connector, RequestBody>;
 
 /// Its clones share its connections.
 #[derive(Clone)]
 pub struct Client {
-    pool: legacy::Client<Connector, RequestBody>,
+    /// With when it was made.
+    pool: Arc<Mutex<(Pool, Instant)>>,
     dialer: Dialer,
 }
 
@@ -54,11 +60,17 @@ pub struct Response {
 impl Client {
     pub fn new(tls: &Tls, proxy: &Proxy, waits: &Waits) -> Self {
         let dialer = Dialer::with_max_stall(tls, proxy, waits, Some(waits.patience()));
-        let pool = legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .build(Connector(dialer.clone()));
+        let pool = Arc::new(Mutex::new((new_pool(&dialer), Instant::now())));
         Self { pool, dialer }
+    }
+
+    /// An old pool's sockets close as their requests end.
+    fn pool(&self) -> Pool {
+        let (pool, made_at) = &mut *self.pool.lock();
+        if made_at.elapsed() >= MAX_POOL_AGE {
+            (*pool, *made_at) = (new_pool(&self.dialer), Instant::now());
+        }
+        pool.clone()
     }
 
     pub fn waits(&self) -> &Waits {
@@ -74,7 +86,7 @@ impl Client {
         {
             (request.headers_mut()).insert(PROXY_AUTHORIZATION, authorization);
         }
-        let answer = self.pool.request(request).await;
+        let answer = self.pool().request(request).await;
         let (head, body) = answer.map_err(|it| root_cause(&it))?.into_parts();
         Ok(Response {
             status: head.status,
@@ -82,6 +94,13 @@ impl Client {
             body,
         })
     }
+}
+
+fn new_pool(dialer: &Dialer) -> Pool {
+    legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build(Connector(dialer.clone()))
 }
 
 impl std::fmt::Debug for Client {

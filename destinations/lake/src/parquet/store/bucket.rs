@@ -102,7 +102,7 @@ impl Bucket {
             }
             _ => None,
         };
-        let transport = Transport::new(patience)?;
+        let transport = Transport::new(patience);
         Ok(Self {
             creator: connect(place, transport.only_creating(signer))?,
             client: connect(place, transport)?,

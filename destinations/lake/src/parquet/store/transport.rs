@@ -1,18 +1,22 @@
 //! HTTP for a bucket. A request fails when it makes no progress, not when it takes long.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, IF_NONE_MATCH};
-use http::{HeaderValue, Method};
-use http_body_util::BodyExt;
+use http::{HeaderMap, HeaderValue, Method};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
 use object_store::ClientOptions;
 use object_store::azure::{AzureAuthorizer, AzureCredential};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
+use sdp_net::http::{Client, Request, Response};
+use sdp_net::{Proxy, Tls, Waits};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -25,7 +29,7 @@ const SLOW_BYTES_PER_SECOND: f64 = 32e3;
 
 #[derive(Clone, Debug)]
 pub(super) struct Transport {
-    client: reqwest::Client,
+    client: Client,
     patience: Duration,
     /// The library can make an upload in parts only replace a file. With this, it only creates one.
     only_creates: bool,
@@ -38,18 +42,13 @@ pub(super) struct Transport {
 struct Stalled(Duration);
 
 impl Transport {
-    pub fn new(patience: Duration) -> reqwest::Result<Self> {
-        let client = reqwest::Client::builder()
-            .user_agent("sdp-forwarder")
-            .http1_only()
-            .connect_timeout(patience)
-            .tcp_user_timeout(patience);
-        Ok(Self {
-            client: client.build()?,
+    pub fn new(patience: Duration) -> Self {
+        Self {
+            client: Client::new(&Tls::default(), &Proxy::Environment, &Waits::new(patience)),
             patience,
             only_creates: false,
             signer: None,
-        })
+        }
     }
 
     pub fn only_creating(&self, signer: Option<(String, AzureCredential)>) -> Self {
@@ -77,27 +76,25 @@ impl Transport {
         Ok(())
     }
 
-    async fn send(&self, request: HttpRequest) -> Result<reqwest::Response, HttpError> {
+    async fn send(&self, request: HttpRequest) -> Result<Response, HttpError> {
         let (parts, body) = request.into_parts();
-        let mut request = (self.client.request(parts.method, parts.uri.to_string()))
-            .headers(parts.headers)
-            .build()
-            .map_err(failed)?;
+        let mut request = Request::new(parts.method, &parts.uri.to_string()).headers(parts.headers);
         // The sender lives to the end, so that a change always means progress.
         let (taken, mut progress) = watch::channel(0);
         // The library's `is_empty` gives the opposite for an upload.
         if body.content_length() != 0 {
-            (request.headers_mut()).insert(CONTENT_LENGTH, body.content_length().into());
+            let length = [(CONTENT_LENGTH, body.content_length().into())];
             let (whole, taken) = (body.collect().await?.to_bytes(), taken.clone());
             let pieces = futures::stream::iter((0..whole.len()).step_by(PIECE_BYTES));
             let pieces = pieces.map(move |start| {
                 let end = whole.len().min(start + PIECE_BYTES);
                 taken.send_replace(end);
-                Ok::<_, HttpError>(whole.slice(start..end))
+                Ok::<_, Infallible>(Frame::data(whole.slice(start..end)))
             });
-            *request.body_mut() = Some(reqwest::Body::wrap_stream(pieces));
+            request =
+                (request.headers(HeaderMap::from_iter(length))).streamed(StreamBody::new(pieces));
         }
-        let mut answer = std::pin::pin!(self.client.execute(request));
+        let mut answer = std::pin::pin!(self.client.send(request));
         loop {
             let buffered = SOCKET_BYTES.min(*progress.borrow_and_update());
             let wait =
@@ -125,8 +122,8 @@ impl HttpService for Transport {
             body.extend_from_slice(&piece);
         }
         let mut response = HttpResponse::new(body.into());
-        *response.status_mut() = answer.status();
-        *response.headers_mut() = std::mem::take(answer.headers_mut());
+        *response.status_mut() = answer.status;
+        *response.headers_mut() = answer.headers;
         Ok(response)
     }
 }
@@ -141,7 +138,6 @@ fn stalled(wait: Duration) -> HttpError {
     HttpError::new(HttpErrorKind::Timeout, Stalled(wait))
 }
 
-/// A SAS token is in the URL.
-fn failed(error: reqwest::Error) -> HttpError {
-    HttpError::new(HttpErrorKind::Request, error.without_url())
+fn failed(cause: String) -> HttpError {
+    HttpError::new(HttpErrorKind::Request, std::io::Error::other(cause))
 }
