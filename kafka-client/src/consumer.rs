@@ -16,7 +16,8 @@ use sdp_formats::message::{BATCH_ID_HEADER, BatchId};
 use sdp_oauth::Grant;
 
 use super::KafkaSettings;
-use super::errors::{advice, creation_failure, is_missing_topic, topic_failure, trouble_from};
+use super::dialling;
+use super::errors::{advice, is_missing_topic, topic_failure, trouble_from};
 use super::login::LoggedIn;
 use super::partition::{Offsets, Partition};
 use super::wording::{OffsetReset, is_damage};
@@ -120,14 +121,17 @@ pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Co
         config.set(*name, *value);
     }
     config.set_log_level(RDKafkaLogLevel::Warning);
-    let consumer = config.create_with_context(Context {
-        grant: settings.grant(),
-        trouble: Mutex::default(),
-        damage: Mutex::default(),
-        resets: Mutex::default(),
-        changes: Mutex::default(),
-    });
-    LoggedIn::new(consumer.map_err(creation_failure)?, settings)
+    let consumer = dialling::create(
+        config,
+        Context {
+            grant: settings.grant(),
+            trouble: Mutex::default(),
+            damage: Mutex::default(),
+            resets: Mutex::default(),
+            changes: Mutex::default(),
+        },
+    );
+    LoggedIn::new(consumer?, settings)
 }
 
 pub fn partitions(

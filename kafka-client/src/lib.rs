@@ -5,6 +5,7 @@
 
 pub mod consumer;
 pub mod describe;
+mod dialling;
 pub mod errors;
 mod login;
 pub mod offsets;

@@ -4,15 +4,20 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 /// How long an address has to itself before the next one is tried too, as in RFC 8305.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_TRIED: usize = 16;
 const MAX_REMEMBERED: usize = 256;
+const PROBE_TIME: Duration = Duration::from_secs(2);
+
+pub(crate) static USED_BY_ANY_DIALER: Used = Used::new();
 
 /// Addresses that were connected to, with the latest at the back.
 #[derive(Default)]
@@ -68,10 +73,25 @@ pub(crate) async fn race<T>(attempts: Vec<BoxFuture<'_, Result<T, Failure>>>) ->
     }
 }
 
+/// For a client that opens its own sockets, on a thread that may block. As a new dialer does, it
+/// begins with the address that was used longest ago.
+pub fn first_to_answer(mut addresses: Vec<SocketAddr>) -> Option<SocketAddr> {
+    addresses.sort_by_cached_key(|it| USED_BY_ANY_DIALER.recency(it));
+    let probe = |address| async move {
+        let connected = TcpStream::connect(address).await;
+        connected.map_err(|it| Failure::Unreached(it.to_string()))?;
+        Ok(address)
+    };
+    let probes = addresses.into_iter().map(|it| probe(it).boxed()).collect();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let won = (runtime.ok()?).block_on(async { timeout(PROBE_TIME, race(probes)).await });
+    won.ok()?.ok().inspect(|it| USED_BY_ANY_DIALER.note(*it))
+}
+
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
-
     use super::*;
 
     #[tokio::test]

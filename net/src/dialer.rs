@@ -13,7 +13,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 use tokio_native_tls::TlsConnector;
 
-use crate::addresses::{Failure, Used, race};
+use crate::addresses::{Failure, USED_BY_ANY_DIALER, Used, race};
 use crate::proxy::{Hop, Proxy};
 use crate::stream::{Endpoint, Stream};
 use crate::tls::Tls;
@@ -24,8 +24,6 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(15))
     .with_interval(Duration::from_secs(5))
     .with_retries(3);
-
-static USED_BY_ANY_DIALER: Used = Used::new();
 
 /// Opens the sockets of one connection to a destination. Its clones are the same dialer.
 ///

@@ -1,4 +1,4 @@
-//! The one way to reach a server, for every client but Kafka's, which librdkafka dials itself.
+//! The one way to reach a server, though librdkafka takes only the choice of address from it.
 //!
 //! A [`Dialer`] looks a name up, races its addresses, goes through a [`Proxy`] and sets up [`Tls`].
 //! [`http::Client`] sends requests on such connections. Each step is one of the [`Waits`], so it has
@@ -13,6 +13,7 @@ mod stream;
 mod tls;
 mod waits;
 
+pub use self::addresses::first_to_answer;
 pub use self::dialer::Dialer;
 pub use self::moves::any_name_moves;
 pub use self::proxy::Proxy;

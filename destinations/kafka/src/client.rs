@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use sdp_kafka_client::errors::advice;
+use sdp_net::Waits;
 use tokio::sync::oneshot;
 
 use super::creation::Creator;
@@ -32,9 +33,10 @@ pub(super) struct Client {
 
 impl Client {
     /// Succeeds only once a broker has taken the credentials and knows the topic.
-    pub async fn connect(plan: Plan, patience: Duration) -> Result<Self, String> {
-        let deadline = Instant::now() + patience;
+    pub async fn connect(plan: Plan, waits: &Waits) -> Result<Self, String> {
+        let deadline = Instant::now() + waits.patience();
         let servers = plan.settings.get("bootstrap.servers").unwrap_or_default();
+        let _step = waits.begin(format!("the first requests to Kafka at {servers}"));
         let shared = loop {
             match admit(servers) {
                 Some(shared) => break shared,

@@ -63,6 +63,7 @@ impl Kafka {
         let batching = &request.publisher.batching;
         let is_compressed = batching.enabled && batching.compression != BatchCompression::None;
         let (mut config, limits) = limits::configure(settings, batching.max_bytes, is_compressed);
+        limits::bound_connecting(&mut config, request.publisher.send_timeout);
         if let Some((caller, timeout)) = &transactions {
             config.set("transactional.id", &caller.id);
             for name in ["transaction.timeout.ms", "message.timeout.ms"] {
@@ -80,7 +81,7 @@ impl Kafka {
             caller: transactions.map(|(caller, _)| caller),
         };
         Ok(Self {
-            client: Client::connect(plan, request.publisher.send_timeout).await?,
+            client: Client::connect(plan, &request.waits).await?,
             hash: key_hash(settings.get("partitioner")),
             max_message_bytes: limits.message_bytes,
             send_timeout: request.publisher.send_timeout,

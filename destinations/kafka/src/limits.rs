@@ -1,5 +1,7 @@
 //! The producer's properties, and the size of its requests.
 
+use std::time::Duration;
+
 use rdkafka::ClientConfig;
 use sdp_kafka_client::KafkaSettings;
 
@@ -14,6 +16,9 @@ const FRAMING_BYTES: usize = 1024;
 /// The most that a broker tracks for an idempotent producer.
 const IDEMPOTENT_REQUESTS: usize = 5;
 const IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
+const SETUP_TIMEOUT: &str = "socket.connection.setup.timeout.ms";
+/// The least that librdkafka takes.
+const MIN_SETUP_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -64,4 +69,13 @@ pub(super) fn configure(
         },
     };
     (config, limits)
+}
+
+/// librdkafka would wait 30 s for an address that takes the connection and then says nothing, so
+/// the client would be dropped before it had tried another.
+pub(super) fn bound_connecting(config: &mut ClientConfig, send_timeout: Duration) {
+    if config.get(SETUP_TIMEOUT).is_none() {
+        let time = (send_timeout / 2).max(MIN_SETUP_TIME);
+        config.set(SETUP_TIMEOUT, time.as_millis().to_string());
+    }
 }

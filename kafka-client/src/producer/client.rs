@@ -13,7 +13,7 @@ use rdkafka::{ClientConfig, TopicPartitionList, bindings as c};
 
 use super::context::{Context, Observer};
 use crate::KafkaSettings;
-use crate::errors::creation_failure;
+use crate::dialling;
 use crate::login::{LoggedIn, Native};
 
 /// The limits that [`Producer::create`] lifts.
@@ -42,12 +42,15 @@ impl<O: Observer> Producer<O> {
         // Only its debug log tells of the errors that it retries.
         config.set("debug", "msg");
         config.set_log_level(RDKafkaLogLevel::Debug);
-        let client = config.create_with_context(Context {
-            observer,
-            grant: settings.grant(),
-            loans: Mutex::default(),
-        });
-        let client = LoggedIn::new(client.map_err(creation_failure)?, settings)?;
+        let client = dialling::create(
+            config,
+            Context {
+                observer,
+                grant: settings.grant(),
+                loans: Mutex::default(),
+            },
+        );
+        let client = LoggedIn::new(client?, settings)?;
         let producer = Self { client };
         for name in REQUEST_LIMITS {
             // Without idempotence, the settings always have the second.
