@@ -44,6 +44,8 @@ const EVENTS: &[&str] = &[
     "cancelled replays",
     "changed bytes",
     "commits whose answer is lost",
+    "connections that go bad",
+    "names that move",
     "committed transactions",
     "dead-letter retries",
     "destinations that stay hung",

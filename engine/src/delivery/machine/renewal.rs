@@ -4,7 +4,7 @@
 //!    is old.
 //! 2. Its successor is made while it goes on working. If that fails, nothing else changes.
 //! 3. Sending pauses until the answers on their way are in, so that nothing is sent twice.
-//! 4. The successor takes over. The tracks keep their windows, their faults and their backoffs.
+//! 4. The successor takes over. The tracks keep their windows and their faults, and try again at once.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -108,6 +108,8 @@ impl Machine {
             }
             self.drop_held_points(now);
         }
+        let tracks = self.tracks.iter_mut().flat_map(|tracks| &mut tracks.all);
+        tracks.for_each(|track| track.retry_soon(now));
         self.actions.push_back(Action::UseSuccessor);
         self.begin_connection_life(now);
         false

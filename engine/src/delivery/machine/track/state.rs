@@ -224,8 +224,15 @@ impl Track {
     pub fn back_off(&mut self, partitions: u32, now: Instant) {
         // A message that was passed has had its backoff.
         let own = (self.passing_until).or_else(|| Some(now + self.backoff.next()));
-        self.retry_at = own.max(self.throttled_until.take());
+        self.retry_at = own.max(self.throttled_until);
         self.window = Window::new(partitions);
+    }
+
+    /// Cuts its backoff short, but no pause that the broker has asked for.
+    pub fn retry_soon(&mut self, now: Instant) {
+        let soonest = self.throttled_until.map_or(now, |until| until.max(now));
+        self.retry_at = self.retry_at.map(|_| soonest);
+        self.passing_until = self.passing_until.map(|_| now);
     }
 
     /// The new connection may take another route, so the window starts over.
