@@ -14,7 +14,8 @@ use openssl::pkey::{PKey, Private};
 use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
 use openssl::x509::{X509, X509Name};
 
-/// PEM files. The server's and the client's certificates name `localhost` and `127.0.0.1`.
+/// PEM files. The server's and the client's certificates name `localhost`, `127.0.0.1` and the
+/// gateway.
 #[derive(Clone, Debug)]
 pub struct Certificates {
     pub ca: PathBuf,
@@ -25,6 +26,9 @@ pub struct Certificates {
 }
 
 impl Certificates {
+    /// It is as long as `127.0.0.1`, so that it can take its place in a broker's answer.
+    pub const GATEWAY_NAME: &str = "gate.test";
+
     /// Writes a new authority's files into `folder`.
     pub fn create(folder: &Path) -> Self {
         Self::lasting(folder, 365)
@@ -80,6 +84,7 @@ fn issue(
         None => BasicConstraints::new().critical().ca().build()?,
         Some(issuer) => SubjectAlternativeName::new()
             .dns("localhost")
+            .dns(Certificates::GATEWAY_NAME)
             .ip("127.0.0.1")
             .build(&cert.x509v3_context(Some(&issuer.cert), None))?,
     };

@@ -2,6 +2,8 @@
 
 mod backlog;
 mod batches;
+mod dialects;
+mod network;
 mod outages;
 mod scene;
 mod sizes;
@@ -22,6 +24,11 @@ macro_rules! suite {
                 batches::a_batch_goes_out_when_it_has_its_count,
                 batches::a_batch_goes_out_before_it_passes_its_bytes,
                 batches::a_lone_point_goes_out_when_the_wait_is_over,
+                network::a_connection_that_fails_for_good_is_replaced,
+                network::a_name_that_moves_is_followed_though_the_old_node_answers,
+                network::a_replaced_certificate_is_trusted_with_no_reload,
+                network::a_silent_first_address_is_passed_over,
+                network::each_step_up_to_the_first_ack_may_go_unanswered_once,
                 outages::points_wait_for_a_broker_that_is_down_at_the_start,
                 outages::a_silent_broker_is_timed_out_and_tried_again,
                 outages::a_throttling_broker_only_delays_points,

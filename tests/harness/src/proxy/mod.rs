@@ -22,7 +22,7 @@ use crate::{free_port, wait_for};
 
 const MAX_READS_UNDER_WAY: usize = 4096;
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
