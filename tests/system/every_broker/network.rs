@@ -13,6 +13,8 @@ use super::dialects::{spoiled_ack, through_gateway};
 use super::scene::OUT;
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each look is a process, and many forwarders are looked at together.
+const LOOK_PERIOD: Duration = Duration::from_millis(300);
 const BATCH: u64 = 20;
 const SILENCE: &[&str] = &[
     "no answer",
@@ -71,6 +73,7 @@ impl Site {
     fn recovery(&self) -> Recovery {
         let mut errors = BTreeSet::new();
         let at = wait_for("delivery to resume", || {
+            thread::sleep(LOOK_PERIOD);
             let (asked_at, status) = (Instant::now(), self.forwarder.status(OUT));
             let error = status.last_error.filter(|_| status.state == "retrying");
             errors.extend(error.map(|it| it.to_lowercase()));
@@ -140,6 +143,7 @@ pub fn each_step_up_to_the_first_ack_may_go_unanswered_once(broker: &mut dyn Bro
                 }
             };
             named.spawn_scoped(scope, watch).unwrap();
+            thread::sleep(2 * LOOK_PERIOD);
         }
     });
     // Two answers sometimes come as one, so the last steps may not come at all.

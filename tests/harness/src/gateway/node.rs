@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use openssl::ssl::{Ssl, SslAcceptor, SslConnector, SslFiletype, SslMethod, SslVerifyMode};
+use openssl::ssl::{Ssl, SslAcceptor, SslContext, SslFiletype, SslMethod};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
@@ -115,9 +115,8 @@ async fn carry(mut client: TcpStream, shared: &Shared) -> io::Result<()> {
     if !shared.dialect.has_tls() {
         return relay(client, server, shared).await;
     }
-    let mut connector = SslConnector::builder(SslMethod::tls_client())?;
-    connector.set_verify(SslVerifyMode::NONE);
-    let mut server = SslStream::new(Ssl::new(connector.build().context())?, server)?;
+    let trusting_all = SslContext::builder(SslMethod::tls_client())?.build();
+    let mut server = SslStream::new(Ssl::new(&trusting_all)?, server)?;
     (Pin::new(&mut server).connect().await).map_err(io::Error::other)?;
     relay(client, server, shared).await
 }
