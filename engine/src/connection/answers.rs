@@ -20,6 +20,9 @@ pub enum Refusal {
     TooLarge(String),
     /// The broker will never take its content, or that of a message in the same request.
     Rejected(String),
+    /// The broker will never take these points, and has stored all the message's others. Each has
+    /// its place in the message, in rising order, and its cause. This spares delivery the search.
+    RejectedPoints(Vec<(usize, String)>),
     /// It was not stored, through no fault of its own or of the partition, and may go again at once.
     Resend,
 }

@@ -1,12 +1,11 @@
 //! The one rule for every answer that a destination can give.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
-
-use sdp_storage::Records;
 
 use super::state::{Culprit, InFlight, Track};
 use crate::connection::{Answers, Refusal};
-use crate::delivery::machine::action::{Acked, Refused};
+use crate::delivery::machine::action::Acked;
 use crate::delivery::machine::held_batch::State;
 use crate::delivery::machine::link::Speed;
 use crate::delivery::machine::window::Ack;
@@ -130,8 +129,18 @@ impl Track {
             let state = match answer {
                 Ok(()) => {
                     (tally.acked_bytes, tally.any_acked) = (tally.acked_bytes + bytes, true);
-                    self.size_limits.acked(bytes);
-                    State::Done
+                    self.note_stored(send, &[points], bytes, outcome, now);
+                    continue;
+                }
+                Err(Refusal::RejectedPoints(named)) => {
+                    let stored = self.note_culprits(send.batch, points, named);
+                    if stored.is_empty() {
+                        tally.refused_messages += 1;
+                    } else {
+                        (tally.acked_bytes, tally.any_acked) = (tally.acked_bytes + bytes, true);
+                        self.note_stored(send, &stored, bytes, outcome, now);
+                    }
+                    continue;
                 }
                 Err(Refusal::TryAgain(cause)) => self.note_failure(send, cause, outcome, now),
                 Err(Refusal::Busy { cause, wait }) => {
@@ -154,20 +163,43 @@ impl Track {
             let Some(batch) = self.held_mut(part).get_mut(send.batch.number) else {
                 continue;
             };
-            let changed = batch.set(points.clone(), state);
-            if state == State::Done && changed > 0 {
-                outcome.acked.messages.push((changed, bytes));
-                batch.add_runs(points, &mut outcome.acked.points);
-                outcome.acked.arrived_ms = (batch.unfinished() == 0).then_some(batch.arrived_ms);
-                if part == Part::Live && outcome.live_wait.is_none() {
-                    let latency = now - send.sent_at;
-                    outcome.live_wait = Some(batch.age(send.sent_at).saturating_sub(latency));
-                }
-            } else if state != State::Done && !batch.has_records() {
+            batch.set(points, state);
+            if !batch.has_records() {
                 self.fail("the destination refuses a message that it had gathered");
             }
         }
         tally
+    }
+
+    /// The destination has stored these stretches of one message, which had `bytes`.
+    fn note_stored(
+        &mut self,
+        send: &InFlight,
+        stored: &[Range<usize>],
+        bytes: usize,
+        outcome: &mut Outcome,
+        now: Instant,
+    ) {
+        self.size_limits.acked(bytes);
+        let Some(batch) = self.held_mut(send.batch.part).get_mut(send.batch.number) else {
+            return;
+        };
+        let changed = stored
+            .iter()
+            .map(|it| batch.set(it.clone(), State::Done))
+            .sum();
+        if changed == 0 {
+            return;
+        }
+        outcome.acked.messages.push((changed, bytes));
+        for points in stored {
+            batch.add_runs(points.clone(), &mut outcome.acked.points);
+        }
+        outcome.acked.arrived_ms = (batch.unfinished() == 0).then_some(batch.arrived_ms);
+        if send.batch.part == Part::Live && outcome.live_wait.is_none() {
+            let latency = now - send.sent_at;
+            outcome.live_wait = Some(batch.age(send.sent_at).saturating_sub(latency));
+        }
     }
 
     /// Returns the state for the failed points. If they fail on a retry too, the fault may be theirs
@@ -223,17 +255,20 @@ impl Track {
             Refusal::TooLarge(cause) | Refusal::Rejected(cause) => {
                 // One point was to blame, so the others need no limit.
                 self.size_limits.forget_refusals();
-                self.culprit = Some(Culprit {
+                self.culprits.push_back(Culprit {
                     batch: send.batch,
                     index: send.points.start,
                     cause,
                 });
             }
-            Refusal::TryAgain(_) | Refusal::Busy { .. } | Refusal::Resend => {}
+            Refusal::TryAgain(_)
+            | Refusal::Busy { .. }
+            | Refusal::RejectedPoints(_)
+            | Refusal::Resend => {}
         }
     }
 
-    fn fail(&mut self, cause: &str) {
+    pub(super) fn fail(&mut self, cause: &str) {
         self.failure.get_or_insert_with(|| cause.to_owned());
         self.passing_until = None;
     }
@@ -243,61 +278,5 @@ impl Track {
         let is_passing = self.passing_until.is_some_and(|until| now < until);
         self.failure
             .take_if(|_| self.in_flight.is_empty() && !is_passing)
-    }
-
-    /// The point that the destination will never take, if one has been found. One of the three
-    /// methods below must follow.
-    pub fn refused(&mut self, partition: u32) -> Option<Refused> {
-        let culprit = self.culprit.take()?;
-        let batch = self
-            .held_mut(culprit.batch.part)
-            .get_mut(culprit.batch.number)?;
-        let point = culprit.index..culprit.index + 1;
-        // A purge may have taken it meanwhile.
-        if batch.set(point.clone(), State::Suspect) == 0 {
-            return None;
-        }
-        let (mut record, (_, position)) = (Records::default(), batch.place(culprit.index));
-        record.push(batch.records(point).next()?);
-        let refused = Refused {
-            partition,
-            record,
-            position,
-            id: batch.id(culprit.index..culprit.index + 1).0,
-            cause: culprit.cause.clone(),
-        };
-        self.culprit = Some(culprit);
-        Some(refused)
-    }
-
-    pub fn finish_refused(&mut self) {
-        let Some(Culprit { batch, index, .. }) = self.culprit.take() else {
-            return;
-        };
-        let held = self.held_mut(batch.part);
-        if let Some(batch) = held.get_mut(batch.number) {
-            batch.set(index..index + 1, State::Done);
-        }
-        held.tidy();
-        (self.suspects_per_send, self.rounds_without_ack) = (usize::MAX, 0);
-    }
-
-    /// The replacement goes alone, in case it is refused too.
-    pub fn replace_refused(&mut self, replacement: &Records) {
-        if let Some(Culprit { batch, index, .. }) = self.culprit.take()
-            && let Some(record) = replacement.iter().next()
-        {
-            (self.held_mut(batch.part)).resize(batch.number, |it| it.replace(index, record));
-            self.suspects_per_send = 1;
-        }
-    }
-
-    pub fn keep_refused(&mut self, obstacle: &str) {
-        if let Some(Culprit { cause, .. }) = self.culprit.take() {
-            self.failure = Some(format!(
-                "{obstacle}. Until then a refused point waits: {cause}"
-            ));
-            (self.is_draining, self.passing_until) = (!self.in_flight.is_empty(), None);
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! One partition's delivery: the points that it holds, in their order, and its sends in flight.
 
 mod answers;
+mod culprits;
 mod handover;
 mod sending;
 mod state;

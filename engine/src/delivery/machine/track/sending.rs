@@ -57,7 +57,7 @@ impl Track {
         limits: &mut SendLimits<'_>,
         now: Instant,
     ) -> Option<Outgoing> {
-        if self.is_draining || self.culprit.is_some() || !self.held(part).has_waiting() {
+        if self.is_draining || !self.culprits.is_empty() || !self.held(part).has_waiting() {
             return None;
         }
         if self.passing_until.is_some_and(|until| until <= now) {
@@ -103,7 +103,7 @@ impl Track {
         let messages = match encoded {
             Ok(messages) => messages,
             Err(cause) => {
-                self.culprit = Some(Culprit {
+                self.culprits.push_back(Culprit {
                     batch: at,
                     index: points.start,
                     cause,

@@ -50,7 +50,7 @@ pub(in crate::delivery::machine) struct Track {
     /// Points that were refused among others go again this many at a time, to find the culprit.
     pub(super) suspects_per_send: usize,
     pub(super) rounds_without_ack: u32,
-    pub(super) culprit: Option<Culprit>,
+    pub(super) culprits: VecDeque<Culprit>,
 }
 
 pub(in crate::delivery::machine) struct Fault {
@@ -118,7 +118,7 @@ impl Track {
             failure: None,
             suspects_per_send: usize::MAX,
             rounds_without_ack: 0,
-            culprit: None,
+            culprits: VecDeque::new(),
         }
     }
 
@@ -195,7 +195,7 @@ impl Track {
         !self.in_flight.is_empty()
             || self.rounds_without_ack > 0
             || self.failure.is_some()
-            || self.culprit.is_some()
+            || !self.culprits.is_empty()
     }
 
     /// Forgets all that it holds or has in flight. It must be off its scans.
@@ -207,7 +207,8 @@ impl Track {
         }
         (self.in_flight, self.bytes_in_flight) = (VecDeque::new(), 0);
         (self.is_draining, self.has_lowered_limit) = (false, false);
-        (self.failure, self.culprit, self.gave_up_at) = (None, None, None);
+        (self.failure, self.gave_up_at) = (None, None);
+        self.culprits.clear();
         (self.rounds_without_ack, self.passing_until) = (0, None);
     }
 
