@@ -1,6 +1,7 @@
 //! Requests to one node.
 
 use std::io::Write;
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -9,6 +10,7 @@ use sdp_net::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use sdp_net::http::{self, HeaderMap, Method, Request, Response, StatusCode};
 use serde_json::Value;
 
+use super::retry_after::retry_after;
 use super::verdict::Setback;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -31,6 +33,11 @@ impl Answer {
     /// Null if it is not JSON.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
+    }
+
+    /// The pause that the server asks for.
+    pub fn wait(&self) -> Option<Duration> {
+        retry_after(&self.headers)
     }
 }
 
@@ -135,8 +142,9 @@ impl Client {
         ))
     }
 
-    /// What a status means, whatever the server. `reason` is in the server's words.
-    pub fn setback(&self, status: StatusCode, reason: &str) -> Setback {
+    /// What a status means, whatever the server. `reason` is in the server's words, and `wait` is
+    /// the pause that it has asked for.
+    pub fn setback(&self, status: StatusCode, reason: &str, wait: Option<Duration>) -> Setback {
         let separator = if reason.is_empty() { "" } else { ": " };
         let said = format!(
             "{} answered {status}{separator}{}",
@@ -145,11 +153,14 @@ impl Client {
         );
         match status.as_u16() {
             413 => Setback::TooLarge(said),
-            401 | 403 => Setback::Refused(format!(
+            401 | 403 => Setback::NodeFailed(format!(
                 "{said}; check the credentials and what they authorize"
             )),
+            407 => Setback::NodeFailed(format!("{said}; check the login in HTTP_PROXY")),
+            429 => Setback::Busy { cause: said, wait },
+            503 if wait.is_some() => Setback::Busy { cause: said, wait },
             500.. => Setback::NodeFailed(said),
-            400 | 429 => Setback::Refused(said),
+            400 => Setback::Refused(said),
             _ => Setback::NodeFailed(format!(
                 "{said}, which is not what this type of server does; check url"
             )),

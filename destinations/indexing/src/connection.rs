@@ -8,12 +8,13 @@ use sdp_destination::Request;
 use sdp_engine::connection::{Connection, Receipt, Refusal, Streaming, Trouble, Written};
 use sdp_formats::message::Message;
 use sdp_formats::point_time;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::indexer::Indexer;
+use super::indexer::{GREETING, Indexer};
 use super::point::{Point, PointId};
-use super::settled::{Fate, Settled};
+use super::rota::Rota;
+use super::settled::{Fate, Settled, answer_for};
 use super::verdict::{MAX_CAUSE_BYTES, Setback, Verdict};
 use super::{Client, Server};
 
@@ -32,7 +33,11 @@ pub struct Indexing<I> {
 struct Node<I> {
     indexer: I,
     client: Client,
-    has_peers: bool,
+    /// Its place in the rota.
+    place: usize,
+    rota: Rota,
+    /// It is empty while the node has been too busy for its greeting.
+    greeted: OnceCell<()>,
     turns: Semaphore,
     /// One permit for each point that the requests under way may have. Delivery counts only the
     /// points' own bytes, which can be a hundredth of what they cost here.
@@ -53,10 +58,13 @@ impl<I: Indexer> Indexing<I> {
     ) -> Result<Connection, String> {
         let max_points = request.memory_bytes / 2 / (POINT_BYTES + indexer.envelope_bytes());
         let max_points = u32::try_from(max_points).unwrap_or(u32::MAX).max(1);
+        let choice = server.choose(&indexer, &request.waits).await?;
         let node = Node {
-            client: server.any_node(&indexer, &request.waits).await?,
+            client: choice.client,
             indexer,
-            has_peers: server.urls.len() > 1,
+            place: choice.node,
+            rota: server.rota.clone(),
+            greeted: OnceCell::new_with(choice.throttling.is_none().then_some(())),
             turns: Semaphore::new(I::MAX_REQUESTS),
             points: Semaphore::new(max_points as usize),
             max_points,
@@ -80,24 +88,42 @@ impl<I: Indexer> Node<I> {
         let outcome = self.settle(message, &mut fates).await;
         *self.setback.lock() = outcome.clone().err();
         let answer = match outcome {
-            Ok(()) => fates
-                .iter()
-                .flatten()
-                .try_for_each(Fate::clone)
-                .map_err(Refusal::Rejected),
-            Err(Setback::TooLarge(cause)) => Err(Refusal::TooLarge(cause)),
-            Err(Setback::Rejected(cause)) => Err(Refusal::Rejected(cause)),
-            Err(setback) => Err(Refusal::TryAgain(setback.into())),
+            Ok(()) => answer_for(&fates),
+            Err(setback) => Err(self.refusal_for(setback)),
         };
-        // A point that is rejected alone becomes a dead letter, or else deserves another try.
-        if answer.is_err() && fates.len() > 1 {
+        // A point that is known to be rejected becomes a dead letter, or else deserves another try.
+        let comes_again = !matches!(answer, Ok(()) | Err(Refusal::RejectedPoints(_)));
+        if comes_again && fates.len() > 1 {
             self.settled.lock().keep(message.id, fates);
         }
         answer
     }
 
+    fn refusal_for(&self, setback: Setback) -> Refusal {
+        self.rota.note_setback(self.place, &setback);
+        match setback {
+            Setback::TooLarge(cause) => Refusal::TooLarge(cause),
+            Setback::Rejected(cause) => Refusal::Rejected(cause),
+            Setback::Busy { cause, wait } => {
+                // The pause is this node's alone, and another may be worth a try before it is over.
+                let for_another = self.rota.wait_for_other_than(self.place);
+                let wait = wait.map(|own| own.min(for_another.unwrap_or(own)));
+                Refusal::Busy { cause, wait }
+            }
+            setback => Refusal::TryAgain(setback.into()),
+        }
+    }
+
+    /// Fails unless the node may get a request now.
+    async fn be_ready(&self) -> Result<(), Setback> {
+        self.rota.check_pause(self.place)?;
+        let greet = || (self.client).within(GREETING, self.indexer.greet(&self.client));
+        self.greeted.get_or_try_init(greet).await.copied()
+    }
+
     /// Sends the points that have no fate yet, for as long as that gives some of them one.
     async fn settle(&self, message: &Message, fates: &mut [Option<Fate>]) -> Result<(), Setback> {
+        self.be_ready().await?;
         let fields = self.indexer.time_fields();
         let (mut points, mut marks) = (Vec::new(), Vec::new());
         let lines = message.lines().enumerate().take(fates.len());
@@ -116,14 +142,19 @@ impl<I: Indexer> Node<I> {
         let mut cause_bytes = 0;
         while !points.is_empty() {
             let verdicts = self.indexer.index(&self.client, &points).await?;
-            let (sent, mut obstacle) = (points.len(), None);
+            let (sent, mut obstacle, wait) = (points.len(), None, verdicts.wait);
             let all = std::mem::take(&mut points)
                 .into_iter()
                 .zip(std::mem::take(&mut marks));
             for ((point, (at, is_undated)), verdict) in all.zip(verdicts.each) {
                 match verdict {
                     Verdict::Again(cause) => {
-                        obstacle.get_or_insert(cause);
+                        obstacle.get_or_insert(Setback::Refused(cause));
+                        points.push(point);
+                        marks.push((at, is_undated));
+                    }
+                    Verdict::Busy(cause) => {
+                        obstacle = Some(Setback::Busy { cause, wait });
                         points.push(point);
                         marks.push((at, is_undated));
                     }
@@ -148,7 +179,8 @@ impl<I: Indexer> Node<I> {
                 return Ok(());
             }
             match obstacle {
-                Some(cause) if points.len() == sent => return Err(Setback::NodeFailed(cause)),
+                Some(setback @ Setback::Busy { wait: Some(_), .. }) => return Err(setback),
+                Some(setback) if points.len() == sent => return Err(setback),
                 Some(_) => tokio::time::sleep(PAUSE).await,
                 None => {}
             }
@@ -180,17 +212,23 @@ impl<I: Indexer> Streaming for Indexing<I> {
         })
     }
 
-    /// A new connection is of use only if it may be to another node, or if its greeting keeps points
-    /// from one that is unfit. One that is merely busy is not left while it owes answers.
+    /// Delivery itself replaces a connection on which nothing succeeds, but only after a long time.
+    /// This leaves at once a node that is unfit, or that has a peer which may do better. One that
+    /// still answers is not left while it owes answers.
     fn failure(&mut self) -> Option<String> {
         let is_idle = self.node.turns.available_permits() == I::MAX_REQUESTS;
-        match self.node.setback.lock().clone()? {
-            Setback::Unfit(cause) => Some(cause),
-            _ if !self.node.has_peers => None,
-            Setback::Unreachable(cause) => Some(cause),
-            Setback::NodeFailed(cause) if is_idle => Some(cause),
-            _ => None,
-        }
+        let for_another = self.node.rota.wait_for_other_than(self.node.place);
+        let setback = self.node.setback.lock().clone()?;
+        let is_left = match setback {
+            Setback::Unfit(_) => true,
+            Setback::Unreachable(_) => for_another.is_some(),
+            Setback::NodeFailed(_) => is_idle && for_another.is_some(),
+            Setback::Refused(_) | Setback::Busy { .. } => {
+                is_idle && for_another == Some(Duration::ZERO)
+            }
+            Setback::TooLarge(_) | Setback::Rejected(_) => false,
+        };
+        is_left.then(|| setback.into())
     }
 
     fn trouble(&mut self, _: u32) -> Option<Trouble> {

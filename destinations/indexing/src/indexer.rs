@@ -6,6 +6,9 @@ use super::client::Client;
 use super::point::Point;
 use super::verdict::{Setback, Verdicts};
 
+/// What status calls [`Indexer::greet`].
+pub const GREETING: &str = "the greeting";
+
 /// One server's protocol.
 #[async_trait]
 pub trait Indexer: Send + Sync + 'static {

@@ -5,6 +5,8 @@ mod connection;
 pub mod elasticsearch;
 mod indexer;
 mod point;
+mod retry_after;
+mod rota;
 mod server;
 mod settled;
 pub mod splunk;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use futures::future::select_ok;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use sdp_destination::Entry;
 use sdp_destination::table::Table;
 use sdp_formats::batching::BatchCompression;
@@ -13,7 +14,9 @@ use sdp_settings::address::{self, Address};
 use sdp_settings::{Result, Secret, Value};
 
 use super::Client;
-use super::indexer::Indexer;
+use super::indexer::{GREETING, Indexer};
+use super::rota::Rota;
+use super::verdict::Setback;
 
 const MAX_NODES: usize = 32;
 /// How long a node has to itself before the next one is asked too.
@@ -28,6 +31,16 @@ pub struct Server {
     is_gzip: bool,
     authorization: Option<Secret>,
     tls: Tls,
+    pub(super) rota: Rota,
+}
+
+/// The node that a connection is to use.
+pub struct Choice {
+    /// Its place in `url`.
+    pub node: usize,
+    pub client: Client,
+    /// It was too busy for the greeting, and no other node did better.
+    pub throttling: Option<Setback>,
 }
 
 /// The header's value, for a key or a token.
@@ -60,6 +73,7 @@ impl Server {
             return Err(written.error(format!("needs 1 to {MAX_NODES} URLs")));
         }
         Ok(Self {
+            rota: Rota::new(urls.len()),
             urls,
             is_gzip: entry.batching.compression == BatchCompression::Gzip,
             authorization,
@@ -110,19 +124,48 @@ impl Server {
         Ok(self.urls.iter().map(client).collect())
     }
 
-    /// The first to answer, from a random start, so that one that fails later is not always chosen.
-    pub async fn any_node(&self, indexer: &impl Indexer, waits: &Waits) -> Result<Client, String> {
-        let mut clients = self.clients(waits)?;
-        let first = getrandom::u32().unwrap_or(0) as usize % clients.len();
-        clients.rotate_left(first);
-        let greetings = (0..).zip(clients).map(|(turn, client)| {
-            Box::pin(async move {
+    /// The first to answer its greeting, in the rota's order.
+    pub async fn choose(&self, indexer: &impl Indexer, waits: &Waits) -> Result<Choice, String> {
+        let (mut clients, order) = (self.clients(waits)?, self.rota.order());
+        let greet = |(turn, node): (u32, usize)| {
+            let client = &clients[node];
+            async move {
                 tokio::time::sleep(HEAD_START * turn).await;
-                let greeted = client.within("the greeting", indexer.greet(&client)).await;
-                greeted.map(|()| client)
-            })
-        });
-        Ok(select_ok(greetings).await?.0)
+                (node, client.within(GREETING, indexer.greet(client)).await)
+            }
+        };
+        let mut greetings = FuturesUnordered::from_iter((0..).zip(order.clone()).map(greet));
+        let mut best = Err(String::new());
+        while let Some((node, greeted)) = greetings.next().await {
+            let Err(setback) = greeted else {
+                // Those that were asked before it have failed, or are silent.
+                let passed = order.iter().take_while(|it| **it != node);
+                passed.for_each(|it| self.rota.note_failure(*it));
+                best = Ok((node, None));
+                break;
+            };
+            self.rota.note_setback(node, &setback);
+            best = best.or(match setback {
+                Setback::Busy { .. } => Ok((node, Some(setback))),
+                _ => Err(setback.into()),
+            });
+        }
+        drop(greetings);
+        let (node, throttling) = best?;
+        self.rota.note_chosen(node);
+        Ok(Choice {
+            node,
+            client: clients.swap_remove(node),
+            throttling,
+        })
+    }
+
+    /// One that has answered its greeting.
+    pub async fn any_node(&self, indexer: &impl Indexer, waits: &Waits) -> Result<Client, String> {
+        let Choice {
+            client, throttling, ..
+        } = self.choose(indexer, waits).await?;
+        throttling.map_or(Ok(client), |setback| Err(setback.into()))
     }
 
     /// A warning for each node that could not take over.

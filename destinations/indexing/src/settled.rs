@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use sdp_engine::connection::Refusal;
 use sdp_formats::message::BatchId;
 use sdp_storage::Stream;
 
@@ -13,6 +14,18 @@ const ENTRY_BYTES: usize = 64;
 
 /// Stored, or why it never will be.
 pub type Fate = Result<(), String>;
+
+/// The answer for a message whose points have these fates. Some have none if there were more
+/// causes of rejections than may be kept, and delivery then halves the message.
+pub fn answer_for(fates: &[Option<Fate>]) -> Result<(), Refusal> {
+    let rejection = |(at, fate): (usize, &Option<Fate>)| Some((at, fate.clone()?.err()?));
+    let mut rejections = fates.iter().enumerate().filter_map(rejection).peekable();
+    match rejections.peek() {
+        None => Ok(()),
+        Some((_, cause)) if fates.contains(&None) => Err(Refusal::Rejected(cause.clone())),
+        Some(_) => Err(Refusal::RejectedPoints(rejections.collect())),
+    }
+}
 
 #[derive(Default)]
 pub struct Settled {

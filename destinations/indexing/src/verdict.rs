@@ -1,11 +1,15 @@
 //! What a server says of a point, and of a whole request.
 
+use std::time::Duration;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     Stored,
     WasThere,
     /// Anything that is not certainly the point's own fault.
     Again(String),
+    /// The same, because the server is throttling.
+    Busy(String),
     Rejected(String),
     /// It was not stored, and goes again. Its cause was not kept: see [`Verdicts`].
     Unsettled,
@@ -16,17 +20,36 @@ pub enum Verdict {
 pub const MAX_CAUSE_BYTES: usize = 256 << 10;
 
 /// The verdicts on one request's points, in their order. A cause can be far larger than its point,
-/// so only the first [`Verdict::Again`] is kept, and rejections up to [`MAX_CAUSE_BYTES`].
+/// so only the first [`Verdict::Again`] and [`Verdict::Busy`] are kept, and rejections up to
+/// [`MAX_CAUSE_BYTES`].
 #[derive(Default)]
 pub struct Verdicts {
     pub each: Vec<Verdict>,
+    /// The pause that the server has asked for.
+    pub wait: Option<Duration>,
     has_again: bool,
+    has_busy: bool,
     cause_bytes: usize,
 }
 
 impl Verdicts {
     pub fn push(&mut self, verdict: Verdict) {
-        let is_kept = match &verdict {
+        let is_kept = self.has_room_for(&verdict);
+        self.each
+            .push(if is_kept { verdict } else { Verdict::Unsettled });
+    }
+
+    /// Replaces a verdict that is [`Verdict::Unsettled`].
+    pub fn set(&mut self, at: usize, verdict: &Verdict) {
+        if self.has_room_for(verdict) {
+            self.each[at] = verdict.clone();
+        }
+    }
+
+    /// If so, it counts as kept.
+    fn has_room_for(&mut self, verdict: &Verdict) -> bool {
+        match verdict {
+            Verdict::Busy(_) => !std::mem::replace(&mut self.has_busy, true),
             Verdict::Again(_) => !std::mem::replace(&mut self.has_again, true),
             Verdict::Rejected(cause) => {
                 let has_room = self.cause_bytes < MAX_CAUSE_BYTES;
@@ -34,9 +57,7 @@ impl Verdicts {
                 has_room
             }
             Verdict::Stored | Verdict::WasThere | Verdict::Unsettled => true,
-        };
-        self.each
-            .push(if is_kept { verdict } else { Verdict::Unsettled });
+        }
     }
 }
 
@@ -54,7 +75,13 @@ pub enum Setback {
     Unreachable(String),
     /// Another node might take it.
     NodeFailed(String),
+    /// Another node will probably say the same.
     Refused(String),
+    Busy {
+        cause: String,
+        /// The pause that the node has asked for.
+        wait: Option<Duration>,
+    },
     /// The node must get no more points until a greeting succeeds.
     Unfit(String),
     TooLarge(String),
@@ -68,6 +95,7 @@ impl From<Setback> for String {
             Setback::Unreachable(cause)
             | Setback::NodeFailed(cause)
             | Setback::Refused(cause)
+            | Setback::Busy { cause, .. }
             | Setback::Unfit(cause)
             | Setback::TooLarge(cause)
             | Setback::Rejected(cause) => cause,

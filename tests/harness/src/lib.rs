@@ -70,7 +70,7 @@ pub use kafka::{Kafka, KafkaCluster, KafkaIssuer, Kdc, Replicas, kafka_classpath
 pub use load::Load;
 pub use machine::Machine;
 pub use opensearch::OpenSearch;
-pub use points::{bulky_point, gzip, point, points};
+pub use points::{bulky_point, gzip, point, points, wide_point};
 pub use process::{
     Finished, Process, Signal, cpu_clock, cpu_time, free_port, peak_memory_bytes, run_ok,
 };

@@ -31,6 +31,12 @@ pub fn bulky_point(serial: u64, bytes: usize) -> String {
     described(serial, &filler)
 }
 
+/// It has so many fields beside its time, and no other point has them.
+pub fn wide_point(fields: usize) -> String {
+    let fields = Vec::from_iter((0..fields).map(|it| format!(r#""counter{it}":{it}"#)));
+    format!(r#"{{"time":1790000000,{}}}"#, fields.join(","))
+}
+
 fn described(serial: u64, description: &str) -> String {
     let device = serial / SERIALS_PER_SENDER * 8 + serial % 8 + 1;
     let port = serial / 8 % 2;

@@ -22,6 +22,8 @@ mod access;
 mod answers;
 mod faults;
 mod indices;
+mod nodes;
+mod obstacles;
 mod rights;
 mod templates;
 

@@ -11,7 +11,11 @@ use crate::verdict::Setback;
 use crate::{Answer, Client};
 
 pub fn setback(client: &Client, answer: &Answer) -> Setback {
-    client.setback(answer.status, &reasons(&answer.json()["error"]))
+    client.setback(
+        answer.status,
+        &reasons(&answer.json()["error"]),
+        answer.wait(),
+    )
 }
 
 /// Whether the same request may well get another answer soon.

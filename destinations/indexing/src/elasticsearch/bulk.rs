@@ -10,10 +10,12 @@ use super::guard::{Guard, Targets};
 use super::index_name::IndexName;
 use super::item::Item;
 use super::items::ItemReader;
+use super::obstacles::{Encounters, Obstacles};
 use super::timestamp::write_stamped;
 use crate::Client;
 use crate::indexer::Indexer;
 use crate::point::Point;
+use crate::retry_after::retry_after;
 use crate::verdict::{Setback, Verdict, Verdicts};
 
 pub const PATH: &str =
@@ -30,6 +32,7 @@ pub struct Bulk {
     pub time_fields: Vec<String>,
     /// `None` with `manage-template: false`.
     pub guard: Option<Guard>,
+    pub obstacles: Obstacles,
 }
 
 impl Bulk {
@@ -55,23 +58,27 @@ impl Bulk {
     /// mapping that lacks the field. A point that is refused for it goes again as it came.
     async fn store(&self, client: &Client, points: &[Point<'_>]) -> Result<Verdicts, Setback> {
         let (body, are_stamped) = self.body(points, self.adds_timestamp);
-        let mut refused = Vec::new();
+        let (mut refused, mut encounters) = (Vec::new(), Encounters::new(&self.index));
         let judge = |at: usize, item: Item| match are_stamped[at] && item.refuses_timestamp() {
             true => {
                 refused.push(at);
                 Verdict::Unsettled
             }
-            false => item.verdict(points[at].json),
+            false => encounters.note(at, &points[at], &item),
         };
         let mut verdicts = post(client, body, points, judge).await?;
         if !refused.is_empty() {
             let again = Vec::from_iter(refused.iter().map(|&at| points[at]));
-            let judge = |at: usize, item: Item| item.verdict(again[at].json);
+            let judge = |at: usize, item: Item| encounters.note(refused[at], &again[at], &item);
             let second = post(client, self.body(&again, false).0, &again, judge).await?;
             for (at, verdict) in refused.into_iter().zip(second.each) {
-                verdicts.each[at] = verdict;
+                verdicts.set(at, &verdict);
             }
+            verdicts.wait = verdicts.wait.max(second.wait);
         }
+        (self.obstacles)
+            .judge(client, encounters, &mut verdicts)
+            .await;
         Ok(verdicts)
     }
 }
@@ -92,7 +99,8 @@ async fn post(
     let largest_point = points.iter().map(|it| it.json.len()).max().unwrap_or(0);
     let mut reader = ItemReader::new(ERROR_BYTES + 8 * largest_point);
     let (mut verdicts, mut unanswered) = (Verdicts::default(), 0..points.len());
-    let unreadable = || client.setback(StatusCode::OK, "");
+    verdicts.wait = retry_after(&response.headers);
+    let unreadable = || client.setback(StatusCode::OK, "", None);
     client
         .read_chunks(&mut response, |mut chunk| {
             while let Some(item) = reader.next(&mut chunk).map_err(|_| unreadable())? {
@@ -143,7 +151,12 @@ impl Indexer for Bulk {
             Ok(verdicts) if verdicts.each.contains(&Verdict::Stored) => {
                 guard.note_stored(client, &self.index, &targets).await;
             }
-            Err(Setback::Unreachable(_) | Setback::NodeFailed(_) | Setback::Refused(_)) => {
+            Err(
+                Setback::Unreachable(_)
+                | Setback::NodeFailed(_)
+                | Setback::Refused(_)
+                | Setback::Busy { .. },
+            ) => {
                 guard.note_setback();
             }
             _ => {}

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use sdp_destination::clock::now_ms;
 use sdp_net::http::StatusCode;
 use serde_json::{Value, json};
 
@@ -10,31 +9,9 @@ use super::bulk::{self, Bulk};
 use super::review::Review;
 use super::write_index::{Lookup, WriteIndex};
 use crate::Client;
+use crate::indexer::GREETING;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const OBSTACLES: [(&str, &str, &str); 5] = [
-    ("verified_before_close", "true", "is closed; open it"),
-    (
-        "blocks.write",
-        "true",
-        "is blocked; unset index.blocks.write",
-    ),
-    (
-        "blocks.read_only",
-        "true",
-        "is blocked; unset index.blocks.read_only",
-    ),
-    (
-        "blocks.read_only_allow_delete",
-        "true",
-        "is blocked, as for a full disk; make room on the server",
-    ),
-    (
-        "mode",
-        "time_series",
-        "is a time series, which takes no ids; use an ordinary one",
-    ),
-];
 
 /// Returns warnings.
 pub async fn would_accept(client: &Client, bulk: &Bulk) -> Result<Vec<String>, String> {
@@ -43,14 +20,14 @@ pub async fn would_accept(client: &Client, bulk: &Bulk) -> Result<Vec<String>, S
 }
 
 async fn check(client: &Client, bulk: &Bulk) -> Result<Vec<String>, String> {
-    let about = client.inquire("the greeting", client.get("/")).await?;
+    let about = client.inquire(GREETING, client.get("/")).await?;
     if about.status == StatusCode::OK && about.json().get("version").is_none() {
         return Err(format!(
             "{} is neither Elasticsearch nor OpenSearch; check url",
             client.url
         ));
     }
-    let index = bulk.index.clone().at(now_ms() as i64 * 1000).to_owned();
+    let index = bulk.index.clone().today().to_owned();
     let mut check = Check {
         client,
         bulk,
@@ -140,10 +117,7 @@ impl Check<'_> {
 
     fn existing(&mut self, found: &WriteIndex) -> Result<(), String> {
         let index = self.index;
-        let mut obstacles = OBSTACLES.iter();
-        if let Some((.., what)) =
-            obstacles.find(|(key, value, _)| found.setting(key) == Some(value))
-        {
+        if let Some(what) = found.obstacle() {
             return Err(format!("the index {} {what}", found.name));
         }
         if found.data_stream().is_some() && !self.bulk.adds_timestamp {

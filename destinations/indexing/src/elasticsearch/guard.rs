@@ -13,6 +13,7 @@ use super::mapping::has_numeric_value;
 use super::review::{Change, Review};
 use super::write_index::WriteIndex;
 use crate::Client;
+use crate::indexer::GREETING;
 use crate::point::Point;
 use crate::verdict::Setback;
 
@@ -182,6 +183,11 @@ async fn prepare(
     let Some(review) = reviewed.unwrap_or(Ok(None))? else {
         return Ok(None);
     };
+    let is_flawed = review.fault.is_some() || review.changes.iter().any(|it| it.is_needed);
+    if is_flawed && review.takes_no_points && index != topic.clone().today() {
+        // Nothing can be stored wrongly in it for now, and it must not hold up the other days.
+        return Ok(Some(Finding::new(None, FAULTY_FOR)));
+    }
     let mut fault = review.fault;
     for change in &review.changes {
         if !change.is_needed {
@@ -216,7 +222,7 @@ async fn review_patiently(
             Ok(Ok(review)) => return Ok(Some(review)),
             // Unless the server is down, a gateway cuts off just these requests.
             Ok(Err(Setback::Unreachable(_))) => {
-                _ = client.inquire("the greeting", client.get("/")).await?
+                _ = client.inquire(GREETING, client.get("/")).await?
             }
             _ => {}
         }

@@ -77,6 +77,10 @@ impl IndexName {
         digits.map(|digit| format!("{stem}{digit}{rest}")).collect()
     }
 
+    pub fn today(&mut self) -> &str {
+        self.at(Timestamp::now().as_microsecond())
+    }
+
     /// In UTC.
     pub fn at(&mut self, micros: i64) -> &str {
         let hour = micros.div_euclid(HOUR_MICROS);

@@ -4,6 +4,7 @@ use sdp_formats::text::printable;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::fields::has_more_fields_than;
 use crate::verdict::Verdict;
 
 const OWN_TYPES: [&str; 4] = [
@@ -22,10 +23,7 @@ const OWN_REASONS: [&str; 5] = [
 ];
 /// They come as mapping errors, but would hit every point that follows. Each with its remedy.
 const SETUP_REASONS: [(&str, &str); 5] = [
-    (
-        "limit of total fields",
-        "raise index.mapping.total_fields.limit",
-    ),
+    (FIELD_LIMIT, "raise index.mapping.total_fields.limit"),
     ("failed to parse mapping", "mend the index template"),
     (
         "data stream timestamp field [@timestamp] is missing",
@@ -41,6 +39,22 @@ const SETUP_REASONS: [(&str, &str); 5] = [
     ),
 ];
 const ADD_TIMESTAMP: &str = "set add-timestamp to true";
+const FIELD_LIMIT: &str = "limit of total fields";
+/// The servers' own. A lower one that a point exceeds by itself may be a slip, and stop all points.
+const DEFAULT_FIELD_LIMIT: usize = 1000;
+
+/// What keeps a point out of its index, while other points may or may not get in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    /// Someone has blocked or closed the index.
+    Shut,
+    /// The server has blocked the index, until there is room again.
+    DiskFull,
+    /// The index cannot be made, or the login may not write to it.
+    OutOfReach,
+    /// The index has no room for the point's new fields.
+    FieldLimit,
+}
 
 #[derive(Deserialize)]
 pub struct Item {
@@ -78,6 +92,44 @@ impl Item {
         self.status == 400 && reasons.any(|it| it.contains("[@timestamp]"))
     }
 
+    fn has_type(&self, wanted: &str) -> bool {
+        chain(&self.error).any(|(kind, _)| kind == wanted)
+    }
+
+    /// The rest of the reason that begins so, in any case.
+    fn reason_after(&self, start: &str) -> Option<&str> {
+        chain(&self.error).find_map(|(_, reason)| {
+            let (first, rest) = reason.split_at_checked(start.len())?;
+            first.eq_ignore_ascii_case(start).then_some(rest)
+        })
+    }
+
+    /// A block of the whole cluster is none, as its reason names no index.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let is_blocked =
+            || self.has_type("cluster_block_exception") && self.reason_after("index [").is_some();
+        let is_at_shard_limit = || {
+            (self.reason_after("validation failed")).is_some_and(|it| it.contains("shards open"))
+        };
+        match self.status {
+            403 if is_blocked() => Some(Obstacle::Shut),
+            429 if is_blocked() => Some(Obstacle::DiskFull),
+            400 | 403 if self.has_type("index_closed_exception") => Some(Obstacle::Shut),
+            400 if self.reason_after(FIELD_LIMIT).is_some() => Some(Obstacle::FieldLimit),
+            400 if is_at_shard_limit() => Some(Obstacle::OutOfReach),
+            403 if self.has_type("security_exception") => Some(Obstacle::OutOfReach),
+            404 if self.has_type("index_not_found_exception") => Some(Obstacle::OutOfReach),
+            _ => None,
+        }
+    }
+
+    /// Whether the point would not fit even an empty index.
+    fn is_too_wide(&self, point: &[u8]) -> bool {
+        let rest = self.reason_after(FIELD_LIMIT);
+        let limit = rest.and_then(|it| it.split(['[', ']']).nth(1)?.parse::<usize>().ok());
+        limit.is_some_and(|limit| has_more_fields_than(point, limit.max(DEFAULT_FIELD_LIMIT)))
+    }
+
     pub fn verdict(&self, point: &[u8]) -> Verdict {
         let said = || {
             format!(
@@ -86,11 +138,8 @@ impl Item {
                 printable(&reasons(&self.error))
             )
         };
-        let has_type = |wanted: &str| chain(&self.error).any(|(kind, _)| kind == wanted);
-        let has_reason = |start: &str| {
-            let starts = chain(&self.error).filter_map(|(_, reason)| reason.get(..start.len()));
-            starts.into_iter().any(|it| it.eq_ignore_ascii_case(start))
-        };
+        let has_type = |wanted| self.has_type(wanted);
+        let has_reason = |start: &str| self.reason_after(start).is_some();
         match self.status {
             200 | 201 if self.failure_store.as_deref() == Some("used") => Verdict::Rejected(
                 "the server could not index it, and put it in the data stream's failure store"
@@ -100,6 +149,9 @@ impl Item {
             409 => Verdict::WasThere,
             400 => match SETUP_REASONS.iter().find(|(start, _)| has_reason(start)) {
                 Some((_, ADD_TIMESTAMP)) if has_timestamp(point) => Verdict::Rejected(said()),
+                Some((_, remedy)) if self.is_too_wide(point) => {
+                    Verdict::Rejected(format!("{}; {remedy}", said()))
+                }
                 Some((_, remedy)) => Verdict::Again(format!("{}; {remedy}", said())),
                 None if OWN_TYPES.into_iter().any(has_type)
                     || OWN_REASONS.into_iter().any(has_reason) =>
@@ -108,6 +160,7 @@ impl Item {
                 }
                 None => Verdict::Again(said()),
             },
+            429 => Verdict::Busy(said()),
             _ => Verdict::Again(said()),
         }
     }
@@ -156,7 +209,6 @@ mod tests {
             (400, "index_closed_exception", ""),
             (403, "security_exception", ""),
             (404, "index_not_found_exception", ""),
-            (429, "es_rejected_execution_exception", ""),
             (500, parsing, ""),
         ] {
             assert!(

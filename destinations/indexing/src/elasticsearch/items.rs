@@ -110,7 +110,7 @@ mod tests {
         let answer = r#"{"took":{"a":{}}, "items" : [ {"create":{"status":201}} ,
             {"create":{"status":429,"error":{"type":"x","reason":"\"}]}\\"}}},
             {"create":{"status":409}}], "errors":true}"#;
-        let again = Verdict::Again(r#"the server answered 429, x: "}]}\"#.into());
+        let again = Verdict::Busy(r#"the server answered 429, x: "}]}\"#.into());
         for chunk_bytes in 1..=answer.len() {
             let expected = vec![Verdict::Stored, again.clone(), Verdict::WasThere];
             assert_eq!(read(answer, chunk_bytes), Some(expected));

@@ -26,6 +26,8 @@ pub struct Review {
     pub warnings: Vec<String>,
     /// Nothing shows how the index will be mapped until it is there.
     pub is_provisional: bool,
+    /// The index is blocked or closed.
+    pub takes_no_points: bool,
 }
 
 /// A `PUT` that overwrites nothing of the user's.
@@ -84,7 +86,10 @@ impl Review {
         let needs_template =
             is_absent || has_successors && value.as_ref().is_some_and(ValueMapping::is_wrong);
 
-        let mut review = Self::default();
+        let mut review = Self {
+            takes_no_points: found.is_some_and(|it| it.obstacle().is_some()),
+            ..Self::default()
+        };
         match coverage(client, templated_name, &ours).await? {
             Coverage::Covered(covering) if covering.value.is_wrong() => {
                 let fault = template_fault(client, index, covering);

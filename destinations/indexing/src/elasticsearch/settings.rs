@@ -12,6 +12,7 @@ use sdp_settings::{Result, Secret, Section, Value};
 use super::bulk::Bulk;
 use super::guard::Guard;
 use super::index_name::{self, IndexName};
+use super::obstacles::Obstacles;
 use crate::{Indexing, Server, adjust_batching, authorization, base_type};
 
 const KEYS: Keys = &[
@@ -101,6 +102,7 @@ impl ElasticsearchSettings {
             index: IndexName::new(request.topic),
             adds_timestamp: self.adds_timestamp,
             time_fields: self.time_fields.clone(),
+            obstacles: Obstacles::default(),
             guard: (self.manages_template).then(|| Guard::new(self.has_delivered, send_timeout)),
         }
     }

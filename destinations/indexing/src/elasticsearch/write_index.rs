@@ -14,6 +14,30 @@ const FILTER: &str = "error,*.aliases,*.data_stream,*.settings.index.version.cre
     *.mappings.properties.value,*.mappings.properties.@timestamp";
 /// OpenSearch sets this bit in its version numbers, to keep them apart from Elasticsearch's.
 const OPENSEARCH_BIT: u64 = 1 << 27;
+/// A setting, its value, and what that means for the index.
+const OBSTACLES: [(&str, &str, &str); 5] = [
+    ("verified_before_close", "true", "is closed; open it"),
+    (
+        "blocks.write",
+        "true",
+        "is blocked; unset index.blocks.write",
+    ),
+    (
+        "blocks.read_only",
+        "true",
+        "is blocked; unset index.blocks.read_only",
+    ),
+    (
+        "blocks.read_only_allow_delete",
+        "true",
+        "is blocked, as for a full disk; make room on the server",
+    ),
+    (
+        "mode",
+        "time_series",
+        "is a time series, which takes no ids; use an ordinary one",
+    ),
+];
 
 pub enum Lookup {
     Found(WriteIndex),
@@ -58,9 +82,15 @@ impl WriteIndex {
     }
 
     /// `key` is such as `blocks.write`.
-    pub fn setting(&self, key: &str) -> Option<&str> {
+    fn setting(&self, key: &str) -> Option<&str> {
         let settings = &self.about["settings"]["index"];
         key.split('.').fold(settings, |it, part| &it[part]).as_str()
+    }
+
+    /// Why it takes no points, and what to do. It ends a sentence that begins with the index.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        let mut all = OBSTACLES.into_iter();
+        all.find_map(|(key, value, what)| (self.setting(key) == Some(value)).then_some(what))
     }
 
     pub fn data_stream(&self) -> Option<&str> {

@@ -1,5 +1,7 @@
 //! What the collector's answers mean, by its table of codes.
 
+use std::time::Duration;
+
 use sdp_net::http::StatusCode;
 use serde_json::Value;
 
@@ -13,12 +15,14 @@ const EVENTS_FAULT: [u64; 4] = [6, 12, 13, 15];
 /// The token is disabled, missing, malformed or unknown.
 const TOKENS_FAULT: [u64; 6] = [1, 2, 3, 4, 21, 22];
 pub const WRONG_INDEX: u64 = 7;
+const BUSY: u64 = 9;
 const UNKNOWN_CHANNEL: u64 = 11;
 pub const ACK_IS_OFF: u64 = 14;
 
 pub struct Reply {
     pub status: StatusCode,
     pub json: Value,
+    wait: Option<Duration>,
 }
 
 impl From<&Answer> for Reply {
@@ -26,6 +30,7 @@ impl From<&Answer> for Reply {
         Self {
             status: answer.status,
             json: answer.json(),
+            wait: answer.wait(),
         }
     }
 }
@@ -89,6 +94,12 @@ impl Reply {
             Some(code) => format!("{text} (code {code})"),
             None => text.into(),
         };
-        client.setback(self.status, &reason)
+        match client.setback(self.status, &reason, self.wait) {
+            Setback::NodeFailed(cause) if self.code() == Some(BUSY) => Setback::Busy {
+                cause,
+                wait: self.wait,
+            },
+            setback => setback,
+        }
     }
 }
