@@ -16,7 +16,12 @@ pub fn creation_failure(error: KafkaError) -> String {
 
 pub fn trouble_from(code: Code, reason: &str) -> String {
     let reason = without_timings(reason);
-    format!("Kafka: {reason}{}", advice(code))
+    // librdkafka calls it a failed login if the connection is lost in the middle of one.
+    let advice = match code == Code::Authentication && reason.contains("transport failure") {
+        true => "; check the network, the broker and security.protocol",
+        false => advice(code),
+    };
+    format!("Kafka: {reason}{advice}")
 }
 
 pub fn topic_failure(topic: &str, code: Code) -> String {

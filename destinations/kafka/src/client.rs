@@ -45,7 +45,7 @@ impl Client {
             }
         };
         let grant = plan.settings.grant();
-        let (client, mut connected) = Self::start(plan, shared)?;
+        let (client, mut connected) = Self::start(plan, shared, waits.patience())?;
         loop {
             if let Ok(outcome) = tokio::time::timeout(LOOK_PERIOD, &mut connected).await {
                 let failure = || client.health().failure.clone();
@@ -66,7 +66,11 @@ impl Client {
         }
     }
 
-    fn start(mut plan: Plan, shared: Arc<Shared>) -> Result<(Self, Connected), String> {
+    fn start(
+        mut plan: Plan,
+        shared: Arc<Shared>,
+        send_timeout: Duration,
+    ) -> Result<(Self, Connected), String> {
         let ((commands, incoming), (answer, connected)) = (mpsc::channel(), oneshot::channel());
         let inbox = Inbox {
             shared: shared.clone(),
@@ -89,6 +93,7 @@ impl Client {
                 producer: producer.clone(),
                 topic: plan.topic.clone(),
                 pump: thread::current(),
+                send_timeout,
             };
             let creator = Creator::new(&plan.settings, plan.has_points.clone());
             if spawn("kafka-watch", move || watch.run(creator, answer)).is_ok() {

@@ -25,6 +25,7 @@ pub(super) struct Watch {
     pub topic: String,
     /// Woken when the topic is gone.
     pub pump: Thread,
+    pub send_timeout: Duration,
 }
 
 impl Watch {
@@ -50,7 +51,12 @@ impl Watch {
                 let broker = view.broker_id;
                 shared.health.lock().view = Some(view);
                 if Instant::now() >= policy_due && !shared.is_closed() {
-                    let policy = Policy::of(producer.cleanup_policy(topic, broker, PATIENCE));
+                    // Points wait for the first answer, though they can do without it.
+                    let patience = match connected {
+                        Some(_) => PATIENCE.min(self.send_timeout / 4),
+                        None => PATIENCE,
+                    };
+                    let policy = Policy::of(producer.cleanup_policy(topic, broker, patience));
                     if let Policy::Hidden(_) = self.note_policy(policy) {
                         policy_due = Instant::now() + HIDDEN_POLICY_PERIOD;
                     }

@@ -12,7 +12,7 @@ use sdp_harness::{
 use super::dialects::{spoiled_ack, through_gateway};
 use super::scene::OUT;
 
-const SEND_TIMEOUT: Duration = Duration::from_secs(5);
+const SEND_TIMEOUT: Duration = Duration::from_secs(8);
 /// Each look is a process, and many forwarders are looked at together.
 const LOOK_PERIOD: Duration = Duration::from_millis(300);
 const BATCH: u64 = 20;
@@ -21,6 +21,7 @@ const SILENCE: &[&str] = &[
     "does not answer",
     "timed out",
     "broker answers",
+    "transport failure",
 ];
 
 /// A forwarder that reaches a topic of its own through a gateway.
@@ -66,16 +67,19 @@ impl Site {
     }
 
     fn deliver_a_batch(&mut self) -> Recovery {
+        let status = self.forwarder.status(OUT);
+        let earlier = status.last_error.filter(|_| status.state != "retrying");
         self.send_a_batch();
-        self.recovery()
+        self.recovery(earlier)
     }
 
-    fn recovery(&self) -> Recovery {
+    /// `earlier` is an error that is over, which status goes on showing for a while.
+    fn recovery(&self, earlier: Option<String>) -> Recovery {
         let mut errors = BTreeSet::new();
         let at = wait_for("delivery to resume", || {
             thread::sleep(LOOK_PERIOD);
             let (asked_at, status) = (Instant::now(), self.forwarder.status(OUT));
-            let error = status.last_error.filter(|_| status.state == "retrying");
+            let error = status.last_error.filter(|it| Some(it) != earlier.as_ref());
             errors.extend(error.map(|it| it.to_lowercase()));
             (status.queued_points == 0).then_some(asked_at)
         });
@@ -103,7 +107,11 @@ impl Recovery {
         let (took, errors) = (self.at - fault_at, &self.errors);
         let is_true = |it: &String| words.iter().any(|word| it.contains(word));
         assert!(errors.iter().all(is_true), "not {words:?}: {errors:?}");
-        let blames_login = |it: &String| it.contains("credential") || it.contains("password");
+        let blames_login = |it: &String| {
+            ["credential", "password", "sasl settings"]
+                .iter()
+                .any(|word| it.contains(word))
+        };
         assert!(!errors.iter().any(blames_login), "{errors:?}");
         assert!(
             took < SEND_TIMEOUT || !errors.is_empty(),
@@ -194,6 +202,6 @@ pub fn a_replaced_certificate_is_trusted_with_no_reload(broker: &mut dyn Broker)
 
     site.gateway.trust_its_certificate();
     let mended_at = Instant::now();
-    site.recovery().assert_in_time(mended_at);
+    site.recovery(None).assert_in_time(mended_at);
     site.outcome(broker).assert_at_least_once();
 }
