@@ -159,6 +159,12 @@ impl Progress {
         }
     }
 
+    /// Whether the routing may change by choice, with no risk that an earlier one is forgotten.
+    pub fn has_room_for_routings(&self) -> bool {
+        let has_room = |part| self.of_part(part).by_partition.len() < MAX_ROUTINGS / 2;
+        Part::BOTH.into_iter().all(has_room)
+    }
+
     /// Each partition's cursor, for the caller to carry on.
     pub fn take_partitions(&mut self, routing: &Routing) -> Vec<Cursor> {
         let at = self

@@ -41,6 +41,9 @@ pub(crate) struct Routing {
     /// Each point without a key goes to the next partition, rather than a run of them to one.
     #[serde(default)]
     pub spreads_keyless: bool,
+    /// The partitions that points without a key go round, in ascending order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub avoided: Vec<u32>,
 }
 
 impl Routing {
@@ -54,19 +57,31 @@ impl Routing {
     #[inline]
     pub fn of_point(&self, point: &Point<'_>, scratch: &mut Vec<u8>) -> u32 {
         self.of_batch(point.stream.lane, point.is_single)
-            .unwrap_or_else(|| {
-                let any = match self.spreads_keyless {
-                    true => point.number as u32,
-                    false => keyless_slot(point.stream, point.number),
-                };
-                self.of_key(key_or_slot(point.record, &self.key_fields, scratch))
-                    .unwrap_or(any % self.count)
-            })
+            .or_else(|| self.of_key(point, scratch))
+            .unwrap_or_else(|| self.of_keyless(point))
     }
 
     /// `None` if any partition will do.
-    pub fn of_key(&self, (key, slot): (Option<&[u8]>, Option<u32>)) -> Option<u32> {
+    #[inline]
+    pub fn of_key(&self, point: &Point<'_>, scratch: &mut Vec<u8>) -> Option<u32> {
+        let (key, slot) = key_or_slot(point.record, &self.key_fields, scratch);
         let by_slot = slot.map(|slot| self.hash.of_slot(slot));
         Some(by_slot.or_else(|| self.hash.of_key(key?))? % self.count)
+    }
+
+    /// The turns of a partition that is avoided are shared among the others.
+    pub fn of_keyless(&self, point: &Point<'_>) -> u32 {
+        let slot = match self.spreads_keyless {
+            true => point.number as u32,
+            false => keyless_slot(point.stream, point.number),
+        };
+        let usual = slot % self.count;
+        let others = self.count.saturating_sub(self.avoided.len() as u32);
+        if others == 0 || !self.avoided.contains(&usual) {
+            return usual;
+        }
+        let step_over =
+            |partition: u32, &avoided: &u32| partition + u32::from(avoided <= partition);
+        (self.avoided.iter()).fold(slot / self.count % others, step_over)
     }
 }

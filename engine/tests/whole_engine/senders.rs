@@ -35,6 +35,8 @@ pub struct Habits {
     pub requests: u32,
     pub points_per_request: Range<usize>,
     pub keys: Range<u64>,
+    /// Every other point has no key, unless it is in Avro, whose schema has the field.
+    pub omits_keys: bool,
     pub pause_ms: Range<u64>,
     pub padding: usize,
     pub patience: Duration,
@@ -111,9 +113,11 @@ impl Sender {
             let padding: String = (0..rng.usize(..=habits.padding))
                 .map(|_| rng.alphanumeric())
                 .collect();
+            let has_key = is_avro || !habits.omits_keys || serial % 2 == 0;
             let json = match (is_avro, plan.is_swapped) {
                 (true, true) => format!(r#"{{"n":{serial},"k":{key}}}"#),
                 (true, false) => format!(r#"{{"k":{key},"n":{serial}}}"#),
+                (false, _) if !has_key => format!(r#"{{"o":{key},"n":{serial},"p":"{padding}"}}"#),
                 (false, _) => format!(r#"{{"k":{key},"n":{serial},"p":"{padding}"}}"#),
             };
             let mut raw = Vec::new();
@@ -129,7 +133,7 @@ impl Sender {
             }
             ledger.points.push(Point {
                 sender: habits.id,
-                key,
+                key: has_key.then_some(key),
                 json: json.into_bytes(),
                 raw,
                 is_from_source,
@@ -159,10 +163,13 @@ impl Sender {
             };
             points.set_provenance(point.is_from_source.then_some(&provenance));
             if habits.sends_records {
-                let (key, serial) = (point.key.to_string(), format!("\"n\":{serial}"));
+                let (key, serial) = (
+                    point.key.map(|it| it.to_string()),
+                    format!("\"n\":{serial}"),
+                );
                 let header = (SERIAL_HEADER, Some(serial.as_bytes()));
                 points.push_record(
-                    Some(key.as_bytes()),
+                    key.as_deref().map(str::as_bytes),
                     Some(&point.raw),
                     None,
                     [header].into_iter(),

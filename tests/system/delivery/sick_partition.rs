@@ -9,7 +9,7 @@ use crate::listener::raw::{ACKED, Connection, build::NO_PRODUCER};
 use crate::topic::{OUT, Topic};
 
 const SICK: u32 = 1;
-/// Letters without a key take the partitions in turn, so every round is spread alike.
+/// Letters without a key take the partitions in turn, so every round has some for each.
 const ROUND_LETTERS: usize = 30;
 
 /// The body of each message in the other partitions.
@@ -24,7 +24,7 @@ fn set_sick(topic: &Topic, is_sick: bool) {
 }
 
 #[test]
-fn the_other_partitions_of_a_dead_letter_topic_get_each_letter_once() {
+fn letters_without_a_key_go_round_the_sick_partition_and_arrive_once() {
     let (topic, letters) = (Topic::new(), Topic::on(Kafka::shared(), 3));
     let settings = format!("dead-letter-topic: {}\nsend-timeout-ms: 3000", letters.name);
     let forwarder = Forwarder::run(&topic.config().batching(10, 50).publisher(OUT, &settings));
@@ -36,17 +36,16 @@ fn the_other_partitions_of_a_dead_letter_topic_get_each_letter_once() {
             ACKED
         )
     };
-    // The first round shows how many of a round go to each partition.
     send(rounds[0]);
     letters.wait_messages(rounds[0].len());
-    let healthy = in_healthy_partitions(&letters).len();
-    assert!((1..ROUND_LETTERS).contains(&healthy), "{healthy}");
+    let on_sick = ROUND_LETTERS - in_healthy_partitions(&letters).len();
+    assert!((1..ROUND_LETTERS).contains(&on_sick), "{on_sick}");
     let wait_for_rounds = |rounds: usize| {
-        wait_until("the letters of the healthy partitions", || {
+        wait_until("the letters to reach the healthy partitions", || {
             let copies = in_healthy_partitions(&letters);
             let different = copies.iter().collect::<HashSet<_>>().len();
             assert_eq!(copies.len(), different, "letters are copied again");
-            different == rounds * healthy
+            different == rounds * ROUND_LETTERS - on_sick
         });
     };
 
@@ -58,10 +57,8 @@ fn the_other_partitions_of_a_dead_letter_topic_get_each_letter_once() {
     wait_for_rounds(3);
 
     set_sick(&letters, false);
-    wait_until("the letters of the sick partition", || {
-        Checker::of(&no_json).check(&letters.read()).lost == 0
-    });
-    wait_for_rounds(3);
+    let report = Checker::of(&no_json).check(&letters.read());
+    assert_eq!((report.lost, report.duplicates), (0, 0));
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use sdp_harness::{
-    Broker, Checker, Config, EventHub, Message, Pulsar, Report, points, points_in, wait_until,
+    Broker, Checker, Config, EventHub, Kafka, Message, Pulsar, Report, points, points_in,
+    wait_until,
 };
 use serde_json::json;
 
@@ -73,6 +74,55 @@ fn others_flow<B: Broker>(
     report
 }
 
+/// Half of the points have a key. The others must all arrive while the partition is still sick.
+fn keyless_points_go_round<B: Broker>(mut broker: B, set_sick: impl Fn(&B, &str, bool)) {
+    let topic = broker.create_topic(3);
+    let mut keyed = points(0..KEYS as u64);
+    let forwarder = warmed_up(unbatched(), &broker, &topic, &keyed);
+    set_sick(&broker, &topic, true);
+    let keyless = Vec::from_iter((0..2000).map(|serial| format!(r#"{{"serial":{serial}}}"#)));
+    keyed.extend(points(KEYS as u64..KEYS as u64 + 2000));
+    let pairs = keyed[KEYS..].iter().zip(&keyless);
+    forwarder.send(&Vec::from_iter(
+        pairs.flat_map(|(a, b)| [a.clone(), b.clone()]),
+    ));
+
+    let is_keyless = |message: &Message| message.body().starts_with(br#"{"serial""#);
+    wait_until("the points without a key to go round", || {
+        let messages = broker.read(&topic).into_iter().filter(is_keyless);
+        on_healthy_partitions(&Vec::from_iter(messages)).len() >= keyless.len()
+    });
+    assert!(forwarder.status(OUT).queued_points > 0);
+    set_sick(&broker, &topic, false);
+    forwarder.wait_drained(OUT);
+    let (without_key, with_key): (Vec<_>, Vec<_>) =
+        broker.read(&topic).into_iter().partition(is_keyless);
+    Checker::of(&keyed).check(&with_key).assert_exactly_once();
+    let report = Checker::of(&keyless).check(&without_key);
+    assert_eq!((report.lost, report.duplicates, report.bad_ids), (0, 0, 0));
+}
+
+#[test]
+fn points_without_a_key_go_round_a_kafka_partition_that_lacks_replicas() {
+    keyless_points_go_round(Kafka::shared(), |kafka, topic, is_sick| {
+        kafka.set_lacking_replica(topic, SICK, is_sick);
+    });
+}
+
+#[test]
+fn points_without_a_key_go_round_a_pulsar_partition_that_refuses_producers() {
+    keyless_points_go_round(Pulsar::shared(), |pulsar, topic, is_held| {
+        pulsar.set_held(topic, SICK, is_held);
+    });
+}
+
+#[test]
+fn points_without_a_key_go_round_an_event_hub_partition_that_fails_or_is_silent() {
+    for outcome in ["internal-error", "unanswered"] {
+        keyless_points_go_round(EventHub::new(), meeting(outcome));
+    }
+}
+
 fn held_by_another_producer(config: Config) {
     let hold = |pulsar: &Pulsar, topic: &str, is_held| pulsar.set_held(topic, SICK, is_held);
     others_flow(Pulsar::shared(), config, hold, "exclusive producer");
@@ -89,12 +139,15 @@ fn a_pulsar_partition_that_refuses_producers_holds_up_no_other_with_batching_off
 }
 
 /// `outcome` is one of the stand-in's. None of them stores anything.
-fn meets(outcome: &str, config: Config, cause: &str) {
-    let set_sick = |namespace: &EventHub, hub: &str, is_sick: bool| {
+fn meeting(outcome: &str) -> impl Fn(&EventHub, &str, bool) {
+    move |namespace, hub, is_sick| {
         let outcomes = json!({SICK.to_string(): is_sick.then_some(outcome)});
         namespace.configure_hub(hub, json!({"partitionOutcomes": outcomes}));
-    };
-    others_flow(EventHub::new(), config, set_sick, cause).assert_exactly_once();
+    }
+}
+
+fn meets(outcome: &str, config: Config, cause: &str) {
+    others_flow(EventHub::new(), config, meeting(outcome), cause).assert_exactly_once();
 }
 
 #[test]

@@ -16,6 +16,7 @@
 
 mod action;
 mod control;
+mod detour;
 mod events;
 mod faults;
 mod flushing;

@@ -100,7 +100,10 @@ impl Machine {
             return false;
         }
         if let Some(tracks) = &self.tracks {
+            let send_timeout = publisher.settings.send_timeout;
+            (self.detour).review(tracks, &self.earlier, send_timeout, now);
             let are_current = (tracks.routing.count, tracks.routing.hash) == (count, hash)
+                && tracks.routing.avoided == self.detour.avoided(count)
                 && self.fresh_first.next_split.is_none()
                 && (may_overtake || !tracks.has_backlog());
             if are_current {
@@ -127,6 +130,7 @@ impl Machine {
             key_fields: settings.key.clone(),
             first_slot: (settings.batching.enabled).then(|| publisher.encoder.first_slot()),
             spreads_keyless: publisher.role == Role::DeadLetters,
+            avoided: self.detour.avoided(count).to_vec(),
         };
         if self.terms.is_some() {
             let mut tracks = Tracks::new(routing, publisher, &mut self.earlier, now);

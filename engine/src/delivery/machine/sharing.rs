@@ -1,6 +1,6 @@
 //! Dividing a stored batch among the partitions that its points are for.
 
-use sdp_storage::Records;
+use sdp_storage::{Position, Records};
 
 use super::action::ScanId;
 use super::held_batch::{HeldBatch, ReadBatch};
@@ -14,11 +14,13 @@ pub(super) struct Sharing<'a> {
     pub scan: ScanId,
     pub earlier: &'a Progress,
     pub takes_only_points: bool,
+    /// For each track, the furthest point without a key that is for it.
+    pub last_keyless: &'a mut [Option<Position>],
 }
 
 impl Sharing<'_> {
     /// Each track's index and its share, without the points that it has had before.
-    pub fn divide(&self, read: ReadBatch) -> Vec<(usize, HeldBatch)> {
+    pub fn divide(&mut self, read: ReadBatch) -> Vec<(usize, HeldBatch)> {
         match self
             .routing
             .of_batch(read.batch.stream.lane, read.batch.singles)
@@ -52,12 +54,17 @@ impl Sharing<'_> {
         (share.unfinished() > 0).then_some((at, share))
     }
 
-    fn deal_out(&self, read: &ReadBatch) -> Vec<(usize, HeldBatch)> {
+    fn deal_out(&mut self, read: &ReadBatch) -> Vec<(usize, HeldBatch)> {
         let (may_be_done, scratch) = (self.may_be_done(read), &mut Vec::new());
         let mut shares: Vec<Option<(HeldBatch, Records)>> =
             self.tracks.iter().map(|_| None).collect();
         for point in points_of(read) {
-            let at = self.routing.of_point(&point, scratch) as usize;
+            let at = self.routing.of_key(&point, scratch).unwrap_or_else(|| {
+                let partition = self.routing.of_keyless(&point);
+                let last = &mut self.last_keyless[partition as usize];
+                *last = (*last).max(Some(point.position));
+                partition
+            }) as usize;
             if self.tracks[at].held(self.scan.part).scan == Some(self.scan.index)
                 && !self.has_had(at, &point, may_be_done, scratch)
             {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use sdp_storage::Position;
 
 use super::action::{Action, Notice};
+use super::detour::Detour;
 use super::link::{Backoff, Link, Speed};
 use super::rate::RateLimit;
 use super::track::Track;
@@ -47,6 +48,7 @@ pub(crate) struct Machine {
     /// What was done with before the tracks were made, or lies past a gap that they went back to.
     pub(super) earlier: Progress,
     pub(super) tracks: Option<Tracks>,
+    pub(super) detour: Detour,
     pub(super) turn: Turn,
     pub(super) unflushed: Unflushed,
     pub(super) fresh_first: FreshFirst,
@@ -223,6 +225,7 @@ impl Machine {
             terms: None,
             earlier,
             tracks: None,
+            detour: Detour::default(),
             turn: Turn {
                 stage: TurnStage::NotHeld,
                 wanted_at: Some(now),

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use sdp_storage::Cursor;
+use sdp_storage::{Cursor, Position};
 
 use super::action::{Action, Count, ScanId};
 use super::held::Held;
@@ -25,6 +25,8 @@ pub(super) struct Tracks {
     has_backlog: bool,
     /// For each track, whether no configured lane leads to it. Only older points can be for it.
     is_spare: Vec<bool>,
+    /// For each track, the furthest point without a key that any scan has found for it.
+    last_keyless: Vec<Option<Position>>,
     max_held_bytes: usize,
     /// Then even points that were accepted with batching off go in batches.
     takes_only_points: bool,
@@ -56,6 +58,7 @@ impl Tracks {
         };
         Self {
             all: live.into_iter().map(new_track).collect(),
+            last_keyless: vec![None; routing.count as usize],
             routing,
             scans: [
                 Scans::new(Part::Live, None),
@@ -72,7 +75,7 @@ impl Tracks {
 
     /// Keeps what earlier tracks have learnt of the same partitions.
     pub fn inherit(&mut self, earlier: Self) {
-        if earlier.routing == self.routing {
+        if earlier.routing.count == self.routing.count {
             (self.all.iter_mut().zip(earlier.all)).for_each(|(new, old)| new.inherit(old));
         }
     }
@@ -88,6 +91,11 @@ impl Tracks {
 
     fn scans(&self, part: Part) -> &Scans {
         &self.scans[part as usize]
+    }
+
+    /// Whether a point without a key is for this track, and may not be done with.
+    pub fn may_owe_keyless(&self, at: usize, earlier: &Progress) -> bool {
+        self.last_keyless[at].is_some_and(|last| last >= earlier.cursor.floor())
     }
 
     pub fn hold_nothing(&self) -> bool {
@@ -183,12 +191,13 @@ impl Tracks {
     /// Gives each track on the scan its share. One without room for it leaves the scan.
     pub fn share_out(&mut self, scan: ScanId, read: ReadBatch, earlier: &Progress, now: Instant) {
         let room = self.room(scan.part, now);
-        let sharing = Sharing {
+        let mut sharing = Sharing {
             routing: &self.routing,
             tracks: &self.all,
             scan,
             earlier: earlier.of_part(scan.part),
             takes_only_points: self.takes_only_points,
+            last_keyless: &mut self.last_keyless,
         };
         for (at, mut batch) in sharing.divide(read) {
             let (scans, track) = (&self.scans[scan.part as usize], &mut self.all[at]);

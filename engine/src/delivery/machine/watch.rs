@@ -71,6 +71,7 @@ impl Machine {
         bottleneck: Option<String>,
         now: Instant,
     ) {
+        self.detour.is_slowed_down = bottleneck.is_some();
         let bottleneck = self.rate_bottleneck(now).or(bottleneck);
         self.notify(Notice::Bottleneck(bottleneck));
         let (Some(tracks), Some(publisher)) = (&mut self.tracks, self.publisher.clone()) else {
@@ -101,6 +102,8 @@ impl Machine {
             }
         }
 
+        // The evidence against a silent partition would go with the connection.
+        (self.detour).review(tracks, &self.earlier, send_timeout, now);
         // A partition that has only just sent may be healthy, and must get no duplicate.
         let may_be_healthy = |track: &Track| {
             track.sends_in_flight() > 0

@@ -27,7 +27,8 @@ pub fn check(ledger: &mut Ledger, at: usize, coverage: &mut Coverage) {
         // older points again.
         let rerouted =
             (reroutings > 1).then_some("its key's partition changed twice while it waited");
-        let excuse = passage.order_excuse.or(rerouted);
+        let keyless = point.key.is_none().then_some("it has no key");
+        let excuse = passage.order_excuse.or(rerouted).or(keyless);
         coverage.count(Check::Order, excuse);
         let Some(arrival) = passage.first_arrival.filter(|_| excuse.is_none()) else {
             continue;

@@ -8,7 +8,7 @@ use crate::plan::QUEUES;
 #[derive(Default)]
 pub struct Point {
     pub sender: usize,
-    pub key: u64,
+    pub key: Option<u64>,
     /// As it stands in a batch.
     pub json: Vec<u8>,
     /// As it was sent.

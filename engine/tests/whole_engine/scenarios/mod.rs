@@ -1,5 +1,6 @@
 //! Histories written by hand, each for one fault that was met in the field.
 
+mod detours;
 mod extras;
 mod fresh_first;
 mod mishaps;

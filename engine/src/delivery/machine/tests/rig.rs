@@ -113,6 +113,8 @@ pub struct Rig {
     pub failing: Option<String>,
     pub bottleneck: Option<String>,
     /// How many were put to use.
+    /// What the connection says holds it back.
+    pub quota: Option<String>,
     pub connections: usize,
     pub can_connect_again: bool,
     pub flushes: usize,
@@ -154,6 +156,7 @@ impl Rig {
             released: Progress::default(),
             failing: None,
             bottleneck: None,
+            quota: None,
             connections: 0,
             can_connect_again: true,
             is_connected: false,
@@ -306,7 +309,11 @@ impl Rig {
                 self.unanswered.push_back(Sent { id, messages });
             }
             Action::Watch(silent) => {
-                machine.watched(silent.into_iter().map(|at| (at, None)).collect(), None, now);
+                machine.watched(
+                    silent.into_iter().map(|at| (at, None)).collect(),
+                    self.quota.clone(),
+                    now,
+                );
             }
             Action::Flush => self.flushes += 1,
             Action::Dispose(refused) => {
