@@ -10,5 +10,6 @@ output:
       type: eventhub
       topic: sdp                  # the hub, unless the connection string has EntityPath
       connection-string: ${EVENT_HUB_CONNECTION}
+      # transport: websockets     # where only port 443 is open; HTTPS_PROXY applies
       max-bytes-per-second: 1MB   # one throughput unit
       max-messages-per-second: 1000
