@@ -47,6 +47,11 @@ impl Authorities {
     pub fn read(file: &Value<'_>) -> Result<Self> {
         certificates(file).map(Self)
     }
+
+    /// `None` if the text holds no certificate.
+    pub fn in_pem(text: &[u8]) -> Option<Self> {
+        certificates_in(text).map(Self)
+    }
 }
 
 impl Identity {
@@ -102,14 +107,14 @@ impl Tls {
     }
 }
 
-/// Leaves out whatever else the file holds, which may be a key.
 fn certificates(file: &Value<'_>) -> Result<String> {
-    let all = X509::stack_from_pem(file.file_text()?.as_bytes()).unwrap_or_default();
-    let pem: Vec<u8> = (all.iter())
-        .flat_map(|it| it.to_pem().unwrap_or_default())
-        .collect();
-    match pem.is_empty() {
-        true => Err(file.error("the file holds no certificate in PEM")),
-        false => Ok(String::from_utf8_lossy(&pem).into_owned()),
-    }
+    certificates_in(file.file_text()?.as_bytes())
+        .ok_or_else(|| file.error("the file holds no certificate in PEM"))
+}
+
+/// Leaves out whatever else the text holds, which may be a key.
+fn certificates_in(text: &[u8]) -> Option<String> {
+    let all = X509::stack_from_pem(text).ok()?;
+    let pem = Vec::from_iter(all.iter().flat_map(|it| it.to_pem().unwrap_or_default()));
+    (!pem.is_empty()).then(|| String::from_utf8_lossy(&pem).into_owned())
 }

@@ -2,10 +2,12 @@
 
 pub mod azure;
 mod cache;
+mod exchange;
 mod request;
 
 use std::time::SystemTime;
 
+use sdp_net::{Proxy, Tls};
 use sdp_settings::Secret;
 
 /// Where tokens come from, and for whom.
@@ -17,6 +19,9 @@ pub enum Grant {
         client_secret: Secret,
         scope: Option<String>,
         audience: Option<String>,
+        /// For the identity server, whose authority need not be the broker's.
+        tls: Tls,
+        proxy: Proxy,
     },
     /// From Azure's instance metadata service.
     ManagedIdentity {

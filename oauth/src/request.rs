@@ -1,60 +1,56 @@
-//! One request for a token.
+//! Getting one token.
 
-use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::RETRY_AFTER;
-use reqwest::{Client, ClientBuilder, RequestBuilder, redirect};
-use sdp_formats::text::printable;
+use sdp_net::http::header::CONTENT_TYPE;
+use sdp_net::http::{Method, Request};
+use sdp_net::{Proxy, Tls};
 use sdp_settings::Secret;
 use serde_json::Value;
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc2822;
+use url::Url;
+use url::form_urlencoded::{Serializer, byte_serialize};
 
+use super::exchange::{Failure, Route};
 use super::{Grant, Token, TokenUrl};
 
-const TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_ANSWER_BYTES: usize = 256 * 1024;
 /// `expires_in` is optional. A short guess only costs an early renewal.
 const ASSUMED_LIFETIME_S: u64 = 300;
 const MAX_LIFETIME_S: u64 = 365 * 24 * 3600;
 
-pub struct Failure {
-    pub cause: String,
-    pub retry_after: Option<Duration>,
+/// How a client gives its id and its secret. Servers differ in which they take, and most do not say.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Presentation {
+    #[default]
+    InForm,
+    /// As Kafka's own clients do.
+    Basic,
+    /// As RFC 6749 asks: each is encoded as in a form first.
+    EscapedBasic,
 }
 
-impl From<String> for Failure {
-    fn from(cause: String) -> Self {
-        Self {
-            cause,
-            retry_after: None,
-        }
-    }
-}
-
-pub async fn fetch(grant: &Grant) -> Result<Token, Failure> {
-    let request = match grant {
+/// Tries `usual` first, and returns the presentation that the server took.
+pub async fn fetch(grant: &Grant, usual: Presentation) -> Result<(Token, Presentation), Failure> {
+    let asked_at = SystemTime::now();
+    let (answer, presentation) = match grant {
         Grant::ClientCredentials {
             token_url,
             client_id,
             client_secret,
             scope,
             audience,
+            tls,
+            proxy,
         } => {
-            let client = client(Client::builder())?;
-            let token_url = match token_url {
+            let route = Route { tls, proxy };
+            let url = match token_url {
                 TokenUrl::Given(url) => url.clone(),
-                TokenUrl::OfIssuer(url) => discover(&client, url).await?,
+                TokenUrl::OfIssuer(url) => discover(&route, url).await?,
             };
-            let mut form = vec![
-                ("grant_type", "client_credentials"),
-                ("client_id", client_id),
-                ("client_secret", client_secret.expose()),
-            ];
+            let mut form = vec![("grant_type", "client_credentials")];
             form.extend(audience.as_deref().map(|audience| ("audience", audience)));
             form.extend(scope.as_deref().map(|scope| ("scope", scope)));
-            client.post(token_url).form(&form)
+            let (id, secret) = (client_id.as_str(), client_secret.expose());
+            (Application { id, secret, form }.submit(&route, &url, usual)).await?
         }
         Grant::ManagedIdentity {
             token_url,
@@ -63,25 +59,81 @@ pub async fn fetch(grant: &Grant) -> Result<Token, Failure> {
         } => {
             let mut query = vec![("api-version", "2018-02-01"), ("resource", resource)];
             query.extend(client_id.as_deref().map(|id| ("client_id", id)));
+            let url = Url::parse_with_params(token_url, query);
+            let url = url.as_ref().map_or(token_url.as_str(), Url::as_str);
             // The metadata service is local to the machine and refuses proxied requests.
-            let request = client(Client::builder().no_proxy())?.get(token_url);
-            request.query(&query).header("Metadata", "true")
+            let (tls, proxy) = (&Tls::default(), &Proxy::None);
+            let complete = |request: Request| request.header("Metadata", "true");
+            (
+                Route { tls, proxy }.ask(Method::GET, url, complete).await?,
+                usual,
+            )
         }
     };
-    let asked_at = SystemTime::now();
-    Ok(token_of(&fetch_json(request).await?, asked_at)?)
+    Ok((token_of(&answer, asked_at)?, presentation))
 }
 
-/// It follows no redirect, since that would resend the secret elsewhere.
-fn client(builder: ClientBuilder) -> Result<Client, String> {
-    let client = builder.redirect(redirect::Policy::none()).build();
-    client.map_err(|error| format!("cannot set up HTTPS: {}", causes(&error)))
+/// A client's request for a token.
+struct Application<'a> {
+    id: &'a str,
+    secret: &'a str,
+    form: Vec<(&'a str, &'a str)>,
 }
 
-async fn discover(client: &Client, issuer_url: &str) -> Result<String, Failure> {
+impl Application<'_> {
+    async fn submit(
+        &self,
+        route: &Route<'_>,
+        url: &str,
+        usual: Presentation,
+    ) -> Result<(Value, Presentation), Failure> {
+        let ask = |how| route.ask(Method::POST, url, move |it| self.complete(it, how));
+        let mut first = match ask(usual).await {
+            Ok(answer) => return Ok((answer, usual)),
+            Err(failure) if failure.refusal.is_none() => return Err(failure),
+            Err(failure) => failure,
+        };
+        let mut others = vec![Presentation::InForm, Presentation::Basic];
+        let needs_escapes = [self.id, self.secret].iter().any(|it| escaped(it) != *it);
+        others.extend(needs_escapes.then_some(Presentation::EscapedBasic));
+        for other in others.into_iter().filter(|it| *it != usual) {
+            match ask(other).await.map_err(|it| (it.refusal.clone(), it)) {
+                Ok(answer) => return Ok((answer, other)),
+                Err((None, failure)) => return Err(failure),
+                // Only one of the refusals may give the true reason.
+                Err((Some(refusal), _)) if !first.cause.contains(&refusal) => {
+                    first.cause += &format!(" (asked another way, it answered {refusal})");
+                }
+                Err(_) => {}
+            }
+        }
+        Err(first)
+    }
+
+    fn complete(&self, mut request: Request, presentation: Presentation) -> Request {
+        let mut form = Serializer::new(String::new());
+        form.extend_pairs(&self.form);
+        match presentation {
+            Presentation::InForm => {
+                form.extend_pairs([("client_id", self.id), ("client_secret", self.secret)]);
+            }
+            Presentation::Basic => request = request.basic_auth(self.id, self.secret),
+            Presentation::EscapedBasic => {
+                request = request.basic_auth(&escaped(self.id), &escaped(self.secret));
+            }
+        }
+        (request.header(CONTENT_TYPE, "application/x-www-form-urlencoded")).body(form.finish())
+    }
+}
+
+fn escaped(text: &str) -> String {
+    byte_serialize(text.as_bytes()).collect()
+}
+
+async fn discover(route: &Route<'_>, issuer_url: &str) -> Result<String, Failure> {
     let issuer_url = issuer_url.trim_end_matches('/');
     let url = format!("{issuer_url}/.well-known/openid-configuration");
-    let metadata = fetch_json(client.get(url)).await?;
+    let metadata = route.ask(Method::GET, &url, |request| request).await?;
     let is_https = |url: &str| {
         url.get(..6)
             .is_some_and(|start| start.eq_ignore_ascii_case("https:"))
@@ -94,65 +146,6 @@ async fn discover(client: &Client, issuer_url: &str) -> Result<String, Failure> 
         Some(url) => return Ok(url.into()),
     };
     Err(fault.to_owned().into())
-}
-
-/// Sends a request whose answer is a small JSON document.
-async fn fetch_json(request: RequestBuilder) -> Result<Value, Failure> {
-    let (client, request) = request.timeout(TIMEOUT).build_split();
-    let request = request.map_err(|error| {
-        format!(
-            "the identity server's URL is not usable: {}",
-            causes(&error.without_url())
-        )
-    })?;
-    // The rest of a URL may hold a secret.
-    let url = request.url();
-    let server = format!("{}{}", url.origin().ascii_serialization(), url.path());
-    let unreachable = |error: reqwest::Error| {
-        format!(
-            "no answer from the identity server {server}: {}",
-            causes(&error.without_url())
-        )
-    };
-
-    let mut response = client.execute(request).await.map_err(unreachable)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        if body.len() + chunk.len() > MAX_ANSWER_BYTES {
-            return Err(Failure::from(format!(
-                "the identity server {server} sent more than {MAX_ANSWER_BYTES} bytes; check its URL"
-            )));
-        }
-        body.extend_from_slice(&chunk);
-    }
-
-    let answer = serde_json::from_slice(&body).ok();
-    let status = response.status();
-    if !status.is_success() {
-        let reason = answer.as_ref().map(reason_of).unwrap_or_default();
-        let retry_after = (response.headers().get(RETRY_AFTER))
-            .and_then(|value| wait_of(value.to_str().ok()?, SystemTime::now()));
-        let advice = match retry_after {
-            Some(wait) => format!("it asks for a wait of {} s", wait.as_secs()),
-            None => "check its URL and the credentials".into(),
-        };
-        return Err(Failure {
-            cause: format!("the identity server {server} answered {status}{reason}; {advice}"),
-            retry_after,
-        });
-    }
-    answer.ok_or_else(|| {
-        format!("the identity server {server} did not answer with JSON; check its URL").into()
-    })
-}
-
-/// `Retry-After` is a number of seconds, or a date.
-fn wait_of(retry_after: &str, now: SystemTime) -> Option<Duration> {
-    let seconds = retry_after.trim().parse().ok().map(Duration::from_secs);
-    seconds.or_else(|| {
-        let date = OffsetDateTime::parse(retry_after.trim(), &Rfc2822).ok()?;
-        SystemTime::from(date).duration_since(now).ok()
-    })
 }
 
 fn token_of(answer: &Value, asked_at: SystemTime) -> Result<Token, String> {
@@ -181,23 +174,6 @@ fn token_of(answer: &Value, asked_at: SystemTime) -> Result<Token, String> {
         expires_at: asked_at + lifetime,
         renew_at: asked_at + lifetime / 2,
     })
-}
-
-fn reason_of(answer: &Value) -> String {
-    ["error", "error_description"]
-        .iter()
-        .filter_map(|name| answer.get(name)?.as_str())
-        .map(|text| format!(": {}", printable(text)))
-        .collect()
-}
-
-/// reqwest's own text leaves out the cause, such as a refused connection or a bad certificate.
-fn causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    chain
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ")
 }
 
 #[cfg(test)]
@@ -239,14 +215,6 @@ mod tests {
             let answer = json!({"access_token": "t", "expires_in": 3600, "expires_on": expires_on});
             assert_eq!(lifetime_s(answer), expected);
         }
-    }
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        let wait_s = |text| wait_of(text, SystemTime::UNIX_EPOCH).map(|wait| wait.as_secs());
-        assert_eq!(wait_s("7"), Some(7));
-        assert_eq!(wait_s("Thu, 01 Jan 1970 00:01:30 GMT"), Some(90));
-        assert_eq!(wait_s("soon"), None);
     }
 
     #[test]

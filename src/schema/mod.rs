@@ -8,6 +8,7 @@ mod registry;
 mod rules;
 mod settings;
 mod topics;
+mod transport;
 
 use std::path::Path;
 use std::sync::Arc;

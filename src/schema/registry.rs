@@ -1,31 +1,26 @@
 //! The client of a Confluent-compatible Schema Registry. It asks as Confluent's own client does.
 
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use parking_lot::Mutex;
-use reqwest::{Client, Response, StatusCode};
 use sdp_formats::avro::{self, Decoder};
 use sdp_formats::confluent::SchemaTag;
-use sdp_settings::{Login, Renewable};
+use sdp_net::http::StatusCode;
 use serde::Deserialize;
 use url::Url;
 
 use super::bundle;
 use super::settings::SchemaRegistry;
+use super::transport::{Answer, MAX_ANSWER_BYTES, Transport};
 
-const TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a request that got no answer counts as recent.
 const SILENCE_LASTS: Duration = Duration::from_secs(5);
-const MAX_ANSWER_BYTES: usize = 4 << 20;
 const MAX_REFERENCES: usize = 100;
 
 pub(super) struct Registry {
     url: String,
-    login: Option<Renewable<Login>>,
-    /// Made once, as that reads all of the system's certificates.
-    client: OnceLock<Client>,
+    transport: Transport,
     /// When the latest request got no answer at all, and why.
     silence: Mutex<Option<(Instant, String)>>,
 }
@@ -84,8 +79,7 @@ impl Registry {
     pub fn new(settings: &SchemaRegistry) -> Self {
         Self {
             url: settings.url.clone(),
-            login: settings.login.clone(),
-            client: OnceLock::new(),
+            transport: Transport::new(settings.login.clone()),
             silence: Mutex::default(),
         }
     }
@@ -199,14 +193,10 @@ impl Registry {
         route: &[&str],
         query: Option<(&str, &str)>,
     ) -> anyhow::Result<Option<Version>> {
-        let Some(mut response) = self.get(route, query).await? else {
+        let Some(answer) = self.get(route, query).await? else {
             return Ok(None);
         };
-        let mut body = Vec::new();
-        while let Some(chunk) = (response.chunk().await).map_err(reqwest::Error::without_url)? {
-            body.extend_from_slice(&chunk);
-            ensure!(body.len() <= MAX_ANSWER_BYTES, "it is larger than 4 MiB");
-        }
+        let body = answer.body.context("it is larger than 4 MiB")?;
         serde_json::from_slice(&body)
             .map(Some)
             .context("the answer is not a Schema Registry's")
@@ -216,7 +206,7 @@ impl Registry {
         &self,
         route: &[&str],
         query: Option<(&str, &str)>,
-    ) -> anyhow::Result<Option<Response>> {
+    ) -> anyhow::Result<Option<Answer>> {
         let mut url = Url::parse(&self.url)?;
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(route);
@@ -224,31 +214,17 @@ impl Registry {
         if let Some((name, value)) = query {
             url.query_pairs_mut().append_pair(name, value);
         }
-        let mut request = self.client()?.get(url);
-        if let Some(login) = self.login.as_ref().map(Renewable::latest) {
-            request = request.basic_auth(&login.username, Some(login.password.expose()));
-        }
-        let sent = request.send().await.map_err(reqwest::Error::without_url);
-        let sent = (sent.context("the registry does not answer; check its url")).map_err(explain);
+        let sent = (self.transport.get(&url).await)
+            .map_err(|cause| format!("the registry does not answer; check its url: {cause}"));
         *self.silence.lock() = (sent.as_ref().err()).map(|cause| (Instant::now(), cause.clone()));
-        let response = sent.map_err(|cause| anyhow!(cause))?;
-        match response.status() {
-            StatusCode::OK => Ok(Some(response)),
+        let answer = sent.map_err(|cause| anyhow!(cause))?;
+        match answer.status {
+            StatusCode::OK => Ok(Some(answer)),
             StatusCode::NOT_FOUND => Ok(None),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 bail!("the registry refuses the login; check username and password")
             }
             status => bail!("the registry answers {status}; check the registry and its url"),
         }
-    }
-
-    fn client(&self) -> reqwest::Result<&Client> {
-        if let Some(client) = self.client.get() {
-            return Ok(client);
-        }
-        // Requests are rare, and a connection that lay idle meanwhile may have been dropped.
-        let builder = Client::builder().use_native_tls().pool_max_idle_per_host(0);
-        let client = builder.timeout(TIMEOUT).build()?;
-        Ok(self.client.get_or_init(|| client))
     }
 }

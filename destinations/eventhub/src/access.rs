@@ -60,6 +60,11 @@ impl HubAccess {
                     token_url: TokenUrl::Given(azure::token_url(authority_url, tenant_id)),
                     scope: Some(format!("{RESOURCE}/.default")),
                     audience: None,
+                    tls: sdp_net::Tls::default(),
+                    proxy: settings
+                        .route
+                        .own_proxy()
+                        .unwrap_or(sdp_net::Proxy::Environment),
                     client_id: client_id.clone(),
                     client_secret: client_secret.clone(),
                 };

@@ -61,6 +61,8 @@ impl Access {
             client_secret,
             scope,
             audience,
+            tls: sdp_net::Tls::default(),
+            proxy: sdp_net::Proxy::Environment,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod consumer;
 mod files;
+mod issuer;
 mod jaas;
 mod librdkafka;
 mod names;
@@ -107,6 +108,7 @@ pub fn producer_beside(consumer: &KafkaSettings) -> KafkaSettings {
             .chain(shared.map(|(name, it)| (name.clone(), it.clone())))
             .collect(),
         files: consumer.files.clone(),
+        issuer_authorities: consumer.issuer_authorities.clone(),
     }
 }
 
@@ -127,6 +129,7 @@ fn combine(
     fixed: &[(&str, &str)],
 ) -> Result<KafkaSettings> {
     let files = files::read(&mut given, section.reader)?;
+    let issuer_authorities = issuer::authorities(&mut given)?;
     let given = librdkafka::accepted(given)?;
     let ours = |(name, text): &(&str, &str)| (name.to_string(), Secret::new(*text));
     let properties = (defaults.iter().map(ours))
@@ -137,7 +140,11 @@ fn combine(
         )
         .chain(fixed.iter().map(ours))
         .collect();
-    let settings = KafkaSettings { properties, files };
+    let settings = KafkaSettings {
+        properties,
+        files,
+        issuer_authorities,
+    };
     librdkafka::try_client(&settings)
         .map_err(|cause| section.error(format!("is refused by the Kafka client: {cause}")))?;
     Ok(settings)

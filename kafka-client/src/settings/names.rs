@@ -1,7 +1,7 @@
 //! The names that SDP, the Java client and librdkafka have for the same property.
 
 use super::properties::is_secret_property;
-use super::{librdkafka, oauth};
+use super::{issuer, librdkafka, oauth};
 
 /// Another name, and the one used here.
 const ALIASES: &[(&str, &str)] = &[
@@ -127,7 +127,9 @@ pub fn canonical(written: &str) -> String {
 }
 
 pub fn is_translated(name: &str) -> bool {
-    TRANSLATED.contains(&name) || oauth::NAMES.contains(&name)
+    [TRANSLATED, oauth::NAMES, issuer::NAMES]
+        .iter()
+        .any(|it| it.contains(&name))
 }
 
 pub fn well_known() -> Vec<&'static str> {
@@ -136,6 +138,7 @@ pub fn well_known() -> Vec<&'static str> {
         .iter()
         .chain(TRANSLATED)
         .chain(oauth::NAMES)
+        .chain(issuer::NAMES)
         .chain(aliases)
         .copied()
         .collect()

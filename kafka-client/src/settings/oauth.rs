@@ -1,5 +1,6 @@
 //! The `sasl.oauthbearer.*` properties. We fetch the tokens, so librdkafka never sees these.
 
+use sdp_net::{Proxy, Tls};
 use sdp_oauth::{Grant, TokenUrl, azure};
 use sdp_settings::address::Address;
 use sdp_settings::{Result, Secret, Section, Value};
@@ -12,7 +13,7 @@ pub const CLIENT_SECRET: &str = "sasl.oauthbearer.client.secret";
 pub const SCOPE: &str = "sasl.oauthbearer.scope";
 pub const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 const AUDIENCE: &str = "sasl.oauthbearer.audience";
-const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
+pub const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
 const TENANT_ID: &str = "sasl.oauthbearer.tenant.id";
 const METADATA: &str = "sasl.oauthbearer.metadata.authentication.type";
 
@@ -97,6 +98,11 @@ impl KafkaSettings {
                 client_secret: Secret::new(self.get(CLIENT_SECRET)?),
                 scope: text(SCOPE),
                 audience: text(AUDIENCE),
+                tls: Tls {
+                    authorities: self.issuer_authorities.clone(),
+                    ..Tls::default()
+                },
+                proxy: Proxy::Environment,
             },
         })
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use sdp_net::Authorities;
 use sdp_settings::{Contents, Result, Secret, Value};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -10,6 +11,8 @@ pub struct KafkaSettings {
     pub properties: BTreeMap<String, Secret>,
     /// For each property that names a file which the client opens, what that held when it was read.
     pub files: BTreeMap<String, Contents>,
+    /// For the server that issues its tokens. `None` means the system's.
+    pub issuer_authorities: Option<Authorities>,
 }
 
 impl KafkaSettings {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, PROXY_AUTHORIZATION, USER_AGENT};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, PROXY_AUTHORIZATION, USER_AGENT};
 pub use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
@@ -130,6 +130,11 @@ impl Request {
     {
         self.head = self.head.header(name, value);
         self
+    }
+
+    pub fn basic_auth(self, username: &str, password: &str) -> Self {
+        let login = openssl::base64::encode_block(format!("{username}:{password}").as_bytes());
+        self.header(AUTHORIZATION, format!("Basic {login}"))
     }
 
     /// They replace any of the same names.

@@ -59,13 +59,29 @@ impl StandIn {
         certificates: &Certificates,
         answer: impl Fn(Asked) -> Reply + Send + Sync + 'static,
     ) -> Self {
+        let demand = SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT;
+        Self::serving_tls(certificates, demand, answer)
+    }
+
+    pub fn start_with_tls_for_anyone(
+        certificates: &Certificates,
+        answer: impl Fn(Asked) -> Reply + Send + Sync + 'static,
+    ) -> Self {
+        Self::serving_tls(certificates, SslVerifyMode::NONE, answer)
+    }
+
+    fn serving_tls(
+        certificates: &Certificates,
+        demand: SslVerifyMode,
+        answer: impl Fn(Asked) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
         tls.set_certificate_chain_file(&certificates.server_cert)
             .unwrap();
         tls.set_private_key_file(&certificates.server_key, SslFiletype::PEM)
             .unwrap();
         tls.set_ca_file(&certificates.ca).unwrap();
-        tls.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+        tls.set_verify(demand);
         let tls = tls.build();
         Self::serving(move |stream| serve(tls.accept(stream).ok()?, &answer))
     }

@@ -8,21 +8,11 @@ use sdp_harness::{
     Broker, Checker, Config, Forwarder, Kafka, KafkaIssuer, Kdc, Load, points, wait_until,
 };
 
+use super::issuers::{self, properties, publishing};
 use crate::credentials::wait_refused;
 use crate::topic::{OUT, Topic};
 
 const LIFETIME: Duration = Duration::from_secs(6);
-
-/// Properties in YAML's flow style, with those given.
-fn properties(topic: &mut Topic, login: &str) -> String {
-    let servers = topic.kafka.proxy().address();
-    format!("{{bootstrap.servers: '{servers}', security.protocol: SASL_PLAINTEXT, {login}}}")
-}
-
-fn publishing(topic: &mut Topic, login: &str) -> Config {
-    let producer = properties(topic, login);
-    Config::new().publisher(OUT, &format!("topic: {}\nproducer: {producer}", topic.name))
-}
 
 /// A login is checked only as a connection opens, so they are cut once the first one has expired.
 fn deliver_across_an_expiry(topic: &mut Topic, forwarder: &Forwarder) {
@@ -99,6 +89,8 @@ fn oauthbearer_serves_publishers_and_sources_across_a_tokens_expiry() {
     drop(wrong);
 
     with_entra_id(&mut topic, &issuer, &login);
+    issuers::with_only_basic_and_a_private_authority(&mut topic, &issuer);
+    issuers::with_a_lost_answer(&mut topic, &issuer);
 }
 
 fn with_entra_id(topic: &mut Topic, issuer: &KafkaIssuer, credentials: &str) {

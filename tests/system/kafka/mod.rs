@@ -3,6 +3,7 @@
 mod cluster;
 mod compaction;
 mod creation;
+mod issuers;
 mod links;
 mod login;
 mod memory;

@@ -204,3 +204,38 @@ fn a_registrys_references_are_followed_and_avro_is_read_by_its_id_once_the_regis
         );
     }
 }
+
+#[test]
+fn a_registrys_redirect_is_followed_and_its_login_goes_to_no_other_server() {
+    use sdp_harness::{Reply, StandIn};
+
+    let other = StandIn::start(|asked| match asked.header("authorization") {
+        Some(_) => Reply::new(400, ""),
+        None => Reply::new(200, json!({"schemaType": "JSON", "schema": up_to(1)})),
+    });
+    let elsewhere = other.url();
+    let registry = StandIn::start(move |asked| {
+        let location = match (asked.header("authorization"), &*asked.path) {
+            (None, _) => return Reply::new(401, ""),
+            (_, "/moved") => elsewhere.clone(),
+            _ => "/moved".into(),
+        };
+        let headers = vec![("Location", location)];
+        Reply {
+            headers,
+            ..Reply::new(307, "")
+        }
+    });
+    let registry = format!(
+        "url: '{}', subject: s, username: a, password: b",
+        registry.url()
+    );
+    let config = Config::new()
+        .publish_to_file("out")
+        .env("NO_PROXY", "127.0.0.1");
+    let forwarder =
+        Forwarder::run(&config.forwarder(&format!("schema:\n  registry: {{{registry}}}")));
+    forwarder.send(&points(0..3));
+    forwarder.wait_drained("out");
+    assert_eq!(forwarder.written("out"), points(0..2));
+}

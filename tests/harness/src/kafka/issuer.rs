@@ -21,6 +21,7 @@ pub struct KafkaIssuer {
     address: SocketAddr,
     granted: Arc<Mutex<Vec<(String, Form)>>>,
     public_keys: NamedTempFile,
+    key: PKey<Private>,
 }
 
 impl KafkaIssuer {
@@ -37,9 +38,10 @@ impl KafkaIssuer {
             address: listener.local_addr().unwrap(),
             granted: Arc::default(),
             public_keys: NamedTempFile::new().unwrap(),
+            key: PKey::from_rsa(key).unwrap(),
         };
         fs::write(&issuer.public_keys, keys.to_string()).unwrap();
-        let key = PKey::from_rsa(key).unwrap();
+        let key = issuer.key.clone();
         let granted = Arc::downgrade(&issuer.granted);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -61,6 +63,11 @@ impl KafkaIssuer {
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+
+    /// One that the broker takes, for another issuer to give out.
+    pub fn token(&self, lifetime: Duration) -> String {
+        token(&self.key, lifetime)
     }
 
     /// The method and target, and the form, of each request that got a token.
