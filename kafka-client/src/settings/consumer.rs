@@ -16,6 +16,8 @@ pub const DEFAULTS: &[(&str, &str)] = &[
     ("fetch.max.bytes", "1048576"),
     ("fetch.queue.backoff.ms", "10"),
     ("reconnect.backoff.max.ms", "5000"),
+    // A name's other addresses are tried only after this.
+    ("socket.connection.setup.timeout.ms", "10000"),
     ("socket.keepalive.enable", "true"),
 ];
 

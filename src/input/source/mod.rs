@@ -19,6 +19,7 @@ mod catalog;
 mod chunk;
 mod committing;
 mod connect;
+mod contact;
 mod ending;
 mod first_start;
 mod groups;

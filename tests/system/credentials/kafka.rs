@@ -9,7 +9,7 @@ use openssl::x509::X509;
 use sdp_harness::{Certificates, Checker, Config, Forwarder, Kafka, points, wait_until};
 
 use super::{issue, wait_none_refused, wait_refused};
-use crate::source::source;
+use crate::source::source_behind_proxy;
 use crate::topic::{OUT, Topic};
 
 /// Properties in YAML's flow style.
@@ -94,6 +94,7 @@ fn publishers_take_new_certificates_connect_with_the_last_good_ones_and_disturb_
     }
     wait_none_refused(&forwarder);
     assert_eq!(other.kafka.proxy().connections(), connections);
+    assert_ne!(connections, 0);
 
     // A connection that works is replaced too, or Kafka would go on taking points.
     install(&stranger, &folder);
@@ -103,15 +104,15 @@ fn publishers_take_new_certificates_connect_with_the_last_good_ones_and_disturb_
 
 #[test]
 fn a_source_takes_a_new_client_certificate_and_no_other_leaves_its_group() {
-    let (secure, mut other) = (Topic::new(), Topic::new());
+    let (secure, other) = (Topic::new(), Topic::new());
+    let (plain, proxy) = source_behind_proxy(&other.kafka, &other.name, "publishers: [other]");
     let consumer = over_tls(
         &secure.kafka,
         &format!("group.id: {}, {PEM_FILES}", secure.name),
     );
     let sources = format!(
-        "sources: [{{topic: {}, consumer: {consumer}, publishers: [out]}}, {}]",
+        "sources: [{{topic: {}, consumer: {consumer}, publishers: [out]}}, {plain}]",
         secure.name,
-        source(&other.kafka, &other.name, "publishers: [other]")
     );
     let config = Config::new().publish_to_file(OUT).publish_to_file("other");
     let mut forwarder = Forwarder::prepare(&config.forwarder(&sources));
@@ -128,14 +129,18 @@ fn a_source_takes_a_new_client_certificate_and_no_other_leaves_its_group() {
         topic.kafka.produce(&topic.name, 1, &sent);
     }
     wait_until("the other source", || forwarder.written("other") == sent);
-    wait_until("the refusal", || {
-        forwarder.scrape().causes().contains("source_not_reading")
-    });
+    let is_refused = || forwarder.scrape().causes().contains("source_not_reading");
+    wait_until("the refusal", is_refused);
     assert_eq!(forwarder.written(OUT), [""; 0]);
-    let connections = other.kafka.proxy().connections();
+    let connections = proxy.connections();
 
     install(&trusted, &folder);
     wait_until("the source", || forwarder.written(OUT) == sent);
     wait_until("health", || forwarder.is_healthy());
-    assert_eq!(other.kafka.proxy().connections(), connections);
+    assert_eq!(proxy.connections(), connections);
+    assert_ne!(connections, 0);
+
+    // A source that is reading takes it too, or Kafka would go on serving it.
+    install(&stranger, &folder);
+    wait_until("the refusal", is_refused);
 }

@@ -1,6 +1,7 @@
 //! Reading an existing Kafka topic.
 
 mod commits;
+mod contact;
 mod crashes;
 pub mod damage;
 mod feeds;
@@ -8,6 +9,7 @@ pub mod group;
 mod latest;
 pub mod patterns;
 mod resends;
+mod transactions;
 
 use std::collections::BTreeSet;
 use std::thread;
@@ -15,8 +17,8 @@ use std::thread;
 use rdkafka::ClientConfig;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use sdp_harness::{
-    Broker, Config, Fault, Faults, Forwarder, Kafka, Message, bulky_point, gzip, points, points_in,
-    wait_until,
+    Broker, Config, Fault, Faults, Forwarder, Kafka, Message, Proxy, bulky_point, gzip, points,
+    points_in, wait_until,
 };
 
 /// One item of `sources`, whose group is named as its topic. `more` are further keys, with commas.
@@ -26,6 +28,13 @@ pub fn source(kafka: &Kafka, topic: &str, more: &str) -> String {
         kafka.address()
     );
     format!("{{topic: {topic}, consumer: {{{consumer}}}, {more}}}")
+}
+
+/// As [`source`], through a proxy of its own.
+pub fn source_behind_proxy(kafka: &Kafka, topic: &str, more: &str) -> (String, Proxy) {
+    let proxy = Proxy::to_kafka(kafka.address());
+    let [direct, ours] = [kafka.address(), proxy.address()].map(|it| it.to_string());
+    (source(kafka, topic, more).replace(&direct, &ours), proxy)
 }
 
 pub fn reading(config: Config, kafka: &Kafka, topic: &str) -> Config {

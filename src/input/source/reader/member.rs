@@ -1,4 +1,4 @@
-//! One source's thread: consume, store, and only then hand over the offsets.
+//! One membership of the group: consume, store, and only then hand over the offsets.
 
 use std::time::{Duration, Instant};
 
@@ -14,110 +14,80 @@ use sdp_kafka_client::consumer::Consumer;
 use sdp_kafka_client::errors::is_missing_topic;
 use sdp_kafka_client::partition::{Offsets, Partition};
 use tokio::runtime::Handle;
-use tokio::time::timeout;
 use tracing::warn;
 
-use super::assignment::Assignment;
-use super::beginning::{Beginning, Tries, halt_of};
-use super::catalog::Catalog;
-use super::chunk::Chunk;
-use super::committing::Committing;
-use super::connect::{connect_within, max_partitions};
-use super::ending::End;
-use super::first_start::FirstStart;
-use super::held_topics::HeldTopics;
-use super::history::History;
-use super::obstacles::{Backlogs, Obstacles, backlogs};
-use super::shared::Shared;
-use super::subscription::Subscription;
-use crate::config::{Commit, SourceConfig};
+use crate::config::SourceConfig;
 use crate::input::memory::Claim;
+use crate::input::source::assignment::Assignment;
+use crate::input::source::beginning::{Beginning, Tries, halt_of};
+use crate::input::source::catalog::Catalog;
+use crate::input::source::chunk::Chunk;
+use crate::input::source::committing::Committing;
+use crate::input::source::connect::{connect_within, max_partitions};
+use crate::input::source::contact::Contact;
+use crate::input::source::ending::End;
+use crate::input::source::first_start::FirstStart;
+use crate::input::source::held_topics::HeldTopics;
+use crate::input::source::history::History;
+use crate::input::source::obstacles::Obstacles;
+use crate::input::source::shared::Shared;
+use crate::input::source::subscription::Subscription;
 
-const POLL: Duration = Duration::from_millis(200);
-const LOOKUP: Duration = Duration::from_secs(3);
-/// Reading waits for a survey, and a broker that does not answer makes its lookups take this long.
-const SURVEY_LOOKUP: Duration = Duration::from_secs(1);
+pub(super) const POLL: Duration = Duration::from_millis(200);
+pub(super) const LOOKUP: Duration = Duration::from_secs(3);
 /// How often the topics are listed, and the partitions' ends looked up.
-const SURVEY_PERIOD: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_secs(2);
+pub(super) const SURVEY_PERIOD: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(1);
-/// A client that has not complained for this long is well again, if the brokers answer.
-const QUIET: Duration = Duration::from_secs(6);
-/// Once a stop has delivered the backlogs, the last chunk and its letters get this long.
-const LAST_ACKS: Duration = Duration::from_millis(300);
-/// Or this long, if a rebalance has their partitions: the members hear of it within 3 s by default.
-const LAST_REBALANCE: Duration = Duration::from_secs(4);
-const STOP_POLL: Duration = Duration::from_millis(20);
 const MAX_CHUNK_BYTES: usize = 1 << 20;
 
-pub(super) fn run(config: &SourceConfig, shared: &Shared) {
-    let leave = &shared.leave;
-    let health = shared.engine.sources().enter(&config.name, &config.topic);
-    if let Some(cause) = &config.hold {
-        health.report(cause);
-        return Handle::current().block_on(leave.cancelled());
-    }
-    let mut lasting = Lasting {
-        history: History::default(),
-        first_start: FirstStart::new(config, &shared.queue_dir),
-        obstacles: Obstacles::new(config, &health, leave),
-    };
-    while !leave.is_cancelled() {
-        let read = Reader::join(config, shared, &health, &mut lasting).and_then(Reader::read);
-        if let Err(End::Failed(cause)) = read {
-            health.report(&cause);
-            let _ = Handle::current().block_on(async { timeout(RETRY, leave.cancelled()).await });
-        }
-    }
-}
-
 /// What outlasts a membership.
-struct Lasting<'source> {
-    history: History,
-    first_start: FirstStart<'source>,
-    obstacles: Obstacles<'source>,
+pub(super) struct Lasting<'source> {
+    pub history: History,
+    pub first_start: FirstStart<'source>,
+    pub obstacles: Obstacles<'source>,
 }
 
 /// A damaged record batch that the client has met, and how far it had read by then.
-struct Damage {
-    complaint: String,
-    positions: Offsets,
+pub(super) struct Damage {
+    pub complaint: String,
+    pub positions: Offsets,
 }
 
 /// One membership of the group.
-struct Reader<'a, 'source> {
-    config: &'a SourceConfig,
-    shared: &'a Shared,
+pub(super) struct Reader<'a, 'source> {
+    pub config: &'a SourceConfig,
+    pub shared: &'a Shared,
     health: &'a SourceHealth,
-    consumer: Consumer,
-    feeding: Feeding,
-    subscription: Subscription<'a>,
-    assignment: Assignment,
+    pub consumer: Consumer,
+    pub feeding: Feeding,
+    pub subscription: Subscription<'a>,
+    pub contact: Contact<'a>,
+    pub assignment: Assignment,
     tries: Tries,
-    committing: Committing<'a>,
-    obstacles: &'a mut Obstacles<'source>,
+    pub committing: Committing<'a>,
+    pub obstacles: &'a mut Obstacles<'source>,
     source: SourceId,
     /// That of the latest message, kept so that the next one allocates nothing.
     partition: Partition,
     /// It ends with the membership, as it may have points that were never stored.
     seen: Option<Seen>,
     /// Once set, no further message is taken.
-    damage: Option<Damage>,
+    pub damage: Option<Damage>,
     /// Why the client has given up a partition.
     halt: Option<String>,
     held_topics: HeldTopics<'a>,
     /// The client's latest complaint, and when it came.
-    trouble: Option<(String, Instant)>,
-    survey_at: Instant,
+    pub trouble: Option<(String, Instant)>,
+    pub survey_at: Instant,
     /// A chunk is full at this size.
-    chunk_bytes: usize,
+    pub chunk_bytes: usize,
     /// For a chunk that its last message has made larger.
     surplus: Claim,
     pace: Pace,
 }
 
 impl<'a, 'source> Reader<'a, 'source> {
-    fn join(
+    pub fn join(
         config: &'a SourceConfig,
         shared: &'a Shared,
         health: &'a SourceHealth,
@@ -142,6 +112,7 @@ impl<'a, 'source> Reader<'a, 'source> {
             health,
             consumer,
             feeding,
+            contact: Contact::new(config, subscription.cluster()),
             subscription,
             assignment: Assignment::default(),
             tries: Tries::new(),
@@ -161,36 +132,8 @@ impl<'a, 'source> Reader<'a, 'source> {
         })
     }
 
-    /// Ends without an error when it is to leave. Its client then commits what it was handed.
-    fn read(mut self) -> Result<(), End> {
-        let leave = &self.shared.leave;
-        while !leave.is_cancelled() {
-            self.show();
-            let (mut chunk, mut wait) = (Chunk::new(!self.config.lakes.is_empty()), POLL);
-            while chunk.bytes() < self.chunk_bytes && self.poll(Some(&mut chunk), wait)? {
-                wait = Duration::ZERO;
-            }
-            if !chunk.topics.is_empty() {
-                self.subscription.confirm(&chunk.topics)?;
-                self.store(&chunk)?;
-            }
-            drop(chunk);
-            // When it is to leave, the chunk may not have been stored, and nothing may be passed.
-            if !leave.is_cancelled() {
-                self.pass_losses()?;
-                self.follow_delivery()?;
-                self.begin()?;
-                self.survey()?;
-            }
-        }
-        if self.config.commit == Commit::Delivered && self.shared.stop.is_cancelled() {
-            self.await_last_deliveries()?;
-        }
-        Ok(())
-    }
-
     /// Whether a message came. Without a chunk, all partitions must be paused.
-    fn poll(&mut self, chunk: Option<&mut Chunk>, wait: Duration) -> Result<bool, String> {
+    pub fn poll(&mut self, chunk: Option<&mut Chunk>, wait: Duration) -> Result<bool, String> {
         let message = match self.consumer.poll(wait) {
             Some(Ok(_)) if self.damage.is_some() => return Ok(false),
             Some(Ok(message)) => message,
@@ -265,10 +208,11 @@ impl<'a, 'source> Reader<'a, 'source> {
     }
 
     /// That some partitions are read says nothing of one that is stuck.
-    fn show(&self) {
+    pub fn show(&self) {
         let is_waiting = !self.assignment.waiting().is_empty();
         let cause = (self.halt.as_deref())
             .or(self.trouble.as_ref().map(|(cause, _)| &**cause))
+            .or(self.contact.silence())
             .or(self.obstacles.stall())
             .or(self.held_topics.cause())
             .or(self.tries.lasting_obstacle().filter(|_| is_waiting))
@@ -289,7 +233,7 @@ impl<'a, 'source> Reader<'a, 'source> {
     }
 
     /// Starts the partitions that wait. No chunk may be in hand.
-    fn begin(&mut self) -> Result<(), End> {
+    pub fn begin(&mut self) -> Result<(), End> {
         if std::mem::take(&mut self.assignment.has_news) {
             self.tries = Tries::new();
         }
@@ -337,89 +281,7 @@ impl<'a, 'source> Reader<'a, 'source> {
         Ok(())
     }
 
-    /// With nothing read, brokers that are down are no reason to leave the group.
-    fn survey(&mut self) -> Result<(), End> {
-        if Instant::now() < self.survey_at {
-            return Ok(());
-        }
-        if let Ok(found) = self.subscription.survey() {
-            self.subscription.update(found, &self.consumer)?;
-            self.trouble.take_if(|(_, at)| at.elapsed() > QUIET);
-            if let Some(backlogs) = self.measure() {
-                let passed = self.obstacles.review_if_due(backlogs);
-                if self.pass(passed) {
-                    return Err(End::Rejoin);
-                }
-            }
-        }
-        self.survey_at = Instant::now() + SURVEY_PERIOD;
-        Ok(())
-    }
-
-    /// Looks up what is left to read. The client reports brokers that do not answer.
-    fn measure(&mut self) -> Option<Backlogs> {
-        let mut positions = self.assignment.positions(&self.consumer).ok()?;
-        positions.extend(self.assignment.waiting_positions());
-        let mut backlogs = self.backlogs_from(positions, SURVEY_LOOKUP).ok()?;
-        (self.assignment).set_ends(|partition| backlogs.get(partition).map(|it| it.end));
-        // One that waits is not stuck.
-        backlogs.retain(|partition, _| !self.assignment.waiting().contains_key(partition));
-        Some(backlogs)
-    }
-
-    fn backlogs_from(
-        &self,
-        mut positions: Offsets,
-        patience: Duration,
-    ) -> Result<Backlogs, String> {
-        positions.retain(|partition, _| self.subscription.has_a_leader(partition));
-        backlogs(positions, self.subscription.client(), patience)
-    }
-
-    /// Goes on after what retention or damage has taken. After damage the client cannot be used again.
-    fn pass_losses(&mut self) -> Result<(), End> {
-        let deleted = (self.obstacles).report_resets(
-            &mut self.assignment,
-            &self.consumer,
-            &self.subscription,
-        );
-        self.pass(deleted);
-        let Some(mut damage) = self.damage.take() else {
-            return Ok(());
-        };
-        // The member that has got a partition meanwhile finds its damage too.
-        (damage.positions).retain(|partition, _| self.assignment.find(partition).is_some());
-        let backlogs = self.backlogs_from(damage.positions, LOOKUP)?;
-        let passed = self.obstacles.pass_damage(&damage.complaint, backlogs);
-        Err(match self.pass(passed) {
-            true => End::Rejoin,
-            false => End::Failed(format!(
-                "a record batch came damaged, and is fetched again: {}; if this lasts, check the \
-                 network and the broker's disk",
-                damage.complaint
-            )),
-        })
-    }
-
-    /// Notes that what lies before these offsets is lost, so that it is reported only once. Returns
-    /// whether there are any.
-    fn pass(&mut self, offsets: Offsets) -> bool {
-        for (partition, &offset) in &offsets {
-            let Some(owned) = self.assignment.find(partition) else {
-                continue;
-            };
-            owned.start = owned.start.max(offset);
-            if owned.next < offset {
-                owned.next = offset;
-                let (reading, offset) = (owned.reading, offset.cast_unsigned());
-                self.feeding.pass(reading, offset);
-                self.note_stored(ReadingOffsets::from([(reading, offset)]));
-            }
-        }
-        !offsets.is_empty()
-    }
-
-    fn store(&mut self, chunk: &Chunk) -> Result<(), String> {
+    pub fn store(&mut self, chunk: &Chunk) -> Result<(), String> {
         let (attempt, mut is_paused) = (Attempt::default(), false);
         while let Err(refused) = self.submit(chunk, &attempt) {
             if self.shared.leave.is_cancelled() {
@@ -475,40 +337,12 @@ impl<'a, 'source> Reader<'a, 'source> {
         outcome.map_err(|refused| refused.to_string())
     }
 
-    fn note_stored(&mut self, offsets: ReadingOffsets) {
+    pub fn note_stored(&mut self, offsets: ReadingOffsets) {
         (self.committing).stored(offsets, &self.feeding, &mut self.assignment, &self.consumer);
     }
 
-    fn follow_delivery(&mut self) -> Result<(), String> {
+    pub fn follow_delivery(&mut self) -> Result<(), String> {
         (self.committing).follow_delivery(&mut self.feeding, &mut self.assignment, &self.consumer)
-    }
-
-    /// A stop flushes the lakes. The source stays in its group meanwhile, to commit what they take.
-    /// Each member that is done sooner starts a rebalance by leaving.
-    fn await_last_deliveries(&mut self) -> Result<(), End> {
-        self.assignment.pause_all(&self.consumer)?;
-        self.feeding.hurry();
-        let mut backlogs_ended_at = None;
-        loop {
-            if self.assignment.has_interrupted_commits() && !self.assignment.waiting().is_empty() {
-                self.begin()?;
-                self.assignment.pause_all(&self.consumer)?;
-            }
-            if self.shared.engine.has_ended_backlogs() {
-                backlogs_ended_at.get_or_insert_with(Instant::now);
-                self.committing.hurry();
-            }
-            self.follow_delivery()?;
-            let patience = match self.assignment.has_interrupted_commits() {
-                true => LAST_REBALANCE,
-                false if self.assignment.uncommitted_offsets() > 0 => LAST_ACKS,
-                false => return Ok(()),
-            };
-            if backlogs_ended_at.is_some_and(|at| at.elapsed() >= patience) {
-                return Ok(());
-            }
-            self.poll(None, STOP_POLL)?;
-        }
     }
 }
 

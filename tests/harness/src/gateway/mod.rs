@@ -35,7 +35,7 @@ pub enum GatewayNode {
 
 impl GatewayNode {
     /// The resolver has no reason to prefer one of these, so it keeps them in their order.
-    fn ip(self) -> Ipv4Addr {
+    pub fn ip(self) -> Ipv4Addr {
         Ipv4Addr::new(127, 0, 1, 4 + self as u8)
     }
 }

@@ -89,9 +89,18 @@ impl Proxy {
         Self::new(server, Some(|address| address.to_string().into_bytes()))
     }
 
+    /// As [`Proxy::to`], on a loopback address that the test chooses.
+    pub fn at(address: SocketAddr, server: SocketAddr) -> Self {
+        Self::listening(address, server, None)
+    }
+
     fn new(server: SocketAddr, spelling: Option<Spelling>) -> Self {
+        Self::listening(([127, 0, 0, 1], free_port()).into(), server, spelling)
+    }
+
+    fn listening(address: SocketAddr, server: SocketAddr, spelling: Option<Spelling>) -> Self {
         let shared = Arc::new(Shared {
-            address: ([127, 0, 0, 1], free_port()).into(),
+            address,
             server,
             spelling,
             state: watch::Sender::new(State {
