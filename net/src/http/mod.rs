@@ -4,6 +4,8 @@
 //! deadlines. The rest of a request has none here, as only the caller knows how long it may take.
 
 mod connector;
+#[cfg(test)]
+mod tests;
 
 use std::convert::Infallible;
 use std::sync::Arc;
