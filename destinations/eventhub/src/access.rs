@@ -30,7 +30,7 @@ pub struct HubAccess {
 pub enum Credentials {
     Key { name: String, key: Secret },
     Signature(Secret),
-    Entra(Grant),
+    Entra(Box<Grant>),
 }
 
 impl HubAccess {
@@ -68,7 +68,7 @@ impl HubAccess {
                     client_id: client_id.clone(),
                     client_secret: client_secret.clone(),
                 };
-                (namespace.as_str(), None, Credentials::Entra(grant))
+                (namespace.as_str(), None, Credentials::Entra(grant.into()))
             }
             EventHubAuth::ManagedIdentity {
                 namespace,
@@ -80,7 +80,7 @@ impl HubAccess {
                     token_url: token_url.clone(),
                     client_id: client_id.clone(),
                 };
-                (namespace.as_str(), None, Credentials::Entra(grant))
+                (namespace.as_str(), None, Credentials::Entra(grant.into()))
             }
         };
 
