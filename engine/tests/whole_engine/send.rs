@@ -198,7 +198,7 @@ impl Send {
         let poisoned: Vec<bool> = self.parcels.iter().map(is_poison).collect();
         let is_too_large = self.bytes > behaviour.max_bytes && !client.gathers;
         if !is_too_large && !poisoned.contains(&true) {
-            self.store(lane, ledger);
+            self.store(&self.parcels, lane, ledger);
             return vec![Ok(()); self.parcels.len()];
         }
         if let Channel::Live(queue) = client.channel
@@ -207,6 +207,10 @@ impl Send {
             ledger.fallback_refused_at[queue] = Some(ledger.now());
         }
         let serials = self.serials();
+        let is_one_batch = self.parcels.len() == 1 && serials.len() > 1;
+        if is_one_batch && behaviour.names_culprits && !is_too_large && !client.broker.is_fallback {
+            return vec![Err(self.judge_each_point(lane, ledger))];
+        }
         if let [serial] = serials[..]
             && !client.broker.is_fallback
         {
@@ -231,7 +235,25 @@ impl Send {
         poisoned.into_iter().map(verdict).collect()
     }
 
-    fn store(&self, lane: &mut Lane, ledger: &mut Ledger) {
+    /// Like an index, it stores the batch's sound points and names the others.
+    fn judge_each_point(&self, lane: &mut Lane, ledger: &mut Ledger) -> Refusal {
+        ledger.count("sends with a rejected point");
+        let (mut sound, mut named) = (Vec::new(), Vec::new());
+        for (at, point) in self.parcels[0].points().enumerate() {
+            if ledger.points[point.serials[0]].is_poison {
+                ledger.refused_alone(self.shared.client.channel, &point);
+                named.push((at, "invalid".into()));
+            } else {
+                sound.push(point);
+            }
+        }
+        if !sound.is_empty() {
+            self.store(&sound, lane, ledger);
+        }
+        Refusal::RejectedPoints(named)
+    }
+
+    fn store(&self, parcels: &[Parcel], lane: &mut Lane, ledger: &mut Ledger) {
         let Client {
             broker, channel, ..
         } = &self.shared.client;
@@ -245,7 +267,7 @@ impl Send {
                 }
             }
         }
-        for parcel in &self.parcels {
+        for parcel in parcels {
             ledger.stored(*channel, parcel, self.partition, broker.is_fallback);
         }
         match channel {
@@ -273,6 +295,14 @@ impl Send {
         for (parcel, answer) in self.parcels.iter().zip(&answers) {
             match answer {
                 Ok(()) => ledger.acked(client.channel, parcel),
+                Err(Refusal::RejectedPoints(named)) => {
+                    for (at, point) in parcel.points().enumerate() {
+                        match named.iter().any(|it| it.0 == at) {
+                            true => ledger.unacked(client.channel, &point, "its ack was lost"),
+                            false => ledger.acked(client.channel, &point),
+                        }
+                    }
+                }
                 Err(_) => ledger.unacked(client.channel, parcel, "its ack was lost"),
             }
         }

@@ -30,6 +30,19 @@ pub struct Parcel {
 }
 
 impl Parcel {
+    /// One for each of its points, for a broker that answers for each. Only their ids are their own.
+    pub fn points(&self) -> impl Iterator<Item = Self> {
+        self.ids().map(|(Id(_, number), serial)| {
+            let mut message = self.message.clone();
+            (message.id.first, message.id.count) = (number, 1);
+            Self {
+                message,
+                serials: vec![serial],
+                is_notice: self.is_notice,
+            }
+        })
+    }
+
     pub(super) fn ids(&self) -> impl Iterator<Item = (Id, usize)> {
         let id = self.message.id;
         let ids = (id.first..).map(move |number| Id(id.stream, number));

@@ -89,6 +89,24 @@ fn only_the_point_that_is_refused_alone_is_given_up() {
 }
 
 #[test]
+fn points_that_the_destination_names_are_given_up_and_nothing_goes_again() {
+    let mut rig = Rig::new(publisher(1, |it| it.takes_only_points = true));
+    rig.add(0, &["bad", "a", "bad", "bad", "b"], 10);
+    rig.add(0, &["bad"], 10);
+    rig.add(0, &["c"], 10);
+    rig.answer_all(|it| {
+        let bad = it
+            .names()
+            .into_iter()
+            .enumerate()
+            .filter(|it| it.1 == "bad");
+        Some(Err(Refusal::RejectedPoints(bad.collect())))
+    });
+    assert_eq!(rig.refused, ["bad"; 4]);
+    assert_eq!((rig.sent_points, rig.released_points()), (7, 7));
+}
+
+#[test]
 fn a_feed_can_send_something_else_in_place_of_a_refused_point() {
     let mut rig = Rig::new(publisher(1, |it| it.batching.enabled = false));
     (rig.replacement, rig.terms.partitions) = (Some("\"notice\""), Partitions::ONE);
