@@ -15,9 +15,14 @@ use crate::workload::{Tally, Workload};
 const POINTS: usize = 300_000;
 
 pub fn deliver(forwarder: &Forwarder, workload: &Workload) -> Cost {
+    deliver_some(forwarder, workload, workload.points())
+}
+
+/// Ends once so many of the workload's `points` are delivered.
+pub fn deliver_some(forwarder: &Forwarder, workload: &Workload, points: usize) -> Cost {
     let delivered = || forwarder.metric(&["delivered_points_total"]);
-    let goal = delivered() + workload.points() as f64;
-    Cost::of(forwarder.pid(), workload.points(), || {
+    let goal = delivered() + points as f64;
+    Cost::of(forwarder.pid(), points, || {
         senders::http(forwarder.http().0, workload);
         let began = Instant::now();
         while delivered() < goal {

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::thread;
 use std::time::Instant;
 
-use sdp_harness::{Config, Forwarder, OpenSearch};
-use serde_json::Value;
+use sdp_harness::{Config, Forwarder, OpenSearch, wide_point};
+use serde_json::{Value, json};
 
 use crate::bench::Bench;
 use crate::measure::{median, rounded, table};
@@ -14,6 +14,9 @@ use crate::{brokers, senders};
 
 const BULK_POINTS: usize = 200_000;
 const SINGLE_POINTS: usize = 10_000;
+const POINTS_BESIDE_REFUSALS: usize = 50_000;
+const BLOCKED_INDEX: &str = "sdp-2020.01.01";
+const LATE_POINT: &str = r#"{"time":"2020-01-01T12:00:00Z","value":"1"}"#;
 
 pub fn run(bench: &Bench) {
     let search = OpenSearch::at_full_speed();
@@ -60,6 +63,55 @@ pub fn run(bench: &Bench) {
             rounded(rate(at)),
             rate(0) / rate(at)
         );
+    }
+    beside_refusals(bench, &search);
+}
+
+/// The rate of sound points into an index a day, while the server refuses a few others.
+fn beside_refusals(bench: &Bench, search: &OpenSearch) {
+    let blocked = json!({"settings": {"index.blocks.write": true}});
+    search.call("PUT", &format!("/{BLOCKED_INDEX}"), blocked);
+    let (sound, wide) = (
+        bench.workload.first(POINTS_BESIDE_REFUSALS),
+        wide_point(1100),
+    );
+    let late_in_every = |points: usize| {
+        let places = (points / 2..sound.points()).step_by(points);
+        Vec::from_iter(places.map(|at| (at, LATE_POINT)))
+    };
+    let cases = [
+        ("None", Vec::new()),
+        (
+            "One late point for a blocked index, and one with 1,100 fields",
+            vec![(500, LATE_POINT), (sound.points() / 2, &wide)],
+        ),
+        ("A late point in every 1,000", late_in_every(1000)),
+        ("A late point in every 100", late_in_every(100)),
+    ];
+    let settings = format!(
+        "type: elasticsearch\ntopic: sdp-%Y.%m.%d\nurl: http://{}\nbatch-max-wait-ms: 20",
+        search.address()
+    );
+    let rate_beside = |refused: &[(usize, &str)]| {
+        let forwarder = Forwarder::run(&Config::new().publisher("sdp", &settings));
+        let mixed = sound.with_inserted(refused);
+        let rate = brokers::deliver_some(&forwarder, &mixed, sound.points()).rate;
+        forwarder.wait_drained("sdp");
+        assert_eq!(forwarder.status("sdp").dead_points, refused.len() as u64);
+        assert_eq!(search.count("sdp-*"), sound.points() as u64);
+        search.call("DELETE", &format!("/sdp-*,-{BLOCKED_INDEX}"), Value::Null);
+        rate
+    };
+    let round = |_| Vec::from_iter(cases.iter().map(|(_, refused)| rate_beside(refused)));
+    let rounds = Vec::from_iter((0..bench.runs).map(round));
+    let rate = |at: usize| median(rounds.iter().map(|it| it[at]));
+    table(
+        "Indexing beside refused points",
+        "Refused | Other points/s | Of the usual rate",
+    );
+    for (at, (case, _)) in cases.iter().enumerate() {
+        let share = 100.0 * rate(at) / rate(0);
+        println!("| {case} | {} | {share:.0}% |", rounded(rate(at)));
     }
 }
 

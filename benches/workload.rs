@@ -136,6 +136,18 @@ impl Workload {
         Self::of(Vec::from_iter(self.pieces(1).filter(|it| is_wanted(it))).concat())
     }
 
+    /// With each of the `others` before the point that has its place.
+    pub fn with_inserted(&self, others: &[(usize, &str)]) -> Self {
+        let (mut text, mut from) = (Vec::new(), 0);
+        for &(at, point) in others {
+            text.extend_from_slice(&self.text[from..self.starts[at]]);
+            writeln!(text, "{point}").unwrap();
+            from = self.starts[at];
+        }
+        text.extend_from_slice(&self.text[from..]);
+        Self::of(text)
+    }
+
     pub fn points(&self) -> usize {
         self.starts.len() - 1
     }
