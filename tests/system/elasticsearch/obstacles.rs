@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
-use sdp_harness::{Forwarder, OpenSearch, Search, points, wait_until, wide_point};
+use sdp_harness::{Elasticsearch, Forwarder, OpenSearch, Search, points, wait_until, wide_point};
 use serde_json::{Value, json};
 
-use super::{OUT, straight_to, wait_for_error_with};
+use super::{OUT, logged_in, straight_to, wait_for_error_with};
 
 on_both_servers!(
     late_points_for_an_index_that_is_shut_are_dead_letters_and_can_be_retried,
@@ -117,6 +117,24 @@ fn whole_batches_of_late_points_do_not_hold_up_a_forwarder_that_has_just_started
     forwarder.wait_drained(OUT);
     assert_eq!(search.count(&format!("{name}-*")), 10);
     assert_eq!(forwarder.status(OUT).dead_points, 50);
+}
+
+#[test]
+fn a_late_point_whose_index_the_login_may_not_create_is_a_dead_letter() {
+    let search = Elasticsearch::shared();
+    let name = search.unique_name();
+    let mappings = json!({"properties": {"value": {"type": "double"}}});
+    search.call(
+        "PUT",
+        &format!("/{name}-2021"),
+        json!({"mappings": mappings}),
+    );
+    let config = straight_to(&search, &format!("{name}-{YEARLY}"));
+    let forwarder = Forwarder::run(&logged_in(config, "creates_no_index"));
+    forwarder.send(&[of_year(2020, 0..1), of_year(2021, 0..10)].concat());
+    forwarder.wait_drained(OUT);
+    assert_eq!(search.count(&format!("{name}-*")), 10);
+    assert_eq!(forwarder.status(OUT).dead_points, 1);
 }
 
 #[test]

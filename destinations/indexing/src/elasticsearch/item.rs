@@ -219,6 +219,42 @@ mod tests {
     }
 
     #[test]
+    fn a_block_of_the_cluster_or_a_busy_server_is_no_obstacle_of_one_index() {
+        let blocked = "cluster_block_exception";
+        let shards = "Validation Failed: 1: this action would add [2] shards, but this cluster currently has [1000]/[1000] maximum normal shards open;";
+        for (status, kind, reason, obstacle) in [
+            (
+                403,
+                blocked,
+                "blocked by: [FORBIDDEN/6/cluster read-only (api)];",
+                None,
+            ),
+            (
+                403,
+                blocked,
+                "index [a] blocked by: [FORBIDDEN/8/index write (api)];",
+                Some(Obstacle::Shut),
+            ),
+            (
+                429,
+                "es_rejected_execution_exception",
+                "rejected execution",
+                None,
+            ),
+            (
+                400,
+                "validation_exception",
+                shards,
+                Some(Obstacle::OutOfReach),
+            ),
+        ] {
+            let item = json!({"status": status, "error": {"type": kind, "reason": reason}});
+            let item: Item = serde_json::from_value(item).unwrap();
+            assert_eq!(item.obstacle(), obstacle, "{reason}");
+        }
+    }
+
+    #[test]
     fn what_went_to_the_failure_store_was_not_indexed() {
         let item: Item = serde_json::from_str(r#"{"status":201,"failure_store":"used"}"#).unwrap();
         assert!(matches!(item.verdict(b"{}"), Verdict::Rejected(_)));
