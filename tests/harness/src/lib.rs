@@ -81,7 +81,7 @@ pub use sarama::{SaramaCluster, SaramaLoad};
 pub use schema_registry::{SchemaRegistry, with_schema_id};
 pub use search::Search;
 pub use small_disk::SmallDisk;
-pub use splunk::Splunk;
+pub use splunk::{Loss as SplunkLoss, Splunk};
 pub use stand_in::{Asked, Reply, StandIn};
 pub use tools::{conda_program, promtool, python_with};
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -82,7 +82,13 @@ impl StandIn {
             .unwrap();
         tls.set_ca_file(&certificates.ca).unwrap();
         tls.set_verify(demand);
-        let tls = tls.build();
+        Self::start_behind(tls.build(), answer)
+    }
+
+    pub(crate) fn start_behind(
+        tls: SslAcceptor,
+        answer: impl Fn(Asked) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         Self::serving(move |stream| serve(tls.accept(stream).ok()?, &answer))
     }
 

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::queue::Queue;
 use crate::{Asked, Reply};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -43,14 +44,20 @@ pub struct Collector {
     /// How long after a request it is acknowledged at the earliest, as while it is replicated.
     pub ack_delay: Duration,
     pub is_busy: bool,
+    /// With it, a request that does not fit is answered "busy" at its first event that does not.
+    pub queue: Option<Queue>,
+    /// The manual leaves open what becomes of the events before a bad one. With this they are kept,
+    /// and get an ack id, as users report of Splunk 10. Otherwise they are dropped.
+    pub keeps_events_before_a_bad_one: bool,
     pub is_refusing_polls: bool,
     /// Events for any other are answered and acknowledged as usual, and dropped.
     pub indexes: Vec<String>,
     /// The token's list. While it is empty, as by default, the token may name any index.
     pub allowed_indexes: Vec<String>,
     pub indexed: Vec<Event>,
-    /// Those that it has answered with 200, indexed or not.
+    /// Those that it has kept, indexed or not.
     pub taken_events: usize,
+    pub polls: usize,
     indexers: Vec<HashMap<String, Channel>>,
     turn: usize,
 }
@@ -66,11 +73,14 @@ impl Collector {
             is_indexing: true,
             ack_delay: Duration::ZERO,
             is_busy: false,
+            queue: None,
+            keeps_events_before_a_bad_one: false,
             is_refusing_polls: false,
             indexes: vec![default_index()],
             allowed_indexes: Vec::new(),
             indexed: Vec::new(),
             taken_events: 0,
+            polls: 0,
             indexers: (0..indexers).map(|_| HashMap::new()).collect(),
             turn: 0,
         }
@@ -116,42 +126,50 @@ impl Collector {
         if self.is_busy {
             return reply(503, 9, "Server is busy");
         }
-        let mut events = Vec::new();
+        let (mut events, mut answer) = (Vec::new(), (200, 0, "Success"));
+        let room = self.queue.as_mut().map_or(usize::MAX, Queue::room);
         for event in serde_json::Deserializer::from_slice(body).into_iter::<Event>() {
-            let (code, text) = match event {
-                Err(_) => (6, "Invalid data format"),
-                Ok(event) if !self.allows(&event.index) => (7, "Incorrect index"),
-                Ok(event) if event.event.get() == "{}" => (13, "Event field cannot be blank"),
+            answer = match event {
+                _ if events.len() == room => (503, 9, "Server is busy"),
+                Err(_) => (400, 6, "Invalid data format"),
+                Ok(event) if !self.allows(&event.index) => (400, 7, "Incorrect index"),
+                Ok(event) if event.event.get() == "{}" => (400, 13, "Event field cannot be blank"),
                 Ok(event) => {
                     events.push(event);
                     continue;
                 }
             };
-            // The manual leaves open what becomes of the earlier ones. Here they are dropped.
-            return Reply::new(
-                400,
-                json!({"text": text, "code": code, "invalid-event-number": events.len()}),
-            );
+            break;
         }
+        let (status, code, text) = answer;
+        let mut answer = json!({"text": text, "code": code});
+        if status != 200 {
+            answer["invalid-event-number"] = events.len().into();
+        }
+        if status == 400 && !self.keeps_events_before_a_bad_one {
+            events.clear();
+        }
+        let gets_ack_id = self.has_acks && status != 503 && !events.is_empty();
         self.taken_events += events.len();
+        if let Some(queue) = &mut self.queue {
+            queue.add(events.len());
+        }
         events.retain(|event| self.indexes.contains(&event.index));
         if self.is_indexing {
             self.indexed.append(&mut events);
         }
-        if !self.has_acks {
-            return reply(200, 0, "Success");
+        if gets_ack_id {
+            let channel = self.indexers[indexer].entry(guid.into()).or_default();
+            channel.untold.insert(channel.next_ack_id, events);
+            channel.taken_at.insert(channel.next_ack_id, Instant::now());
+            answer["ackId"] = channel.next_ack_id.into();
+            channel.next_ack_id += 1;
         }
-        let channel = self.indexers[indexer].entry(guid.into()).or_default();
-        channel.untold.insert(channel.next_ack_id, events);
-        channel.taken_at.insert(channel.next_ack_id, Instant::now());
-        channel.next_ack_id += 1;
-        Reply::new(
-            200,
-            json!({"text": "Success", "code": 0, "ackId": channel.next_ack_id - 1}),
-        )
+        Reply::new(status, answer)
     }
 
     fn poll(&mut self, indexer: usize, guid: &str, body: &[u8]) -> Reply {
+        self.polls += 1;
         if self.is_refusing_polls {
             return reply(503, 9, "Server is busy");
         }
