@@ -19,6 +19,7 @@ mod savings;
 mod senders;
 mod sink;
 mod sizes;
+mod splunk;
 mod steady;
 mod websockets;
 mod workload;
@@ -48,6 +49,7 @@ const SECTIONS: &[Section] = &[
     ("brokers", brokers::run),
     ("exactly-once", exactly_once::run),
     ("indexing", indexing::run),
+    ("splunk", splunk::run),
     ("links", links::run),
     ("websockets", websockets::run),
     ("fresh", fresh::run),
