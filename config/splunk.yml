@@ -8,3 +8,5 @@ output:
       input-topics: [sdp]
       token: ${HEC_TOKEN}
       sourcetype: _json
+      # For the certificate that Splunk is installed with:
+      # tls: {server-name: SplunkServerDefaultCert, ca-file: /etc/sdp-forwarder/splunk-cacert.pem}

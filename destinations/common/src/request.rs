@@ -15,6 +15,7 @@ pub struct Request<'a> {
     pub topic: &'a str,
     pub is_dead_letter_topic: bool,
     pub is_replay: bool,
+    pub is_probe: bool,
     pub is_transactional: bool,
     /// Tells which JSON Schema a point is checked against.
     pub schemas: Schemas,
@@ -39,6 +40,7 @@ impl<'a> Request<'a> {
             topic: name.as_deref().unwrap_or_default(),
             is_dead_letter_topic: topic == Topic::DeadLetters,
             is_replay: topic == Topic::Replay,
+            is_probe: topic == Topic::Probe,
             is_transactional: topic == Topic::Own && publisher.is_exactly_once,
             schemas: Schemas::default(),
             own_dir: PathBuf::new(),

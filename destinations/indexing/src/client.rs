@@ -51,6 +51,16 @@ impl Client {
         }
     }
 
+    /// For another node of the same server. They share their connections' pool.
+    pub fn for_node(&self, url: &str) -> Self {
+        Self::new(
+            self.http.clone(),
+            self.login.clone(),
+            url.into(),
+            self.is_gzip,
+        )
+    }
+
     fn request(&self, method: Method, path: &str) -> Request {
         Request::new(method, &format!("{}{path}", self.url)).headers(self.login.clone())
     }
@@ -90,6 +100,22 @@ impl Client {
         let what = format!("{what} at {}", self.url);
         let outcome = self.http.waits().within(what, step).await;
         outcome.map_err(Setback::Unreachable)?
+    }
+
+    /// Has status name `step` if it takes much more than its usual time, and gives it no deadline.
+    /// `what` is as for [`Self::within`].
+    pub async fn named_after<T>(
+        &self,
+        usual_time: Duration,
+        what: &str,
+        step: impl Future<Output = T>,
+    ) -> T {
+        let mut step = std::pin::pin!(step);
+        if let Ok(outcome) = tokio::time::timeout(usual_time, &mut step).await {
+            return outcome;
+        }
+        let _under_way = self.http.waits().begin(format!("{what} at {}", self.url));
+        step.await
     }
 
     /// For a small request. `what` is as for [`Self::within`].

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sdp_destination::Request;
-use sdp_engine::connection::{Connection, Receipt, Refusal, Streaming, Trouble, Written};
-use sdp_formats::message::Message;
+use sdp_engine::connection::{Connection, Handover, Receipt, Refusal, Streaming, Trouble, Written};
+use sdp_formats::message::{BatchId, Message};
 use sdp_formats::point_time;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{OnceCell, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::indexer::{GREETING, Indexer};
 use super::point::{Point, PointId};
 use super::rota::Rota;
 use super::settled::{Fate, Settled, answer_for};
+use super::taken::Taken;
 use super::verdict::{MAX_CAUSE_BYTES, Setback, Verdict};
 use super::{Client, Server};
 
@@ -28,6 +29,8 @@ pub struct Indexing<I> {
     node: Arc<Node<I>>,
     /// Ends the requests under way.
     abandon: CancellationToken,
+    /// That of the latest send.
+    handover: Option<Handover>,
 }
 
 struct Node<I> {
@@ -75,17 +78,34 @@ impl<I: Indexer> Indexing<I> {
         Ok(Connection::streaming(Self {
             node: Arc::new(node),
             abandon: CancellationToken::new(),
+            handover: None,
         }))
     }
 }
 
 impl<I: Indexer> Node<I> {
-    async fn deliver(&self, message: &Message) -> Result<(), Refusal> {
-        let _turn = self.turns.acquire().await;
-        let points = message.id.count.min(self.max_points as usize) as u32;
-        let _memory = self.points.acquire_many(points).await;
-        let mut fates = self.settled.lock().take(message.id);
-        let outcome = self.settle(message, &mut fates).await;
+    /// `handover` is told if all that is left is to wait for the server's confirmation.
+    async fn deliver(
+        &self,
+        message: Message,
+        handover: Option<oneshot::Sender<()>>,
+    ) -> Result<(), Refusal> {
+        let (id, turn) = (message.id, self.turns.acquire().await);
+        let points = id.count.min(self.max_points as usize) as u32;
+        let memory = self.points.acquire_many(points).await;
+        let (mut fates, mut taken) = (self.settled.lock().take(id), Taken::default());
+        let mut outcome = self.settle(&message, &mut fates, &mut taken).await;
+        drop((message, turn));
+        if outcome.is_ok() && !taken.runs.is_empty() {
+            if fates.iter().flatten().all(Fate::is_ok) {
+                fates = Vec::new();
+                drop(memory);
+                if let Some(handover) = handover {
+                    let _ = handover.send(());
+                }
+            }
+            outcome = self.confirm(id, &taken, &mut fates).await;
+        }
         *self.setback.lock() = outcome.clone().err();
         let answer = match outcome {
             Ok(()) => answer_for(&fates),
@@ -94,9 +114,25 @@ impl<I: Indexer> Node<I> {
         // A point that is known to be rejected becomes a dead letter, or else deserves another try.
         let comes_again = !matches!(answer, Ok(()) | Err(Refusal::RejectedPoints(_)));
         if comes_again && fates.len() > 1 {
-            self.settled.lock().keep(message.id, fates);
+            self.settled.lock().keep(id, fates);
         }
         answer
+    }
+
+    /// `fates` is empty if it was let go of.
+    async fn confirm(
+        &self,
+        id: BatchId,
+        taken: &Taken,
+        fates: &mut [Option<Fate>],
+    ) -> Result<(), Setback> {
+        self.indexer.confirm(id.stream, &taken.runs).await?;
+        self.written.lock().undated_points += taken.undated_points;
+        for run in &taken.runs {
+            let places = (run.start - id.first) as usize..(run.end - id.first) as usize;
+            fates.get_mut(places).unwrap_or_default().fill(Some(Ok(())));
+        }
+        Ok(())
     }
 
     fn refusal_for(&self, setback: Setback) -> Refusal {
@@ -122,7 +158,12 @@ impl<I: Indexer> Node<I> {
     }
 
     /// Sends the points that have no fate yet, for as long as that gives some of them one.
-    async fn settle(&self, message: &Message, fates: &mut [Option<Fate>]) -> Result<(), Setback> {
+    async fn settle(
+        &self,
+        message: &Message,
+        fates: &mut [Option<Fate>],
+        taken: &mut Taken,
+    ) -> Result<(), Setback> {
         self.be_ready().await?;
         let fields = self.indexer.time_fields();
         let (mut points, mut marks) = (Vec::new(), Vec::new());
@@ -134,6 +175,8 @@ impl<I: Indexer> Node<I> {
             let arrival = || (message.arrived_ms as i64).saturating_mul(1000);
             points.push(Point {
                 id: PointId::of(&line, message.id.stream),
+                stream: message.id.stream,
+                number: line.number,
                 json: line.point,
                 micros: own_time.flatten().unwrap_or_else(arrival),
             });
@@ -166,6 +209,7 @@ impl<I: Indexer> Node<I> {
                         cause_bytes += cause.len();
                         fates[at] = Some(Err(cause));
                     }
+                    Verdict::Taken => taken.add(point.number, is_undated),
                     Verdict::Stored | Verdict::WasThere => {
                         let mut written = self.written.lock();
                         written.repeated_points += u64::from(verdict == Verdict::WasThere);
@@ -185,7 +229,8 @@ impl<I: Indexer> Node<I> {
                 None => {}
             }
         }
-        match fates.contains(&None) {
+        let taken_points: u64 = taken.runs.iter().map(|it| it.end - it.start).sum();
+        match fates.iter().filter(|it| it.is_none()).count() as u64 > taken_points {
             true => Err(Setback::NodeFailed(
                 "the server left some points unanswered".into(),
             )),
@@ -197,10 +242,13 @@ impl<I: Indexer> Node<I> {
 impl<I: Indexer> Streaming for Indexing<I> {
     fn send(&mut self, _: u32, messages: Vec<Message>) -> Receipt {
         let (node, count) = (self.node.clone(), messages.len());
+        let (handover, handed_over) = oneshot::channel();
+        self.handover = Some(Box::pin(async { handed_over.await.is_ok() }));
+        let mut handover = Some(handover).filter(|_| count == 1);
         let delivering = async move {
             let mut answers = Vec::new();
             for message in messages {
-                answers.push(node.deliver(&message).await);
+                answers.push(node.deliver(message, handover.take()).await);
             }
             answers
         };
@@ -229,6 +277,14 @@ impl<I: Indexer> Streaming for Indexing<I> {
             Setback::TooLarge(_) | Setback::Rejected(_) => false,
         };
         is_left.then(|| setback.into())
+    }
+
+    fn take_handover(&mut self) -> Option<Handover> {
+        self.handover.take()
+    }
+
+    fn bottleneck(&mut self) -> Option<String> {
+        self.node.indexer.bottleneck()
     }
 
     fn trouble(&mut self, _: u32) -> Option<Trouble> {

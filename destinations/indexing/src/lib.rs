@@ -10,6 +10,7 @@ mod rota;
 mod server;
 mod settled;
 pub mod splunk;
+mod taken;
 mod verdict;
 
 use sdp_destination::{ReadSettings, Type};

@@ -10,6 +10,9 @@ use sdp_storage::Stream;
 #[derive(Clone, Copy)]
 pub struct Point<'a> {
     pub id: PointId,
+    /// Its place in our own queue, which its id need not be.
+    pub stream: Stream,
+    pub number: u64,
     pub json: &'a [u8],
     /// Its own time, or else its envelope's, or else its arrival, since 1970.
     pub micros: i64,

@@ -6,6 +6,9 @@ use std::time::Duration;
 pub enum Verdict {
     Stored,
     WasThere,
+    /// The server has it, and [`Indexer::confirm`](crate::indexer::Indexer::confirm) tells whether it
+    /// is stored.
+    Taken,
     /// Anything that is not certainly the point's own fault.
     Again(String),
     /// The same, because the server is throttling.
@@ -56,7 +59,7 @@ impl Verdicts {
                 self.cause_bytes += cause.len();
                 has_room
             }
-            Verdict::Stored | Verdict::WasThere | Verdict::Unsettled => true,
+            Verdict::Stored | Verdict::WasThere | Verdict::Taken | Verdict::Unsettled => true,
         }
     }
 }

@@ -82,6 +82,8 @@ mod tests {
                     number: 7,
                     checksum: None,
                 },
+                stream: sdp_storage::Stream { run: 1, lane: 0 },
+                number: 7,
                 json: json.as_bytes(),
                 micros: 1_500_000,
             };

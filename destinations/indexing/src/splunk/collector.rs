@@ -1,200 +1,234 @@
-//! Sending events, and waiting until they are indexed.
+//! Sending events, and making sense of how far Splunk came with them.
 
-use std::collections::BTreeSet;
-use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use sdp_net::http::StatusCode;
+use sdp_formats::resends::checksum;
+use sdp_storage::Stream;
 
-use super::channel::Channel;
-use super::reply::{ACK_IS_OFF, Reply};
+use super::acknowledgement::{AckPolicy, lacks_acknowledgement};
+use super::acks::Acks;
+use super::channel::{Channel, Ticket};
+use super::events::Events;
+use super::ledger::Series;
+use super::pace::Pace;
+use super::reply::{INVALID_DATA, Reply};
 use crate::Client;
 use crate::indexer::Indexer;
 use crate::point::Point;
 use crate::verdict::{Setback, Verdict, Verdicts};
 
 const PATH: &str = "/services/collector/event";
-const REMEDY: &str = "turn it on for the token, or set `acknowledgement: none` to accept that a \
-                      Splunk that crashes loses points";
-const ENVELOPE_BYTES: usize = 96;
-const FIRST_POLL: Duration = Duration::from_millis(50);
-const SLOWEST_POLL: Duration = Duration::from_secs(2);
-const POLL_TIMEOUT: Duration = Duration::from_secs(30);
-/// Splunk forgets a channel that is idle, after ten minutes by default, and counts from 0 again.
-const CHANNEL_IDLE_TIME: Duration = Duration::from_secs(30);
-
-/// What becomes of points whose token has no indexer acknowledgement. With it, they always wait
-/// until they are indexed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Acknowledgement {
-    /// They wait.
-    Required,
-    /// They go, and the connection says so. No file can set this.
-    Overdue,
-    /// They go.
-    None,
-}
+/// Splunk Cloud is reported to answer a larger body as if its first event were invalid.
+const CLOUD_BODY_BYTES: usize = 5 << 20;
+/// After a busy answer, unless Splunk asks for another: if the rest may go on from there, and if
+/// events must go again.
+const PAUSE: Duration = Duration::from_millis(50);
+const LONG_PAUSE: Duration = Duration::from_millis(500);
+/// Delivery waits for every ack before it tries again. While those are slow, a busy answer is
+/// therefore first met with this many tries here, unless Splunk asks for a longer pause than this.
+const MAX_BUSY_TRIES: u32 = 6;
+const MAX_OWN_PAUSE: Duration = Duration::from_secs(5);
+/// Status tells of a request with no answer after this, beyond the time that its link may need.
+const USUAL_ANSWER_TIME: Duration = Duration::from_secs(10);
+const SLOW_BYTES_PER_MS: usize = 128;
 
 pub struct Collector {
-    /// The members that every event has, each with its comma.
-    metadata: String,
+    events: Events,
     time_fields: Vec<String>,
-    ack_timeout: Duration,
-    acknowledgement: Acknowledgement,
-    /// Under [`Acknowledgement::Overdue`], the URLs of the nodes that were found to lack it.
-    unconfirming_nodes: Mutex<BTreeSet<String>>,
-    free_channels: Mutex<Vec<(Channel, Instant)>>,
-    poll_trouble: Mutex<Option<String>>,
+    policy: AckPolicy,
+    acks: Arc<Acks>,
+    pace: Pace,
+    /// How long the latest request took.
+    answer_time: Mutex<Duration>,
 }
 
-enum Outcome {
-    Stored,
+/// How far Splunk came with one request.
+struct Outcome {
+    /// So many of its first events are in the ledger.
+    taken: usize,
+    stop: Option<Stop>,
+}
+
+enum Stop {
     /// The event's place in the request, and what is wrong with it.
     BadEvent(usize, String),
+    /// Splunk turned busy after it had kept some events.
+    CutShort,
 }
 
 impl Collector {
-    pub fn new(
-        metadata: String,
-        time_fields: Vec<String>,
-        ack_timeout: Duration,
-        acknowledgement: Acknowledgement,
-    ) -> Self {
+    pub fn new(metadata: String, time_fields: Vec<String>, policy: AckPolicy, acks: Acks) -> Self {
         Self {
-            acknowledgement,
-            unconfirming_nodes: Mutex::default(),
-            metadata,
+            events: Events { metadata },
             time_fields,
-            ack_timeout,
-            free_channels: Mutex::default(),
-            poll_trouble: Mutex::default(),
+            policy,
+            acks: Arc::new(acks),
+            pace: Pace::default(),
+            answer_time: Mutex::default(),
         }
     }
 
-    /// Whether the token has indexer acknowledgement.
-    pub async fn acknowledges(client: &Client) -> Result<bool, Setback> {
-        let reply = Channel::new()?.poll(client, 0).await?;
-        (reply.shows_acknowledgement()).ok_or_else(|| reply.setback(client))
+    fn series(&self, stream: Stream) -> Series {
+        Series {
+            metadata_checksum: checksum(None, self.events.metadata.as_bytes()).get(),
+            run: stream.run,
+            lane: stream.lane,
+        }
     }
 
-    /// Whether a 200 from this node, with no ack id, releases the points.
-    fn goes_without_ack(&self, client: &Client) -> bool {
-        self.acknowledgement == Acknowledgement::None
-            || self.unconfirming_nodes.lock().contains(&client.url)
-    }
-
-    fn body(&self, points: &[Point<'_>]) -> Vec<u8> {
-        let each_bytes = self.envelope_bytes();
-        let mut body = Vec::with_capacity(points.iter().map(|it| it.json.len() + each_bytes).sum());
-        for Point { id, json, micros } in points {
-            let (ms, metadata) = (micros.max(&0) / 1000, &self.metadata);
-            let _ = write!(
-                body,
-                r#"{{"time":{}.{:03},{metadata}"fields":{{"sdp_id":"{id}"}},"event":"#,
-                ms / 1000,
-                ms % 1000
-            );
-            body.extend_from_slice(json);
-            body.extend_from_slice(b"}\n");
-        }
-        body
-    }
-
-    fn free_channel(&self) -> Option<Channel> {
-        let mut free = self.free_channels.lock();
-        free.retain(|(_, since)| since.elapsed() < CHANNEL_IDLE_TIME);
-        free.pop().map(|(channel, _)| channel)
-    }
-
-    async fn send(&self, client: &Client, points: &[Point<'_>]) -> Result<Outcome, Setback> {
-        let mut channel = self.free_channel().map_or_else(Channel::new, Ok)?;
-        let request = client.post_points(PATH, "application/json", self.body(points));
-        let answer = client.ask(channel.carry(request)).await?;
-        channel.keep_cookies(&answer);
-        let reply = Reply::from(&answer);
-        if reply.blames_an_event() {
-            let cause = String::from(reply.setback(client));
-            return match reply
-                .number("invalid-event-number")
-                .filter(|at| *at < points.len() as u64)
-            {
-                Some(at) => Ok(Outcome::BadEvent(at as usize, cause)),
-                None => Err(Setback::Rejected(cause)),
-            };
-        }
-        if !reply.is_taken() {
-            return Err(reply.setback(client));
-        }
-        if reply.ack_id().is_none() && !self.goes_without_ack(client) {
-            return Err(lacks_acknowledgement(client));
-        }
-        if let Some(id) = reply.ack_id() {
-            self.unconfirming_nodes.lock().remove(&client.url);
-            if channel
-                .last_ack_id
-                .replace(id)
-                .is_some_and(|last| id <= last)
-            {
-                self.free_channels.lock().clear();
-                return Err(Setback::Refused(
-                    "Splunk gave an ack id twice, so the points go again on a new channel; if it \
-                     has not just restarted, make the balancer sticky by cookie"
-                        .into(),
-                ));
+    /// Gives a verdict to each point that lacks one, or to as many as it can.
+    async fn send_all(
+        &self,
+        client: &Client,
+        points: &[Point<'_>],
+        verdicts: &mut [Verdict],
+    ) -> Result<(), Setback> {
+        let (mut start, mut turn, mut busy_tries) = (0, None, 0);
+        let is_open = |verdict: &Verdict| *verdict == Verdict::Unsettled;
+        while let Some(settled) = verdicts[start..].iter().position(is_open) {
+            start += settled;
+            let max_events = self.pace.next_request(&mut turn).await;
+            // The ledger knows a request by one run of numbers.
+            let run = (start..points.len()).zip(points[start].number..);
+            let run = run
+                .take_while(|&(at, number)| is_open(&verdicts[at]) && points[at].number == number);
+            let end = start + run.take(max_events).count();
+            match self.send(client, &points[start..end]).await {
+                Ok(Outcome { taken, stop }) => {
+                    verdicts[start..start + taken].fill(Verdict::Taken);
+                    if let Some(Stop::BadEvent(at, cause)) = stop {
+                        verdicts[start + at] = Verdict::Rejected(cause);
+                    }
+                    busy_tries = 0;
+                }
+                Err(Setback::Busy { wait, .. })
+                    if busy_tries < MAX_BUSY_TRIES
+                        && wait.is_none_or(|it| it <= MAX_OWN_PAUSE)
+                        && self.acks.are_slow() =>
+                {
+                    self.pace.pause(wait.unwrap_or(LONG_PAUSE));
+                    busy_tries += 1;
+                }
+                Err(setback) => return Err(setback),
             }
-            let waiting =
-                tokio::time::timeout(self.ack_timeout, self.indexed(client, &channel, id));
-            waiting.await.map_err(|_| self.overdue())??;
         }
-        self.free_channels.lock().push((channel, Instant::now()));
-        Ok(Outcome::Stored)
+        Ok(())
     }
 
-    /// `false` is pending or lost, and a poll that fails says nothing. The error means that the
-    /// token has lost its acknowledgement, so that no answer will come.
-    async fn indexed(&self, client: &Client, channel: &Channel, id: u64) -> Result<(), Setback> {
-        let mut pause = FIRST_POLL;
-        loop {
-            tokio::time::sleep(pause).await;
-            pause = SLOWEST_POLL.min(pause * 3 / 2);
-            let Ok(polled) = tokio::time::timeout(POLL_TIMEOUT, channel.poll(client, id)).await
-            else {
-                continue;
-            };
-            if (polled.as_ref()).is_ok_and(|reply| reply.code() == Some(ACK_IS_OFF)) {
+    /// Sends one request, whose points' numbers are consecutive.
+    async fn send(&self, client: &Client, points: &[Point<'_>]) -> Result<Outcome, Setback> {
+        let room = self.acks.room().await;
+        let mut channel = self.acks.free_channels.take_or_make()?;
+        let reply = self.post(client, &mut channel, points).await?;
+        let stop = self.stop_of(&reply, client, points.len())?;
+        let kept = match stop {
+            Some(_) => reply.stopped_at(points.len()).unwrap_or(0),
+            None => points.len(),
+        };
+        let ticket = match reply.ack_id().filter(|_| kept > 0) {
+            Some(ack_id) => Some(self.ticket(client, channel, ack_id)?),
+            None if stop.is_some() => None,
+            None if !self.policy.goes_without_ack(client) => {
                 return Err(lacks_acknowledgement(client));
             }
-            let told = polled.and_then(|reply| {
-                let told = reply.json["acks"][id.to_string()].as_bool();
-                told.filter(|_| reply.status == StatusCode::OK)
-                    .ok_or_else(|| reply.setback(client))
-            });
-            let trouble =
-                |setback| format!("cannot ask what is indexed: {}", String::from(setback));
-            *self.poll_trouble.lock() = told.clone().err().map(trouble);
-            if told == Ok(true) {
-                return Ok(());
+            None => {
+                self.acks.free_channels.put(channel);
+                None
             }
+        };
+        let taken = match stop {
+            _ if ticket.is_some() => kept,
+            None => kept,
+            Some(Stop::CutShort) if self.policy.goes_without_ack(client) => kept,
+            // Nothing could tell that they are indexed. Whether Splunk even keeps the events before
+            // a bad one is not documented.
+            Some(Stop::CutShort | Stop::BadEvent(..)) => 0,
+        };
+        if let Some(first) = points.first().filter(|_| taken > 0) {
+            let numbers = first.number..first.number + taken as u64;
+            (self.acks).taken(client, self.series(first.stream), numbers, ticket, room);
+            self.pace.taken(taken);
+        }
+        if let Some(Stop::CutShort) = stop {
+            if taken == 0 {
+                self.pace.cut_short(points.len(), kept);
+            }
+            match reply.wait {
+                Some(wait) if wait > MAX_OWN_PAUSE => return Err(reply.setback(client)),
+                Some(wait) => self.pace.pause(wait),
+                None => self.pace.pause(if taken > 0 { PAUSE } else { LONG_PAUSE }),
+            }
+        }
+        Ok(Outcome { taken, stop })
+    }
+
+    async fn post(
+        &self,
+        client: &Client,
+        channel: &mut Channel,
+        points: &[Point<'_>],
+    ) -> Result<Reply, Setback> {
+        let body = self.events.body(points);
+        let (body_bytes, began) = (body.len(), Instant::now());
+        let crossing_time = Duration::from_millis((body_bytes / SLOW_BYTES_PER_MS) as u64);
+        let usual_time = USUAL_ANSWER_TIME + crossing_time.max(*self.answer_time.lock() * 2);
+        let request = channel.carry(client.post_points(PATH, "application/json", body));
+        let asking = client.ask(request);
+        let answer = (client.named_after(usual_time, "a request with events", asking)).await?;
+        *self.answer_time.lock() = began.elapsed();
+        channel.keep_cookies(&answer);
+        let reply = Reply::from(&answer);
+        let may_be_too_large = body_bytes > CLOUD_BODY_BYTES && points.len() > 1;
+        match (reply.code(), reply.stopped_at(points.len())) {
+            (Some(INVALID_DATA), Some(0)) if may_be_too_large => {
+                Err(Setback::TooLarge(reply.setback(client).into()))
+            }
+            _ => Ok(reply),
         }
     }
 
-    fn overdue(&self) -> Setback {
-        let waited = humantime::format_duration(self.ack_timeout);
-        let why = self.poll_trouble.lock().take();
-        let why = why.as_deref().unwrap_or("the points go again");
-        Setback::NodeFailed(format!(
-            "Splunk did not acknowledge indexing in {waited} (send-timeout-ms): {why}"
-        ))
+    /// `None` if Splunk took all of the events. It fails if the answer tells of no single one.
+    fn stop_of(
+        &self,
+        reply: &Reply,
+        client: &Client,
+        events: usize,
+    ) -> Result<Option<Stop>, Setback> {
+        let cause = || String::from(reply.setback(client));
+        match reply.stopped_at(events) {
+            _ if reply.is_taken() => Ok(None),
+            Some(at) if reply.blames_an_event() => Ok(Some(Stop::BadEvent(at, cause()))),
+            None if reply.blames_an_event() => Err(Setback::Rejected(cause())),
+            Some(1..) if reply.is_busy() => Ok(Some(Stop::CutShort)),
+            _ => Err(reply.setback(client)),
+        }
     }
-}
 
-fn lacks_acknowledgement(client: &Client) -> Setback {
-    Setback::Unfit(format!(
-        "the token has no indexer acknowledgement at {}, so points wait; {REMEDY}",
-        client.url
-    ))
+    fn ticket(
+        &self,
+        client: &Client,
+        mut channel: Channel,
+        ack_id: u64,
+    ) -> Result<Ticket, Setback> {
+        self.policy.note_ack_id(client);
+        if (channel.last_ack_id.replace(ack_id)).is_some_and(|last| ack_id <= last) {
+            self.acks.free_channels.clear();
+            return Err(Setback::Refused(
+                "Splunk gave an ack id twice, so the points go again on a new channel; if it has \
+                 not just restarted, make the balancer sticky by cookie"
+                    .into(),
+            ));
+        }
+        Ok(Ticket {
+            url: client.url.clone(),
+            channel,
+            ack_id,
+        })
+    }
 }
 
 #[async_trait]
@@ -202,60 +236,44 @@ impl Indexer for Collector {
     const MAX_REQUESTS: usize = 64;
 
     fn envelope_bytes(&self) -> usize {
-        ENVELOPE_BYTES + self.metadata.len()
+        self.events.envelope_bytes()
     }
 
-    /// A poll is the one request that tries the token and stores nothing.
     async fn greet(&self, client: &Client) -> Result<(), Setback> {
-        let reply = Channel::new()?.poll(client, 0).await?;
-        let is_busy =
-            reply.status.is_server_error() || reply.status == StatusCode::TOO_MANY_REQUESTS;
-        if is_busy || reply.blames_the_token() {
-            return Err(reply.setback(client));
-        }
-        match (reply.shows_acknowledgement(), self.acknowledgement) {
-            (Some(true), _) | (_, Acknowledgement::None) => Ok(()),
-            (_, Acknowledgement::Overdue) => {
-                self.unconfirming_nodes.lock().insert(client.url.clone());
-                Ok(())
-            }
-            (Some(false), Acknowledgement::Required) => Err(lacks_acknowledgement(client)),
-            (None, Acknowledgement::Required) => Err(Setback::Unfit(format!(
-                "cannot ask for indexer acknowledgement, so points wait: {}. If the server has \
-                 none, set `acknowledgement: none`",
-                String::from(reply.setback(client))
-            ))),
-        }
+        self.policy.greet(client).await
     }
 
-    /// Whether Splunk keeps the events before a bad one is not documented, so they go again, once.
     async fn index(&self, client: &Client, points: &[Point<'_>]) -> Result<Verdicts, Setback> {
-        let mut verdicts = vec![None; points.len()];
-        let mut parts = Vec::from_iter(Some(0..points.len()));
-        while let Some(part) = parts.pop() {
-            match self.send(client, &points[part.clone()]).await {
-                Ok(Outcome::Stored) => verdicts[part].fill(Some(Verdict::Stored)),
-                Ok(Outcome::BadEvent(at, cause)) => {
-                    let at = part.start + at;
-                    verdicts[at] = Some(Verdict::Rejected(cause));
-                    parts.extend(
-                        [at + 1..part.end, part.start..at]
-                            .into_iter()
-                            .filter(|it| !it.is_empty()),
-                    );
-                }
-                Err(setback @ Setback::Unfit(_)) => return Err(setback),
-                Err(setback) if part.len() == points.len() => return Err(setback),
-                Err(setback) => {
-                    let again = Verdict::Again(setback.into());
-                    return Ok(verdicts
-                        .into_iter()
-                        .map(|it| it.unwrap_or_else(|| again.clone()))
-                        .collect());
-                }
+        let (Some(first), Some(last)) = (points.first(), points.last()) else {
+            return Ok(Verdicts::default());
+        };
+        let series = self.series(first.stream);
+        (self.acks)
+            .adopt(client, series, &(first.number..last.number + 1))
+            .await;
+        let are_taken = self
+            .acks
+            .are_taken(series, points.iter().map(|it| it.number));
+        let mut verdicts = Vec::from_iter(are_taken.into_iter().map(|is_taken| match is_taken {
+            true => Verdict::Taken,
+            false => Verdict::Unsettled,
+        }));
+        if let Err(setback) = self.send_all(client, points, &mut verdicts).await {
+            // The ledger keeps what was taken. A rejection is kept only by being returned, and the
+            // points that are left then meet the setback again.
+            let forbids_more = matches!(
+                setback,
+                Setback::Unfit(_) | Setback::Busy { wait: Some(_), .. }
+            );
+            if forbids_more || !verdicts.iter().any(|it| matches!(it, Verdict::Rejected(_))) {
+                return Err(setback);
             }
         }
-        Ok(verdicts.into_iter().flatten().collect())
+        Ok(verdicts.into_iter().collect())
+    }
+
+    async fn confirm(&self, stream: Stream, runs: &[Range<u64>]) -> Result<(), Setback> {
+        self.acks.confirm(self.series(stream), runs).await
     }
 
     fn time_fields(&self) -> Option<&[String]> {
@@ -263,16 +281,20 @@ impl Indexer for Collector {
     }
 
     fn unconfirmed(&self, client: &Client) -> Option<String> {
-        (self.unconfirming_nodes.lock().contains(&client.url)).then(|| {
-            format!(
-                "the token has no indexer acknowledgement at {}, so points are released before \
-                 they are indexed; {REMEDY}",
-                client.url
-            )
-        })
+        self.policy.unconfirmed(client)
     }
 
     fn trouble(&self) -> Option<String> {
-        self.poll_trouble.lock().clone()
+        self.acks.trouble()
+    }
+
+    fn bottleneck(&self) -> Option<String> {
+        self.acks.bottleneck()
+    }
+}
+
+impl Drop for Collector {
+    fn drop(&mut self) {
+        self.acks.ended.cancel();
     }
 }

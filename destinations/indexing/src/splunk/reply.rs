@@ -14,15 +14,16 @@ const TAKEN: [u64; 3] = [0, 24, 25];
 const EVENTS_FAULT: [u64; 4] = [6, 12, 13, 15];
 /// The token is disabled, missing, malformed or unknown.
 const TOKENS_FAULT: [u64; 6] = [1, 2, 3, 4, 21, 22];
-pub const WRONG_INDEX: u64 = 7;
+pub const INVALID_DATA: u64 = 6;
+const WRONG_INDEX: u64 = 7;
 const BUSY: u64 = 9;
-const UNKNOWN_CHANNEL: u64 = 11;
+pub const UNKNOWN_CHANNEL: u64 = 11;
 pub const ACK_IS_OFF: u64 = 14;
 
 pub struct Reply {
     pub status: StatusCode,
     pub json: Value,
-    wait: Option<Duration>,
+    pub wait: Option<Duration>,
 }
 
 impl From<&Answer> for Reply {
@@ -36,7 +37,7 @@ impl From<&Answer> for Reply {
 }
 
 impl Reply {
-    pub fn number(&self, name: &str) -> Option<u64> {
+    fn number(&self, name: &str) -> Option<u64> {
         let value = &self.json[name];
         value.as_u64().or_else(|| value.as_str()?.parse().ok())
     }
@@ -67,6 +68,25 @@ impl Reply {
             Some(UNKNOWN_CHANNEL) => Some(true),
             _ => (self.status == StatusCode::OK && self.json["acks"].is_object()).then_some(true),
         }
+    }
+
+    /// What the answer to a poll says of this id. `None` if it says nothing.
+    pub fn is_indexed(&self, ack_id: u64) -> Option<bool> {
+        let told = self.json["acks"][ack_id.to_string()].as_bool();
+        told.filter(|_| self.status == StatusCode::OK)
+    }
+
+    /// The place, from 0, of the first of a request's `events` that Splunk did not take.
+    pub fn stopped_at(&self, events: usize) -> Option<usize> {
+        let at = usize::try_from(self.number("invalid-event-number")?).ok();
+        at.filter(|at| *at < events)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        matches!(
+            self.status,
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS
+        )
     }
 
     pub fn blames_an_event(&self) -> bool {

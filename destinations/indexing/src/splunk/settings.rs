@@ -1,5 +1,6 @@
 //! A `splunk` publisher's settings.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,7 +13,10 @@ use sdp_settings::keys::Keys;
 use sdp_settings::{Result, Value};
 use serde_json::json;
 
-use super::collector::{Acknowledgement, Collector};
+use super::acknowledgement::{AckPolicy, Acknowledgement, acknowledges};
+use super::acks::Acks;
+use super::collector::Collector;
+use super::ledger::Ledger;
 use crate::{Indexing, Server, adjust_batching, authorization, base_type};
 
 const KEYS: Keys = &[
@@ -73,7 +77,7 @@ fn read(entry: &Entry<'_, '_>) -> Result<Destination> {
 }
 
 impl SplunkSettings {
-    fn collector(&self, request: &Request<'_>) -> Collector {
+    fn collector(&self, request: &Request<'_>, ledger: Arc<Ledger>) -> Collector {
         let metadata = self.metadata.iter().map(|(key, text)| (*key, &**text));
         let index = (request.publisher.topic.as_deref()).map(|index| ("index", index));
         let members = index.into_iter().chain(metadata);
@@ -82,10 +86,26 @@ impl SplunkSettings {
                 .map(|(key, text)| format!(r#""{key}":{},"#, json!(text)))
                 .collect(),
             self.time_fields.clone(),
-            request.publisher.send_timeout,
-            self.acknowledgement,
+            AckPolicy::new(self.acknowledgement),
+            Acks::new(
+                ledger,
+                self.server.urls.clone(),
+                request.publisher.send_timeout,
+                request.memory_bytes,
+            ),
         )
     }
+}
+
+/// A replay and a probe mean to send points that Splunk has had before, so they share no ledger
+/// with live delivery. A check has no queue.
+async fn ledger(request: &Request<'_>) -> Result<Arc<Ledger>, String> {
+    let dir = request.own_dir.clone();
+    if request.is_replay || request.is_probe || dir.as_os_str().is_empty() {
+        return Ok(Arc::default());
+    }
+    let reading = tokio::task::spawn_blocking(move || Ledger::of_queue(&dir)).await;
+    reading.map_err(|error| format!("cannot read the pending acknowledgements: {error}"))
 }
 
 #[async_trait]
@@ -108,7 +128,8 @@ impl Settings for SplunkSettings {
     }
 
     async fn connect(&self, request: Request<'_>) -> Result<Connection, String> {
-        Indexing::connect(&self.server, self.collector(&request), &request).await
+        let collector = self.collector(&request, ledger(&request).await?);
+        Indexing::connect(&self.server, collector, &request).await
     }
 
     fn unconfirmed(&self, precedent: Precedent) -> Option<Destination> {
@@ -122,10 +143,10 @@ impl Settings for SplunkSettings {
     }
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
-        let collector = self.collector(&request);
+        let collector = self.collector(&request, Arc::default());
         let mut warnings = self.server.silent_nodes(&collector, &request.waits).await?;
         let client = self.server.any_node(&collector, &request.waits).await?;
-        if !Collector::acknowledges(&client).await? {
+        if !acknowledges(&client).await? {
             warnings.push(
                 "this token has no indexer acknowledgement, so points are released on a 200, which \
                  comes before they are indexed: a Splunk that crashes then loses them. Turn it on \

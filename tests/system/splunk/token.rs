@@ -1,133 +1,13 @@
-//! Against a stand-in that follows Splunk's documented answers.
+//! A token that lacks indexer acknowledgement.
 
-use std::fs;
 use std::path::Path;
 
-use sdp_harness::{
-    Broker, Checker, Config, Forwarder, Splunk, copy_files, point, points, wait_for, wait_until,
-};
+use sdp_harness::{Broker, Checker, Config, Forwarder, Splunk, copy_files, points, wait_for};
 use serde_json::Value;
 
-const OUT: &str = "out";
-const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+use super::{OUT, PROJECT, run};
+
 const LACKS_IT: &str = "the token has no indexer acknowledgement";
-
-fn run(splunk: &mut Splunk, settings: &str) -> (Forwarder, String) {
-    let index = splunk.create_topic(1);
-    let config = Config::new()
-        .batching(100, 50)
-        .publish_to(OUT, splunk, &index);
-    (Forwarder::run(&config.publisher(OUT, settings)), index)
-}
-
-#[test]
-fn events_that_got_a_200_and_were_forgotten_arrive_in_the_end() {
-    let mut splunk = Splunk::with_indexers(1);
-    let (forwarder, index) = run(&mut splunk, "send-timeout-ms: 3000");
-    let sent = points(0..1500);
-    forwarder.send(&sent[..500]);
-    forwarder.wait_drained(OUT);
-
-    splunk.collector().is_indexing = false;
-    forwarder.send(&sent[500..1000]);
-    wait_until("a 200 for each", || splunk.collector().taken_events >= 1000);
-    assert_eq!(forwarder.status(OUT).queued_points, 500);
-    {
-        let mut collector = splunk.collector();
-        collector.forget();
-        collector.is_indexing = true;
-    }
-    // These get the same ack ids as the lost ones, and are acknowledged.
-    forwarder.send(&sent[1000..]);
-    forwarder.wait_drained(OUT);
-
-    Checker::of(&sent)
-        .check(&splunk.read(&index))
-        .assert_at_least_once();
-    assert_eq!(forwarder.status(OUT).dead_points, 0);
-}
-
-#[test]
-fn a_refused_poll_is_no_ack_and_is_shown() {
-    let mut splunk = Splunk::with_indexers(1);
-    let (forwarder, index) = run(&mut splunk, "");
-    let sent = points(0..200);
-    forwarder.send(&sent[..100]);
-    forwarder.wait_drained(OUT);
-    splunk.collector().is_refusing_polls = true;
-    forwarder.send(&sent[100..]);
-    assert!(
-        forwarder
-            .wait_error(OUT)
-            .contains("cannot ask what is indexed")
-    );
-    assert_eq!(forwarder.status(OUT).queued_points, 100);
-
-    splunk.collector().is_refusing_polls = false;
-    forwarder.wait_drained(OUT);
-    Checker::of(&sent)
-        .check(&splunk.read(&index))
-        .assert_exactly_once();
-}
-
-#[test]
-fn behind_a_balancer_nothing_goes_twice() {
-    let mut splunk = Splunk::with_indexers(3);
-    let (forwarder, index) = run(&mut splunk, "batch-compression: gzip");
-    let sent = points(0..6000);
-    for part in sent.chunks(1000) {
-        forwarder.send(part);
-        forwarder.wait_drained(OUT);
-    }
-    Checker::of(&sent)
-        .check(&splunk.read(&index))
-        .assert_exactly_once();
-}
-
-#[test]
-fn an_event_has_its_points_time_and_a_bad_one_is_the_only_dead_letter() {
-    let mut splunk = Splunk::with_indexers(1);
-    let (forwarder, index) = run(&mut splunk, r#"sourcetype: 'sdp "json"'"#);
-    let good = [
-        point(0),
-        r#"{"time":"2026-01-02T00:30:00.25+02:00"}"#.into(),
-        point(16),
-    ];
-    forwarder.send(&[&good[..1], &["{}".into()], &good[1..], &["{}".into()]].concat());
-    forwarder.wait_drained(OUT);
-
-    Checker::of(&good)
-        .check(&splunk.read(&index))
-        .assert_exactly_once();
-    let events = splunk.collector().indexed.clone();
-    let times = Vec::from_iter(events.iter().map(|it| it.time.get()));
-    assert_eq!(
-        times,
-        ["1790000000.000", "1767306600.250", "1790000001.000"]
-    );
-    assert_eq!(events[0].sourcetype.as_deref(), Some(r#"sdp "json""#));
-    let letters = forwarder.admin(&["dead", "list", OUT]).stdout;
-    assert_eq!(letters.matches("cannot be blank").count(), 2, "{letters}");
-}
-
-#[test]
-fn an_index_that_the_token_may_not_use_makes_no_dead_letter() {
-    let mut splunk = Splunk::with_indexers(1);
-    splunk.collector().indexes.push("other".into());
-    splunk.collector().allowed_indexes = vec![Splunk::DEFAULT_INDEX.into()];
-    let (forwarder, _) = run(&mut splunk, "topic: other");
-    forwarder.send(&points(0..10));
-    assert!(
-        forwarder
-            .wait_error(OUT)
-            .contains("set topic to an index that the token allows")
-    );
-    splunk.collector().allowed_indexes.push("other".into());
-    forwarder.wait_drained(OUT);
-    Checker::of(&points(0..10))
-        .check(&splunk.read("other"))
-        .assert_exactly_once();
-}
 
 #[test]
 fn check_tries_the_token_and_says_what_a_200_is_worth() {
@@ -165,24 +45,6 @@ fn wait_held(forwarder: &Forwarder) -> u64 {
             && (status.last_error).is_some_and(|it| it.contains(LACKS_IT));
         (is_held || status.queued_points == 0).then_some(status.queued_points)
     })
-}
-
-#[test]
-fn the_example_indexes_every_point_in_a_splunk_that_has_only_its_default_index() {
-    let splunk = Splunk::with_indexers(1);
-    let example = fs::read_to_string(Path::new(PROJECT).join("config/splunk.yml")).unwrap();
-    let (_, settings) = example.split_once("- name: siem\n").unwrap();
-    let config = Config::new()
-        .publisher(OUT, settings)
-        .publisher(OUT, &format!("url: {}", splunk.url()))
-        .env("HEC_TOKEN", Splunk::TOKEN);
-    let (forwarder, sent) = (Forwarder::run(&config), points(0..2000));
-    let answer = forwarder.http().post("?topic=sdp", sent.join("\n"));
-    assert_eq!(answer.status, 200);
-    forwarder.wait_drained(OUT);
-    Checker::of(&sent)
-        .check(&splunk.read(Splunk::DEFAULT_INDEX))
-        .assert_exactly_once();
 }
 
 #[test]
