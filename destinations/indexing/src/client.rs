@@ -14,6 +14,8 @@ use super::retry_after::retry_after;
 use super::verdict::Setback;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
+/// A server may take this long over a request with points, once that has crossed the link.
+const USUAL_ANSWER_TIME: Duration = Duration::from_secs(10);
 
 pub struct Client {
     http: http::Client,
@@ -102,14 +104,15 @@ impl Client {
         outcome.map_err(Setback::Unreachable)?
     }
 
-    /// Has status name `step` if it takes much more than its usual time, and gives it no deadline.
+    /// Has status name `step` if it takes much longer than `crossing_time`, and gives it no deadline.
     /// `what` is as for [`Self::within`].
     pub async fn named_after<T>(
         &self,
-        usual_time: Duration,
+        crossing_time: Duration,
         what: &str,
         step: impl Future<Output = T>,
     ) -> T {
+        let usual_time = crossing_time + USUAL_ANSWER_TIME.min(self.http.waits().patience() / 4);
         let mut step = std::pin::pin!(step);
         if let Ok(outcome) = tokio::time::timeout(usual_time, &mut step).await {
             return outcome;

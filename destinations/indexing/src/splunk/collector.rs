@@ -1,7 +1,6 @@
 //! Sending events, and making sense of how far Splunk came with them.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -32,15 +31,14 @@ const LONG_PAUSE: Duration = Duration::from_millis(500);
 /// therefore first met with this many tries here, unless Splunk asks for a longer pause than this.
 const MAX_BUSY_TRIES: u32 = 6;
 const MAX_OWN_PAUSE: Duration = Duration::from_secs(5);
-/// Status tells of a request with no answer after this, beyond the time that its link may need.
-const USUAL_ANSWER_TIME: Duration = Duration::from_secs(10);
+/// A request gets the time that it needs at this rate before status calls it unanswered.
 const SLOW_BYTES_PER_MS: usize = 128;
 
 pub struct Collector {
     events: Events,
     time_fields: Vec<String>,
     policy: AckPolicy,
-    acks: Arc<Acks>,
+    acks: Acks,
     pace: Pace,
     /// How long the latest request took.
     answer_time: Mutex<Duration>,
@@ -66,7 +64,7 @@ impl Collector {
             events: Events { metadata },
             time_fields,
             policy,
-            acks: Arc::new(acks),
+            acks,
             pace: Pace::default(),
             answer_time: Mutex::default(),
         }
@@ -122,7 +120,7 @@ impl Collector {
     /// Sends one request, whose points' numbers are consecutive.
     async fn send(&self, client: &Client, points: &[Point<'_>]) -> Result<Outcome, Setback> {
         let room = self.acks.room().await;
-        let mut channel = self.acks.free_channels.take_or_make()?;
+        let mut channel = self.acks.free_channels().take_or_make()?;
         let reply = self.post(client, &mut channel, points).await?;
         let stop = self.stop_of(&reply, client, points.len())?;
         let kept = match stop {
@@ -136,7 +134,7 @@ impl Collector {
                 return Err(lacks_acknowledgement(client));
             }
             None => {
-                self.acks.free_channels.put(channel);
+                self.acks.free_channels().put(channel);
                 None
             }
         };
@@ -175,10 +173,10 @@ impl Collector {
         let body = self.events.body(points);
         let (body_bytes, began) = (body.len(), Instant::now());
         let crossing_time = Duration::from_millis((body_bytes / SLOW_BYTES_PER_MS) as u64);
-        let usual_time = USUAL_ANSWER_TIME + crossing_time.max(*self.answer_time.lock() * 2);
+        let crossing_time = crossing_time.max(*self.answer_time.lock() * 2);
         let request = channel.carry(client.post_points(PATH, "application/json", body));
         let asking = client.ask(request);
-        let answer = (client.named_after(usual_time, "a request with events", asking)).await?;
+        let answer = (client.named_after(crossing_time, "a request with events", asking)).await?;
         *self.answer_time.lock() = began.elapsed();
         channel.keep_cookies(&answer);
         let reply = Reply::from(&answer);
@@ -216,7 +214,7 @@ impl Collector {
     ) -> Result<Ticket, Setback> {
         self.policy.note_ack_id(client);
         if (channel.last_ack_id.replace(ack_id)).is_some_and(|last| ack_id <= last) {
-            self.acks.free_channels.clear();
+            self.acks.free_channels().clear();
             return Err(Setback::Refused(
                 "Splunk gave an ack id twice, so the points go again on a new channel; if it has \
                  not just restarted, make the balancer sticky by cookie"
@@ -290,11 +288,5 @@ impl Indexer for Collector {
 
     fn bottleneck(&self) -> Option<String> {
         self.acks.bottleneck()
-    }
-}
-
-impl Drop for Collector {
-    fn drop(&mut self) {
-        self.acks.ended.cancel();
     }
 }
