@@ -158,6 +158,11 @@ pub const ADDED_SINCE_0_1: Keys = &[
     "exclude",
     "avro-fields-off",
     "avro-schema",
+    "tlsCertificateFilePath",
+    "tlsKeyFilePath",
+    "listenerName",
+    "authPluginClassName",
+    "initialSubscriptionName",
 ];
 
 /// The way to the queue folder. A start never guesses it, so one of these out of place stops it.

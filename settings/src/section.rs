@@ -160,16 +160,6 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// The file that [`Section::secret`] reads, if it reads one.
-    pub fn secret_file(&self, key: &str) -> Result<Option<std::path::PathBuf>> {
-        let file = self.find(&format!("{key}-file"));
-        let file = file.filter(|file| {
-            self.find(key)
-                .is_none_or(|inline| inline.layer > file.layer)
-        });
-        file.map(|file| file.value()?.path()).transpose()
-    }
-
     pub fn require_secret(&self, key: &str) -> Result<Secret> {
         match self.secret(key)? {
             Some(value) if !value.text().is_empty() => Ok(value.secret()),

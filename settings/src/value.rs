@@ -181,12 +181,6 @@ impl<'a> Value<'a> {
         Ok(self.reader.locate(self.text()))
     }
 
-    /// The path, once the file has been read, so that a wrong one fails now and names its line.
-    pub fn readable_file(&self) -> Result<PathBuf> {
-        self.file_contents()?;
-        self.path()
-    }
-
     /// Of a certificate, a key or a secret. The service reads the settings again when such a file
     /// changes, so they must hold its contents, and nothing may open it later.
     pub fn file_contents(&self) -> Result<Contents> {

@@ -1,36 +1,56 @@
 //! What it takes to be let in by any broker of the cluster.
 
-use std::path::Path;
-
-use pulsar::proto::ServerError;
+use pulsar::proto::{AuthData, ServerError};
+use sdp_net::{Dialer, Proxy, Tls, Waits};
 use sdp_oauth::{Grant, TokenUrl};
 use sdp_settings::Secret;
-use tokio_native_tls::{TlsConnector, native_tls};
 
 use super::settings::{PulsarAuth, PulsarSettings};
 
+#[derive(Clone)]
 pub struct Access {
-    pub tls: Option<TlsConnector>,
+    pub dialer: Dialer,
+    pub is_tls: bool,
+    pub has_certificate: bool,
     pub auth: PulsarAuth,
 }
 
 impl Access {
-    pub fn new(settings: &PulsarSettings) -> Result<Self, String> {
-        let is_tls = settings.service_url.starts_with("pulsar+ssl:");
+    pub fn new(settings: &PulsarSettings, waits: &Waits) -> Result<Self, String> {
+        let tls = settings.tls.as_ref().map(|it| it.usable()).transpose()?;
         Ok(Self {
-            tls: is_tls.then(|| tls(settings)).transpose()?,
+            is_tls: tls.is_some(),
+            has_certificate: tls.is_some_and(|it| it.identity.is_some()),
+            dialer: Dialer::new(&tls.cloned().unwrap_or_default(), &Proxy::None, waits),
             auth: settings.auth.clone(),
         })
     }
 
+    pub fn waits(&self) -> &Waits {
+        self.dialer.waits()
+    }
+
     /// Asked for each login, and when a broker wants a new one for a token that has expired.
-    pub async fn token(&self) -> Result<Option<Secret>, String> {
+    pub async fn login(&self) -> Result<AuthData, String> {
+        let (method, data) = match self.token().await? {
+            Some(token) => ("token", token.expose().into()),
+            // The broker takes the role from the certificate that the handshake showed it.
+            None if self.has_certificate => ("tls", Vec::new()),
+            None => return Ok(AuthData::default()),
+        };
+        Ok(AuthData {
+            auth_method_name: Some(method.into()),
+            auth_data: Some(data),
+        })
+    }
+
+    async fn token(&self) -> Result<Option<Secret>, String> {
         Ok(match (&self.auth, self.grant()) {
-            (_, Some(grant)) => Some(grant.token().await?.secret),
-            (PulsarAuth::Token(token), _) => Some(token.clone()),
-            (PulsarAuth::TokenFile { path, as_loaded }, _) => {
-                Some(token_in(path).unwrap_or_else(|| as_loaded.clone()))
+            (_, Some(grant)) => {
+                let what = "the request to the OAuth 2 issuer for a token";
+                Some(self.waits().within(what, grant.token()).await??.secret)
             }
+            (PulsarAuth::Token(token), _) => Some(token.clone()),
             _ => None,
         })
     }
@@ -51,6 +71,7 @@ impl Access {
             client_secret,
             audience,
             scope,
+            authorities,
         } = self.auth.clone()
         else {
             return None;
@@ -61,43 +82,11 @@ impl Access {
             client_secret,
             scope,
             audience,
-            tls: sdp_net::Tls::default(),
-            proxy: sdp_net::Proxy::Environment,
+            tls: Tls {
+                authorities,
+                ..Tls::default()
+            },
+            proxy: Proxy::Environment,
         })
     }
-}
-
-/// `None` if the file is missing or empty, as it may be half-way through a rotation. A pipe is
-/// not opened again, since that would block.
-fn token_in(path: &Path) -> Option<Secret> {
-    let text = path
-        .is_file()
-        .then(|| std::fs::read_to_string(path))?
-        .ok()?;
-    let token = text.trim_start_matches('\u{feff}').trim();
-    (!token.is_empty()).then(|| Secret::new(token))
-}
-
-fn tls(settings: &PulsarSettings) -> Result<TlsConnector, String> {
-    let mut builder = native_tls::TlsConnector::builder();
-    if let Some(path) = &settings.trust_certs_file {
-        let read = || {
-            let certificates = native_tls::Certificate::stack_from_pem(&std::fs::read(path)?)?;
-            anyhow::ensure!(!certificates.is_empty(), "it holds no PEM certificate");
-            Ok(certificates)
-        };
-        let unusable = |error| format!("cannot use tlsTrustCertsFilePath {path:?}: {error}");
-        for certificate in read().map_err(unusable)? {
-            builder.add_root_certificate(certificate);
-        }
-        // Whoever names the authorities means that no other may vouch for where the token goes.
-        builder.disable_built_in_roots(true);
-    }
-    builder.danger_accept_invalid_certs(settings.allow_insecure_tls);
-    builder
-        .danger_accept_invalid_hostnames(settings.allow_insecure_tls || !settings.verify_hostname);
-    let connector = builder.build();
-    Ok(connector
-        .map_err(|error| format!("cannot set up TLS: {error}"))?
-        .into())
 }

@@ -12,6 +12,7 @@ use sdp_destination::keys::Contents;
 use sdp_engine::connection::Refusal;
 use sdp_formats::message::{BATCH_ID_HEADER, Message};
 
+use super::schema::TopicSchema;
 use super::settings::{PulsarCompression, PulsarSettings};
 use super::socket::command;
 
@@ -31,16 +32,30 @@ pub fn topic_url(settings: &PulsarSettings, topic: &str) -> String {
     }
 }
 
+/// The topic's schema as a producer has declared it.
+pub struct Declared {
+    pub schema: TopicSchema,
+    /// Tells a consumer which of the topic's schemas a message was written under.
+    pub version: Option<Vec<u8>>,
+}
+
 pub struct Encoder {
+    pub producer_id: u64,
     pub producer_name: String,
     pub compression: PulsarCompression,
     pub contents: Contents,
+    pub declared: Option<Declared>,
     /// For a message's key, body and headers as they are on the wire.
     pub max_message_bytes: usize,
 }
 
 impl Encoder {
     pub fn frame(&self, sequence_id: u64, mut message: Message) -> Result<Frame, Refusal> {
+        if let Some(Declared { schema, .. }) = &self.declared {
+            schema.check(&message).map_err(Refusal::TryAgain)?;
+        }
+        // Under a schema, a consumer would try to decode an empty body.
+        let is_null = self.declared.is_some() && message.body.is_none();
         // Any Pulsar topic can be compacted at any time. A Key_Shared subscription goes by the
         // ordering key where there is one, so it still gives a lane to one consumer.
         let given_key = message.key.clone();
@@ -86,6 +101,8 @@ impl Encoder {
             partition_key: key,
             partition_key_b64_encoded: key_is_base64.filter(|is_base64| *is_base64),
             ordering_key,
+            schema_version: self.declared.as_ref().and_then(|it| it.version.clone()),
+            null_value: is_null.then_some(true),
             event_time: message.timestamp_ms.and_then(|ms| u64::try_from(ms).ok()),
             compression: compression.map(Into::into),
             uncompressed_size: compression.map(|_| body.len() as u32),
@@ -94,6 +111,7 @@ impl Encoder {
         Ok(Frame {
             command: *command(Type::Send, |command| {
                 command.send = Some(CommandSend {
+                    producer_id: self.producer_id,
                     sequence_id,
                     ..Default::default()
                 });

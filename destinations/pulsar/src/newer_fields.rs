@@ -1,7 +1,7 @@
-//! The two fields of Pulsar's protocol that we need and that the pulsar crate's messages lack.
+//! The parts of Pulsar's protocol that we need and that the pulsar crate's messages lack.
 //!
-//! Pulsar 3.0.7 and 3.3.1 have them. They let a client ask about a topic without creating it.
-//! The numbers are those of `PulsarApi.proto`.
+//! They let a client ask about a topic without creating it, as Pulsar 3.0.7 and 3.3.1 can, and hear
+//! that a topic has migrated. The numbers are those of `PulsarApi.proto`.
 
 use pulsar::proto::base_command::Type;
 use sdp_storage::wire::{put_bytes, put_varint, take_bytes, take_varint};
@@ -13,11 +13,14 @@ const BYTES: u64 = 2;
 const COMMAND_TYPE: u64 = 1;
 const COMMAND_CONNECTED: u64 = 3;
 const COMMAND_PARTITION_METADATA: u64 = 21;
+const COMMAND_TOPIC_MIGRATED: u64 = 68;
 const CONNECTED_FEATURE_FLAGS: u64 = 4;
 const FLAG_METADATA_WITHOUT_AUTO_CREATION: u64 = 5;
 const METADATA_TOPIC: u64 = 1;
 const METADATA_REQUEST_ID: u64 = 2;
 const METADATA_AUTO_CREATION_ENABLED: u64 = 6;
+const MIGRATED_URL: u64 = 3;
+const MIGRATED_TLS_URL: u64 = 4;
 
 /// The whole frame that asks how a topic is partitioned.
 pub fn partition_metadata_frame(topic: &str, may_create: bool) -> Vec<u8> {
@@ -45,6 +48,26 @@ pub fn announces_asking_without_creating(frame: &[u8]) -> bool {
         take_varint(&mut value_of(flags, FLAG_METADATA_WITHOUT_AUTO_CREATION)?)
     };
     flag() == Some(1)
+}
+
+/// The service URLs of the cluster that a topic has migrated to. Either may be empty.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Migration {
+    pub url: String,
+    pub tls_url: String,
+}
+
+/// `None` unless this one whole frame tells of a migration.
+pub fn migration_in(frame: &[u8]) -> Option<Migration> {
+    let migrated = take_bytes(&mut value_of(frame.get(8..)?, COMMAND_TOPIC_MIGRATED)?)?;
+    let text = |field| {
+        let bytes = value_of(migrated, field).and_then(|mut value| take_bytes(&mut value));
+        String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
+    };
+    Some(Migration {
+        url: text(MIGRATED_URL),
+        tls_url: text(MIGRATED_TLS_URL),
+    })
 }
 
 fn put_number(out: &mut Vec<u8>, field: u64, number: u64) {

@@ -13,6 +13,7 @@ use super::settings::{
     KEYS, PULSAR_CLIENT, PULSAR_OAUTH2, PULSAR_PRODUCER, PulsarSettings, check_topic, describe,
     read,
 };
+use super::topic::{First, Topic};
 
 pub const TYPE: Type = Type {
     keys: KEYS,
@@ -50,8 +51,20 @@ impl Settings for PulsarSettings {
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
         let unknown = "this broker is too old to say whether the topic exists, and a producer \
                        would create it, so neither that nor the right to produce was checked";
-        let is_unknown = connect(self, &request).await?.is_topic_unconfirmed;
-        Ok(Vec::from_iter(is_unknown.then(|| unknown.into())))
+        let (topic, first) = (Topic::connect(self, &request).await).map_err(|it| it.cause)?;
+        let mut warnings = Vec::from_iter(topic.migration());
+        match first {
+            First::Untried => warnings.push(unknown.into()),
+            First::Throttled(cause) => return Err(cause),
+            First::Open(_, producer) => {
+                let batching = &request.publisher.batching;
+                let is_batched = batching.enabled && !request.is_dead_letter_topic;
+                if let Some(declared) = &producer.encoder.declared {
+                    (declared.schema).check_form(is_batched.then_some(batching))?;
+                }
+            }
+        }
+        Ok(warnings)
     }
 
     fn addresses(&self) -> Vec<Address> {

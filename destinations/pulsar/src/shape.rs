@@ -4,9 +4,9 @@ use std::fmt;
 
 use pulsar::proto::ServerError;
 
-use super::access::Access;
+use super::failure::Failure;
 use super::newer_fields::partition_metadata_frame;
-use super::socket::Socket;
+use super::socket::{Socket, Step};
 
 /// A producer must use the names that go with it. Some brokers take the others too, and create
 /// topics under them that no subscriber reads.
@@ -30,13 +30,13 @@ impl Shape {
     /// calls such a topic plain.
     pub async fn ask(
         socket: &mut Socket,
-        access: &Access,
         topic: &str,
         if_missing: IfMissing,
-    ) -> Result<Option<Self>, String> {
+    ) -> Result<Option<Self>, Failure> {
         let frame = partition_metadata_frame(topic, if_missing == IfMissing::Create);
         socket.writer.add_encoded(&frame);
-        let answer = socket.answer(access, topic).await?;
+        let what = "the request for the partitions of";
+        let answer = socket.answer(Step { what, topic }).await?;
         let unsaid = || (socket.address).blame("it did not say how the topic is partitioned");
         let metadata = answer.partition_metadata_response.ok_or_else(unsaid)?;
         match (metadata.error, metadata.partitions) {
@@ -48,7 +48,7 @@ impl Shape {
             {
                 Ok(None)
             }
-            _ => Err(socket.refusal(access, topic, metadata.error(), metadata.message())),
+            _ => Err(socket.refusal(topic, metadata.error(), metadata.message())),
         }
     }
 

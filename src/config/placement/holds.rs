@@ -146,7 +146,9 @@ impl Recipient<'_, '_> {
             }
             (_, Some(client), _) => why_certificate_is_idle(client, found),
             _ if !asks_for_tls(found) || !self.is_in_clear_text() => None,
-            (_, _, "tlsTrustCertsFilePath") if self.written("useTls").is_none() => {
+            (_, _, "tlsTrustCertsFilePath" | "tlsCertificateFilePath")
+                if self.written("useTls").is_none() =>
+            {
                 Some("it belongs with a `serviceUrl` of pulsar+ssl://, or else remove it")
             }
             (_, _, "tls") => Some("it belongs with a `url` of https://, or else remove it"),
@@ -216,7 +218,7 @@ fn asks_for_tls(found: &Found) -> bool {
     }
     match meant_key(found) {
         "security.protocol" => text.is_none_or(|protocol| protocol.ends_with("ssl")),
-        "tls" | "ssl" | "useTls" | "tlsTrustCertsFilePath" => true,
+        "tls" | "ssl" | "useTls" | "tlsTrustCertsFilePath" | "tlsCertificateFilePath" => true,
         "ca-file" | "cert-file" | "key-file" => true,
         key => {
             let endings = [".location", ".pem", ".certificates", ".chain"];

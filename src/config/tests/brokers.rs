@@ -30,7 +30,7 @@ fn pulsar_is_uncompressed_and_in_the_default_namespace_unless_told() {
         ("public", "default")
     );
     assert_eq!(settings.compression, PulsarCompression::None);
-    assert!(settings.verify_hostname && !settings.allow_insecure_tls);
+    assert_eq!(settings.tls, None);
 
     let inherited =
         "  default: {tenant: t, pulsar-producer: {compressionType: ZSTD, sendTimeoutMs: 1}}";
@@ -42,20 +42,15 @@ fn pulsar_is_uncompressed_and_in_the_default_namespace_unless_told() {
         (&*settings.tenant, settings.compression),
         ("t", PulsarCompression::Zstd)
     );
-    assert!(settings.trust_certs_file.is_some());
+    let tls = settings.tls.unwrap().contents;
+    assert!(tls.authorities.is_some() && tls.verification == Default::default());
 }
 
 #[test]
 fn a_pulsar_token_takes_each_of_the_java_clients_forms() {
-    for line in ["token-file: secret", "authParams: file:secret"] {
-        let PulsarAuth::TokenFile { path, as_loaded } = pulsar(load(&pulsar_text(line))).auth
-        else {
-            panic!("{line} names no file");
-        };
-        assert_eq!(as_loaded.expose(), "from a file");
-        assert!(path.ends_with("secret"), "{path:?}");
-    }
     for line in [
+        "token-file: secret",
+        "authParams: file:secret",
         "token: from a file",
         "authParams: token:from a file",
         r#"authParams: '{"token": "from a file"}'"#,
@@ -63,11 +58,43 @@ fn a_pulsar_token_takes_each_of_the_java_clients_forms() {
         let expected = PulsarAuth::Token(Secret::new("from a file"));
         assert_eq!(pulsar(load(&pulsar_text(line))).auth, expected, "{line}");
     }
-    refuses(
-        &pulsar_text("authParams: tlsCertFile:a,tlsKeyFile:b # here"),
-        "client certificate",
-    );
     refuses(&pulsar_text("token: a\nauthParams: b"), "only one of");
+}
+
+#[test]
+fn a_pulsar_certificate_takes_each_of_the_java_clients_forms() {
+    let over_tls = |lines: &str| pulsar_text(&format!("useTls: true\n{lines}"));
+    let login = "authParams: tlsCertFile:client.pem,tlsKeyFile:client.key";
+    for lines in [
+        login,
+        "authParams: 'tlsKeyFile: client.key, tlsCertFile: client.pem'",
+        r#"authParams: '{"tlsCertFile": "client.pem", "tlsKeyFile": "client.key"}'"#,
+        "tlsCertificateFilePath: client.pem\ntlsKeyFilePath: client.key",
+    ] {
+        let plugin = "authPluginClassName: org.apache.pulsar.client.impl.auth.AuthenticationTls";
+        let config = load(&over_tls(&format!("{plugin}\n{lines}")));
+        assert_eq!(config.notices, [""; 0]);
+        let settings = pulsar(config);
+        assert_eq!(settings.auth, PulsarAuth::None);
+        assert!(settings.tls.unwrap().contents.identity.is_some(), "{lines}");
+    }
+    assert_notice(
+        &load(&over_tls("authPluginClassName: AuthenticationTls")),
+        "tlsCertFile",
+    );
+    refuses(&pulsar_text(&format!("{login} # here")), "TLS is off");
+    refuses(
+        &over_tls("authParams: tlsCertFile:client.pem # here"),
+        "tlsKeyFile:PATH",
+    );
+    refuses(
+        &over_tls("tlsCertificateFilePath: client.pem"),
+        "tlsKeyFilePath",
+    );
+    refuses(
+        &over_tls("tlsCertificateFilePath: client.pem\ntlsKeyFilePath: server.key # here"),
+        "not the key",
+    );
 }
 
 #[test]

@@ -145,6 +145,7 @@ fn a_start_holds_a_publisher_only_if_delivering_could_leak_or_misroute() {
         (one(KAFKA, "security.protocol: PLAINTEXT"), false),
         (with_producer("ssl.ca.location: ca.pem"), true),
         (pulsar_with("tlsTrustCertsFilePath: ca.pem"), true),
+        (pulsar_with("tlsCertificateFilePath: client.pem"), true),
         (one(&plain_splunk, "tls: {ca-file: ca.pem}"), true),
         (one(SPLUNK, "index: main"), true),
         (one(SPLUNK, "index: sdp"), false),

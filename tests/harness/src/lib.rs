@@ -76,7 +76,7 @@ pub use process::{
 };
 pub use prometheus::{Labels, Prometheus, Series, unix_seconds};
 pub use proxy::{Link, Mode, Proxy};
-pub use pulsar::{Pulsar, PulsarIssuer};
+pub use pulsar::{Pulsar, PulsarBroker, PulsarIssuer};
 pub use sarama::{SaramaCluster, SaramaLoad};
 pub use schema_registry::{SchemaRegistry, with_schema_id};
 pub use search::Search;

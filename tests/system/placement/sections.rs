@@ -28,9 +28,10 @@ const KAFKA_CLIENT: &str = "bootstrap.servers security.protocol ssl.ca.location 
 const KAFKA_PRODUCER: &str =
     "acks compression.type enable.idempotence partitioner linger.ms batch.size";
 const PULSAR_CLIENT: &str = "serviceUrl useTls tlsTrustCertsFilePath tlsHostnameVerificationEnable \
-    tlsAllowInsecureConnection token token-file authParams authParams-file oauth2";
-const PULSAR_PRODUCER: &str =
-    "compressionType maxMessageSize hashingScheme autoUpdatePartitionsIntervalSeconds";
+    tlsAllowInsecureConnection token token-file authParams authParams-file oauth2 \
+    tlsCertificateFilePath tlsKeyFilePath listenerName authPluginClassName";
+const PULSAR_PRODUCER: &str = "compressionType maxMessageSize hashingScheme \
+    autoUpdatePartitionsIntervalSeconds initialSubscriptionName";
 const OF_SDPS_TYPES: &str = "producer kafka-producer pulsar-producer client tenant namespace \
     topic-type connection-string";
 
@@ -291,7 +292,7 @@ fn nested(base: &Config, owner: &str, kind: &'static str) -> Vec<Section> {
             section("pulsar-producer", &[PULSAR_PRODUCER]).lenient(),
             section(
                 "client.oauth2",
-                &["issuer-url client-id client-secret client-secret-file audience scope"],
+                &["issuer-url client-id client-secret client-secret-file audience scope ca-file"],
             ),
         ],
         "eventhub" => vec![section(

@@ -2,27 +2,18 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use sdp_harness::{
     Broker, Certificates, Checker, Config, Forwarder, Load, Pulsar, PulsarIssuer, points,
     wait_until,
 };
 
-use super::{OUT, assert_delivers, assert_held, config, wait_error_with};
+use super::{OUT, anonymous, assert_delivers, assert_held, config, wait_error_with, with_tls};
 
 fn over_tls(pulsar: &Pulsar, topic: &str, trusted: &Path) -> Config {
-    let (address, trusted) = (pulsar.tls_address(), trusted.display());
-    let client = format!(
-        "client:\n  serviceUrl: pulsar+ssl://{address}\n  tlsTrustCertsFilePath: {trusted}"
-    );
-    config(pulsar, topic).publisher(OUT, &client)
-}
-
-fn anonymous(pulsar: &Pulsar, topic: &str) -> Config {
-    Config::new()
-        .batching(20, 50)
-        .publisher(OUT, &pulsar.anonymous_yaml(topic))
+    let client = format!("client:\n  tlsTrustCertsFilePath: {}", trusted.display());
+    with_tls(config(pulsar, topic), pulsar).publisher(OUT, &client)
 }
 
 fn with_oauth2(pulsar: &Pulsar, topic: &str, issuer: &PulsarIssuer, secret: &str) -> Config {
@@ -98,7 +89,7 @@ fn a_java_trust_store_is_not_replaced_by_the_systems_authorities() {
         checked.code == Some(2) && checked.stderr.contains("keytool"),
         "{checked:?}"
     );
-    assert_held(&config, "no PEM certificate");
+    assert_held(&config, "a Java trust store cannot be read");
 }
 
 #[test]
@@ -177,38 +168,7 @@ fn a_token_file_is_read_again_after_a_refusal() {
 }
 
 #[test]
-fn a_rotated_token_file_replaces_an_expiring_token_on_the_open_socket() {
-    const LIFETIME: Duration = Duration::from_secs(10);
-    let mut pulsar = Pulsar::shared();
-    let topic = pulsar.create_topic(1);
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("token");
-    let client = format!("client:\n  token-file: {}", file.display());
-    let issued_at = Instant::now();
-    fs::write(&file, pulsar.token_lasting(LIFETIME)).unwrap();
-    let forwarder = Forwarder::run(&anonymous(&pulsar, &topic).publisher(OUT, &client));
-    let load = Load::start(forwarder.http(), 1, 10, Duration::from_millis(100));
-    wait_until("a first delivery, or the token's end", || {
-        forwarder.status(OUT).delivered_points > 0 || issued_at.elapsed() > LIFETIME / 2
-    });
-    fs::write(&file, pulsar.token()).unwrap();
-    wait_until("a first delivery", || {
-        forwarder.status(OUT).delivered_points > 0
-    });
-
-    let connections = pulsar.proxy().connections();
-    // The broker looks for expired tokens each second.
-    wait_until("traffic to outlast the first token", || {
-        issued_at.elapsed() > LIFETIME + Duration::from_secs(4)
-    });
-    let checker = load.finish();
-    forwarder.wait_drained(OUT);
-    checker.check(&pulsar.read(&topic)).assert_exactly_once();
-    assert_eq!(pulsar.proxy().connections(), connections);
-}
-
-#[test]
-fn an_oauth2_token_is_replaced_when_it_expires() {
+fn an_oauth2_token_is_replaced_on_the_open_socket_when_it_expires() {
     let mut pulsar = Pulsar::shared();
     let topic = pulsar.create_topic(1);
     let issuer = pulsar.issuer(Duration::from_secs(6));
@@ -222,13 +182,14 @@ fn an_oauth2_token_is_replaced_when_it_expires() {
     wait_until("the first delivery", || {
         forwarder.status(OUT).delivered_points > 0
     });
-    let tokens = issuer.granted().len();
+    let (tokens, connections) = (issuer.granted().len(), pulsar.proxy().connections());
     wait_until("another token", || issuer.granted().len() > tokens);
     load.wait_for_more(20);
 
     let checker = load.finish();
     forwarder.wait_drained(OUT);
     checker.check(&pulsar.read(&topic)).assert_exactly_once();
+    assert_eq!(pulsar.proxy().connections(), connections);
     let form = &issuer.granted()[0];
     for (name, value) in [("audience", "urn:pulsar"), ("scope", "produce more")] {
         assert!(form.contains(&(name.into(), value.into())), "{form:?}");

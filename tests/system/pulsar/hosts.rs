@@ -3,18 +3,10 @@
 use std::time::Duration;
 
 use reqwest::Method;
-use sdp_harness::{Broker, Config, Forwarder, Load, Mode, Proxy, Pulsar, wait_until};
+use sdp_harness::{Broker, Forwarder, Load, Mode, Proxy, Pulsar, wait_until};
 
-use super::{OUT, assert_delivers, assert_held, config};
-
-fn with_hosts(config: Config, hosts: &[&Proxy]) -> Config {
-    let hosts: Vec<_> = hosts
-        .iter()
-        .map(|host| host.address().to_string())
-        .collect();
-    let url = format!("client:\n  serviceUrl: pulsar://{}", hosts.join(","));
-    config.publisher(OUT, &url)
-}
+use super::played::played_broker;
+use super::{OUT, assert_delivers, assert_held, config, with_hosts};
 
 #[test]
 fn hosts_are_tried_in_turn_past_a_closed_one_and_a_silent_one() {
@@ -24,7 +16,8 @@ fn hosts_are_tried_in_turn_past_a_closed_one_and_a_silent_one() {
     let [mut closed, mut silent, mut good] = [(); 3].map(|()| Proxy::to(pulsar.proxy().address()));
     closed.set(Mode::Refuse);
     silent.set(Mode::BlackHole);
-    let config = with_hosts(config(&pulsar, &topic), &[&closed, &silent, &good]);
+    let hosts = [&closed, &silent, &good].map(Proxy::address);
+    let config = with_hosts(config(&pulsar, &topic), &hosts);
     let config = config.publisher(OUT, "send-timeout-ms: 600000");
     assert_delivers(&config.clone().sdp("batch-lanes: 3"), &pulsar, &topic);
     assert!(silent.connections() >= 1);
@@ -35,6 +28,19 @@ fn hosts_are_tried_in_turn_past_a_closed_one_and_a_silent_one() {
     let log = assert_held(&config, "refused");
     for host in [closed, silent, good] {
         assert!(log.contains(&host.address().to_string()), "{log}");
+    }
+}
+
+#[test]
+fn a_host_that_takes_the_login_and_then_is_silent_or_sick_is_passed() {
+    let mut pulsar = Pulsar::shared();
+    for is_silent in [true, false] {
+        let topic = pulsar.create_topic(1);
+        let (first, requests) = played_broker(is_silent);
+        let config = with_hosts(config(&pulsar, &topic), &[first, pulsar.proxy().address()]);
+        let config = config.publisher(OUT, "send-timeout-ms: 600000");
+        assert_delivers(&config, &pulsar, &topic);
+        assert!(requests.try_iter().count() >= 2);
     }
 }
 

@@ -1,11 +1,21 @@
 //! What is Pulsar's alone. The scenarios that every broker must pass are in `every_broker`.
 
 mod access;
+mod certificates;
+mod cluster;
 mod compaction;
 mod faults;
 mod hosts;
+mod issuer;
 mod messages;
+mod migration;
+mod played;
+mod pushback;
+mod schemas;
+mod subscriptions;
 mod topics;
+
+use std::net::SocketAddr;
 
 use sdp_harness::{Broker, Checker, Config, Forwarder, Pulsar, points, wait_for};
 
@@ -15,6 +25,28 @@ fn config(pulsar: &Pulsar, topic: &str) -> Config {
     Config::new()
         .batching(20, 50)
         .publish_to(OUT, pulsar, topic)
+}
+
+fn anonymous(pulsar: &Pulsar, topic: &str) -> Config {
+    Config::new()
+        .batching(20, 50)
+        .publisher(OUT, &pulsar.anonymous_yaml(topic))
+}
+
+/// Points `config` at the broker's TLS port, and trusts its authority.
+fn with_tls(config: Config, pulsar: &Pulsar) -> Config {
+    let (address, trusted) = (pulsar.tls_address(), pulsar.certificates().ca);
+    let client = format!(
+        "client:\n  serviceUrl: pulsar+ssl://{address}\n  tlsTrustCertsFilePath: {}",
+        trusted.display()
+    );
+    config.publisher(OUT, &client)
+}
+
+fn with_hosts(config: Config, hosts: &[SocketAddr]) -> Config {
+    let hosts = Vec::from_iter(hosts.iter().map(SocketAddr::to_string));
+    let url = format!("client:\n  serviceUrl: pulsar://{}", hosts.join(","));
+    config.publisher(OUT, &url)
 }
 
 #[track_caller]

@@ -1,17 +1,11 @@
 //! Topics that are missing, deleted or made anew, in a namespace that creates topics on use.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener};
-use std::sync::mpsc;
 
-use bytes::BytesMut;
-use pulsar::message::{Codec, Message as Frame};
 use pulsar::proto::base_command::Type;
-use pulsar::proto::{BaseCommand, CommandPartitionedTopicMetadataResponse};
 use sdp_harness::{Broker, Checker, Config, Forwarder, Pulsar, points, wait_until};
-use tokio_util::codec::{Decoder, Encoder};
 
+use super::played::played_broker;
 use super::{OUT, config};
 
 /// Pulsar 3.0 opens a producer under a name of the topic's former shape, and acks into a topic that
@@ -102,46 +96,9 @@ fn counting_the_partitions_of_a_deleted_topic_does_not_create_it() {
     assert_eq!(pulsar.topics(), [].into());
 }
 
-/// Plays an old broker: its welcome has no feature flags, and it calls
-/// every topic plain. Returns its address, and the kinds of request that it gets.
-fn old_broker() -> (SocketAddr, mpsc::Receiver<Type>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, (asked, requests)) = (listener.local_addr().unwrap(), mpsc::channel());
-    std::thread::spawn(move || {
-        for mut socket in listener.incoming().map_while(Result::ok) {
-            let (mut received, mut chunk) = (BytesMut::new(), [0; 4096]);
-            while let Ok(count @ 1..) = socket.read(&mut chunk) {
-                received.extend_from_slice(&chunk[..count]);
-                let Some(request) = Codec.decode(&mut received).unwrap() else {
-                    continue;
-                };
-                let _ = asked.send(request.command.r#type());
-                let mut command = BaseCommand::default();
-                if request.command.connect.is_some() {
-                    command.set_type(Type::Connected);
-                    command.connected = Some(Default::default());
-                } else {
-                    command.set_type(Type::PartitionedMetadataResponse);
-                    command.partition_metadata_response =
-                        Some(CommandPartitionedTopicMetadataResponse {
-                            partitions: Some(0),
-                            ..Default::default()
-                        });
-                }
-                let (payload, mut answer) = (None, BytesMut::new());
-                Codec
-                    .encode(Frame { command, payload }, &mut answer)
-                    .unwrap();
-                let _ = socket.write_all(&answer);
-            }
-        }
-    });
-    (address, requests)
-}
-
 #[test]
 fn check_opens_no_producer_on_a_broker_that_cannot_say_whether_the_topic_exists() {
-    let (address, requests) = old_broker();
+    let (address, requests) = played_broker(false);
     let publisher = format!("type: pulsar\ntopic: sdp\nclient:\n  serviceUrl: pulsar://{address}");
     let config = Config::new().publisher(OUT, &publisher);
     let checked = Forwarder::prepare(&config).execute(&["check", "--connect"]);

@@ -1,5 +1,6 @@
 //! Real Apache Pulsar, read back with its own Java client.
 
+mod cluster;
 pub(crate) mod issuer;
 mod node;
 pub(crate) mod token;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use cluster::PulsarBroker;
 pub use issuer::PulsarIssuer;
 use node::{LATEST, Node, SUPERUSER};
 use openssl::base64::{decode_block, encode_block};
@@ -54,7 +56,33 @@ impl Pulsar {
         Self::on(Mutex::new(Node::new(version)).into(), true)
     }
 
+    /// The first broker of the test process's one cluster, which has ZooKeeper. Unlike the others,
+    /// it wants a client certificate on its TLS port, pings every three seconds, and has a second
+    /// listener.
+    pub fn clustered() -> Self {
+        Self::on(cluster::first_node(), false)
+    }
+
+    /// The same tenant and role in another cluster, that of [`Self::clustered`].
+    pub fn successor(&self) -> Self {
+        Self::as_tenant(cluster::first_node(), false, self.tenant.clone())
+    }
+
+    /// The name of the second listener of [`Self::clustered`], and the bytes sent through it so far.
+    pub fn outer_listener(&self) -> (&'static str, u64) {
+        (cluster::OUTER_LISTENER, cluster::bytes_to_outer_listener())
+    }
+
+    /// Adds a broker to [`Self::clustered`]. A broker gets the topics that it is first asked about.
+    pub fn add_broker(&self) -> PulsarBroker {
+        PulsarBroker::join()
+    }
+
     fn on(node: Arc<Mutex<Node>>, is_private: bool) -> Self {
+        Self::as_tenant(node, is_private, unique("tenant"))
+    }
+
+    fn as_tenant(node: Arc<Mutex<Node>>, is_private: bool, tenant: String) -> Self {
         let proxy = Proxy::to_pulsar(lock(&node).plaintext);
         let web = lock(&node).web;
         let mut pulsar = Self {
@@ -62,7 +90,7 @@ impl Pulsar {
             is_private,
             proxy,
             web,
-            tenant: unique("tenant"),
+            tenant,
         };
         let clusters = json!({"allowedClusters": ["standalone"]});
         pulsar.admin(Method::PUT, &format!("tenants/{}", pulsar.tenant), clusters);
@@ -93,6 +121,12 @@ impl Pulsar {
 
     pub fn token_lasting(&self, lifetime: Duration) -> String {
         token(&self.tenant, Some(lifetime))
+    }
+
+    /// For a test's own issuer. Each call of it gives a token that lasts from then on.
+    pub fn token_maker(&self, lifetime: Duration) -> impl Fn() -> String + use<> {
+        let role = self.tenant.clone();
+        move || token(&role, Some(lifetime))
     }
 
     /// An OAuth 2 server whose tokens work as [`Pulsar::token`] does, for a while.
@@ -141,6 +175,88 @@ impl Pulsar {
         };
         let path = format!("{}/autoTopicCreation", self.namespace_path());
         self.admin(Method::POST, &path, policy);
+    }
+
+    /// Lets the role of the client's certificate produce.
+    pub fn admit_certificate(&self) {
+        self.set_for_namespace("permissions/test%20client", json!(["produce"]));
+    }
+
+    /// Lets the role of [`Self::token`] consume too.
+    pub fn allow_consuming(&self) {
+        let policy = format!("permissions/{}", self.tenant);
+        self.set_for_namespace(&policy, json!(["produce", "consume"]));
+    }
+
+    /// Calls the REST API on the namespace. `policy` is such as `backlogQuota`.
+    pub fn set_for_namespace(&self, policy: &str, value: Value) {
+        let path = format!("{}/{policy}", self.namespace_path());
+        self.admin(Method::POST, &path, value);
+    }
+
+    /// Creates a topic that takes only producers with this schema. `kind` is such as `AVRO`.
+    pub fn create_topic_enforcing(&mut self, partitions: u32, kind: &str, schema: &str) -> String {
+        self.set_for_namespace("schemaValidationEnforced", true.into());
+        let strategy = format!("{}/schemaCompatibilityStrategy", self.namespace_path());
+        self.admin(Method::PUT, &strategy, "BACKWARD".into());
+        let topic = self.create_topic(partitions);
+        self.add_schema(&topic, kind, schema);
+        topic
+    }
+
+    pub fn add_schema(&self, topic: &str, kind: &str, schema: &str) {
+        let schema = json!({"type": kind, "schema": schema, "properties": {}});
+        self.admin(Method::POST, &self.schema_path(topic, "schema"), schema);
+    }
+
+    /// How many versions the topic's schema has.
+    pub fn schema_versions(&self, topic: &str) -> usize {
+        let all = self.admin(
+            Method::GET,
+            &self.schema_path(topic, "schemas"),
+            Value::Null,
+        );
+        all["getSchemaResponses"].as_array().unwrap().len()
+    }
+
+    fn schema_path(&self, topic: &str, what: &str) -> String {
+        format!("schemas/{}/{}/{topic}/{what}", self.tenant, Self::NAMESPACE)
+    }
+
+    /// As [`Broker::read`], but each value is decoded by the schema that its message names.
+    pub fn read_decoded(&self, topic: &str) -> Vec<Message> {
+        let messages = self.read_fields("read-decoded", topic);
+        messages.iter().map(message).collect()
+    }
+
+    /// Up to `count` messages, as a consumer gets them that subscribes only now.
+    pub fn consume(&self, topic: &str, subscription: &str, count: usize) -> Vec<Message> {
+        let messages = self.read_fields("consume", &format!("{topic} {subscription} {count}"));
+        messages.iter().map(message).collect()
+    }
+
+    /// Starts a blue-green migration of the namespace. A broker names one successor for all of its
+    /// namespaces, and this names no TLS address of it.
+    pub fn migrate_to(&self, successor: &Self) {
+        let urls = json!({
+            "serviceUrl": format!("http://{}", successor.web),
+            "brokerServiceUrl": format!("pulsar://{}", successor.proxy.address()),
+        });
+        self.admin(
+            Method::POST,
+            "clusters/standalone/migrate?migrated=false",
+            urls,
+        );
+        self.set_for_namespace("migration", true.into());
+    }
+
+    /// The address of the broker that has the partition. One that none has goes to this one.
+    pub fn owner_of(&self, topic: &str, partition: u32) -> SocketAddr {
+        let name = self.topic_url(topic).replace("://", "/");
+        let path = format!("lookup/v2/topic/{name}-partition-{partition}");
+        let found = self.call(Method::GET, &path, Value::Null);
+        let url = found["brokerUrl"].as_str().unwrap();
+        url.trim_start_matches("pulsar://").parse().unwrap()
     }
 
     /// The namespace's topics and partitions by their short names, without Pulsar's own.
@@ -230,6 +346,10 @@ impl Pulsar {
     }
 
     fn admin(&self, method: Method, path: &str, body: Value) -> Value {
+        self.call(method, &format!("admin/v2/{path}"), body)
+    }
+
+    fn call(&self, method: Method, path: &str, body: Value) -> Value {
         static CLIENT: LazyLock<Client> = LazyLock::new(|| {
             Client::builder()
                 .no_proxy()
@@ -239,7 +359,7 @@ impl Pulsar {
                 .unwrap()
         });
         let request = CLIENT
-            .request(method, format!("http://{}/admin/v2/{path}", self.web))
+            .request(method, format!("http://{}/{path}", self.web))
             .bearer_auth(token(SUPERUSER, None));
         let request = match body {
             Value::Null => request.header("content-type", "application/json"),

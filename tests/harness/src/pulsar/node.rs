@@ -1,4 +1,4 @@
-//! One standalone Apache Pulsar, broker and bookie in one process, run by `pulsar/Standalone.java`.
+//! One Apache Pulsar broker, as a rule with its bookie in the same process, run by `pulsar/Standalone.java`.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -24,6 +24,7 @@ const QUICK_JVM: [&str; 6] = [
     "-Djava.net.preferIPv4Stack=true",
     "-DdeleteFolder=true",
 ];
+const PROVIDER: &str = "org.apache.pulsar.broker.authentication.AuthenticationProvider";
 /// The one in the pom.
 pub const LATEST: &str = "4.2.4";
 pub const SUPERUSER: &str = "admin";
@@ -36,6 +37,8 @@ pub struct Node {
     /// Takes effect at the next start.
     pub max_message_bytes: usize,
     version: &'static str,
+    /// They override the usual ones.
+    own_settings: Vec<String>,
     bookie_port: u16,
     jvm: Option<Jvm>,
     folder: TempDir,
@@ -49,6 +52,10 @@ struct Jvm {
 
 impl Node {
     pub fn new(version: &'static str) -> Self {
+        Self::with(version, |_| Vec::new())
+    }
+
+    pub fn with(version: &'static str, settings: impl FnOnce(&Self) -> Vec<String>) -> Self {
         let folder = TempDir::with_prefix("sdp-pulsar-").unwrap();
         let address = || SocketAddr::from(([127, 0, 0, 1], free_port()));
         let mut node = Self {
@@ -58,10 +65,12 @@ impl Node {
             certificates: Certificates::create(folder.path()),
             max_message_bytes: 5 << 20,
             version,
+            own_settings: Vec::new(),
             bookie_port: free_port(),
             jvm: None,
             folder,
         };
+        node.own_settings = settings(&node);
         node.start();
         node
     }
@@ -74,11 +83,13 @@ impl Node {
             format!("maxMessageSize={}", self.max_message_bytes),
             format!("tlsCertificateFilePath={}", self.certificates.server_cert.display()),
             format!("tlsKeyFilePath={}", self.certificates.server_key.display()),
+            format!("tlsTrustCertsFilePath={}", self.certificates.ca.display()),
+            "clusterMigrationCheckDurationSeconds=1".into(),
             "allowAutoTopicCreation=false".into(),
             "authenticationEnabled=true".into(),
             "authorizationEnabled=true".into(),
             "authenticationRefreshCheckSeconds=1".into(),
-            "authenticationProviders=org.apache.pulsar.broker.authentication.AuthenticationProviderToken".into(),
+            format!("authenticationProviders={PROVIDER}Token,{PROVIDER}Tls"),
             format!("tokenSecretKey={}", key_url()),
             format!("superUserRoles={SUPERUSER}"),
             "brokerClientAuthenticationPlugin=org.apache.pulsar.client.impl.auth.AuthenticationToken".into(),
@@ -113,6 +124,7 @@ impl Node {
             .arg(self.folder.path())
             .arg(self.bookie_port.to_string())
             .args(self.settings())
+            .args(&self.own_settings)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(self.folder.path().join("stderr")).unwrap())

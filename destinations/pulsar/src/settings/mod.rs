@@ -1,12 +1,18 @@
 //! A Pulsar publisher. `client` and `producer` use the Java client's names, as SDP's file does.
 
-use std::path::PathBuf;
+mod login;
+mod tls;
+
 use std::time::Duration;
 
-use sdp_destination::table::{HIDDEN, Table};
+use sdp_destination::table::Table;
 use sdp_formats::hash::KeyHash;
 use sdp_settings::keys::Keys;
-use sdp_settings::{ConfigError, Result, Secret, Section, Value};
+use sdp_settings::{ConfigError, Result, Section, Value};
+
+pub(super) use self::login::PULSAR_OAUTH2;
+pub use self::login::PulsarAuth;
+pub use self::tls::PulsarTls;
 
 pub(super) const KEYS: Keys = &[
     "tenant",
@@ -22,30 +28,23 @@ pub(super) const PULSAR_CLIENT: Keys = &[
     "tlsTrustCertsFilePath",
     "tlsAllowInsecureConnection",
     "tlsHostnameVerificationEnable",
+    "tlsCertificateFilePath",
+    "tlsKeyFilePath",
+    "listenerName",
+    "authPluginClassName",
     "authParams",
     "authParams-file",
     "token",
     "token-file",
     "oauth2",
 ];
-pub(super) const PULSAR_OAUTH2: Keys = &[
-    "issuer-url",
-    "client-id",
-    "client-secret",
-    "client-secret-file",
-    "audience",
-    "scope",
-];
 pub(super) const PULSAR_PRODUCER: Keys = &[
     "compressionType",
     "maxMessageSize",
     "hashingScheme",
     "autoUpdatePartitionsIntervalSeconds",
+    "initialSubscriptionName",
 ];
-
-/// The Java client's other way to name authorities.
-const USE_TRUST_STORE: &str = "useKeyStoreTls";
-const TRUST_STORE: &str = "tlsTrustStorePath";
 
 /// The broker's own default.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 5 << 20;
@@ -64,10 +63,13 @@ pub struct PulsarSettings {
     pub service_url: String,
     pub tenant: String,
     pub namespace: String,
-    pub trust_certs_file: Option<PathBuf>,
-    pub verify_hostname: bool,
-    pub allow_insecure_tls: bool,
+    /// `None` for plain text.
+    pub tls: Option<PulsarTls>,
     pub auth: PulsarAuth,
+    /// Picks among the addresses that a broker advertises.
+    pub listener_name: Option<String>,
+    /// A subscription that the broker creates before it takes a message.
+    pub initial_subscription: Option<String>,
     pub compression: PulsarCompression,
     pub max_message_bytes: usize,
     pub key_hash: KeyHash,
@@ -83,7 +85,7 @@ impl PulsarSettings {
 }
 
 /// The Java client's form has one scheme for all hosts. People repeat it too.
-fn urls_in(service_url: &str) -> impl Iterator<Item = String> {
+pub(super) fn urls_in(service_url: &str) -> impl Iterator<Item = String> {
     let (scheme, hosts) = service_url.split_once("://").unwrap_or(("", service_url));
     hosts
         .split(',')
@@ -92,24 +94,6 @@ fn urls_in(service_url: &str) -> impl Iterator<Item = String> {
             true => host.into(),
             false => format!("{scheme}://{host}"),
         })
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum PulsarAuth {
-    None,
-    Token(Secret),
-    /// Read again for each login.
-    TokenFile {
-        path: PathBuf,
-        as_loaded: Secret,
-    },
-    OAuth2 {
-        issuer_url: String,
-        client_id: String,
-        client_secret: Secret,
-        audience: Option<String>,
-        scope: Option<String>,
-    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,22 +106,14 @@ pub enum PulsarCompression {
 
 pub(super) fn read(publisher: &Section, producer: &Section) -> Result<PulsarSettings> {
     let client = publisher.section("client")?;
-    client.allow_foreign_and(&[PULSAR_CLIENT], &[USE_TRUST_STORE, TRUST_STORE])?;
+    client.allow_foreign_and(&[PULSAR_CLIENT], &[tls::USE_TRUST_STORE, tls::TRUST_STORE])?;
     producer.allow_foreign(&[PULSAR_PRODUCER])?;
     publisher.read("topic-type", topic_type)?;
 
     let service_url = service_url(&client)?;
-    let trust_certs_file = match service_url.starts_with("pulsar+ssl:") {
-        true => trusted_authorities(&client)?,
-        false => {
-            if let Some(file) = client.filled("tlsTrustCertsFilePath")? {
-                file.notice("TLS is off; turn it on with a `serviceUrl` of pulsar+ssl://HOST:6651");
-            }
-            None
-        }
-    };
-    let verify_hostname = client.read("tlsHostnameVerificationEnable", Value::boolean)?;
-    let allow_insecure_tls = client.read("tlsAllowInsecureConnection", allow_insecure)?;
+    let (auth, certificate) = login::read(&client)?;
+    let tls = tls::read(&client, service_url.starts_with("pulsar+ssl:"), certificate)?;
+    login::check_plugin(&client, &auth, tls.as_ref());
     let compression = producer.read("compressionType", compression)?;
     let max_message_bytes = producer.read("maxMessageSize", |v| v.bytes(1024..=1 << 30))?;
     let key_hash = or_default(producer, "hashingScheme", |v| v.choice(&HASHING_SCHEMES));
@@ -147,37 +123,15 @@ pub(super) fn read(publisher: &Section, producer: &Section) -> Result<PulsarSett
         service_url,
         tenant: (publisher.read("tenant", path_part)?).unwrap_or("public".into()),
         namespace: (publisher.read("namespace", path_part)?).unwrap_or("default".into()),
-        trust_certs_file,
-        verify_hostname: verify_hostname.unwrap_or(true),
-        allow_insecure_tls: allow_insecure_tls.unwrap_or(false),
-        auth: auth(&client)?,
+        tls,
+        auth,
+        listener_name: or_default(&client, "listenerName", |it| it.string()),
+        initial_subscription: or_default(producer, "initialSubscriptionName", |it| it.string()),
         compression: compression.unwrap_or(PulsarCompression::None),
         max_message_bytes: max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES),
         key_hash: key_hash.unwrap_or(KeyHash::JavaString),
         partitions_interval: partitions_interval.unwrap_or(DEFAULT_PARTITIONS_INTERVAL),
     })
-}
-
-/// The file whose authorities replace the system's. A Java trust store cannot be read, but it stays
-/// the file: connecting then fails, and the token goes to no server that the store would not trust.
-fn trusted_authorities(client: &Section) -> Result<Option<PathBuf>> {
-    if let Some(file) = client.read("tlsTrustCertsFilePath", Value::readable_file)? {
-        return Ok(Some(file));
-    }
-    let is_used = client.read(USE_TRUST_STORE, Value::boolean) == Ok(Some(true));
-    let Some(store) = client
-        .filled(TRUST_STORE)
-        .ok()
-        .flatten()
-        .filter(|_| is_used)
-    else {
-        return Ok(None);
-    };
-    client.reader.refuse(store.error(
-        "a Java trust store cannot be read; convert it with `keytool -list -rfc -keystore STORE > \
-         ca.pem`, and name that file in `tlsTrustCertsFilePath`",
-    ));
-    Ok(Some(store.path().unwrap_or_else(|_| store.text().into())))
 }
 
 /// For a key that SDP's own file may hold with a value that we do not know. That must load.
@@ -243,14 +197,6 @@ fn service_url(client: &Section) -> Result<String> {
     })
 }
 
-fn allow_insecure(value: &Value) -> Result<bool> {
-    let allowed = value.boolean()?;
-    if allowed {
-        value.notice("the broker's certificate is not checked, so anyone can pose as the broker");
-    }
-    Ok(allowed)
-}
-
 fn compression(value: &Value) -> Result<PulsarCompression> {
     let chosen = value.choice(&[
         ("none", Some(PulsarCompression::None)),
@@ -265,102 +211,17 @@ fn compression(value: &Value) -> Result<PulsarCompression> {
     }))
 }
 
-fn auth(client: &Section) -> Result<PulsarAuth> {
-    let mut ways = Vec::new();
-    if client.mentions("token") || client.mentions("token-file") {
-        let token = client.require_secret("token")?;
-        ways.push(match client.secret_file("token")? {
-            Some(path) => PulsarAuth::TokenFile {
-                path,
-                as_loaded: token,
-            },
-            None => PulsarAuth::Token(token),
-        });
-    }
-    if let Some(params) = client
-        .secret("authParams")?
-        .filter(|p| !p.text().is_empty())
-    {
-        ways.push(auth_params(&params)?);
-    }
-    if client.mentions("oauth2") {
-        ways.push(oauth2(&client.section("oauth2")?)?);
-    }
-    if ways.len() > 1 {
-        return Err(client.error("may have only one of `token`, `authParams` and `oauth2`"));
-    }
-    Ok(ways.pop().unwrap_or(PulsarAuth::None))
-}
-
-/// The forms that the Java client's token plugin takes.
-fn auth_params(params: &Value) -> Result<PulsarAuth> {
-    let text = params.text();
-    if text.contains("tlsCertFile") {
-        return Err(params.error(
-            "the Pulsar publisher cannot present a client certificate; use `token` or `oauth2`",
-        ));
-    }
-    if let Some(path) = text.strip_prefix("file:") {
-        let file = params.with_text(path.strip_prefix("//").unwrap_or(path));
-        return Ok(PulsarAuth::TokenFile {
-            as_loaded: file.secret_in_file()?.secret(),
-            path: file.path()?,
-        });
-    }
-    let token = if text.starts_with('{') {
-        let json: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
-        let token = json.get("token").and_then(|token| token.as_str());
-        params.with_text(token.ok_or_else(|| {
-            params.error("expected token:TOKEN or file:PATH; for OAuth2, use `oauth2`")
-        })?)
-    } else {
-        params.with_text(text.strip_prefix("token:").unwrap_or(text))
-    };
-    Ok(PulsarAuth::Token(token.secret()))
-}
-
-fn oauth2(section: &Section) -> Result<PulsarAuth> {
-    section.allow_only(&[PULSAR_OAUTH2])?;
-    Ok(PulsarAuth::OAuth2 {
-        issuer_url: section.require("issuer-url")?.private_url()?,
-        client_id: section.require("client-id")?.string()?,
-        client_secret: section.require_secret("client-secret")?,
-        audience: section.read("audience", Value::string)?,
-        scope: section.read("scope", Value::string)?,
-    })
-}
-
 pub(super) fn describe(table: &mut Table, settings: &PulsarSettings) {
     table.row("serviceUrl", &settings.service_url);
     table.row("tenant", &settings.tenant);
     table.row("namespace", &settings.namespace);
-    if settings.service_url.starts_with("pulsar+ssl:") {
-        let trusted = settings.trust_certs_file.as_ref();
-        table.optional("tlsTrustCertsFilePath", trusted.map(|path| path.display()));
-        table.row("tlsHostnameVerificationEnable", settings.verify_hostname);
-        table.row("tlsAllowInsecureConnection", settings.allow_insecure_tls);
+    table.optional("listenerName", settings.listener_name.as_ref());
+    if let Some(tls) = &settings.tls {
+        tls.describe(table);
     }
-    match &settings.auth {
-        PulsarAuth::None => {}
-        PulsarAuth::Token(_) => table.row("token", HIDDEN),
-        PulsarAuth::TokenFile { .. } => table.row(
-            "token",
-            format!("{HIDDEN}, read again from its file for each login"),
-        ),
-        PulsarAuth::OAuth2 {
-            issuer_url,
-            client_id,
-            client_secret: _,
-            audience,
-            scope,
-        } => {
-            table.row("oauth2.issuer-url", issuer_url);
-            table.row("oauth2.client-id", client_id);
-            table.row("oauth2.client-secret", HIDDEN);
-            table.optional("oauth2.audience", audience.as_ref());
-            table.optional("oauth2.scope", scope.as_ref());
-        }
-    }
+    settings.auth.describe(table);
+    let subscription = settings.initial_subscription.as_ref();
+    table.optional("initialSubscriptionName", subscription);
     let compression = format!("{:?}", settings.compression).to_lowercase();
     table.row("compressionType", compression);
     table.row("maxMessageSize", settings.max_message_bytes);
