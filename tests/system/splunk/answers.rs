@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use sdp_harness::{Broker, Checker, Config, Forwarder, Splunk, point, points};
+use sdp_harness::{Broker, Checker, Config, Forwarder, Splunk, bulky_point, point, points};
 
-use super::{OUT, PROJECT, assert_each_once, run};
+use super::{OUT, PROJECT, assert_each_once, configure, run};
 
 #[test]
 fn the_example_indexes_every_point_in_a_splunk_that_has_only_its_default_index() {
@@ -80,4 +80,17 @@ fn the_events_before_a_bad_one_go_once_if_splunk_gives_them_an_ack_id() {
     forwarder.wait_drained(OUT);
     assert_each_once(&splunk, &index, &good);
     assert_eq!(forwarder.status(OUT).dead_points, 1);
+}
+
+#[test]
+fn a_body_that_is_called_invalid_for_its_size_is_split_and_makes_no_dead_letter() {
+    let mut splunk = Splunk::with_indexers(1);
+    splunk.collector().max_body_bytes = 5_500_000;
+    let (config, index) = configure(&mut splunk, 60, "");
+    let forwarder = Forwarder::run(&config.sdp("batch-max-bytes: 8000000"));
+    let sent = Vec::from_iter((0..60).map(|serial| bulky_point(serial, 100_000)));
+    forwarder.send(&sent);
+    forwarder.wait_drained(OUT);
+    assert_each_once(&splunk, &index, &sent);
+    forwarder.wait_log("splitting batches");
 }

@@ -49,6 +49,8 @@ pub struct Collector {
     /// The manual leaves open what becomes of the events before a bad one. With this they are kept,
     /// and get an ack id, as users report of Splunk 10. Otherwise they are dropped.
     pub keeps_events_before_a_bad_one: bool,
+    /// A larger body is answered as if its first event were invalid, as users report of Splunk Cloud.
+    pub max_body_bytes: usize,
     pub is_refusing_polls: bool,
     /// Events for any other are answered and acknowledged as usual, and dropped.
     pub indexes: Vec<String>,
@@ -75,6 +77,7 @@ impl Collector {
             is_busy: false,
             queue: None,
             keeps_events_before_a_bad_one: false,
+            max_body_bytes: usize::MAX,
             is_refusing_polls: false,
             indexes: vec![default_index()],
             allowed_indexes: Vec::new(),
@@ -131,6 +134,7 @@ impl Collector {
         for event in serde_json::Deserializer::from_slice(body).into_iter::<Event>() {
             answer = match event {
                 _ if events.len() == room => (503, 9, "Server is busy"),
+                _ if body.len() > self.max_body_bytes => (400, 6, "Invalid data format"),
                 Err(_) => (400, 6, "Invalid data format"),
                 Ok(event) if !self.allows(&event.index) => (400, 7, "Incorrect index"),
                 Ok(event) if event.event.get() == "{}" => (400, 13, "Event field cannot be blank"),
