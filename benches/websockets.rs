@@ -1,6 +1,6 @@
 //! What WebSockets and a proxy cost on the way to Event Hubs.
 
-use sdp_harness::{Broker, Config, ConnectProxy, EventHub, Forwarder};
+use sdp_harness::{Broker, Config, ConnectProxy, EventHub, Forwarder, Squid};
 
 use crate::bench::Bench;
 use crate::brokers::deliver;
@@ -9,13 +9,6 @@ use crate::sink::TOPIC;
 use crate::workload::Tally;
 
 const POINTS: usize = 100_000;
-
-/// Each one's name, its transport, and whether it goes through the proxy.
-const WAYS: [(&str, &str, bool); 3] = [
-    ("AMQP", "amqp", false),
-    ("WebSockets", "websockets", false),
-    ("WebSockets through Tinyproxy", "websockets", true),
-];
 
 pub fn run(bench: &Bench) {
     table(
@@ -28,16 +21,21 @@ pub fn run(bench: &Bench) {
         ("off", Config::new()),
     ] {
         let mut namespace = EventHub::new();
-        let proxy = ConnectProxy::to(namespace.port());
-        let mut rate_of = |(_, transport, is_proxied): (&str, &str, bool)| {
+        let squid = Squid::to(namespace.port());
+        let tinyproxy = ConnectProxy::to(namespace.port());
+        let (squid_url, tinyproxy_url) = (squid.url(), tinyproxy.url_with_login());
+        let ways = [
+            ("AMQP", "amqp", ""),
+            ("WebSockets", "websockets", ""),
+            ("WebSockets through Squid", "websockets", &squid_url),
+            ("WebSockets through Tinyproxy", "websockets", &tinyproxy_url),
+        ];
+        let mut rate_of = |(_, transport, proxy_url): (&str, &str, &str)| {
             let hub = namespace.create_topic(1);
             let config = (config.clone().publish_to(TOPIC, &namespace, &hub))
                 .publisher(TOPIC, &format!("transport: {transport}"));
-            let url = is_proxied.then(|| proxy.url_with_login());
-            let config = config.env("HTTPS_PROXY", url.unwrap_or_default());
-            let tunnels = proxy.tunnels();
-            let rate = deliver(&Forwarder::run(&config), &workload).rate;
-            assert_eq!(proxy.tunnels() > tunnels, is_proxied);
+            let forwarder = Forwarder::run(&config.env("HTTPS_PROXY", proxy_url));
+            let rate = deliver(&forwarder, &workload).rate;
             let mut arrived = Tally::default();
             (namespace.read(&hub).iter()).for_each(|message| arrived.add(message.body()));
             assert_eq!(arrived, workload.tally());
@@ -46,10 +44,11 @@ pub fn run(bench: &Bench) {
             rate
         };
         // Node compiles as it goes.
-        let _warming = WAYS.map(&mut rate_of);
-        let rounds = Vec::from_iter((0..bench.runs).map(|_| WAYS.map(&mut rate_of)));
+        let _warming = ways.map(&mut rate_of);
+        let rounds = Vec::from_iter((0..bench.runs).map(|_| ways.map(&mut rate_of)));
+        assert!(tinyproxy.tunnels() > bench.runs.into());
         let rate = |at: usize| median(rounds.iter().map(|it| it[at]));
-        for (at, (way, ..)) in WAYS.iter().enumerate() {
+        for (at, (way, ..)) in ways.iter().enumerate() {
             let (rate, share) = (rounded(rate(at)), 100.0 * rate(at) / rate(0));
             println!("| {batching} | {way} | {rate} | {share:.0}% |");
         }

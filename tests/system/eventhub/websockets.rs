@@ -7,7 +7,7 @@ use std::sync::mpsc;
 
 use openssl::base64::encode_block;
 use sdp_harness::{
-    Config, ConnectProxy, Forwarder, Mode, Proxy, Reply, StandIn, points, wait_until,
+    Config, ConnectProxy, EventHub, Forwarder, Mode, Proxy, Reply, StandIn, points, wait_until,
 };
 use serde_json::json;
 
@@ -96,6 +96,20 @@ fn a_proxy_is_asked_for_port_443_with_the_password_as_it_was_typed() {
     let login = encode_block(format!("CORP\\me:{PASSWORD}").as_bytes());
     let expected = format!("Basic {login}");
     assert_eq!(request.header("proxy-authorization"), Some(&*expected));
+}
+
+#[test]
+fn the_publishers_proxy_also_carries_the_request_to_entra_id() {
+    let site = Site::new();
+    let proxy = StandIn::start(|request| Reply::new(403, json!({"error": request.path})));
+    let config = site.with_client_secret(EventHub::CLIENT_SECRET);
+    let config = config.publisher("out", &format!("proxy: {{url: '{}'}}", proxy.url()));
+    let output = refusal(&config);
+    assert_says(
+        &output,
+        &format!("403 Forbidden: {}/", site.namespace.http_url()),
+    );
+    assert_eq!(site.namespace.count("tokenRequests"), 0);
 }
 
 #[test]
