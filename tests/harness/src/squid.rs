@@ -11,7 +11,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::forwarder::text_of;
-use crate::{Process, cached, free_port, run_ok, wait_until};
+use crate::{Process, Signal, cached, free_port, run_ok, wait_until};
 
 const PROGRAM: &str = "usr/sbin/squid";
 
@@ -19,12 +19,12 @@ const PROGRAM: &str = "usr/sbin/squid";
 const BARE: &str = "visible_hostname localhost\nudp_incoming_address 127.0.0.1\n\
     pid_filename none\ncache_log /dev/null\naccess_log none\nnetdb_filename none\ncache_mem 0\n\
     mime_table /dev/null\nicon_directory /\nerror_directory /\npinger_enable off\n\
-    unlinkd_program /bin/true\nlogfile_daemon /bin/true\n";
+    unlinkd_program /bin/true\nlogfile_daemon /bin/true\nshutdown_lifetime 0 seconds\n";
 
 /// It allows nothing but `CONNECT` to one port of `localhost`.
 pub struct Squid {
     address: SocketAddr,
-    _process: Process,
+    process: Process,
     _folder: TempDir,
 }
 
@@ -42,6 +42,8 @@ impl Squid {
         let libraries = format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH);
         let mut command = Command::new(root.join(PROGRAM));
         command.args(["-N", "-d", "1", "-f"]).arg(file);
+        // Its shared memory goes by this name, which must not be that of another Squid.
+        command.arg("-n").arg(format!("sdp{}", address.port()));
         command.env("LD_LIBRARY_PATH", root.join(libraries));
         command.current_dir("/").stderr(File::create(&log).unwrap());
         let mut process = Process::spawn(command);
@@ -51,13 +53,23 @@ impl Squid {
         });
         Self {
             address,
-            _process: process,
+            process,
             _folder: folder,
         }
     }
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+}
+
+impl Drop for Squid {
+    /// If it were killed, it would leave its shared memory behind.
+    fn drop(&mut self) {
+        if self.process.exit_status().is_none() {
+            self.process.signal(Signal::TERM);
+            self.process.wait();
+        }
     }
 }
 
