@@ -52,7 +52,7 @@ pub struct Encoder {
 impl Encoder {
     pub fn frame(&self, sequence_id: u64, mut message: Message) -> Result<Frame, Refusal> {
         if let Some(Declared { schema, .. }) = &self.declared {
-            schema.check(&message).map_err(Refusal::TryAgain)?;
+            schema.check(&message)?;
         }
         // Under a schema, a consumer would try to decode an empty body.
         let is_null = self.declared.is_some() && message.body.is_none();

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use sdp_harness::{Broker, Checker, Config, Forwarder, Pulsar, point, points};
+use sdp_harness::{Broker, Checker, Config, Forwarder, Pulsar, point, points, wait_until};
 use serde_json::{Value, json};
 
 use super::messages::{Record, send};
-use super::{OUT, assert_delivers, assert_held, config, wait_error_with};
+use super::{OUT, assert_delivers, assert_held, config};
 use crate::listener::clients::{Client, SDP_SCHEMA};
 
 fn point_schema() -> String {
@@ -86,24 +86,35 @@ fn what_consumers_could_not_decode_waits_and_check_says_so_beforehand() {
 }
 
 #[test]
-fn a_point_that_does_not_fit_waits_for_a_new_version_and_doubles_none_before_it() {
+fn a_point_that_does_not_fit_holds_up_no_other_and_goes_with_a_new_version() {
     let mut pulsar = Pulsar::shared();
     let topic = pulsar.create_topic_enforcing(1, "JSON", &point_schema());
     let forwarder = Forwarder::run(&unbatched(&pulsar, &topic));
     let mut sent = points(0..100);
     sent[60] = point(60).replace(r#""units":"Bytes""#, r#""units":null"#);
     forwarder.send(&sent);
-    wait_error_with(&forwarder, "/units is null");
-    assert_eq!(pulsar.read(&topic).len(), 60);
+    forwarder.wait_drained(OUT);
+    assert_eq!(pulsar.read(&topic).len(), 99);
+    let letters = forwarder.admin(&["dead", "list", OUT]).stdout;
+    assert!(letters.contains("/units"), "{letters}");
 
     let optional = point_schema().replace(
         r#""units", "type": "string""#,
         r#""units", "type": ["null", "string"]"#,
     );
     pulsar.add_schema(&topic, "JSON", &optional);
-    forwarder.wait_drained(OUT);
-    let report = Checker::of(&sent).check(&pulsar.read_decoded(&topic));
-    report.assert_exactly_once();
+    wait_until("the new version to take the dead letter", || {
+        forwarder.admin(&["dead", "retry", OUT]);
+        forwarder.wait_drained(OUT);
+        forwarder.admin(&["drain"]).code == Some(0)
+    });
+    let messages = pulsar.read_decoded(&topic);
+    sent[60..].rotate_left(1);
+    let value = |point: &[u8]| serde_json::from_slice::<Value>(point).unwrap()["value"].clone();
+    assert_eq!(
+        Vec::from_iter(messages.iter().map(|it| value(it.body()))),
+        Vec::from_iter(sent.iter().map(|it| value(it.as_bytes())))
+    );
     assert_eq!(pulsar.schema_versions(&topic), 2);
 }
 

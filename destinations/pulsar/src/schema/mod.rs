@@ -5,9 +5,13 @@
 
 mod json;
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
 use pulsar::proto::base_command::Type;
 use pulsar::proto::schema::Type as SchemaType;
 use pulsar::proto::{CommandGetSchema, Schema};
+use sdp_engine::connection::Refusal;
 use sdp_formats::avro::Decoder;
 use sdp_formats::batching::{BatchFormat, Batching};
 use sdp_formats::message::Message;
@@ -17,11 +21,22 @@ use super::failure::Failure;
 use super::socket::{Socket, Step, command};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+/// No point becomes a dead letter by an older schema than this, as the topic may have a new version.
+const FRESH: Duration = Duration::from_secs(5);
 
 pub struct TopicSchema {
     /// Declaring just this adds no version to the topic.
     pub as_stored: Schema,
     rule: Rule,
+    read_at: Instant,
+    has_any_fit: AtomicBool,
+}
+
+enum Misfit {
+    /// The settings or the topic are wrong, so points wait.
+    OfAll(String),
+    /// It must not hold up the points behind it.
+    OfPoint(String),
 }
 
 enum Rule {
@@ -65,12 +80,30 @@ impl TopicSchema {
         Self {
             rule: rule.unwrap_or_else(Rule::Unknown),
             as_stored,
+            read_at: Instant::now(),
+            has_any_fit: AtomicBool::new(false),
         }
     }
 
-    /// A null value fits every schema.
-    pub fn check(&self, message: &Message) -> Result<(), String> {
-        (message.body.as_ref()).map_or(Ok(()), |body| self.check_body(body, message.is_batch))
+    /// A null value fits every schema. After "try again" the producer opens anew, and so asks for
+    /// the latest schema.
+    pub fn check(&self, message: &Message) -> Result<(), Refusal> {
+        let Some(body) = &message.body else {
+            return Ok(());
+        };
+        match self.check_body(body, message.is_batch) {
+            Ok(()) => {
+                self.has_any_fit.store(true, Ordering::Relaxed);
+                Ok(())
+            }
+            // A new producer would forget the evidence against an Avro record.
+            Err(misfit @ Misfit::OfPoint(_))
+                if self.read_at.elapsed() < FRESH || matches!(self.rule, Rule::Avro(_)) =>
+            {
+                Err(Refusal::Rejected(self.explain(misfit)))
+            }
+            Err(misfit) => Err(Refusal::TryAgain(self.explain(misfit))),
+        }
     }
 
     /// Fails if no message can fit, whatever its points. `batching` is `None` for single points.
@@ -85,38 +118,52 @@ impl TopicSchema {
                 BatchFormat::Lines => b"\n",
             },
         };
-        self.check_body(empty_batch, true)
+        (self.check_body(empty_batch, true)).map_err(|it| self.explain(it))
     }
 
-    fn check_body(&self, body: &[u8], is_batch: bool) -> Result<(), String> {
-        let misfit = |cause: String| format!("{cause}; change the schema to take such a message");
-        let checked = match &self.rule {
+    fn check_body(&self, body: &[u8], is_batch: bool) -> Result<(), Misfit> {
+        let of_all = |cause: &str| Err(Misfit::OfAll(cause.into()));
+        let of_point = |cause: String| {
+            Misfit::OfPoint(format!("{cause}; change the schema to take such a point"))
+        };
+        match &self.rule {
             Rule::AnyBytes => Ok(()),
-            Rule::Unknown(cause) => Err(format!("{cause}; use another topic")),
-            Rule::Avro(_) if is_batch => Err("a batch is JSON; set `enable-batching: false` and \
-                send Avro records, or use a topic with a STRING or JSON schema"
-                .into()),
-            Rule::Avro(decoder) => (decoder.skim(body, &mut Vec::new(), &mut ()))
-                .map_err(|cause| format!("{cause}; send Avro records of just that schema")),
+            Rule::Unknown(cause) => of_all(&format!("{cause}; use another topic")),
+            Rule::Avro(_) if is_batch => of_all(
+                "a batch is JSON; set `enable-batching: false` and send Avro records, or use a \
+                 topic with a STRING or JSON schema",
+            ),
+            Rule::Avro(decoder) => (decoder.skim(body, &mut Vec::new(), &mut ())).map_err(|it| {
+                // Avro does not tell a bad record from one of another schema, as all may be.
+                let cause = format!("{it}; send Avro records of just that schema");
+                match self.has_any_fit.load(Ordering::Relaxed) {
+                    true => Misfit::OfPoint(cause),
+                    false => Misfit::OfAll(cause),
+                }
+            }),
             _ if is_batch && body.starts_with(GZIP_MAGIC) => {
-                Err("a batch is gzip; use `compressionType` in place of `batch-compression`".into())
+                of_all("a batch is gzip; use `compressionType` in place of `batch-compression`")
             }
-            Rule::Utf8 => (str::from_utf8(body).map(drop)).map_err(|it| misfit(it.to_string())),
+            Rule::Utf8 => (str::from_utf8(body).map(drop)).map_err(|it| of_point(it.to_string())),
             Rule::Json(_) if is_batch && body.ends_with(b"\n") => {
-                Err("a consumer would read only a batch's first line; change `batch-format`".into())
+                of_all("a consumer would read only a batch's first line; change `batch-format`")
             }
             Rule::Json(schema) => schema.check(body).map_err(|it| match it.is_of_the_whole {
-                true if is_batch => format!(
+                true if is_batch => Misfit::OfAll(format!(
                     "{it}; set `enable-batching: false`, or a `batch-format` that the schema describes"
-                ),
-                _ => misfit(it.to_string()),
+                )),
+                _ => of_point(it.to_string()),
             }),
-        };
-        checked.map_err(|cause| {
-            let kind = SchemaType::try_from(self.as_stored.r#type);
-            let kind = kind.map_or("unknown".into(), |it| it.as_str_name().to_uppercase());
-            format!("its consumers could not decode a message by the {kind} schema that the topic enforces: {cause}")
-        })
+        }
+    }
+
+    fn explain(&self, misfit: Misfit) -> String {
+        let (Misfit::OfAll(cause) | Misfit::OfPoint(cause)) = misfit;
+        let kind = SchemaType::try_from(self.as_stored.r#type);
+        let kind = kind.map_or("unknown".into(), |it| it.as_str_name().to_uppercase());
+        format!(
+            "its consumers could not decode a message by the {kind} schema that the topic enforces: {cause}"
+        )
     }
 }
 
@@ -154,11 +201,21 @@ mod tests {
             (Protobuf, b"", false, "PROTOBUF"),
         ];
         for (kind, body, is_batch, cause) in cases {
-            let checked = TopicSchema::new(stored(kind, RECORD)).check_body(body, is_batch);
-            let error = checked.err().unwrap_or_default();
+            let schema = TopicSchema::new(stored(kind, RECORD));
+            let misfit = schema.check_body(body, is_batch).err();
+            let error = misfit.map(|it| schema.explain(it)).unwrap_or_default();
             let is_right = error.contains(cause) && error.is_empty() == cause.is_empty();
             assert!(is_right, "{kind:?} {body:?}: {error}");
         }
+    }
+
+    #[test]
+    fn a_bad_avro_record_is_to_blame_only_once_another_has_fit() {
+        let schema = TopicSchema::new(stored(SchemaType::Avro, RECORD));
+        let check = || schema.check_body(b"\x02\x02", false);
+        assert!(matches!(check(), Err(Misfit::OfAll(_))));
+        schema.has_any_fit.store(true, Ordering::Relaxed);
+        assert!(matches!(check(), Err(Misfit::OfPoint(_))));
     }
 
     #[test]
