@@ -155,7 +155,9 @@ fn own_keys(kind: &str) -> &'static str {
     match kind {
         "kafka" => "producer kafka-producer",
         "pulsar" => "tenant namespace topic-type client producer pulsar-producer",
-        "eventhub" => "connection-string connection-string-file custom-endpoint entra-id",
+        "eventhub" => {
+            "connection-string connection-string-file custom-endpoint entra-id transport proxy"
+        }
         "file" => "path",
         "parquet" => "path flush-size flush-max-wait-ms time-fields columns s3 azure",
         "elasticsearch" => {
@@ -295,13 +297,16 @@ fn nested(base: &Config, owner: &str, kind: &'static str) -> Vec<Section> {
                 &["issuer-url client-id client-secret client-secret-file audience scope ca-file"],
             ),
         ],
-        "eventhub" => vec![section(
-            "entra-id",
-            &[
-                "credential namespace client-id tenant-id client-secret client-secret-file",
-                "authority-url token-url",
-            ],
-        )],
+        "eventhub" => vec![
+            section("proxy", &["url", LOGIN]),
+            section(
+                "entra-id",
+                &[
+                    "credential namespace client-id tenant-id client-secret client-secret-file",
+                    "authority-url token-url",
+                ],
+            ),
+        ],
         "parquet" => vec![
             store(
                 "s3",
@@ -315,6 +320,6 @@ fn nested(base: &Config, owner: &str, kind: &'static str) -> Vec<Section> {
             ),
         ],
         "file" => Vec::new(),
-        _ => vec![section("tls", &["ca-file cert-file key-file"])],
+        _ => vec![section("tls", &["ca-file cert-file key-file server-name"])],
     }
 }
