@@ -68,6 +68,15 @@ impl Detour {
         }
 
         let was_avoided = self.avoided(count);
+        let is_way_round =
+            |(at, track): (u32, &Track)| !was_avoided.contains(&at) && is_sound(track);
+        if self.until.is_some_and(|until| until <= now)
+            && !was_avoided.is_empty()
+            && !(0..).zip(&tracks.all).any(is_way_round)
+        {
+            // The way round has failed too, and the partitions that were avoided may work again.
+            return self.avoided.clear();
+        }
         let is_dead = |at: usize| {
             let track = &tracks.all[at];
             let Some(fault) = track.fault.as_ref().filter(|_| !track.is_answering) else {

@@ -54,6 +54,22 @@ fn they_wait_out_a_short_fault_go_round_a_longer_one_and_come_back() {
 }
 
 #[test]
+fn they_turn_back_when_the_way_round_fails_too() {
+    let mut rig = unbatched();
+    add(&mut rig, 10);
+    endure(&mut rig, 4, refusal());
+    add(&mut rig, 600);
+    for _ in 0..600 {
+        rig.answer_all(|it| match it.partition() {
+            SICK => Some(Ok(())),
+            _ => refusal().map(Err),
+        });
+        rig.pass(SECOND / 10);
+    }
+    assert_eq!((rig.acked.len(), rig.released_points()), (610, 610));
+}
+
+#[test]
 fn they_go_round_a_silent_partition_after_the_send_timeout() {
     let mut rig = unbatched();
     add(&mut rig, 600);
