@@ -38,7 +38,8 @@ impl Track {
         let batch = send.batch;
         let may_be_refused =
             (self.in_flight.iter()).any(|it| it.batch == batch && !it.is_handed_over);
-        if !may_be_refused {
+        // A culprit's record is still to become its dead letter.
+        if !may_be_refused && !self.culprits.iter().any(|it| it.batch == batch) {
             (self.held_mut(batch.part)).resize(batch.number, HeldBatch::hand_over);
         }
     }
