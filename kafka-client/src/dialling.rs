@@ -77,8 +77,15 @@ unsafe extern "C" fn resolve(
             CStr::from_ptr(port),
             (*hints).ai_family,
         );
-        let name = chosen.as_deref().map_or(name, CStr::as_ptr);
-        libc::getaddrinfo(name, port, hints, found)
+        let Some(chosen) = chosen else {
+            return libc::getaddrinfo(name, port, hints, found);
+        };
+        // librdkafka's own flags would refuse `::1` on a host that has no other IPv6 address.
+        let hints = addrinfo {
+            ai_flags: libc::AI_NUMERICHOST,
+            ..*hints
+        };
+        libc::getaddrinfo(chosen.as_ptr(), port, &hints, found)
     }
 }
 
