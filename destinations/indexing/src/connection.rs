@@ -172,13 +172,14 @@ impl<I: Indexer> Node<I> {
             let sent_ms = line.provenance.sent_ms;
             let sent = sent_ms.and_then(|ms| i64::try_from(ms).ok()?.checked_mul(1000));
             let own_time = fields.map(|fields| point_time::of_point(line.point, fields).or(sent));
-            let arrival = || (message.arrived_ms as i64).saturating_mul(1000);
+            let arrived_micros = (message.arrived_ms as i64).saturating_mul(1000);
             points.push(Point {
                 id: PointId::of(&line, message.id.stream),
                 stream: message.id.stream,
                 number: line.number,
                 json: line.point,
-                micros: own_time.flatten().unwrap_or_else(arrival),
+                micros: own_time.flatten().unwrap_or(arrived_micros),
+                arrived_micros,
             });
             marks.push((at, own_time == Some(None)));
         }

@@ -16,6 +16,7 @@ pub struct Point<'a> {
     pub json: &'a [u8],
     /// Its own time, or else its envelope's, or else its arrival, since 1970.
     pub micros: i64,
+    pub arrived_micros: i64,
 }
 
 /// What a server knows a point by when it comes again.

@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
-use sdp_harness::{Elasticsearch, Forwarder, OpenSearch, Search, points, wait_until, wide_point};
+use sdp_harness::{
+    Elasticsearch, Faults, Forwarder, OpenSearch, Search, points, wait_until, wide_point,
+};
 use serde_json::{Value, json};
 
 use super::{OUT, logged_in, straight_to, wait_for_error_with};
@@ -116,6 +118,29 @@ fn whole_batches_of_late_points_do_not_hold_up_a_forwarder_that_has_just_started
     forwarder.send(&[of_year(2020, 0..50), of_now(1..10)].concat());
     forwarder.wait_drained(OUT);
     assert_eq!(search.count(&format!("{name}-*")), 10);
+    assert_eq!(forwarder.status(OUT).dead_points, 50);
+}
+
+#[test]
+fn a_backlog_whose_index_was_blocked_meanwhile_does_not_keep_the_next_from_being_made() {
+    const YEAR_SECONDS: u64 = 366 * 86_400;
+    let search = OpenSearch::shared();
+    let name = search.unique_name();
+    let config = straight_to(&search, &format!("{name}-{YEARLY}"))
+        .publisher(OUT, "max-in-flight: 1\nbatch-size: 10");
+    let (forwarder, faults) = Faults::run(&config);
+    forwarder.send(&of_now(0..1));
+    forwarder.wait_drained(OUT);
+    forwarder.admin(&["pause", OUT]);
+    forwarder.send(&of_now(1..51));
+
+    search.set(&format!("{name}-*"), WRITE_BLOCK, true);
+    faults.skip_minutes(YEAR_SECONDS / 60);
+    let then = UNIX_EPOCH.elapsed().unwrap().as_secs() + YEAR_SECONDS;
+    forwarder.send(&[json!({"id": 51, "time": then, "value": 1}).to_string()]);
+    forwarder.admin(&["resume", OUT]);
+    forwarder.wait_drained(OUT);
+    assert_eq!(search.count(&format!("{name}-*")), 2);
     assert_eq!(forwarder.status(OUT).dead_points, 50);
 }
 

@@ -8,7 +8,7 @@
 //! | Obstacle | Evidence |
 //! |---|---|
 //! | An index other than today's takes no points | A later index, or today's, has stored a point since |
-//! | The same, because it was blocked or closed on purpose | That, or the server shows such an index as open |
+//! | The same, because it was blocked or closed on purpose | That, or the server shows such an index as open, or lacks today's while the queue is still at an earlier day |
 //! | An index has no room for the point's new fields | It has stored another point since |
 
 use std::collections::BTreeMap;
@@ -29,6 +29,7 @@ const EVIDENCE_LASTS: Duration = Duration::from_secs(10);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each has a cause, which is far larger than a point. The points of any more go again.
 const MAX_PER_REQUEST: usize = 64;
+const DAY_MICROS: i64 = 86_400_000_000;
 const MAX_REMEMBERED: usize = 1024;
 
 /// An obstacle, and the index that has it.
@@ -38,6 +39,8 @@ type Place = (String, Obstacle);
 pub struct Encounters {
     topic: IndexName,
     began: Instant,
+    /// When the points that have met an obstacle came into the queue.
+    arrived_micros: i64,
     /// The indices that have stored a point, each with that point's time.
     stored: BTreeMap<String, i64>,
     met: BTreeMap<Place, Encounter>,
@@ -56,6 +59,7 @@ impl Encounters {
         Self {
             topic: topic.clone(),
             began: Instant::now(),
+            arrived_micros: 0,
             stored: BTreeMap::new(),
             met: BTreeMap::new(),
         }
@@ -93,6 +97,7 @@ impl Encounters {
         if self.met.len() == MAX_PER_REQUEST && !self.met.contains_key(&place) {
             return Verdict::Again(cause);
         }
+        self.arrived_micros = point.arrived_micros;
         let encounter = self.met.entry(place).or_insert(Encounter {
             cause,
             micros: point.micros,
@@ -140,7 +145,7 @@ impl Obstacles {
                 && !self.0.lock().has_evidence(place)
         };
         let open = match request.met.keys().any(is_shut_and_doubtful) {
-            true => self.find_open_index(client, &request.topic, &today).await,
+            true => self.find_open_index(client, &request, &today).await,
             false => None,
         };
         for (place, encounter) in request.met {
@@ -160,20 +165,25 @@ impl Obstacles {
         }
     }
 
-    /// Today's index or else the newest that has stored a point, with a time that belongs in it.
+    /// Today's index, or else the newest that has stored a point or yesterday's, with a time in it.
     /// Many late points in a row let no other point through, so only the server can tell of one.
     async fn find_open_index(
         &self,
         client: &Client,
-        topic: &IndexName,
+        request: &Encounters,
         today: &Today,
     ) -> Option<(String, i64)> {
-        let (mut topic, newest) = (topic.clone(), self.0.lock().newest_stored_micros);
+        let (mut topic, newest) = (request.topic.clone(), self.0.lock().newest_stored_micros);
+        let is_backlog = topic.at(request.arrived_micros) != today.index;
         let finding = async {
-            for micros in [today.micros].into_iter().chain(newest) {
+            for micros in [today.micros, newest.unwrap_or(today.micros - DAY_MICROS)] {
                 let index = topic.at(micros).to_owned();
                 match WriteIndex::of(client, &index).await {
                     Ok(Lookup::Found(found)) if found.obstacle().is_none() => {
+                        return Some((index, micros));
+                    }
+                    // Only the points that wait behind these could create it.
+                    Ok(Lookup::Absent) if is_backlog && index == today.index => {
                         return Some((index, micros));
                     }
                     Ok(Lookup::Absent) => {}

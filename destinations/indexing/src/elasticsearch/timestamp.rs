@@ -77,6 +77,7 @@ mod tests {
             kept(r#"{"@timestamp":"soon"}"#),
         ] {
             let point = Point {
+                arrived_micros: 0,
                 id: PointId {
                     stream: sdp_storage::Stream { run: 1, lane: 0 },
                     number: 7,
