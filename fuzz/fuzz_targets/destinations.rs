@@ -2,6 +2,8 @@
 
 #![no_main]
 
+#[path = "../../destinations/indexing/src/elasticsearch/fields.rs"]
+mod fields;
 #[allow(dead_code)]
 #[path = "../../destinations/indexing/src/elasticsearch/index_name.rs"]
 mod index_name;
@@ -48,6 +50,7 @@ fn bulk_item(data: &[u8]) {
     match item.verdict(data) {
         Verdict::Stored | Verdict::WasThere => assert!(matches!(status, Some(200 | 201 | 409))),
         Verdict::Rejected(_) => assert!(matches!(status, Some(200 | 201 | 400))),
-        Verdict::Again(_) | Verdict::Unsettled => {}
+        Verdict::Again(_) | Verdict::Busy(_) | Verdict::Unsettled => {}
+        Verdict::Taken => panic!("Elasticsearch has no later acknowledgement"),
     }
 }
