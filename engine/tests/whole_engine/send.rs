@@ -242,6 +242,11 @@ impl Send {
         for (at, point) in self.parcels[0].points().enumerate() {
             if ledger.points[point.serials[0]].is_poison {
                 ledger.refused_alone(self.shared.client.channel, &point);
+                if let Channel::Live(queue) = self.shared.client.channel {
+                    let passage = ledger.passage(point.serials[0], queue);
+                    passage
+                        .excuse_order("the broker refused it, and stored the rest of its message");
+                }
                 named.push((at, "invalid".into()));
             } else {
                 sound.push(point);
