@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use super::action::Action;
 use super::link::connect_deadline;
 use super::state::{Machine, RenewalStage};
+use super::track::Track;
 use crate::settings::Publisher;
 
 /// Behind a balancer or a proxy, a move shows in no name. Only a new connection finds the new node.
@@ -106,10 +107,17 @@ impl Machine {
                 self.successor_failed(now);
                 return false;
             }
+            // A partition that failed before may only be slow now. Its timeout will tell.
+            let may_answer = |track: &Track| {
+                track.sends_in_flight() > 0 && track.gave_up_at.is_none() && !track.is_blamed()
+            };
+            if self.all_tracks().iter().any(may_answer) {
+                return true;
+            }
             self.drop_held_points(now);
         }
         let tracks = self.tracks.iter_mut().flat_map(|tracks| &mut tracks.all);
-        tracks.for_each(|track| track.retry_soon(now));
+        tracks.for_each(|track| track.meet_successor(now));
         self.actions.push_back(Action::UseSuccessor);
         self.begin_connection_life(now);
         false

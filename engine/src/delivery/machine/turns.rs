@@ -17,6 +17,8 @@ use super::track::Track;
 use crate::settings::Publisher;
 
 const TURN_TIME: Duration = Duration::from_secs(1);
+/// A partition that is blamed for less than this may only be changing its leader.
+const BLAME_TIME: Duration = Duration::from_secs(5);
 const PARKING_RETRY: Duration = Duration::from_millis(50);
 
 impl Machine {
@@ -40,8 +42,8 @@ impl Machine {
         let unanswered = || (self.all_tracks().iter()).filter(|it| it.sends_in_flight() > 0);
         if has_room {
             (self.turn.stage, self.turn.is_parked) = (TurnStage::NotHeld, true);
-        } else if self.has_sends_in_flight() && unanswered().all(|it| it.gave_up_at.is_some()) {
-            // A partition that has timed out may never answer, and its client holds the points.
+        } else if self.has_sends_in_flight() && unanswered().all(|it| self.is_lost_cause(it, now)) {
+            // Such a partition may never answer, and its client holds the points.
             self.disconnect(now);
         } else if !self.turn.is_repeated
             && self.turn.wanted_at.is_some_and(|at| at <= now)
@@ -53,6 +55,17 @@ impl Machine {
             self.turn_given(now);
             self.turn.is_repeated = true;
         }
+    }
+
+    /// Whether it has timed out, or the broker keeps blaming it while it acks another partition.
+    fn is_lost_cause(&self, track: &Track, now: Instant) -> bool {
+        let is_sick_alone = track.fault.as_ref().is_some_and(|fault| {
+            let has_acked = |other: &Track| other.acked_at > Some(fault.sent_at);
+            track.is_blamed()
+                && now >= fault.since + BLAME_TIME
+                && self.all_tracks().iter().any(has_acked)
+        });
+        track.gave_up_at.is_some() || is_sick_alone
     }
 
     pub(super) fn may_read(&self, publisher: &Publisher) -> bool {

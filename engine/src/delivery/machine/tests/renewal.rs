@@ -79,6 +79,17 @@ fn an_old_connection_is_replaced_once_its_answers_are_in() {
 }
 
 #[test]
+fn a_slow_answer_after_a_failure_is_not_abandoned_for_the_successor() {
+    let mut rig = used_rig();
+    rig.add(0, &["a"], 10);
+    rig.answer_all(|_| try_again());
+    rig.pass(25 * SECOND);
+    assert_eq!((rig.connections, rig.sent_points), (1, 3));
+    rig.ack_all();
+    assert_eq!((rig.released_points(), rig.sent_points), (2, 3));
+}
+
+#[test]
 fn a_connection_that_was_never_used_does_not_age() {
     let mut rig = used_rig();
     rig.pass(7200 * SECOND);

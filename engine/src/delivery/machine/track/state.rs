@@ -30,8 +30,8 @@ pub(in crate::delivery::machine) struct Track {
     pub handed_over_at: Option<Instant>,
     /// When the connection was last told to give up on it.
     pub gave_up_at: Option<Instant>,
-    /// Its last answer was an ack or a verdict, and no trouble has shown since. Any fault is then our
-    /// own, such as a lack of room for a dead letter.
+    /// No trouble has shown since its last ack or verdict, or since the connection was replaced. Any
+    /// fault is then an old one or our own, such as a lack of room for a dead letter.
     pub is_answering: bool,
     pub(super) backoff: Backoff,
     /// One for each [`Part`].
@@ -229,8 +229,15 @@ impl Track {
         self.window = Window::new(partitions);
     }
 
-    /// Cuts its backoff short, but no pause that the broker has asked for.
-    pub fn retry_soon(&mut self, now: Instant) {
+    /// Whether the broker says just now that the fault is this partition's.
+    pub fn is_blamed(&self) -> bool {
+        !self.is_answering && self.fault.as_ref().is_some_and(|it| it.is_blamed)
+    }
+
+    /// Cuts its backoff short, but no pause that the broker has asked for. Its fault stays for status
+    /// to show, and is not held against the successor's first answer.
+    pub fn meet_successor(&mut self, now: Instant) {
+        self.is_answering = true;
         let soonest = self.throttled_until.map_or(now, |until| until.max(now));
         self.retry_at = self.retry_at.map(|_| soonest);
         self.passing_until = self.passing_until.map(|_| now);
