@@ -145,10 +145,15 @@ impl Progress {
     /// `last` is where the last of them stands.
     pub fn add_points(&mut self, stream: Stream, numbers: RangeInclusive<u64>, last: Position) {
         let number = *numbers.start();
-        let end = StretchEnd {
+        let mut end = StretchEnd {
             next_number: numbers.end() + 1,
             last,
         };
+        // A point is looked for only in the nearest stretch, so none may lie inside another.
+        let inside = (stream, number)..(stream, end.next_number);
+        for (_, known) in self.stretches.extract_if(inside, |_, _| true) {
+            end = end.max(known);
+        }
         match self.stretches.range_mut(..=(stream, number)).next_back() {
             Some((&(its_stream, _), its_end))
                 if its_stream == stream && its_end.next_number >= number =>

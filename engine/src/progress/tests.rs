@@ -69,3 +69,12 @@ fn splits_are_saved_and_a_changed_byte_is_noticed() {
     saved[4] ^= 1;
     assert_eq!(Progress::decode_untied(&saved), None);
 }
+
+#[test]
+fn a_run_of_points_takes_in_those_that_were_done_before_it() {
+    let mut progress = Progress::default();
+    progress.add_points(STREAM, 4..=4, position(4));
+    progress.add_points(STREAM, 6..=8, position(8));
+    progress.add_points(STREAM, 2..=6, position(6));
+    assert_eq!(covered(&progress), [2, 3, 4, 5, 6, 7, 8]);
+}
