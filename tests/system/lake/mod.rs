@@ -107,6 +107,7 @@ fn wait_read(forwarder: &Forwarder, points: u64) {
 #[track_caller]
 fn query(forwarder: &Forwarder, sql: &str) -> String {
     const RUN: &str = "import duckdb, sys
+duckdb.sql('SET enable_progress_bar = false')
 duckdb.sql(\"CREATE VIEW lake AS FROM read_parquet('lake/sdp/**/*.parquet', hive_partitioning = true, union_by_name = true)\")
 for row in duckdb.sql(sys.argv[1]).fetchall(): print(*row)";
     run_ok(

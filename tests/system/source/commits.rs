@@ -46,7 +46,8 @@ fn a_lake_gets_every_point_though_the_disk_is_lost_between_flushes() {
     forwarder.stop();
     assert_eq!(group.committed(), 1100);
 
-    const COUNT: &str = "import duckdb; print(*duckdb.sql(\"SELECT count(*), count(DISTINCT \
+    const COUNT: &str = "import duckdb; duckdb.sql('SET enable_progress_bar = false'); \
+        print(*duckdb.sql(\"SELECT count(*), count(DISTINCT \
         indicatorId) FROM read_parquet('lake/sdp/**/*.parquet')\").fetchall()[0])";
     let python = python_with("lake", include_str!("../../lake/requirements.txt"));
     let mut count = std::process::Command::new(python);
