@@ -44,6 +44,8 @@ mod survey;
 #[allow(dead_code)]
 #[path = "../../storage/tests/simulation/disk/mod.rs"]
 mod test_disk;
+#[cfg(test)]
+mod test_host;
 mod throttle;
 mod topics;
 mod transfer;

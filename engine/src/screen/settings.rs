@@ -61,3 +61,22 @@ pub(crate) struct Screen {
     pub sources: Vec<SourceSettings>,
     pub filter: Filtering,
 }
+
+#[cfg(test)]
+impl Screen {
+    /// It reads JSON, and has no filter.
+    pub(crate) fn for_test(schemas: Schemas) -> Self {
+        let avro = Arc::new(Decoder::new(None).unwrap());
+        let (disk, folder) = (Arc::new(sdp_storage::OsDisk), "unused".as_ref());
+        Self {
+            is_avro_undecided: false,
+            format: RecordFormat::Json,
+            avro: avro.clone(),
+            framed_avro: avro,
+            stored: Arc::new(AvroSchemas::new(disk, folder)),
+            schemas,
+            sources: Vec::new(),
+            filter: Default::default(),
+        }
+    }
+}

@@ -128,7 +128,22 @@ impl Checker {
             (self.report)(lacking.map(|(_, cause)| cause));
             self.ask(screen);
         }
+        if samples.is_empty() && self.is_waiting() {
+            self.end_wait_if_met(screen);
+        }
         !samples.is_empty()
+    }
+
+    /// A scan can find a schema before the next poll does. Status must not say that points wait
+    /// while they are being delivered.
+    fn end_wait_if_met(&mut self, screen: &Screen) {
+        let is_met = screen.lacking_rules(self.samples.iter()).is_none()
+            && screen.with_unknown_ids(self.samples.iter()).is_empty();
+        if is_met {
+            (self.report)(None);
+            // Other scans may have paused, and are woken when this completes.
+            self.asking = Some(std::future::ready(()).boxed());
+        }
     }
 
     fn ask(&mut self, screen: &Arc<Screen>) {
@@ -141,5 +156,103 @@ impl Checker {
             }
         };
         self.asking = Some(asking.boxed());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use parking_lot::Mutex;
+    use sdp_formats::avro::Decoder;
+    use sdp_formats::confluent::SchemaTag;
+    use sdp_formats::point::mark_as_unchecked;
+    use sdp_storage::{Record, Stream};
+
+    use super::*;
+    use crate::screen::{Rules, Schema, Schemas};
+    use crate::test_disk::SimulatedDisk;
+    use crate::test_host::BareHost;
+
+    struct AnyPoint;
+
+    impl Rules for AnyPoint {
+        fn check(&self, _: &[u8]) -> Result<(), String> {
+            Ok(())
+        }
+
+        fn text(&self) -> &str {
+            "{}"
+        }
+    }
+
+    #[derive(Default)]
+    struct Subject {
+        is_known: AtomicBool,
+    }
+
+    impl Schema for Subject {
+        fn rules(&self) -> Option<Arc<dyn Rules>> {
+            self.is_known.load(Relaxed).then(|| Arc::new(AnyPoint) as _)
+        }
+
+        fn refresh(&self) -> BoxFuture<'_, Result<(), String>> {
+            unreachable!("the test makes the rules known")
+        }
+
+        fn failure(&self) -> Option<String> {
+            Some("no such subject".into())
+        }
+
+        fn is_from_a_registry(&self) -> bool {
+            false
+        }
+
+        fn registered(&self, _: SchemaTag) -> Option<Result<Arc<Decoder>, String>> {
+            None
+        }
+
+        fn ask_for(&self, _: SchemaTag) -> BoxFuture<'_, Result<(), String>> {
+            unreachable!("no point names a schema")
+        }
+    }
+
+    fn unchecked_batch(index: u64) -> Batch {
+        let (mut records, mut meta) = (Records::default(), Vec::new());
+        mark_as_unchecked(&mut meta);
+        let (meta, value) = (&meta[..], &b"{}"[..]);
+        records.push(Record { meta, value });
+        Batch {
+            stream: Stream { run: 1, lane: 0 },
+            first: index,
+            arrived_ms: 0,
+            singles: false,
+            records,
+            positions: vec![Position {
+                index,
+                ..Position::default()
+            }],
+        }
+    }
+
+    #[test]
+    fn a_wait_is_over_for_status_once_a_batch_passes_though_its_next_poll_is_not_due() {
+        let subject = Arc::new(Subject::default());
+        let screen = Arc::new(Screen::for_test(Schemas::new(Some(subject.clone()), &[])));
+        let host: Arc<dyn Host> = Arc::new(BareHost(SimulatedDisk::new(0)));
+        let shown = Arc::new(Mutex::new(None));
+        let its_shown = shown.clone();
+        let report = Arc::new(move |cause| *its_shown.lock() = cause);
+        let mut checker = Checker::new(&host, &screen.stored, report);
+
+        assert!(checker.must_wait(&unchecked_batch(0), &screen));
+        assert_eq!(checker.schema_found().now_or_never(), None);
+        assert_eq!(shown.lock().as_deref(), Some("no such subject"));
+
+        subject.is_known.store(true, Relaxed);
+        assert!(!checker.must_wait(&unchecked_batch(1), &screen));
+        assert_eq!(*shown.lock(), None);
+        // Another scan may hold a batch back, and reads on only when it is woken.
+        assert_eq!(checker.schema_found().now_or_never(), Some(()));
     }
 }

@@ -1,21 +1,20 @@
 use std::collections::BTreeSet;
-use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use futures::future::BoxFuture;
 use sdp_formats::point::{Points, forget_reading, read_of};
 use sdp_formats::provenance::{Provenance, Read, ReadingId};
-use sdp_storage::{Arrival, Cursor, Damage, Disk, Log, Placement, Record, Writer};
+use sdp_storage::{Arrival, Cursor, Damage, Log, Placement, Record, Writer};
 
 use super::{Place, Readings};
-use crate::host::{CursorStore, Host};
+use crate::host::Host;
 use crate::progress::Progress;
 use crate::store::durable_table::MAX_UNSAVED_FILES;
 use crate::store::{Shared, Store};
 use crate::test_disk::{Fault, SimulatedDisk};
+use crate::test_host::BareHost;
 use crate::walk::{Found, Walk};
 
 const READING: ReadingId = ReadingId(7);
@@ -197,59 +196,6 @@ fn a_queue_without_a_source_saves_no_marks() {
     (0..10).for_each(|offset| process.store_from_listener(offset..offset + 1));
     process.readings.durable.close();
     assert!(!disk.contents().contains_key(Path::new("/q/readings")));
-}
-
-/// It runs no task, and keeps no cursor.
-struct BareHost(SimulatedDisk);
-
-impl Host for BareHost {
-    fn disk(&self) -> Arc<dyn Disk> {
-        Arc::new(self.0.clone())
-    }
-
-    fn folders(&self, _: &Path) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn cursors(&self) -> &dyn CursorStore {
-        self
-    }
-
-    fn now(&self) -> Instant {
-        Instant::now()
-    }
-
-    fn unix_ms(&self) -> u64 {
-        1
-    }
-
-    fn sleep_until(&self, _: Instant) -> BoxFuture<'static, ()> {
-        Box::pin(std::future::pending())
-    }
-
-    fn random(&self) -> io::Result<u64> {
-        Ok(1)
-    }
-
-    fn spawn(&self, _: &'static str, _: BoxFuture<'static, ()>) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl CursorStore for BareHost {
-    fn get(&self, _: &str) -> Option<Vec<u8>> {
-        None
-    }
-
-    fn put(&self, _: &str, _: Vec<u8>) {}
-
-    fn flush(&self, _: Duration) -> bool {
-        true
-    }
-
-    fn failures(&self) -> u64 {
-        0
-    }
 }
 
 #[test]

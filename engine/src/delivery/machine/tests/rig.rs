@@ -1,24 +1,22 @@
 //! A driver for tests. It carries out every action at once, but leaves the answers to the test.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sdp_formats::avro::{Decoder, Decoders};
+use sdp_formats::avro::Decoders;
 use sdp_formats::batching::Encoder;
 use sdp_formats::hash::KeyHash;
 use sdp_formats::message::Message;
-use sdp_storage::{Batch, Cursor, OsDisk, Position, Record, Records, Stream};
+use sdp_storage::{Batch, Cursor, Position, Record, Records, Stream};
 
-use crate::avro_schemas::AvroSchemas;
 use crate::connection::{Connecting, Connector, Partitions, Refusal, Topic};
 use crate::delivery::machine::{
     Action, Disposal, Found, Machine, Notice, ScanId, ScanStep, SendId, Terms,
 };
 use crate::memory::{Demand, Memory};
 use crate::progress::{Part, Progress};
-use crate::screen::{RecordFormat, Schemas, Screen};
+use crate::screen::{Schemas, Screen};
 use crate::settings::{Publisher, PublisherSettings, Role};
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -43,17 +41,6 @@ pub fn publisher(publishers: usize, change: impl FnOnce(&mut PublisherSettings))
         gathering: 0,
         retains: false,
     });
-    let avro = Arc::new(Decoder::new(None).unwrap());
-    let screen = Screen {
-        is_avro_undecided: false,
-        format: RecordFormat::Json,
-        avro: avro.clone(),
-        framed_avro: avro,
-        stored: Arc::new(AvroSchemas::new(Arc::new(OsDisk), Path::new("unused"))),
-        schemas: Schemas::default(),
-        sources: Vec::new(),
-        filter: Default::default(),
-    };
     Arc::new(Publisher {
         encoder: Encoder {
             avro_times: Default::default(),
@@ -63,7 +50,7 @@ pub fn publisher(publishers: usize, change: impl FnOnce(&mut PublisherSettings))
         },
         settings,
         connector: Arc::new(NoConnector),
-        screen: Arc::new(screen),
+        screen: Arc::new(Screen::for_test(Schemas::default())),
         memory: shares.streaming,
         replay_memory: shares.streaming_replay,
         fallback: None,
@@ -112,9 +99,9 @@ pub struct Rig {
     pub released: Progress,
     pub failing: Option<String>,
     pub bottleneck: Option<String>,
-    /// How many were put to use.
     /// What the connection says holds it back.
     pub quota: Option<String>,
+    /// How many were put to use.
     pub connections: usize,
     pub can_connect_again: bool,
     pub flushes: usize,
