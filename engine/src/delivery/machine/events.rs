@@ -187,6 +187,12 @@ impl Machine {
         if let Some(wanted_at) = &mut self.turn.wanted_at {
             *wanted_at = now;
         }
+        if let Some(cause) = outcome
+            .timed_out
+            .filter(|_| self.has_timed_out_everywhere(now))
+        {
+            return self.connection_failed(cause, now);
+        }
         if let Some(cause) = outcome.too_large {
             self.notify(Notice::Split(Some(cause)));
         }

@@ -137,6 +137,20 @@ impl Machine {
         }
     }
 
+    /// Whether the connection is dead though no send is overdue, because its client's own deadlines
+    /// have ended them first. Each retry on it would cost another send timeout.
+    pub(super) fn has_timed_out_everywhere(&self, now: Instant) -> bool {
+        let Some(settings) = self.publisher.as_ref().map(|it| &it.settings) else {
+            return false;
+        };
+        let shows_life = |track: &Track| {
+            track.is_blamed() || track.sends_in_flight() > 0 && !track.has_timed_out
+        };
+        settings.gathering.is_none()
+            && (self.heard_at).is_none_or(|at| now >= at + settings.send_timeout)
+            && !self.all_tracks().iter().any(shows_life)
+    }
+
     fn rate_bottleneck(&self, now: Instant) -> Option<String> {
         let has_waiting = self.all_tracks().iter().any(Track::has_any_waiting);
         self.rate.as_ref().filter(|_| has_waiting)?.bottleneck(now)

@@ -90,6 +90,37 @@ fn a_slow_answer_after_a_failure_is_not_abandoned_for_the_successor() {
 }
 
 #[test]
+fn a_deadline_of_the_destination_drops_the_connection_as_a_send_timeout_does() {
+    let mut rig = used_rig();
+    rig.add(0, &["a"], 10);
+    rig.pass(30 * SECOND);
+    assert_eq!(rig.connections, 1);
+    rig.answer_next(Err(Refusal::TryAgain("no answer to a link".into())));
+    rig.pass(SECOND);
+    assert_eq!(rig.connections, 2);
+    assert_eq!(rig.failing.as_deref(), Some("no answer to a link"));
+    rig.ack_all();
+    assert_eq!(rig.acked, ["first", "a"]);
+}
+
+#[test]
+fn a_deadline_on_one_partition_waits_for_what_another_has_in_flight() {
+    for (is_other_acked, connections) in [(true, 1), (false, 2)] {
+        let mut rig = used_rig();
+        rig.add(0, &["a"], 10);
+        rig.pass(10 * SECOND);
+        rig.add(1, &["b"], 10);
+        rig.pass(20 * SECOND);
+        rig.answer_next(try_again().unwrap());
+        assert_eq!((rig.connections, rig.unanswered.len()), (1, 1));
+        rig.pass(10 * SECOND);
+        rig.answer_next(try_again().filter(|_| !is_other_acked).unwrap_or(Ok(())));
+        rig.pass(SECOND);
+        assert_eq!(rig.connections, connections);
+    }
+}
+
+#[test]
 fn a_connection_that_was_never_used_does_not_age() {
     let mut rig = used_rig();
     rig.pass(7200 * SECOND);

@@ -23,6 +23,9 @@ pub(in crate::delivery::machine) struct Outcome {
     pub is_from_broker: bool,
     /// A message is to be tried again, for a cause that may be the connection's.
     pub has_failed: bool,
+    /// Why a send has failed that was out for a whole send timeout. Such is the end of a step that
+    /// has a deadline in the destination's own client.
+    pub timed_out: Option<String>,
     /// The broker itself asked for a pause.
     pub is_throttled: bool,
     /// Why batches must now be smaller.
@@ -73,6 +76,13 @@ impl Track {
         }
         outcome.is_from_broker = tally.any_acked || tally.refused_messages > 0;
         self.is_answering = outcome.is_from_broker;
+        if outcome.is_from_broker || outcome.is_throttled {
+            self.has_timed_out = false;
+        } else if outcome.has_failed && !send.is_handed_over && now >= send.sent_at + send_timeout {
+            self.has_timed_out = true;
+            // A message that others are to pass would be the first again on a new connection.
+            outcome.timed_out = self.failure.clone().filter(|_| outcome.passed.is_none());
+        }
         if tally.any_acked {
             let ack = Ack {
                 bytes: tally.acked_bytes,

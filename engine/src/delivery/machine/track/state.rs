@@ -30,6 +30,8 @@ pub(in crate::delivery::machine) struct Track {
     pub handed_over_at: Option<Instant>,
     /// When the connection was last told to give up on it.
     pub gave_up_at: Option<Instant>,
+    /// A send has failed after a whole send timeout, and the broker has not spoken to it since.
+    pub has_timed_out: bool,
     /// No trouble has shown since its last ack or verdict, or since the connection was replaced. Any
     /// fault is then an old one or our own, such as a lack of room for a dead letter.
     pub is_answering: bool,
@@ -106,6 +108,7 @@ impl Track {
             acked_at: None,
             handed_over_at: None,
             gave_up_at: None,
+            has_timed_out: false,
             is_answering: false,
             backoff: Backoff::default(),
             held: [live, backlog],
@@ -237,7 +240,7 @@ impl Track {
     /// Cuts its backoff short, but no pause that the broker has asked for. Its fault stays for status
     /// to show, and is not held against the successor's first answer.
     pub fn meet_successor(&mut self, now: Instant) {
-        self.is_answering = true;
+        (self.is_answering, self.has_timed_out) = (true, false);
         let soonest = self.throttled_until.map_or(now, |until| until.max(now));
         self.retry_at = self.retry_at.map(|_| soonest);
         self.passing_until = self.passing_until.map(|_| now);
@@ -247,6 +250,7 @@ impl Track {
     pub fn reset_for_new_connection(&mut self, partitions: u32) {
         (self.retry_at, self.throttled_until, self.fault) = (None, None, None);
         (self.acked_at, self.unacked_since) = (None, None);
+        self.has_timed_out = false;
         self.window = Window::new(partitions);
     }
 
