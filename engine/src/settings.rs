@@ -110,6 +110,12 @@ pub enum Backlog {
 }
 
 impl PublisherSettings {
+    /// How long nothing may succeed on a connection before it is replaced, and how often its host's
+    /// name is looked up. It leaves a new connection time to deliver within two send timeouts.
+    pub fn renewal_period(&self) -> Duration {
+        Duration::from_secs(15).min(self.send_timeout / 2)
+    }
+
     pub(crate) fn need(&self) -> Need {
         match self.batching.enabled {
             _ if self.takes_only_points => Need::OnlyPoints,

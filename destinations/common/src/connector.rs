@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use sdp_engine::Schemas;
 use sdp_engine::connection::{Connecting, HasPoints, Precedent, Route, Topic};
@@ -10,8 +9,6 @@ use sdp_engine::settings::PublisherSettings;
 use sdp_net::Waits;
 
 use crate::{Destination, Request};
-
-const MAX_LOOKUP_PERIOD: Duration = Duration::from_secs(15);
 
 /// A destination as the engine sees it.
 #[derive(Clone)]
@@ -52,8 +49,7 @@ impl Connector {
             .addresses()
             .into_iter()
             .map(|it| it.host);
-        // This leaves time to connect anew and deliver within two send timeouts.
-        let period = MAX_LOOKUP_PERIOD.min(self.publisher.send_timeout / 2);
+        let period = self.publisher.renewal_period();
         Route {
             slow_step: Box::new(move || waits.slow_step()),
             moved: Box::pin(sdp_net::any_name_moves(hosts.collect(), period)),

@@ -17,15 +17,8 @@ use crate::settings::Publisher;
 
 /// Behind a balancer or a proxy, a move shows in no name. Only a new connection finds the new node.
 const MAX_AGE: Duration = Duration::from_secs(600);
-const MAX_RENEWAL_PERIOD: Duration = Duration::from_secs(15);
 /// A connection that is merely old is in no hurry.
 const AGE_RETRY_PAUSE: Duration = Duration::from_secs(60);
-
-/// How long nothing may succeed, and the pause between two tries to mend that. It leaves the
-/// successor time to deliver within two send timeouts.
-fn period(publisher: &Publisher) -> Duration {
-    MAX_RENEWAL_PERIOD.min(publisher.settings.send_timeout / 2)
-}
 
 impl Machine {
     /// The name that the connection was made by has none of its addresses any more.
@@ -39,7 +32,7 @@ impl Machine {
 
     pub fn successor_failed(&mut self, now: Instant) {
         let pause = match self.publisher.as_deref().filter(|_| self.needs_successor()) {
-            Some(publisher) => period(publisher),
+            Some(publisher) => publisher.settings.renewal_period(),
             None => AGE_RETRY_PAUSE,
         };
         self.renewal.stage = RenewalStage::NotBegun;
@@ -80,7 +73,7 @@ impl Machine {
             RenewalStage::NotBegun if renewal.has_name_moved => renewal.connected_at,
             // While some partitions are sick, their sends would have to be given up.
             RenewalStage::NotBegun if self.failing.is_some() => {
-                renewal.fruitless_since? + period(publisher)
+                renewal.fruitless_since? + publisher.settings.renewal_period()
             }
             RenewalStage::NotBegun if renewal.was_used => renewal.connected_at + MAX_AGE,
             RenewalStage::NotBegun => return None,
