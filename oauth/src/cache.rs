@@ -19,7 +19,6 @@ const MIN_PAUSE: Duration = Duration::from_secs(1);
 const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
 /// How long a caller waits for a renewal, while the old token is good.
 const RENEWAL_WAIT: Duration = Duration::from_secs(1);
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 struct Cache {
@@ -128,7 +127,7 @@ impl Cache {
             let life = token.expires_at.duration_since(SystemTime::now());
             usual = RENEWAL_PAUSE.min(life.unwrap_or_default());
         }
-        let pause = (failure.retry_after.unwrap_or(usual)).clamp(MIN_PAUSE, MAX_RETRY_AFTER);
+        let pause = failure.retry_after.unwrap_or(usual).max(MIN_PAUSE);
         self.pause = Some((Instant::now() + pause, failure.cause));
         if let Some((token, _)) = &mut self.token {
             token.renew_at = token.expires_at.min(SystemTime::now() + pause);

@@ -1,20 +1,19 @@
 //! Asking an identity server for a small JSON document.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures::future::select_all;
 use sdp_formats::text::printable;
-use sdp_net::http::header::{ACCEPT, RETRY_AFTER};
-use sdp_net::http::{Client, Method, Request, StatusCode};
+use sdp_net::http::header::ACCEPT;
+use sdp_net::http::{Client, Method, Request, StatusCode, retry_after};
 use sdp_net::{Proxy, Tls, Waits};
 use serde_json::Value;
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc2822;
 use url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// A lost answer cannot be told from a slow one, so the request is repeated while it is awaited.
 const SENT_AFTER_S: [u64; 4] = [0, 3, 8, 14];
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const MAX_ANSWER_BYTES: usize = 256 * 1024;
 
 pub struct Failure {
@@ -84,9 +83,8 @@ impl Route<'_> {
 
         let answer = serde_json::from_slice(&body).ok();
         if !response.status.is_success() {
-            let retry_after = (response.headers.get(RETRY_AFTER))
-                .and_then(|value| wait_of(value.to_str().ok()?, SystemTime::now()));
-            return Err(failure_of(server, response.status, answer, retry_after));
+            let wait = retry_after(&response.headers, MAX_RETRY_AFTER);
+            return Err(failure_of(server, response.status, answer, wait));
         }
         answer.ok_or_else(|| {
             format!("the identity server {server} did not answer with JSON; check its URL").into()
@@ -114,27 +112,5 @@ fn failure_of(
         retry_after,
         refusal: (is_refusal && field("error") != Some("invalid_scope"))
             .then(|| format!("{status}{reason}")),
-    }
-}
-
-/// `Retry-After` is a number of seconds, or a date.
-fn wait_of(retry_after: &str, now: SystemTime) -> Option<Duration> {
-    let seconds = retry_after.trim().parse().ok().map(Duration::from_secs);
-    seconds.or_else(|| {
-        let date = OffsetDateTime::parse(retry_after.trim(), &Rfc2822).ok()?;
-        SystemTime::from(date).duration_since(now).ok()
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        let wait_s = |text| wait_of(text, SystemTime::UNIX_EPOCH).map(|wait| wait.as_secs());
-        assert_eq!(wait_s("7"), Some(7));
-        assert_eq!(wait_s("Thu, 01 Jan 1970 00:01:30 GMT"), Some(90));
-        assert_eq!(wait_s("soon"), None);
     }
 }

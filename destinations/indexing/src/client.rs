@@ -7,15 +7,15 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use sdp_formats::text::printable;
 use sdp_net::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use sdp_net::http::{self, HeaderMap, Method, Request, Response, StatusCode};
+use sdp_net::http::{self, HeaderMap, Method, Request, Response, StatusCode, retry_after};
 use serde_json::Value;
 
-use super::retry_after::retry_after;
 use super::verdict::Setback;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 /// A server may take this long over a request with points, once that has crossed the link.
 const USUAL_ANSWER_TIME: Duration = Duration::from_secs(10);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 pub struct Client {
     http: http::Client,
@@ -39,8 +39,12 @@ impl Answer {
 
     /// The pause that the server asks for.
     pub fn wait(&self) -> Option<Duration> {
-        retry_after(&self.headers)
+        wait_asked_in(&self.headers)
     }
+}
+
+pub fn wait_asked_in(headers: &HeaderMap) -> Option<Duration> {
+    retry_after(headers, MAX_RETRY_AFTER)
 }
 
 impl Client {

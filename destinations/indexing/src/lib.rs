@@ -5,7 +5,6 @@ mod connection;
 pub mod elasticsearch;
 mod indexer;
 mod point;
-mod retry_after;
 mod rota;
 mod server;
 mod settled;

@@ -4,6 +4,7 @@
 //! deadlines. The rest of a request has none here, as only the caller knows how long it may take.
 
 mod connector;
+mod retry_after;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 use self::connector::{Connector, forwarding_proxy};
+pub use self::retry_after::retry_after;
 use crate::dialer::Dialer;
 use crate::proxy::Proxy;
 use crate::root_cause;

@@ -13,9 +13,9 @@ use super::items::ItemReader;
 use super::obstacles::{Encounters, Obstacles};
 use super::timestamp::write_stamped;
 use crate::Client;
+use crate::client::wait_asked_in;
 use crate::indexer::Indexer;
 use crate::point::Point;
-use crate::retry_after::retry_after;
 use crate::verdict::{Setback, Verdict, Verdicts};
 
 pub const PATH: &str =
@@ -99,7 +99,7 @@ async fn post(
     let largest_point = points.iter().map(|it| it.json.len()).max().unwrap_or(0);
     let mut reader = ItemReader::new(ERROR_BYTES + 8 * largest_point);
     let (mut verdicts, mut unanswered) = (Verdicts::default(), 0..points.len());
-    verdicts.wait = retry_after(&response.headers);
+    verdicts.wait = wait_asked_in(&response.headers);
     let unreadable = || client.setback(StatusCode::OK, "", None);
     client
         .read_chunks(&mut response, |mut chunk| {

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
+use http::HeaderMap;
+use http::header::{DATE, HeaderName, RETRY_AFTER};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use sdp_net::http::HeaderMap;
-use sdp_net::http::header::{DATE, HeaderName, RETRY_AFTER};
-
-/// A server that asks for longer is asked again after this, in case it was mistaken.
-const MAX_WAIT: Duration = Duration::from_secs(600);
 
 /// The header has seconds or a date. A date is by the server's clock, which may differ from ours.
-pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+/// A server that asks for more than `longest` gets that, in case it was mistaken.
+pub fn retry_after(headers: &HeaderMap, longest: Duration) -> Option<Duration> {
     let text = |name: HeaderName| Some(headers.get(name)?.to_str().ok()?.trim());
     let date = |name| DateTimeParser::new().parse_timestamp(text(name)?).ok();
     let wait = match text(RETRY_AFTER)?.parse() {
@@ -21,7 +19,7 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
             date(RETRY_AFTER)?.duration_since(now).try_into().ok()?
         }
     };
-    Some(wait.min(MAX_WAIT))
+    Some(wait.min(longest))
 }
 
 #[cfg(test)]
@@ -41,7 +39,7 @@ mod tests {
             let headers = [(RETRY_AFTER, text), (DATE, "Mon, 21 Sep 2026 14:13:20 GMT")];
             let headers = HeaderMap::from_iter(headers.map(|it| (it.0, it.1.parse().unwrap())));
             assert_eq!(
-                retry_after(&headers),
+                retry_after(&headers, Duration::from_secs(600)),
                 seconds.map(Duration::from_secs),
                 "{text}"
             );
