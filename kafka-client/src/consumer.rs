@@ -20,7 +20,7 @@ use super::dialling;
 use super::errors::{advice, is_missing_topic, topic_failure, trouble_from};
 use super::login::LoggedIn;
 use super::partition::{Offsets, Partition};
-use super::wording::{OffsetReset, is_damage};
+use super::wording::{OffsetReset, SilentBroker, is_damage};
 
 pub type Consumer = LoggedIn<BaseConsumer<Context>>;
 /// Each topic's partitions, or why the broker does not list them.
@@ -35,6 +35,7 @@ pub enum Change {
 pub struct Context {
     grant: Option<Grant>,
     trouble: Mutex<Option<String>>,
+    silent_broker: SilentBroker,
     damage: Mutex<Option<String>>,
     resets: Mutex<Offsets>,
     changes: Mutex<Vec<Change>>,
@@ -67,8 +68,9 @@ impl Context {
 }
 
 impl ClientContext for Context {
-    /// Only the log tells of a reset.
+    /// Only the log tells of a reset, or of a silent broker.
     fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
+        self.silent_broker.note_log(facility, line);
         if let Some(reset) = OffsetReset::in_log(facility, line) {
             let mut resets = self.resets.lock();
             resets
@@ -85,9 +87,10 @@ impl ClientContext for Context {
         if is_damage(reason) {
             self.damage.lock().get_or_insert_with(|| reason.to_owned());
         }
+        let reason = self.silent_broker.explain(code, reason);
         let mut trouble = self.trouble.lock();
         if code != Code::AllBrokersDown || trouble.is_none() {
-            *trouble = Some(trouble_from(code, reason));
+            *trouble = Some(trouble_from(code, &reason));
         }
     }
 }
@@ -126,6 +129,7 @@ pub fn create(settings: &KafkaSettings, overrides: &[(&str, &str)]) -> Result<Co
         Context {
             grant: settings.grant(),
             trouble: Mutex::default(),
+            silent_broker: SilentBroker::default(),
             damage: Mutex::default(),
             resets: Mutex::default(),
             changes: Mutex::default(),

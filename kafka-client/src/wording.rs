@@ -2,6 +2,9 @@
 //!
 //! None of that text is a promise of librdkafka's, so `tests/wording.rs` makes it write each kind.
 
+use parking_lot::Mutex;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
 use super::partition::Partition;
 
 /// The error codes for a record batch whose bytes have changed also stand for faults of the
@@ -60,10 +63,41 @@ impl OffsetReset {
     }
 }
 
+/// The broker that last left a connection's setup unanswered. That is a warning in the log and no
+/// error, so the error that follows would say that all brokers are down, and not why.
+#[derive(Default)]
+pub(crate) struct SilentBroker(Mutex<Option<String>>);
+
+impl SilentBroker {
+    /// Reads `… HOST:PORT/ID: Connection setup timed out …`.
+    pub fn note_log(&self, facility: &str, line: &str) {
+        if facility == "FAIL"
+            && let Some((before, _)) = line.split_once(": Connection setup timed out")
+        {
+            *self.0.lock() = before
+                .rsplit(' ')
+                .next()
+                .and_then(address_in)
+                .map(Into::into);
+        }
+    }
+
+    /// An error's reason, with the silence that led to it.
+    pub fn explain(&self, code: Code, reason: &str) -> String {
+        match self.0.lock().take_if(|_| code == Code::AllBrokersDown) {
+            Some(address) => format!("{reason}, with no answer from {address} while connecting"),
+            None => reason.to_owned(),
+        }
+    }
+}
+
 /// The `HOST:PORT` in an error's reason of the form `ssl://HOST:PORT/ID: what happened`.
 pub fn broker_in(reason: &str) -> Option<&str> {
-    let (name, _) = reason.split_once(": ")?;
-    let (address, _id) = name.rsplit_once('/')?;
+    address_in(reason.split_once(": ")?.0)
+}
+
+fn address_in(broker_name: &str) -> Option<&str> {
+    let (address, _id) = broker_name.rsplit_once('/')?;
     address.rsplit('/').next()
 }
 

@@ -48,6 +48,7 @@ impl<O: Observer> Producer<O> {
                 observer,
                 grant: settings.grant(),
                 loans: Mutex::default(),
+                silent_broker: Default::default(),
             },
         );
         let client = LoggedIn::new(client?, settings)?;

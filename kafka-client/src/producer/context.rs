@@ -8,7 +8,7 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message as _};
 use sdp_oauth::Grant;
 
-use crate::wording::RefusedRequest;
+use crate::wording::{RefusedRequest, SilentBroker};
 
 /// Hears what happens to a producer, on the thread that serves its events.
 pub trait Observer: Send + Sync + 'static {
@@ -29,6 +29,7 @@ pub(super) struct Context<O> {
     pub observer: O,
     pub grant: Option<Grant>,
     pub loans: Mutex<Loans>,
+    pub silent_broker: SilentBroker,
 }
 
 /// The records that librdkafka has taken and not reported on. It does not copy their bodies.
@@ -63,6 +64,7 @@ impl Loans {
 
 impl<O: Observer> ClientContext for Context<O> {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
+        self.silent_broker.note_log(facility, line);
         if let Some(request) = RefusedRequest::in_log(facility, line) {
             self.observer.refused(request);
         }
@@ -77,7 +79,8 @@ impl<O: Observer> ClientContext for Context<O> {
         if let (Code::Authentication, Some(grant)) = (code, &self.grant) {
             grant.report_refusal();
         }
-        self.observer.error(code, reason);
+        let reason = self.silent_broker.explain(code, reason);
+        self.observer.error(code, &reason);
     }
 }
 

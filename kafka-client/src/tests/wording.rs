@@ -1,7 +1,7 @@
 //! Makes librdkafka write each text that `wording.rs` reads.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
@@ -77,6 +77,32 @@ fn a_connection_error_starts_with_its_broker_and_ends_with_timings() {
         trouble.contains(&address) && !trouble.contains("in state"),
         "{trouble}"
     );
+}
+
+#[test]
+fn brokers_that_are_down_for_their_silence_are_named_to_a_producer_and_a_consumer() {
+    let (cluster, mute) = (Cluster::start(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = mute.local_addr().unwrap().to_string();
+    let given = [
+        ("bootstrap.servers", &*address),
+        ("socket.connection.setup.timeout.ms", "1000"),
+    ];
+    let expected = format!("1/1 brokers are down, with no answer from {address} while connecting");
+
+    let producer = cluster.producer(&given);
+    let events = Events::of(&producer);
+    let error = wait_for("the producer's error", || {
+        events.serve();
+        producer.observer().errors.lock().first().cloned()
+    });
+    assert_eq!(error, (Code::AllBrokersDown, expected.clone()));
+
+    let reader = consumer::create(&cluster.settings(&given), &[("group.id", "reader")]).unwrap();
+    let trouble = wait_for("the consumer's error", || {
+        reader.poll(Duration::ZERO);
+        reader.context().take_trouble()
+    });
+    assert!(trouble.contains(&expected), "{trouble}");
 }
 
 fn reading_from(cluster: &Cluster, offset: i64) -> Consumer {
