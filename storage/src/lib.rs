@@ -7,7 +7,7 @@
 //! - A changed byte costs the rest of one chain of blocks, which holds at most [`BLOCK_BYTES`].
 //! - A [`Stream`] and a number never name two different records.
 //!
-//! `docs/storage-format.md` gives the format byte by byte.
+//! `docs/internals/storage-format.md` gives the format byte by byte.
 
 mod block;
 mod blocks;

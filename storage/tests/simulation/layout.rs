@@ -1,4 +1,4 @@
-//! Where the blocks and chains of a log file lie, by `docs/storage-format.md` and without the
+//! Where the blocks and chains of a log file lie, by `docs/internals/storage-format.md` and without the
 //! product's own parser. The checks reckon from this what a changed byte may cost.
 
 use std::ops::Range;

@@ -7,7 +7,7 @@ use sdp_harness::{Broker, Checker, Config, Forwarder, Kafka, free_port, points};
 
 use crate::listener::clients::Client;
 
-const PAGE: &str = include_str!("../../../docs/go-live.md");
+const PAGE: &str = include_str!("../../../docs/guide/3-go-live.md");
 const THIS_PEER: &str = "192.0.2.11";
 const POINTS_IN_A_POLL: u64 = 16;
 
