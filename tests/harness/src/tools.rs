@@ -21,30 +21,6 @@ pub fn python_with(name: &str, requirements: &str) -> PathBuf {
     venv.join("bin/python")
 }
 
-/// `program` from `PATH`, or else from conda-forge's `package`.
-pub fn conda_program(program: &str, package: &str) -> PathBuf {
-    on_path(program).unwrap_or_else(|| {
-        let installer = ["micromamba", "mamba", "conda"]
-            .into_iter()
-            .find_map(on_path);
-        let installer = installer
-            .unwrap_or_else(|| panic!("put `{program}` or `micromamba` on PATH for this test"));
-        let folder = cached(package, package, |folder| {
-            let mut create = Command::new(installer);
-            create.args([
-                "create",
-                "--yes",
-                "--override-channels",
-                "-c",
-                "conda-forge",
-                "-p",
-            ]);
-            run_ok(create.arg(folder.join("env")).arg(package));
-        });
-        folder.join("env/bin").join(program)
-    })
-}
-
 pub fn promtool() -> PathBuf {
     prometheus_program("promtool")
 }

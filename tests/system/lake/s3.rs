@@ -1,75 +1,36 @@
-//! The lake in a real S3-compatible server, SeaweedFS, on loopback.
+//! The lake in a real S3-compatible server, S3Proxy, on loopback.
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::SocketAddr;
-use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use sdp_harness::{
-    Broker, Config, Forwarder, Kafka, Link, Mode, Process, Proxy, Reply, Signal, StandIn,
-    bulky_point, conda_program, free_port, run_ok, wait_until,
+    Broker, Config, Forwarder, Kafka, Link, Mode, Proxy, Reply, S3, Signal, StandIn,
+    bulky_point, free_port, run_ok, wait_until,
 };
 use serde_json::json;
 
 use super::{assert_read_back, buckets, dated, feed, lake, python};
 
-const SECRET: &str = "right-secret";
-/// Arguments: the endpoint, and a folder to copy the bucket to once it is made, or `damage` to
-/// change a byte of one file.
+const SECRET: &str = S3::SECRET;
+/// Arguments: the endpoint, and a folder to copy the bucket to, or `damage` to change a byte of
+/// one file.
 const CLIENT: &str = "import sys, pyarrow.fs as fs
 s3 = fs.S3FileSystem(access_key='forwarder', secret_key='right-secret', region='us-east-1',
-                     endpoint_override=sys.argv[1], allow_bucket_creation=True)
+                     endpoint_override=sys.argv[1])
 if sys.argv[2:] == ['damage']:
     file = next(it for it in s3.get_file_info(fs.FileSelector('points/raw/sdp', recursive=True)) if it.is_file)
     content = bytearray(s3.open_input_stream(file.path).read())
     content[40] ^= 1
     with s3.open_output_stream(file.path) as out: out.write(content)
-elif len(sys.argv) > 2: fs.copy_files('points/raw/sdp', sys.argv[2], source_filesystem=s3)
-else:
-    s3.create_dir('points')
-    # Its first write can fail while it makes its volumes.
-    with s3.open_output_stream('points/first') as out: out.write(bytes(100000))";
+else: fs.copy_files('points/raw/sdp', sys.argv[2], source_filesystem=s3)";
 
 fn client(endpoint: &str) -> Command {
     let mut client = python();
     (client.args(["-c", CLIENT, endpoint])).env("AWS_EC2_METADATA_DISABLED", "true");
     client
-}
-
-fn start_seaweed(folder: &Path, s3_port: u16) -> Process {
-    let credentials = [json!({"accessKey": "forwarder", "secretKey": SECRET})];
-    let user = json!({"name": "forwarder", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]});
-    fs::write(
-        folder.join("s3.json"),
-        json!({"identities": [user]}).to_string(),
-    )
-    .unwrap();
-    let mut weed = Command::new(conda_program("weed", "seaweedfs"));
-    weed.current_dir(folder)
-        .args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]);
-    weed.args([
-        "-s3",
-        "-s3.config=s3.json",
-        "-s3.port.iceberg=0",
-        "-master.telemetry=false",
-    ]);
-    weed.args([
-        "-master.volumeSizeLimitMB=16",
-        "-volume.max=32",
-        "-volume.minFreeSpace=0",
-    ]);
-    for part in ["master", "volume", "filer", "s3"] {
-        let port = if part == "s3" { s3_port } else { free_port() };
-        weed.args([
-            format!("-{part}.port={port}"),
-            format!("-{part}.port.grpc={}", free_port()),
-        ]);
-    }
-    let log = File::create(folder.join("log")).unwrap();
-    weed.stdout(log.try_clone().unwrap()).stderr(log);
-    Process::spawn(weed)
 }
 
 #[test]
@@ -97,12 +58,7 @@ fn s3_gets_every_point_once_through_an_outage_a_wrong_secret_and_a_resend_onto_a
     );
 
     let client = || client(&endpoint);
-    let mut seaweed = start_seaweed(folder.path(), port);
-    wait_until("the bucket", || {
-        let log = || fs::read_to_string(folder.path().join("log")).unwrap();
-        assert!(seaweed.exit_status().is_none(), "{}", log());
-        client().output().unwrap().status.success()
-    });
+    let _server = S3::start(port);
     wait_until("the refusal", || {
         forwarder.wait_error("lake").contains("403")
     });
@@ -211,31 +167,6 @@ fn files_carry_a_checksum_a_refusal_shows_its_cause_and_types_hold_without_the_r
     );
 }
 
-/// SeaweedFS with its bucket, once it answers every kind of write promptly.
-fn start_bucket(folder: &Path) -> (Process, SocketAddr) {
-    let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
-    let seaweed = start_seaweed(folder, address.port());
-    wait_until("the bucket", || {
-        client(&format!("http://{address}"))
-            .output()
-            .unwrap()
-            .status
-            .success()
-    });
-    // It holds conditional writes for about 20 s after its start, which is a silence to a forwarder.
-    run_ok(
-        Command::new("curl")
-            .args(["--fail", "--max-time", "100", "--noproxy", "*"])
-            .args(["--aws-sigv4", "aws:amz:us-east-1:s3"])
-            .args(["--user", &format!("forwarder:{SECRET}")])
-            .args(["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"])
-            .args(["--header", "If-None-Match: *"])
-            .args(["--request", "PUT", "--data", "x"])
-            .arg(format!("http://{address}/points/second")),
-    );
-    (seaweed, address)
-}
-
 fn at(address: SocketAddr) -> Config {
     let s3 = format!(
         "{{endpoint: 'http://{address}', access-key-id: forwarder, secret-access-key: {SECRET}}}"
@@ -245,8 +176,8 @@ fn at(address: SocketAddr) -> Config {
 
 #[test]
 fn s3_holds_a_shared_table_and_uploads_in_parts() {
-    let folder = tempfile::tempdir().unwrap();
-    let (_seaweed, server) = start_bucket(folder.path());
+    let s3 = S3::start(free_port());
+    let server = s3.address;
     let options = json!({
         "endpoint": format!("http://{server}"), "allow_http": "true", "region": "us-east-1",
         "access_key_id": "forwarder", "secret_access_key": SECRET,
@@ -257,8 +188,8 @@ fn s3_holds_a_shared_table_and_uploads_in_parts() {
 
 #[test]
 fn an_upload_of_seven_megabytes_crosses_a_megabit_link_and_a_silent_one_blames_the_network() {
-    let folder = tempfile::tempdir().unwrap();
-    let (_seaweed, server) = start_bucket(folder.path());
+    let s3 = S3::start(free_port());
+    let server = s3.address;
     let mut proxy = Proxy::to(server);
     proxy.set_link(Link::narrow(1_000_000));
     let config = at(proxy.address()).publisher("lake", "flush-size: 100\nsend-timeout-ms: 10000");
