@@ -29,7 +29,7 @@ stage() {
     "$binary" completions fish | put 644 /dev/stdin "$share/fish/vendor_completions.d/sdp-forwarder.fish"
     "$binary" completions zsh | put 644 /dev/stdin "$share/zsh/$zsh/_sdp-forwarder"
     mkdir -p "$share/doc/sdp-forwarder"
-    cp -R README.md CHANGELOG.md docs config examples monitoring "$share/doc/sdp-forwarder"
+    cp -R README.md CHANGELOG.md CONTRIBUTING.md docs config examples monitoring "$share/doc/sdp-forwarder"
     put 644 "$work/notices" "$share/doc/sdp-forwarder/THIRD-PARTY-NOTICES"
     chmod -R u=rwX,go=rX "$share/doc/sdp-forwarder"
 }
