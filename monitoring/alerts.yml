@@ -25,7 +25,8 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The forwarder on {{ $labels.instance }} does not answer."
+          summary: "The forwarder on {{ $labels.instance }} does not answer Prometheus."
+          description: "If the service is stopped and SDP sends to it, points are being lost. Run systemctl status sdp-forwarder."
           runbook: docs/runbook.md#the-service-is-down
       # It fails most of the time, so a broker's blip does not count, and a fault that comes and goes does.
       # A host that stands by may fail health all the time, so there only the other causes are measured.
@@ -43,7 +44,8 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "The forwarder is unhealthy ({{ $labels.cause }}); admin health says what to do."
+          summary: "The forwarder on {{ $labels.instance }} is unhealthy ({{ $labels.cause }})."
+          description: "The runbook says for each cause whether points are being lost. Run sudo sdp-forwarder admin health to see what to do."
           runbook: docs/runbook.md#health-fails
       # The four parts are:
       # 1. A pair with no point at all, once it has been scraped for long enough to tell.
@@ -69,14 +71,16 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "No point has come from {{ $labels.pair }} for 15 minutes, and no standby has taken over."
+          summary: "No point has come from {{ $labels.pair }} for over 15 minutes, and no standby has taken over."
+          description: "Points are probably being lost. Check that SDP runs on the active peer and can reach the forwarder."
           runbook: docs/runbook.md#no-points-arrive
       - alert: SdpForwarderInputSilent
         expr: sum without (input) (increase(sdp_forwarder_accepted_points_total{pair=""}[15m])) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "No point has arrived for 15 minutes."
+          summary: "No point has arrived at {{ $labels.instance }} for over 15 minutes."
+          description: "If SDP should be sending to this host, points are being lost. Run sudo sdp-forwarder admin status to see who is connected."
           runbook: docs/runbook.md#no-points-arrive
       # A sender that has moved to another address stays silent for good, so this ends after six hours.
       - alert: SdpForwarderSenderSilent
@@ -87,7 +91,8 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.sender }} has sent no point for 15 minutes."
+          summary: "{{ $labels.sender }} has sent no point to {{ $labels.instance }} for over 15 minutes."
+          description: "Unless this peer has failed over, its points are being lost. Check that SDP runs there and can reach the forwarder."
           runbook: docs/runbook.md#no-points-arrive
       # SDP drops what is refused, so one refusal is enough. increase() misses what was counted before the
       # first scrape of a new process, hence the second half, here and below.
@@ -97,20 +102,23 @@ groups:
           (sdp_forwarder_refused_requests_total > 0 and ignoring (input, reason) time() - sdp_forwarder_start_time_seconds < 15 * 60)
         labels: {severity: critical}
         annotations:
-          summary: "The {{ $labels.input }} input refused a sender ({{ $labels.reason }}); admin status says who."
+          summary: "The {{ $labels.input }} input on {{ $labels.instance }} refused a sender ({{ $labels.reason }})."
+          description: "SDP loses refused points once its retries run out. Run sudo sdp-forwarder admin status to see who was refused, and why."
           runbook: docs/runbook.md#a-sender-is-refused
       - alert: SdpForwarderCertificateExpiring
         expr: sdp_forwarder_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.file }} expires within 30 days, or has expired."
+          summary: "The certificate {{ $labels.file }} on {{ $labels.instance }} expires within 30 days, or has expired."
+          description: "Connections fail once it has expired, which can lose points. Replace the file. No reload is needed."
           runbook: docs/runbook.md#a-certificate-expires
       - alert: SdpForwarderDeliveryFailing
         expr: sdp_forwarder_state{state="retrying"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.publisher }} cannot deliver; admin status says why."
+          summary: "Publisher {{ $labels.publisher }} on {{ $labels.instance }} cannot deliver."
+          description: "No points are lost until the queue is full. Run sudo sdp-forwarder admin status to see the error and the time left."
           runbook: docs/runbook.md#delivery-fails
       # With backlog: fresh-first, an old backlog needs no attention while it shrinks behind current points.
       - alert: SdpForwarderBacklogOld
@@ -120,7 +128,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.publisher }} holds points more than 30 minutes old."
+          summary: "Publisher {{ $labels.publisher }} on {{ $labels.instance }} has points that have waited over 30 minutes."
+          description: "No points are lost until the queue is full. Run sudo sdp-forwarder admin status to see whether the backlog is shrinking."
           runbook: docs/runbook.md#the-backlog-is-old
       # The wait lets the rate average over several polls. A source pauses at a full queue, and loses nothing.
       - alert: SdpForwarderOutageCoverShort
@@ -130,20 +139,23 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "The queue of {{ $labels.publisher }} would not outlast an outage of an hour; admin plan says what to set."
+          summary: "The queue of {{ $labels.publisher }} on {{ $labels.instance }} has room for less than an hour of outage."
+          description: "No points are lost yet. Run sudo sdp-forwarder admin plan to see what max-bytes to set."
           runbook: docs/runbook.md#the-queue-is-short-of-room
       - alert: SdpForwarderQueueFillingUp
         expr: predict_linear(sdp_forwarder_room_bytes[30m], 4 * 3600) < 0 and sdp_forwarder_oldest_age_seconds > 10 * 60
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "The queue of {{ $labels.publisher }} will be full within four hours."
+          summary: "The queue of {{ $labels.publisher }} on {{ $labels.instance }} will be full within four hours."
+          description: "Points will be lost once it is full. Run sudo sdp-forwarder admin status, then restore delivery or make room."
           runbook: docs/runbook.md#the-queue-is-short-of-room
       - alert: SdpForwarderRefusingPoints
         expr: max_over_time(sdp_forwarder_state{state=~"full|disk-error"}[15m]) == 1
         labels: {severity: critical}
         annotations:
-          summary: "The queue of {{ $labels.publisher }} refused points: {{ $labels.state }}."
+          summary: "The queue of {{ $labels.publisher }} on {{ $labels.instance }} refused points ({{ $labels.state }})."
+          description: "SDP loses refused points once its retries run out. Run sudo sdp-forwarder admin status, then make room or repair the disk."
           runbook: docs/runbook.md#the-queue-refuses-or-drops-points
       - alert: SdpForwarderDeadLettersGrowing
         expr: >-
@@ -151,7 +163,8 @@ groups:
           (sdp_forwarder_dead_letters_total > 0 and ignoring (publisher) time() - sdp_forwarder_start_time_seconds < 15 * 60)
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.publisher }} has new dead letters."
+          summary: "Publisher {{ $labels.publisher }} on {{ $labels.instance }} has set points aside as dead letters."
+          description: "The points are kept on disk. Run sudo sdp-forwarder admin dead list {{ $labels.publisher }} to see why."
           runbook: docs/runbook.md#points-are-held-or-set-aside
       - alert: SdpForwarderPointsDropped
         expr: >-
@@ -159,7 +172,8 @@ groups:
           (sdp_forwarder_dropped_points_total > 0 and ignoring (publisher) time() - sdp_forwarder_start_time_seconds < 15 * 60)
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.publisher }} dropped points, by drop-oldest or a purge."
+          summary: "Publisher {{ $labels.publisher }} on {{ $labels.instance }} dropped points."
+          description: "The points are lost. Either a queue with drop-oldest was full, or someone purged it. Restore delivery, or raise max-bytes."
           runbook: docs/runbook.md#the-queue-refuses-or-drops-points
       - alert: SdpForwarderQueueDamaged
         expr: >-
@@ -167,20 +181,23 @@ groups:
           (sdp_forwarder_damaged_blocks_total > 0 and ignoring (publisher) time() - sdp_forwarder_start_time_seconds < 1 * 3600)
         labels: {severity: critical}
         annotations:
-          summary: "The queue of {{ $labels.publisher }} had damaged blocks; check the disk."
+          summary: "The queue of {{ $labels.publisher }} on {{ $labels.instance }} has damaged blocks."
+          description: "Some points may have been lost. Run sudo sdp-forwarder admin verify, and check the disk."
           runbook: docs/runbook.md#the-queue-is-damaged
       - alert: SdpForwarderSenderWaitsForNoAck
         expr: increase(sdp_forwarder_unacknowledged_requests_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "A producer uses acks=0, and would not notice lost points."
+          summary: "A sender to {{ $labels.instance }} uses acks=0."
+          description: "The sender would not notice lost points. Find its address in the forwarder's log, and set its acks to -1."
           runbook: docs/runbook.md#a-senders-settings-are-unsafe
       - alert: SdpForwarderSourceNotReading
         expr: sdp_forwarder_source_up == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Source {{ $labels.source }} is not reading; admin status says why."
+          summary: "Source {{ $labels.source }} on {{ $labels.instance }} is not reading."
+          description: "Points wait in the topic until its retention deletes them. Run sudo sdp-forwarder admin status to see why."
           runbook: docs/runbook.md#a-source-fails
       - alert: SdpForwarderSourceSkippedOffsets
         expr: >-
@@ -188,13 +205,15 @@ groups:
           (sdp_forwarder_source_skipped_offsets_total > 0 and ignoring (source) time() - sdp_forwarder_start_time_seconds < 1 * 3600)
         labels: {severity: critical}
         annotations:
-          summary: "Retention deleted records that source {{ $labels.source }} had not read."
+          summary: "Kafka deleted records before source {{ $labels.source }} on {{ $labels.instance }} had read them."
+          description: "The points are lost, and the forwarder's log lists their offsets. Raise the topic's retention."
           runbook: docs/runbook.md#a-source-fails
       - alert: SdpForwarderFallbackInUse
         expr: sdp_forwarder_fallback_in_use == 1
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.publisher }} delivers to its fallback; admin status says why."
+          summary: "Publisher {{ $labels.publisher }} on {{ $labels.instance }} is delivering to its fallback."
+          description: "No points are lost. Run sudo sdp-forwarder admin status to see what is wrong with the first destination."
           runbook: docs/runbook.md#delivery-fails
       - alert: SdpForwarderTransactionalIdChanged
         expr: >-
@@ -202,5 +221,6 @@ groups:
           (sdp_forwarder_transactional_id_changes_total > 0 and ignoring (publisher) time() - sdp_forwarder_start_time_seconds < 1 * 3600)
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.publisher }} was fenced again and again, as by a clone of its host; some points may have arrived twice."
+          summary: "Publisher {{ $labels.publisher }} on {{ $labels.instance }} changed its transactional id, because another producer was using it."
+          description: "No points are lost, but some may have arrived twice. Look for a running clone of this host."
           runbook: docs/runbook.md#a-clone-shares-the-transactional-id
