@@ -1,5 +1,8 @@
 //! Apache Pulsar, in the pulsar crate's protocol messages.
 //!
+//! The crate supplies only the messages and their framing. Its own producer resends by itself,
+//! shares a socket among partitions and leaves Nagle's algorithm on, so the producer here is ours.
+//!
 //! - A message is acked only by a receipt that names where it is stored.
 //! - Each partition has a producer and a socket of its own, which end at its first failure.
 //! - A topic's shape is read for each producer, and only a point creates a topic.
