@@ -1,4 +1,5 @@
-# Azure Event Hubs over AMQP, as an Entra ID application with the Data Sender role.
+# Sends batches to Azure Event Hubs over AMQP, and logs in as an Entra ID application.
+# The application needs the role Azure Event Hubs Data Sender.
 sdp:
   enable-batching: true
 
@@ -6,7 +7,7 @@ output:
   publishers:
     - name: cloud
       type: eventhub
-      topic: sdp
+      topic: sdp                  # the event hub
       entra-id:
         credential: client-secret
         namespace: example.servicebus.windows.net

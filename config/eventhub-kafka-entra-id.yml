@@ -1,5 +1,6 @@
-# Azure Event Hubs through its Kafka endpoint, as an Entra ID application with the Data Sender role.
-# The host name picks the cloud, and so the token's address and scope.
+# Sends batches to the Kafka endpoint of Azure Event Hubs, and logs in as an Entra ID application.
+# The application needs the role Azure Event Hubs Data Sender. The forwarder works out the Azure
+# cloud, the token URL and the scope from the broker's host name.
 sdp:
   enable-batching: true
 
@@ -7,7 +8,7 @@ output:
   publishers:
     - name: cloud
       type: kafka
-      topic: sdp                  # the hub
+      topic: sdp                  # the event hub
       producer:
         bootstrap.servers: example.servicebus.windows.net:9093
         security.protocol: SASL_SSL

@@ -1,6 +1,6 @@
-# Azure Event Hubs through its Kafka endpoint (Standard tier and above).
-# The host name brings the endpoint's own defaults: no Kafka compression, and requests and idle
-# times below its limits.
+# Sends batches to the Kafka endpoint of Azure Event Hubs (Standard tier and above).
+# The forwarder recognises the host name. It turns Kafka compression off, and keeps request sizes
+# and idle times within the limits of Event Hubs.
 sdp:
   enable-batching: true
 
@@ -8,10 +8,10 @@ output:
   publishers:
     - name: cloud
       type: kafka
-      topic: sdp                  # the hub
+      topic: sdp                  # the event hub
       producer:
         bootstrap.servers: example.servicebus.windows.net:9093
         security.protocol: SASL_SSL
         sasl.mechanism: PLAIN
-        sasl.username: $ConnectionString                  # these very characters
+        sasl.username: $ConnectionString                  # literal text, not a variable
         sasl.password: ${EVENT_HUB_CONNECTION}

@@ -1,4 +1,5 @@
-# A first try with no broker and no root: each batch is printed as a line.
+# Prints each batch as a line, so that you can try the forwarder without a broker or root.
+# Start it, and then send a point from another terminal:
 #   sdp-forwarder run --config config/file.yml
 #   curl -d '{"deviceId":1,"objectId":2,"value":"42"}' http://127.0.0.1:8470/v1/points
 sdp:
@@ -8,7 +9,7 @@ output:
   publishers:
     - name: screen
       type: file
-      path: "-"
+      path: "-"                   # standard output
 
 forwarder:
   queue:

@@ -1,4 +1,5 @@
-# Kafka with Kerberos. The host needs `kinit` and a working /etc/krb5.conf.
+# Sends points to Kafka over TLS, and logs in with Kerberos.
+# The host needs `kinit` and a working /etc/krb5.conf.
 output:
   publishers:
     - name: analytics

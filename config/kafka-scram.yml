@@ -1,4 +1,4 @@
-# Kafka with a user name and a password, over TLS.
+# Sends points to Kafka over TLS, and logs in with a user name and a password.
 output:
   publishers:
     - name: analytics

@@ -1,14 +1,14 @@
-# Re-reads an existing topic into a Parquet lake. SDP is not touched.
+# Consumes an existing Kafka topic and writes it to Parquet files. SDP needs no change.
 output:
   publishers:
     - name: lake
       type: parquet
-      topic: sdp
+      topic: sdp                  # the folder below `path`
       path: /data/lake
 
 forwarder:
   kafka:
-    listen: off
+    listen: off                   # points come from the source below, not from SDP
   sources:
     - topic: sdp
       consumer:

@@ -1,4 +1,4 @@
-# Batches of up to 100 points to one Kafka topic. Everything else has its default.
+# Accepts SDP's points on 127.0.0.1:19092, and sends them to one Kafka topic in batches of up to 100.
 sdp:
   enable-batching: true
 

@@ -1,4 +1,4 @@
-# Pulsar over TLS, with a token.
+# Sends batches to Pulsar over TLS, and logs in with a token.
 sdp:
   enable-batching: true
 
@@ -13,10 +13,13 @@ output:
         serviceUrl: pulsar+ssl://pulsar.example.net:6651
         tlsTrustCertsFilePath: /etc/sdp-forwarder/ca.pem
         token-file: /etc/sdp-forwarder/pulsar-token
-        # If the broker wants a client certificate too:
+        # If the broker also requires a client certificate:
         # tlsCertificateFilePath: /etc/sdp-forwarder/client.pem
         # tlsKeyFilePath: /etc/sdp-forwarder/client.key
       producer:
         compressionType: LZ4
-        hashingScheme: GoStringHash   # with batching off, keys go where Pulsar's Go client puts them
-        # initialSubscriptionName: analytics   # without a subscription or retention, Pulsar discards what it acks
+        # With batching off, this puts each key on the same partition as Pulsar's Go client does.
+        hashingScheme: GoStringHash
+        # Pulsar discards messages on a topic that has no subscription and no retention.
+        # To create a subscription before the first message:
+        # initialSubscriptionName: analytics

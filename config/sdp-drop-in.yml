@@ -1,6 +1,6 @@
-# SDP's own file, copied, with one section added at the end. Batching is off, so consumers get
-# the records that SDP wrote. `check` lists the keys that the forwarder does not use.
-# SDP's part is an illustration: it was not taken from a real SDP.
+# A copy of SDP's own file, with a `forwarder` section added at the end. Batching is off, so
+# consumers get the records as SDP sent them. `check` lists the keys that the forwarder ignores.
+# The SDP settings here are an illustration, and do not come from a real SDP.
 log:
   level: info
 
@@ -18,7 +18,7 @@ output:
     key-delimiter: ":"
     kafka-producer:
       acks: -1
-      retries: 0                  # overridden with a notice: the forwarder never gives up
+      retries: 0                  # ignored with a notice: the forwarder retries forever
       linger.ms: 10
       batch.size: 1000000
       request.timeout.ms: 30000
@@ -34,5 +34,5 @@ output:
 
 forwarder:
   kafka:
-    listen: 127.0.0.1:19092       # in SDP's file, bootstrap.servers becomes this address
-    format: auto                  # JSON, or Avro, which is SDP's default
+    listen: 127.0.0.1:19092       # in SDP, set bootstrap.servers to this address
+    format: auto                  # accepts both JSON and Avro (SDP's default)

@@ -1,5 +1,5 @@
-# Sends SDP's points to Splunk's HTTP Event Collector. Give the token indexer acknowledgement.
-# Events go to the token's default index.
+# Sends SDP's points to Splunk's HTTP Event Collector. Events go to the token's default index.
+# In Splunk, enable indexer acknowledgement for the token.
 output:
   publishers:
     - name: siem
@@ -8,5 +8,5 @@ output:
       input-topics: [sdp]
       token: ${HEC_TOKEN}
       sourcetype: _json
-      # For the certificate that Splunk is installed with:
+      # If Splunk still has its default certificate:
       # tls: {server-name: SplunkServerDefaultCert, ca-file: /etc/sdp-forwarder/splunk-cacert.pem}
