@@ -11,6 +11,7 @@ use sdp_harness::{
 };
 
 const CONFIG_FILE: &str = "/etc/sdp-forwarder/config.yml";
+const UPGRADE: &str = "dpkg -i --force-confold new.deb";
 const SERIALS_PER_PHASE: u64 = 10_000_000;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -39,12 +40,10 @@ fn nothing_is_lost_through_an_upgrade_restarts_crashes_and_power_cuts() {
     let previous = std::env::var_os("PREVIOUS").map_or(package, PathBuf::from);
     site.machine.copy(&previous, "previous.deb");
     site.machine.run("dpkg -i previous.deb");
-    site.machine.write(CONFIG_FILE, site.config());
-    site.machine.run("systemctl enable --now sdp-forwarder");
-
-    let upgrade = |site: &mut Site| site.replace_process("dpkg -i --force-confold new.deb");
-    site.lossless("upgrade from the previous release", 1, upgrade);
-    site.lossless("upgrade from this release", 1, upgrade);
+    site.upgrade_with_a_backlog_and_a_refused_file();
+    site.lossless("upgrade from this release", 1, |site| {
+        site.replace_process(UPGRADE);
+    });
     site.lossless("restart", rounds, |site| {
         site.replace_process("systemctl restart sdp-forwarder");
     });
@@ -157,6 +156,36 @@ impl Site {
         });
     }
 
+    fn queued_points(&self) -> u64 {
+        let status = self.machine.run("sdp-forwarder admin status --json");
+        let status: serde_json::Value = serde_json::from_str(&status).unwrap();
+        status["publishers"][0]["queued_points"].as_u64().unwrap()
+    }
+
+    /// Version 0.1.0 ignores `enabled` on a publisher, and the `check` of later ones refuses it.
+    fn upgrade_with_a_backlog_and_a_refused_file(&mut self) {
+        let refused = (self.config()).replace("- name: out", "- name: out\n      enabled: true");
+        self.machine.write(CONFIG_FILE, refused);
+        self.kafka.set_silent(true);
+        self.machine.run("systemctl enable --now sdp-forwarder");
+        self.lossless("upgrade from the previous release", 1, |site| {
+            let backlog = site.queued_points();
+            assert!(backlog >= site.rate, "only {backlog} points are queued");
+            site.replace_process(UPGRADE);
+            assert!(site.queued_points() >= backlog);
+        });
+        let checked = self.machine.execute("sdp-forwarder check");
+        assert_eq!(checked.code, Some(2), "{checked:?}");
+        let health = self.machine.execute("sdp-forwarder admin health");
+        assert!(health.stdout.contains("`enabled`"), "{health:?}");
+
+        self.kafka.set_silent(false);
+        self.kafka.proxy().cut();
+        self.assert_all_arrived();
+        self.machine.write(CONFIG_FILE, self.config());
+        self.machine.run("systemctl reload sdp-forwarder");
+    }
+
     fn reload(&mut self) {
         let before = self.property("MainPID");
         // The reloading command sees this at once, and the service only after a restart.
@@ -196,11 +225,7 @@ impl Site {
     }
 
     fn assert_all_arrived(&self) {
-        wait_until("the queue to drain", || {
-            let status = self.machine.run("sdp-forwarder admin status --json");
-            let status: serde_json::Value = serde_json::from_str(&status).unwrap();
-            status["publishers"][0]["queued_points"] == 0
-        });
+        wait_until("the queue to drain", || self.queued_points() == 0);
         let messages = self.kafka.read(&self.topic);
         let arrived: HashSet<String> = messages.iter().flat_map(points_in).collect();
         let missing = (self.acked.iter()).filter(|&&serial| !arrived.contains(&point(serial)));
