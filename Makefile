@@ -2,12 +2,17 @@
 CARGO_FLAGS := --release --locked
 BINARY := $(or $(CARGO_TARGET_DIR),target)/release/sdp-forwarder
 ALL_BROKERS := kafka,pulsar,eventhub
+# For a quick answer after an edit, our own crates are built unoptimised and incrementally. They
+# lie beside the optimised ones, and share their dependencies.
+OWN_CRATES := $(shell sed -n 's/^name = "\(sdp-.*\)"/\1/p' Cargo.lock)
+QUICK := $(foreach crate,$(OWN_CRATES),$(addprefix --config=profile.release.package.$(crate).,\
+	opt-level=0 incremental=true codegen-units=256))
 
-.PHONY: build demo test unit lint chaos simulate fuzz bench package test-systemd test-spark test-plan test-idempotence
+.PHONY: build demo test check unit system lint chaos simulate fuzz bench package test-systemd test-spark test-plan test-idempotence
 
 build:
 	@scripts/install-packages build
-	cargo build $(CARGO_FLAGS)
+	cargo build $(CARGO_FLAGS) --bin sdp-forwarder
 
 demo: build
 	$(BINARY) demo
@@ -16,12 +21,21 @@ test:
 	@scripts/install-packages build test
 	cargo test $(CARGO_FLAGS) --no-fail-fast
 
+# Everything that needs no server: the linters, the unit tests and a slice of the simulation.
+check: lint
+	@HISTORIES=$(or $(HISTORIES),2000) cargo test $(CARGO_FLAGS) $(QUICK) --quiet --lib --test whole_engine
+
 # make unit PART=pulsar [ONLY=text in a test's name]: the unit tests of the crate sdp-PART.
 # sdp-features keeps the dependencies' features as in the other targets, so they are not built again.
 unit:
 	$(if $(PART),,$(error Name a crate without its sdp-, as in: make unit PART=pulsar))
 	@scripts/install-packages build
-	cargo test $(CARGO_FLAGS) --lib --package sdp-$(PART) --package sdp-features -- $(ONLY)
+	@cargo test $(CARGO_FLAGS) $(QUICK) --lib --package sdp-$(PART) --package sdp-features -- $(ONLY)
+
+# make system ONLY=text in a test's name: the real binary against real servers.
+system:
+	@scripts/install-packages build test
+	cargo test $(CARGO_FLAGS) --test system -- $(ONLY)
 
 lint:
 	@scripts/install-packages build lint
