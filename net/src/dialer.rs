@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use hyper_util::client::proxy::matcher::Matcher;
 use sdp_formats::text::printable;
 use socket2::{SockRef, TcpKeepalive};
@@ -75,17 +76,21 @@ impl Dialer {
     }
 
     /// An error names the step that failed, the host and the cause.
-    pub async fn dial(&self, server: &Endpoint) -> Result<Stream, String> {
-        let Shared {
-            server_tls, waits, ..
-        } = &*self.0;
-        let Some(hop) = self.hop_towards(server)? else {
-            return self.reach(server, &server.to_string(), server_tls).await;
-        };
-        let tunnel = hop.tunnel(self.reach_proxy(&hop).await?, server);
-        let what = format!("the request to the proxy {} for a tunnel", hop.endpoint);
-        let tunnel = waits.within(what, tunnel).await??;
-        (server_tls.secure(tunnel, server, &server.to_string(), waits)).await
+    ///
+    /// The future is boxed, so that it is compiled here and not in each crate that awaits it.
+    pub fn dial<'a>(&'a self, server: &'a Endpoint) -> BoxFuture<'a, Result<Stream, String>> {
+        Box::pin(async move {
+            let Shared {
+                server_tls, waits, ..
+            } = &*self.0;
+            let Some(hop) = self.hop_towards(server)? else {
+                return self.reach(server, &server.to_string(), server_tls).await;
+            };
+            let tunnel = hop.tunnel(self.reach_proxy(&hop).await?, server);
+            let what = format!("the request to the proxy {} for a tunnel", hop.endpoint);
+            let tunnel = waits.within(what, tunnel).await??;
+            (server_tls.secure(tunnel, server, &server.to_string(), waits)).await
+        })
     }
 
     pub(crate) fn hop_towards(&self, server: &Endpoint) -> Result<Option<Hop>, String> {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -43,25 +44,28 @@ impl Grant {
     /// slow, the old token is returned for as long as it lasts.
     ///
     /// The request goes on if the caller gives up, so a slow server's token serves the next one.
-    pub async fn token(&self) -> Result<Token, String> {
-        let Shared { cache, turn } = self.shared();
-        loop {
-            if let Some(answer) = cache.lock().answer() {
-                return answer;
+    /// It is boxed, so that it is compiled here and not in each crate that awaits it.
+    pub fn token(&self) -> BoxFuture<'_, Result<Token, String>> {
+        Box::pin(async move {
+            let Shared { cache, turn } = self.shared();
+            loop {
+                if let Some(answer) = cache.lock().answer() {
+                    return answer;
+                }
+                if let Ok(turn) = turn.clone().try_lock_owned() {
+                    let (grant, cache) = (self.clone(), cache.clone());
+                    tokio::spawn(async move {
+                        grant.ask_if_needed(&cache).await;
+                        drop(turn);
+                    });
+                }
+                let is_answered = timeout(RENEWAL_WAIT, turn.lock()).await.is_ok();
+                if let Some(mut old) = cache.lock().good_token().filter(|_| !is_answered) {
+                    old.renew_at = old.expires_at.min(SystemTime::now() + MIN_PAUSE);
+                    return Ok(old);
+                }
             }
-            if let Ok(turn) = turn.clone().try_lock_owned() {
-                let (grant, cache) = (self.clone(), cache.clone());
-                tokio::spawn(async move {
-                    grant.ask_if_needed(&cache).await;
-                    drop(turn);
-                });
-            }
-            let is_answered = timeout(RENEWAL_WAIT, turn.lock()).await.is_ok();
-            if let Some(mut old) = cache.lock().good_token().filter(|_| !is_answered) {
-                old.renew_at = old.expires_at.min(SystemTime::now() + MIN_PAUSE);
-                return Ok(old);
-            }
-        }
+        })
     }
 
     /// A broker has refused the token, so the next one is new, unless this one is.

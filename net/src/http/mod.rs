@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, PROXY_AUTHORIZATION, USER_AGENT};
 pub use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -82,20 +83,24 @@ impl Client {
     }
 
     /// An error never has the URL's path or query, where a secret may be.
-    pub async fn send(&self, request: Request) -> Result<Response, String> {
-        let mut request = (request.head.body(request.body))
-            .map_err(|error| format!("cannot make the request: {error}"))?;
-        if let Some(authorization) =
-            forwarding_proxy(&self.dialer, request.uri())?.and_then(|it| it.authorization)
-        {
-            (request.headers_mut()).insert(PROXY_AUTHORIZATION, authorization);
-        }
-        let answer = self.pool().request(request).await;
-        let (head, body) = answer.map_err(|it| root_cause(&it))?.into_parts();
-        Ok(Response {
-            status: head.status,
-            headers: head.headers,
-            body,
+    ///
+    /// The future is boxed, or each crate that awaits it would compile all of hyper's client again.
+    pub fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, String>> {
+        Box::pin(async move {
+            let mut request = (request.head.body(request.body))
+                .map_err(|error| format!("cannot make the request: {error}"))?;
+            if let Some(authorization) =
+                forwarding_proxy(&self.dialer, request.uri())?.and_then(|it| it.authorization)
+            {
+                (request.headers_mut()).insert(PROXY_AUTHORIZATION, authorization);
+            }
+            let answer = self.pool().request(request).await;
+            let (head, body) = answer.map_err(|it| root_cause(&it))?.into_parts();
+            Ok(Response {
+                status: head.status,
+                headers: head.headers,
+                body,
+            })
         })
     }
 }

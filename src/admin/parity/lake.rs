@@ -42,7 +42,7 @@ mod built {
     pub fn read(lake: &Path, summary: &mut Summary) -> anyhow::Result<()> {
         for_each_file(lake, |file, deleted| {
             let (mut index, mut inexact) = (0, None);
-            sdp_lake::rows(file, |row| {
+            sdp_lake::rows(file, &mut |row| {
                 if deleted.binary_search(&index).is_err() {
                     summary.add_point(row.point);
                     inexact = inexact.take().or(row.inexact.map(String::from));

@@ -98,7 +98,7 @@ fn pass_on_rows(
             .map_err(|_| io::Error::other("stopped"))
     };
     let mut points = Points::default();
-    let read = sdp_lake::rows(file, |row: sdp_lake::Row<'_>| {
+    let read = sdp_lake::rows(file, &mut |row: sdp_lake::Row<'_>| {
         points.set_provenance(Some(&Provenance {
             sent_ms: row.provenance.sent_ms.or(midnight_ms),
             ..row.provenance

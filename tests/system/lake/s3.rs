@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use sdp_harness::{
-    Broker, Config, Forwarder, Kafka, Link, Mode, Proxy, Reply, S3, Signal, StandIn,
-    bulky_point, free_port, run_ok, wait_until,
+    Broker, Config, Forwarder, Kafka, Link, Mode, Proxy, Reply, S3, Signal, StandIn, bulky_point,
+    free_port, run_ok, wait_until,
 };
 use serde_json::json;
 

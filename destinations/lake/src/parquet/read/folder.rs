@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use futures::future::BoxFuture;
 use parquet::file::metadata::ParquetMetaDataReader;
 use sdp_formats::json::{members, unescape};
 
@@ -27,33 +28,37 @@ pub struct LakeFile {
 }
 
 /// The Parquet files at or below `path`. Of a Delta table, they are those that its log lists.
-pub async fn files(path: &Path) -> anyhow::Result<Vec<LakeFile>> {
-    let (mut files, mut paths) = (Vec::new(), vec![(path.to_owned(), 0)]);
-    while let Some((path, depth)) = paths.pop() {
-        if path.join(LOG_FOLDER).is_dir() {
-            files.extend(
-                of_table(&path)
-                    .await
-                    .with_context(|| path.display().to_string())?,
-            );
-        } else if path.is_dir() {
-            ensure!(
-                depth < MAX_DEPTH,
-                "{} lies too deep for a lake",
-                path.display()
-            );
-            for entry in path.read_dir()? {
-                paths.push((entry?.path(), depth + 1));
+///
+/// The future is boxed, or the crate that awaits it would compile the Delta engine again.
+pub fn files(path: &Path) -> BoxFuture<'_, anyhow::Result<Vec<LakeFile>>> {
+    Box::pin(async move {
+        let (mut files, mut paths) = (Vec::new(), vec![(path.to_owned(), 0)]);
+        while let Some((path, depth)) = paths.pop() {
+            if path.join(LOG_FOLDER).is_dir() {
+                files.extend(
+                    of_table(&path)
+                        .await
+                        .with_context(|| path.display().to_string())?,
+                );
+            } else if path.is_dir() {
+                ensure!(
+                    depth < MAX_DEPTH,
+                    "{} lies too deep for a lake",
+                    path.display()
+                );
+                for entry in path.read_dir()? {
+                    paths.push((entry?.path(), depth + 1));
+                }
+            } else if path
+                .extension()
+                .is_some_and(|it| it.eq_ignore_ascii_case("parquet"))
+            {
+                let deleted = Vec::new();
+                files.push(LakeFile { path, deleted });
             }
-        } else if path
-            .extension()
-            .is_some_and(|it| it.eq_ignore_ascii_case("parquet"))
-        {
-            let deleted = Vec::new();
-            files.push(LakeFile { path, deleted });
         }
-    }
-    Ok(files)
+        Ok(files)
+    })
 }
 
 async fn of_table(folder: &Path) -> anyhow::Result<Vec<LakeFile>> {

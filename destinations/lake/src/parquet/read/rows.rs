@@ -39,7 +39,7 @@ struct Source {
 
 pub fn rows(
     file: File,
-    mut take: impl FnMut(Row<'_>) -> std::io::Result<()>,
+    take: &mut dyn FnMut(Row<'_>) -> std::io::Result<()>,
 ) -> anyhow::Result<()> {
     // Another writer's note on its Arrow types would only bring more of them.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
