@@ -30,6 +30,7 @@ mod lake;
 mod layout;
 mod listener;
 mod logs;
+mod manual;
 mod memory;
 mod monitoring;
 mod operations;

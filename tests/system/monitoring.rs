@@ -6,13 +6,11 @@ use std::process::Command;
 
 use sdp_harness::{Certificates, Config, Forwarder, free_port, points, run_ok, wait_for};
 
+use crate::manual::{self, example};
 use crate::operations::tls_of;
 
 const ALERTS: &str = include_str!("../../monitoring/alerts.yml");
 const DASHBOARD: &str = include_str!("../../monitoring/dashboard.json");
-const MANUAL: &str = include_str!("../../docs/metrics.md");
-const ALERTS_MANUAL: &str = include_str!("../../docs/monitoring.md");
-const RUNBOOK: &str = include_str!("../../docs/runbook.md");
 
 fn promtool() -> Command {
     let mut command = Command::new(sdp_harness::promtool());
@@ -58,6 +56,24 @@ fn promtool_accepts_the_metrics_and_the_rules_and_sees_the_alerts_fire() {
 }
 
 #[test]
+fn promtool_accepts_the_manuals_scrape_configuration_and_its_list_of_senders() {
+    let folder = tempfile::tempdir().unwrap();
+    let scrape = example("docs/monitoring.md", "yaml prometheus", "scrape_configs").text;
+    let senders = example("docs/monitoring.md", "yaml prometheus", "record:").text;
+    for (file, text) in [
+        ("prometheus.yml", &*scrape.replace("/etc/prometheus/", "")),
+        ("senders.yml", &senders),
+        ("alerts.yml", ALERTS),
+        ("sdp-forwarder.token", "token"),
+    ] {
+        fs::write(folder.path().join(file), text).unwrap();
+    }
+    for check in [["config", "prometheus.yml"], ["rules", "senders.yml"]] {
+        run_ok(promtool().current_dir(&folder).arg("check").args(check));
+    }
+}
+
+#[test]
 fn the_alerts_tell_a_failover_from_a_silent_pair() {
     let files = ["tests/alerts/pairs.yml", "tests/alerts/senders.yml"];
     run_ok(promtool().args(["test", "rules"]).args(files));
@@ -71,10 +87,11 @@ fn anchor_of(heading: &str) -> String {
 }
 
 /// The text under the heading with that anchor.
-fn runbook_entry(anchor: &str) -> Option<&'static str> {
-    let mut sections = RUNBOOK.split("\n## ").filter_map(|it| it.split_once('\n'));
+fn runbook_entry(anchor: &str) -> Option<String> {
+    let runbook = manual::read("docs/runbook.md");
+    let mut sections = runbook.split("\n## ").filter_map(|it| it.split_once('\n'));
     let found = sections.find(|(heading, _)| anchor_of(heading) == anchor);
-    found.map(|(_, text)| text)
+    found.map(|(_, text)| text.to_owned())
 }
 
 #[test]
@@ -90,7 +107,7 @@ fn each_alert_names_a_runbook_entry_that_names_it_and_the_manual_lists_it() {
             entry.is_some_and(|it| it.contains(&name)),
             "{name}: {anchor:?}"
         );
-        assert!(ALERTS_MANUAL.contains(&name), "{name}");
+        assert!(manual::read("docs/monitoring.md").contains(&name), "{name}");
     }
 }
 
@@ -127,6 +144,9 @@ fn the_rules_and_the_dashboard_use_real_names_and_the_manual_lists_them_all() {
         .filter_map(|line| line.strip_prefix("# TYPE sdp_forwarder_"))
     {
         let (name, _) = line.split_once(' ').unwrap();
-        assert!(MANUAL.contains(&format!("`{name}`")), "{name}");
+        assert!(
+            manual::read("docs/metrics.md").contains(&format!("`{name}`")),
+            "{name}"
+        );
     }
 }

@@ -10,10 +10,12 @@ use sdp_harness::{
     wait_until,
 };
 
+use crate::manual::example;
+
 const UNIT: &str = include_str!("../../packaging/sdp-forwarder.service");
 
 #[test]
-fn systemd_finds_no_fault_in_the_unit_and_rates_its_exposure_2_or_less() {
+fn systemd_finds_no_fault_in_the_unit_or_the_manuals_drop_ins_and_rates_its_exposure_2_or_less() {
     let folder = tempfile::tempdir().unwrap();
     let unit = folder.path().join("sdp-forwarder.service");
     fs::write(
@@ -21,6 +23,13 @@ fn systemd_finds_no_fault_in_the_unit_and_rates_its_exposure_2_or_less() {
         UNIT.replace("/usr/bin/sdp-forwarder", binary().to_str().unwrap()),
     )
     .unwrap();
+    let drop_ins = [
+        example("docs/service.md", "ini", "ReadWritePaths").text,
+        example("docs/network.md", "ini", "HTTPS_PROXY").text,
+    ];
+    let drop_in_folder = unit.with_extension("service.d");
+    fs::create_dir(&drop_in_folder).unwrap();
+    fs::write(drop_in_folder.join("override.conf"), drop_ins.concat()).unwrap();
     let mut verify = Command::new("systemd-analyze");
     let verified = verify
         .args(["verify", "--man=no"])

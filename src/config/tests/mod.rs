@@ -2,11 +2,11 @@
 
 mod avro;
 mod brokers;
-mod examples;
 mod filters;
 mod kafka;
 mod placement;
 mod reading;
+mod reference;
 mod settings;
 
 use std::fs;

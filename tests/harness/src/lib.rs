@@ -83,7 +83,7 @@ pub use s3::S3;
 pub use sarama::{SaramaCluster, SaramaLoad};
 pub use schema_registry::{SchemaRegistry, with_schema_id};
 pub use search::Search;
-pub use small_disk::SmallDisk;
+pub use small_disk::{SmallDisk, in_own_mount_namespace};
 pub use splunk::{Loss as SplunkLoss, Splunk};
 pub use squid::Squid;
 pub use stand_in::{Asked, Reply, StandIn};

@@ -89,7 +89,7 @@ impl SmallDisk {
 }
 
 /// The start of a command that may mount what it likes, even without root.
-pub(crate) fn in_own_mount_namespace() -> Vec<&'static str> {
+pub fn in_own_mount_namespace() -> Vec<&'static str> {
     let mut words = vec!["unshare", "--mount"];
     if !is_root() {
         words.extend(["--user", "--map-root-user"]);

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{OUT, ask, straight_to};
 use crate::listener::clients::Client;
+use crate::manual::example;
 
 on_both_servers!(
     sdps_points_in_json_and_in_avro_give_the_numbers_of_the_input,
@@ -15,7 +16,6 @@ on_both_servers!(
     other_fields_keep_their_fractions_and_their_ids,
 );
 
-const MANUAL: &str = include_str!("../../../docs/elasticsearch.md");
 /// 2026-09-21, 14:00 UTC.
 const FIRST_HOUR: u64 = 1_789_999_200;
 const INDICATORS: [&str; 2] = ["ifHCInOctets", "temperature"];
@@ -114,8 +114,8 @@ fn assert_statistics(search: &Search, index: &str, indicator: &str, values: &[f6
 }
 
 fn assert_the_manuals_query(search: &Search, index: &str, readings: &[Reading]) {
-    let (_, rest) = MANUAL.split_once("```json\n").unwrap();
-    let query = serde_json::from_str(rest.split_once("```").unwrap().0).unwrap();
+    let query = example("docs/elasticsearch.md", "json", "percentiles").text;
+    let query = serde_json::from_str(&query).unwrap();
     let mut expected = BTreeMap::<_, Vec<f64>>::new();
     for reading in readings.iter().filter(|it| it.indicator == INDICATORS[0]) {
         let key = (&*reading.device, reading.time / 3600);

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{QUICK, feed, lake, python, query, run_python, script, wait_read};
 use crate::listener::clients::Client;
+use crate::manual::example;
 use crate::source::reading;
 
 /// SDP's points over two hours, with counters, gauges and floats as various programs print them.
@@ -27,16 +28,9 @@ fn readings(count: u64) -> Vec<String> {
     (0..count).map(reading).collect()
 }
 
-/// The manual's query of that number, on this forwarder's lake.
-fn from_the_manual(forwarder: &Forwarder, number: usize) -> String {
-    let page = include_str!("../../../docs/lake.md");
-    let sql = page
-        .split("```sql\n")
-        .nth(number)
-        .unwrap()
-        .split("```")
-        .next();
-    query(forwarder, &sql.unwrap().replace("/data/lake", "lake"))
+/// An example of the manual, for the lake in a forwarder's own folder.
+fn on_our_lake(example: &str) -> String {
+    example.replace("/data/lake", "lake")
 }
 
 #[test]
@@ -68,52 +62,40 @@ fn the_manuals_hourly_percentile_is_that_of_each_devices_readings_in_files_and_i
     };
     let lines = Vec::from_iter((0..404).map(|n| reading(n).to_string()));
     feed(&forwarder, &lines.join("\n"));
+    let sql = example("docs/lake.md", "sql", "quantile_cont").text;
     assert_eq!(
-        from_the_manual(&forwarder, 1),
+        query(&forwarder, &on_our_lake(&sql)),
         "d0 2026-09-21 14:00:00 9500.0\nd0 2026-09-21 15:00:00 9500.0\n\
          d1 2026-09-21 14:00:00 19000.0\nd1 2026-09-21 15:00:00 19000.0"
     );
 
     forwarder.configure(&lake("table-format: delta"));
     feed(&forwarder, "{}");
-    let page = include_str!("../../../docs/delta.md").replace("/data/lake", "lake");
-    let block = |number| {
-        page.split("```python\n")
-            .nth(number)
-            .unwrap()
-            .split("```")
-            .next()
-            .unwrap()
-    };
+    let compact = example("docs/delta.md", "python", "optimize.compact").text;
+    let percentile = example("docs/delta.md", "python", "quantile_cont").text;
     let rows = [("d0", 9500), ("d1", 19000)].map(|(device, p95)| {
         [14, 15]
             .map(|hour| format!("('{device}', datetime.datetime(2026, 9, 21, {hour}, 0), {p95}.0)"))
     });
     // PyArrow's threads may still hold delta-rs's files, and then abort an ordinary exit.
     let exit = "import os, sys; sys.stdout.flush(); os._exit(0)";
-    let printed = run_python(&forwarder, &[block(2), block(1), exit].concat());
+    let printed = run_python(&forwarder, &on_our_lake(&(compact + &percentile + exit)));
     assert_eq!(printed, format!("[{}]", rows.concat().join(", ")));
 }
 
 #[test]
 fn the_manuals_orders_have_lines_times_dates_and_money() {
-    let page = include_str!("../../../docs/lake.md");
-    let block = |number| {
-        page.split("```json\n")
-            .nth(number)
-            .unwrap()
-            .split("```")
-            .next()
-            .unwrap()
-    };
+    let schema = example("docs/lake.md", "json", "properties").text;
+    let order = example("docs/lake.md", "json", "Lyon").text;
+    let sql = example("docs/lake.md", "sql", "days_to_pay").text;
     let config = lake("topic: orders\ncolumns: {total: 'decimal(12,2)'}\ntime-fields: [created]");
     let forwarder = Forwarder::prepare(&config.forwarder("schema: {file: order.json}"));
-    fs::write(forwarder.folder().join("order.json"), block(1)).unwrap();
-    feed(&forwarder, block(2));
+    fs::write(forwarder.folder().join("order.json"), schema).unwrap();
+    feed(&forwarder, &order);
     // `query` makes a view of that folder.
     std::os::unix::fs::symlink("orders", forwarder.folder().join("lake/sdp")).unwrap();
     assert_eq!(
-        from_the_manual(&forwarder, 2),
+        query(&forwarder, &on_our_lake(&sql)),
         "7 Lyon 9 19.90 2 bolt 4\n7 Lyon 9 19.90 2 nut 10"
     );
 }

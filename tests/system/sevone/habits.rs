@@ -9,6 +9,7 @@ use sdp_harness::{
     Broker, Checker, Config, Forwarder, Kafka, Load, Pulsar, binary, files_under, points, run_ok,
 };
 
+use crate::manual::example;
 use crate::operations::expect;
 use crate::topic::{OUT, Topic};
 
@@ -135,7 +136,7 @@ fn six_hosts_check_exactly_once_at_the_same_time_and_fence_neither_each_other_no
 
 #[test]
 fn the_migration_guides_pulsar_setting_puts_keys_where_gos_client_does_and_check_names_it() {
-    let guide = include_str!("../../../docs/sevone.md");
+    let guide = example("docs/sevone.md", "yaml", "hashingScheme").text;
     let setting = guide.lines().find(|it| it.contains("  hashingScheme: "));
     let mut pulsar = Pulsar::shared();
     let topic = pulsar.create_topic(7);

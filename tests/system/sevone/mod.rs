@@ -6,7 +6,6 @@ mod backup;
 mod central;
 mod filters;
 mod fleet;
-mod go_live;
 mod habits;
 mod plan;
 mod shared_topic;
