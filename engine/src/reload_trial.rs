@@ -52,8 +52,8 @@ impl Engine {
                 && let Some(newest) = spoilt.first()
             {
                 refusals.push(format!(
-                    "{} would make dead letters of {} of the last {} records sampled: {advice}. \
-                     The newest came {} s ago",
+                    "with this configuration, {} would make dead letters of {} of the last {} \
+                     records sampled: {advice}. The newest of them arrived {} s ago",
                     printable(&new.name),
                     spoilt.len(),
                     samples.len(),
@@ -64,8 +64,9 @@ impl Engine {
         ensure!(
             refusals.is_empty(),
             WrongUsage(format!(
-                "{}. If the sender has changed since, or is stopped for the change, restart the \
-                 service instead: a start has no samples, and under systemd the ports stay open",
+                "{}. If the sender has changed its format since then, or is stopped for the \
+                 change, restart the service instead of reloading: a restart skips this test, and \
+                 under systemd the ports stay open",
                 refusals.join(". Also, ")
             ))
         );

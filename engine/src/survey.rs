@@ -40,7 +40,7 @@ pub(crate) fn survey(disk: &dyn Disk, dir: &Path, folders: &[String]) -> Vec<Fin
     let queue_dirs = Vec::from_iter(folders.iter().map(|it| dir.join("queues").join(it)));
     let mut found = Vec::from_iter(disk.looping_links(dir).into_iter().map(|path| Finding {
         message: format!(
-            "{} is a symbolic link that loops, and counts as a missing file; delete it or mend it",
+            "{} is a symbolic link that loops, and counts as a missing file; delete it or fix it",
             path.display()
         ),
         path,
@@ -49,8 +49,8 @@ pub(crate) fn survey(disk: &dyn Disk, dir: &Path, folders: &[String]) -> Vec<Fin
     if disk.open(&marker).is_ok() {
         found.push(Finding {
             message: format!(
-                "{} is a backup that was cut short, and may lack any of its points; use another, or \
-                 delete {} to make do with this one",
+                "{} is a backup that was cut short, so points may be missing; use another backup, \
+                 or delete {} to use this one anyway",
                 dir.display(),
                 marker.display()
             ),
@@ -99,7 +99,9 @@ pub(crate) fn retire_manifest(disk: &dyn Disk, dir: &Path) {
     if Manifest::shortfall(disk, dir).is_none()
         && let Err(error) = Manifest::retire(disk, dir)
     {
-        tracing::warn!("{error}; the next start may take delivered files for missing ones");
+        tracing::warn!(
+            "{error}; the next start may report files as missing although they were delivered"
+        );
     }
 }
 

@@ -97,7 +97,8 @@ impl Transfer<'_> {
     ) -> anyhow::Result<(u64, u64)> {
         if from.publisher().is_some() {
             bail!(WrongUsage(format!(
-                "{} still has a publisher; take it out of the configuration and reload, or just correct its address",
+                "{} still has a publisher; remove it from the configuration and reload first. If \
+                 only its address is wrong, correct the address instead of moving the points",
                 printable(from.name())
             )));
         }
@@ -170,7 +171,8 @@ impl Transfer<'_> {
         let own = self.move_backlog(newer, route, Exempt::MaxBytes).await?;
         if let meanwhile @ 1.. = to.queued_points().saturating_sub(moved + own) {
             self.observer.warning(&format!(
-                "{meanwhile} points came during the move, and will arrive before some older ones"
+                "{meanwhile} points arrived during the move, and will be delivered before some \
+                 older ones"
             ))?;
         }
         Ok(moved)
@@ -204,7 +206,7 @@ impl Transfer<'_> {
         }
         let name = printable(to.name());
         self.observer.warning(&format!(
-            "{points} points did not pass the `include` or `exclude` of {name}, and are gone"
+            "{points} points did not pass the `include` or `exclude` of {name}, and were discarded"
         ))
     }
 
@@ -217,8 +219,8 @@ impl Transfer<'_> {
             _ => return Ok(()),
         };
         self.observer.warning(&format!(
-            "the {what} of {} rests on a variable or has a mistake, so the service applies it to \
-             these points when it sends them",
+            "the {what} of {} depends on an environment variable or has an error, so the service \
+             will apply it to these points when it sends them",
             printable(&settings.name)
         ))
     }
@@ -329,7 +331,7 @@ fn publisher_of(queue: &Queue) -> Result<Arc<Publisher>, WrongUsage> {
     let name = printable(queue.name());
     let orphan = || {
         WrongUsage(format!(
-            "{name} has no publisher; `admin move` it to one that has"
+            "{name} has no publisher; use `admin move` to hand its points to a queue that has one"
         ))
     };
     queue.publisher().ok_or_else(orphan)

@@ -16,7 +16,7 @@ pub enum NoAck {
         "{0}; the points are stored, and will be retried or kept as dead letters; do not send them again"
     )]
     Kept(String),
-    #[error("{0}; some of the points may be gone, so send them again")]
+    #[error("{0}; some of the points may be lost, so send them again")]
     Lost(String),
 }
 

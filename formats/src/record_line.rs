@@ -80,7 +80,7 @@ impl<'a> Bytes<'a> {
         match self {
             Self::Text(text) => Ok(text.as_bytes().into()),
             Self::Binary { base64 } => (BASE64_STANDARD.decode(base64).map(Cow::Owned))
-                .map_err(|error| format!("it has bad Base64: {error}")),
+                .map_err(|error| format!("it has invalid Base64: {error}")),
         }
     }
 }
@@ -148,7 +148,7 @@ impl<'a> RecordLine<'a> {
         let provenance = decode(&self.provenance)?;
         let provenance = provenance.as_deref().map(|bytes| {
             let parsed = Provenance::parse(bytes).filter(|_| bytes.len() <= MAX_PROVENANCE_BYTES);
-            parsed.ok_or("its provenance is not as it was exported")
+            parsed.ok_or("its provenance has been changed since the export")
         });
         let provenance = provenance.transpose()?;
         points.set_provenance(provenance.as_ref());

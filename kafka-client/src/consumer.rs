@@ -111,7 +111,9 @@ impl ConsumerContext for Context {
         if let Err(error) = result
             && !error.rdkafka_error_code().is_some_and(is_harmless)
         {
-            *self.trouble.lock() = Some(format!("{error}; some points may be read twice"));
+            *self.trouble.lock() = Some(format!(
+                "{error}; the offsets were not committed, so some points may be read twice"
+            ));
         }
     }
 }

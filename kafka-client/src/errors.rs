@@ -40,10 +40,12 @@ pub fn is_missing_topic(code: Code) -> bool {
 
 pub fn advice(code: Code) -> &'static str {
     match code {
-        Code::Authentication | Code::SaslAuthenticationFailed => "; check the sasl settings",
+        Code::Authentication | Code::SaslAuthenticationFailed => {
+            "; the login failed, so check the sasl settings"
+        }
         Code::SSL => "; check the ssl settings and the broker's certificate",
         Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
-            "; give this user access to the topic"
+            "; give this Kafka user access to the topic with an ACL"
         }
         Code::UnknownTopic | Code::UnknownTopicOrPartition => {
             "; create the topic, or correct its name"

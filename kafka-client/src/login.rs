@@ -96,7 +96,7 @@ impl<T> LoggedIn<T> {
     /// What to say when nothing answers, if it is the identity server that does not.
     pub fn lack_of_token(&self) -> Option<String> {
         let (recipient, _) = self.supply.as_ref()?;
-        let cause = "the identity server has given no token; check its URL and the network";
+        let cause = "the identity server has not issued a token; check its URL and the network";
         (!recipient.lock().has_token).then(|| cause.into())
     }
 }

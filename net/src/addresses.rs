@@ -69,7 +69,7 @@ pub(crate) async fn race<T>(attempts: Vec<BoxFuture<'_, Result<T, Failure>>>) ->
     }
     match clearest {
         Some(Failure::Unreached(cause) | Failure::Reached(cause)) => Err(cause),
-        None => Err("the host's name has no address".into()),
+        None => Err("the host name resolves to no address".into()),
     }
 }
 

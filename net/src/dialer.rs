@@ -106,7 +106,7 @@ impl Dialer {
     async fn reach(&self, peer: &Endpoint, called: &str, tls: &LazyTls) -> Result<Stream, String> {
         let Shared { waits, used, .. } = &*self.0;
         let lookup = lookup_host((peer.host.clone(), peer.port));
-        let what = format!("the lookup of the name {}", peer.host);
+        let what = format!("the DNS lookup of {}", peer.host);
         let mut addresses: Vec<SocketAddr> = (waits.within(what, lookup).await?)
             .map_err(|error| format!("cannot find the address of {called}: {error}"))?
             .collect();

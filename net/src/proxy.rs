@@ -59,7 +59,7 @@ impl Hop {
         let proxy = &self.endpoint;
         let broken = |error: &dyn std::error::Error| {
             let cause = root_cause(error);
-            format!("the proxy {proxy} opened no tunnel to {server}: {cause}")
+            format!("the proxy {proxy} did not open a tunnel to {server}: {cause}")
         };
         let mut request = Request::connect(server.to_string()).header(HOST, server.to_string());
         if let Some(authorization) = &self.authorization {
@@ -86,11 +86,11 @@ impl Hop {
     fn refusal(&self, status: StatusCode, server: &Endpoint) -> String {
         let advice = match status.as_u16() {
             401 | 407 if self.authorization.is_some() => "check the proxy's user and password",
-            401 | 407 => "give the proxy a user and a password",
+            401 | 407 => "set a user and a password for the proxy",
             500.. => "check that the proxy can reach that host",
             _ => "have the proxy allow CONNECT to that host and port",
         };
         let proxy = &self.endpoint;
-        format!("the proxy {proxy} answered {status} to a tunnel to {server}; {advice}")
+        format!("the proxy {proxy} answered {status} when asked for a tunnel to {server}; {advice}")
     }
 }

@@ -58,14 +58,19 @@ impl Identity {
     pub fn read(cert_file: &Value<'_>, key_file: &Value<'_>) -> Result<Self> {
         let chain = certificates(cert_file)?;
         let key = PKey::private_key_from_pem_passphrase(key_file.file_text()?.as_bytes(), b"")
-            .map_err(|_| key_file.error("the file holds no key in PEM without a password"))?;
+            .map_err(|_| {
+                key_file.error(
+                    "the file holds no unencrypted PEM key; use a PEM private key without a \
+                     password",
+                )
+            })?;
         let public = X509::from_pem(chain.as_bytes()).and_then(|first| first.public_key());
         match key.private_key_to_pem_pkcs8() {
             Ok(pem) if public.is_ok_and(|it| it.public_eq(&key)) => Ok(Self {
                 chain,
                 key: Secret::new(String::from_utf8_lossy(&pem)),
             }),
-            _ => Err(key_file.error("this is not the key of the client's certificate")),
+            _ => Err(key_file.error("this key does not match the client certificate")),
         }
     }
 }
@@ -109,7 +114,7 @@ impl Tls {
 
 fn certificates(file: &Value<'_>) -> Result<String> {
     certificates_in(file.file_text()?.as_bytes())
-        .ok_or_else(|| file.error("the file holds no certificate in PEM"))
+        .ok_or_else(|| file.error("the file holds no PEM certificate"))
 }
 
 /// Leaves out whatever else the text holds, which may be a key.

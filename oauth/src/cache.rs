@@ -127,7 +127,10 @@ impl Cache {
     fn pause_after(&mut self, failure: Failure) {
         let mut usual = MIN_PAUSE;
         if let Some(token) = self.good_token() {
-            tracing::warn!("a token is kept until it expires: {}", failure.cause);
+            tracing::warn!(
+                "cannot renew the token, so the current one is used until it expires: {}",
+                failure.cause
+            );
             let life = token.expires_at.duration_since(SystemTime::now());
             usual = RENEWAL_PAUSE.min(life.unwrap_or_default());
         }

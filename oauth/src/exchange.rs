@@ -75,8 +75,9 @@ impl Route<'_> {
             let body = response.whole(MAX_ANSWER_BYTES).await?;
             Ok((response, body))
         });
-        let (response, body) = (exchange.await.flatten())
-            .map_err(|cause| format!("cannot ask the identity server {server}: {cause}"))?;
+        let (response, body) = (exchange.await.flatten()).map_err(|cause| {
+            format!("cannot get a token from the identity server {server}: {cause}")
+        })?;
         let body = body.ok_or_else(|| {
             format!("the identity server {server} sent more than {MAX_ANSWER_BYTES} bytes; check its URL")
         })?;
@@ -103,7 +104,10 @@ fn failure_of(
     let reason = String::from_iter(reason.map(|text| format!(": {}", printable(text))));
     let is_refusal = matches!(status.as_u16(), 400 | 401 | 403) && retry_after.is_none();
     let advice = match retry_after {
-        Some(wait) => format!("it asks for a wait of {} s", wait.as_secs()),
+        Some(wait) => format!(
+            "it asks the forwarder to wait {} s before retrying",
+            wait.as_secs()
+        ),
         None if is_refusal => "check its URL and the credentials".into(),
         None => "check that server and its URL".into(),
     };

@@ -102,7 +102,8 @@ impl Application<'_> {
                 Err((None, failure)) => return Err(failure),
                 // Only one of the refusals may give the true reason.
                 Err((Some(refusal), _)) if !first.cause.contains(&refusal) => {
-                    first.cause += &format!(" (asked another way, it answered {refusal})");
+                    first.cause +=
+                        &format!(" (with the credentials sent another way, it answered {refusal})");
                 }
                 Err(_) => {}
             }
@@ -139,7 +140,7 @@ async fn discover(route: &Route<'_>, issuer_url: &str) -> Result<String, Failure
             .is_some_and(|start| start.eq_ignore_ascii_case("https:"))
     };
     let fault = match metadata.get("token_endpoint").and_then(Value::as_str) {
-        None => "the OAuth 2 issuer names no token_endpoint; check issuer-url",
+        None => "the OAuth 2 issuer's metadata has no token_endpoint; check issuer-url",
         Some(url) if is_https(issuer_url) && !is_https(url) => {
             "the OAuth 2 issuer's token_endpoint is not HTTPS, so the secret is not sent there"
         }

@@ -28,7 +28,9 @@ impl Contents {
         let mut bytes = Vec::new();
         (File::open(path)?.take(MAX_FILE_BYTES + 1)).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(io::Error::other("it is larger than the limit of 4 MiB"));
+            return Err(io::Error::other(
+                "the file is larger than the limit of 4 MiB",
+            ));
         }
         Ok(Self(Arc::new(Shared {
             path: path.to_owned(),

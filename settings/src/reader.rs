@@ -150,7 +150,8 @@ impl<'a> Reader<'a> {
 
     /// Fills in `${NAME}` and `${NAME:-default}`. An error never quotes the text: it may be secret.
     pub fn expand(&self, text: &str) -> Result<String, String> {
-        const MALFORMED: &str = "`${` must start `${NAME}`; write `$${` for the two characters";
+        const MALFORMED: &str =
+            "`${` must start a variable, as in `${NAME}`; for a literal `${`, write `$${`";
         let mut expanded = String::new();
         let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {

@@ -152,7 +152,7 @@ impl<'a> Section<'a> {
         let file = self.find(&format!("{key}-file"));
         match (inline, file) {
             (Some(inline), Some(file)) if inline.layer == file.layer => {
-                Err(file.error(format!("`{key}` is set too; keep one")))
+                Err(file.error(format!("`{key}` is set too; remove one of the two")))
             }
             (Some(inline), Some(file)) if inline.layer < file.layer => inline.value().map(Some),
             (_, Some(file)) => file.value()?.secret_in_file().map(Some),

@@ -117,7 +117,14 @@ impl<'a> Builder<'a> {
     }
 
     fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Rc<Node>, Fault> {
-        let too_deep = || fault(line, format!("nested more than {MAX_DEPTH} levels deep"));
+        let too_deep = || {
+            fault(
+                line,
+                format!(
+                    "the YAML is nested more than {MAX_DEPTH} levels deep; check the indentation"
+                ),
+            )
+        };
         if depth > MAX_DEPTH {
             return too_deep();
         }
@@ -126,7 +133,10 @@ impl<'a> Builder<'a> {
                 return match self.anchors.get(&anchor) {
                     Some(node) if depth + node.height > MAX_DEPTH => too_deep(),
                     Some(node) => Ok(node.clone()),
-                    None => fault(line, "this alias is inside its own anchor"),
+                    None => fault(
+                        line,
+                        "this YAML alias is inside its own anchor; move or remove the alias",
+                    ),
                 };
             }
             Event::Scalar(.., Some(tag)) if !tag.is_yaml_core_schema() => {
@@ -188,7 +198,10 @@ impl<'a> Builder<'a> {
                     Content::Null => "this key".into(),
                     _ => quoted(&key),
                 };
-                return fault(line, format!("{key} is also on line {first}; keep one"));
+                return fault(
+                    line,
+                    format!("{key} is also on line {first}; remove one of the two"),
+                );
             } else {
                 entries.push(Entry { key, line, node });
             }

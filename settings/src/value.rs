@@ -144,7 +144,8 @@ impl<'a> Value<'a> {
     /// The text as written, once it is known to be a URL with a host and one of `schemes`.
     pub fn url(&self, schemes: &[&str]) -> Result<String> {
         if self.text.contains('@') {
-            return Err(self.error("a URL here cannot carry a user or a password"));
+            return Err(self
+                .error("a URL here cannot carry a user or a password; remove them from the URL"));
         }
         match Url::parse(self.text()) {
             Ok(url) if schemes.contains(&url.scheme()) && url.has_host() => self.string(),
@@ -157,7 +158,7 @@ impl<'a> Value<'a> {
         let url = self.url(&["https", "http"])?;
         let is_local = super::address::of_url(&url).is_some_and(|at| at.is_loopback());
         if !is_local && !url.to_ascii_lowercase().starts_with("https:") {
-            self.notice("credentials go to this address in clear text; use https");
+            self.notice("credentials would be sent to this address in clear text; use https");
         }
         Ok(url)
     }
@@ -167,8 +168,8 @@ impl<'a> Value<'a> {
         let is_unsafe = |c: char| c.is_control() || matches!(c, '/' | '\\' | '"');
         if name.starts_with('.') || name.len() > MAX_NAME_BYTES || name.contains(is_unsafe) {
             return Err(self.expected(format!(
-                "a name fit for a folder: at most {MAX_NAME_BYTES} bytes, no dot in front, and no \
-                 slash, backslash, double quote or control character"
+                "a name that is valid for a folder: at most {MAX_NAME_BYTES} bytes, no leading \
+                 dot, and no slash, backslash, double quote or control character"
             )));
         }
         self.string()

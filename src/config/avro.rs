@@ -11,7 +11,7 @@ pub fn read(publisher: &Section) -> Result<Option<OwnAvro>> {
     let file = publisher.find("avro-schema");
     match (publisher.find("avro-fields-off"), file) {
         (Some(off), Some(file)) if off.layer == file.layer => {
-            Err(file.error("`avro-fields-off` is set too; keep one"))
+            Err(file.error("`avro-fields-off` is set too; remove one of the two"))
         }
         (Some(off), _) if file.is_none_or(|file| off.layer < file.layer) => {
             fields_off(off).map(Some)
@@ -33,7 +33,9 @@ fn fields_off(setting: &Setting) -> Result<OwnAvro> {
     let written = written.collect::<Result<Vec<_>>>()?;
     let off = Vec::from_iter(names.into_iter().filter(|name| written.contains(name)));
     if off.len() == names.len() {
-        return Err(setting.error("leaves no field; list those that are off in SevOne"));
+        return Err(setting.error(
+            "leaves no field switched on; list only the fields that are switched off in SevOne",
+        ));
     }
     Ok(OwnAvro::SdpWithout(off))
 }
@@ -77,7 +79,10 @@ pub fn check_filter(publisher: &Section, avro: Option<&OwnAvro>, filter: &Filter
         return Ok(());
     };
     let advice = |key: &str, field: &str| {
-        format!("has `{field}`, which `{key}` needs; switch it on in SevOne, or filter by another")
+        format!(
+            "has `{field}`, which `{key}` needs; switch that field on in SevOne and remove it from \
+             this list, or filter by another field"
+        )
     };
     for condition in filter
         .include()

@@ -35,11 +35,13 @@ pub fn check_memory(reader: &Reader, own: &Section, config: &Config) -> Result<(
     let enough = ByteSize(enough.unwrap_or_default() as u64);
     if let Some(value) = own.filled("max-memory")? {
         return Err(value.error(format!(
-            "{publishers} publishers do not fit; raise it to {enough}, or have fewer"
+            "too small for {publishers} publishers; raise it to {enough}, or remove some \
+             publishers"
         )));
     }
     let advice = format!(
-        "{publishers} publishers may take more than the default forwarder.max-memory; set it to {enough}"
+        "{publishers} publishers may need more memory than the default forwarder.max-memory; set \
+         it to {enough}"
     );
     reader.notice(1, advice);
     Ok(())
@@ -54,8 +56,8 @@ pub fn check_selectable(root: &Section, config: &Config) -> Result<()> {
         let has_a_topic = publisher.topic.is_some() || publisher.input_topics.is_some();
         if publisher.destination.is::<SplunkSettings>() && !has_a_topic && !has_a_source {
             return Err(section.error(
-                "has no topic, so nothing selects it; set `input-topics`, such as [sdp], or feed \
-                 it from a source",
+                "has no topic, so no sender can reach it; set `input-topics`, such as [sdp], or \
+                 feed it from a source",
             ));
         }
     }
@@ -72,8 +74,9 @@ fn refuse_loop(reader: &Reader, config: &Config, publisher: &Located) -> Result<
         return Ok(());
     };
     let message = format!(
-        "publisher `{}` points at {}:{}, the forwarder's own listener, so points would go round \
-         for ever. Name the real broker here; only SDP's own file should name the forwarder",
+        "publisher `{}` points at {}:{}, the forwarder's own listener, so points would loop \
+         forever. Set the real broker's address here; only SDP's own configuration should point at \
+         the forwarder",
         publisher.config.name,
         broker.host,
         broker.port.unwrap_or_default(),
@@ -123,7 +126,8 @@ fn refuse_shared_file<'a>(
 fn warn_of_idle_avro(reader: &Reader, config: &Config, publisher: &Located) {
     if config.record_format == RecordFormat::Json && publisher.config.avro.is_some() {
         let message = format!(
-            "the Avro fields of `{}` have no effect, as forwarder.kafka.format is json",
+            "the Avro settings of publisher `{}` have no effect, because forwarder.kafka.format is \
+             json; remove them, or change the format",
             publisher.config.name
         );
         reader.notice(publisher.line, message);
@@ -153,8 +157,9 @@ fn warn_of_routing<'a>(
         .filter(is_a_name)
     {
         let message = format!(
-            "`{topic}`, in the input-topics of `{name}`, is a publisher's name, and selects that \
-             publisher alone"
+            "`{topic}`, in the input-topics of `{name}`, is another publisher's name, so points \
+             sent to that topic go to that publisher alone; rename that publisher, or use another \
+             topic"
         );
         reader.notice(publisher.line, message);
     }
@@ -163,14 +168,14 @@ fn warn_of_routing<'a>(
     };
     let message = if topic != name && all.iter().any(|other| other.config.name == *topic) {
         format!(
-            "the topic `{topic}` is also a publisher's name, and selects that publisher alone; \
-             to reach `{name}`, SDP must use `{name}` as its topic"
+            "the topic `{topic}` is also a publisher's name, so points sent to it go to that \
+             publisher alone; to reach `{name}`, SDP must use `{name}` as its topic"
         )
     } else if let Some(other) = earlier.find(|other| selecting(other).as_ref() == Some(topic)) {
         format!(
-            "publishers `{}` and `{name}` share the topic `{topic}`, so both get whatever is sent \
-             to it. If SDP has a publisher for each, give each the forwarder publisher's name as \
-             its topic, or points arrive twice",
+            "publishers `{}` and `{name}` share the topic `{topic}`, so both get every point sent \
+             to it. If SDP has a separate publisher for each, points will arrive twice; in SDP, \
+             set each one's topic to the name of its publisher here",
             other.config.name
         )
     } else {
@@ -198,7 +203,10 @@ pub fn refuse_unclear_renames(reader: &Reader, publishers: &mut [Located]) {
                  publisher, or `renamed-from`"
             ),
             Some((other, _)) => {
-                format!("`{name}` and `{other}` both have {line}; only one can take over its queue")
+                format!(
+                    "`{name}` and `{other}` both have {line}, but only one can take over that \
+                     queue; remove `renamed-from` from the other"
+                )
             }
             None => continue,
         };

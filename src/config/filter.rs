@@ -29,7 +29,7 @@ fn conditions(publisher: &Section, key: &str) -> Result<Vec<Condition>> {
     for written in publisher.settings().iter().filter(|it| it.key() == key) {
         // Its fields may have slipped out from under it, so it cannot be taken for no filter.
         if written.is_null() {
-            return Err(written.error("names no field; indent the fields under it, or remove it"));
+            return Err(written.error("lists no field; indent the fields under it, or remove it"));
         }
         let Some(own) = written.mapping() else {
             return Err(written.error(format!(
@@ -40,7 +40,7 @@ fn conditions(publisher: &Section, key: &str) -> Result<Vec<Condition>> {
             break;
         }
         if fields.len() + own.len() > MAX_FIELDS {
-            return Err(written.error(format!("may name {MAX_FIELDS} fields at most")));
+            return Err(written.error(format!("may list {MAX_FIELDS} fields at most")));
         }
         for field in own {
             if fields.iter().all(|known| known.key() != field.key()) {
@@ -52,7 +52,9 @@ fn conditions(publisher: &Section, key: &str) -> Result<Vec<Condition>> {
     for field in fields {
         let values = values(&field)?;
         if values.is_empty() && key == "include" {
-            return Err(field.error("has no values, so no point would pass; list some"));
+            return Err(
+                field.error("has no values, so no point would pass; list at least one value")
+            );
         }
         if !values.is_empty() {
             warn_of_slip(&field);
@@ -65,7 +67,9 @@ fn conditions(publisher: &Section, key: &str) -> Result<Vec<Condition>> {
 
 fn values(field: &Setting) -> Result<Vec<String>> {
     if field.mapping().is_some() {
-        return Err(field.error("expected a value or a list; only top-level fields can be named"));
+        return Err(
+            field.error("expected a value or a list; a filter can match only top-level fields")
+        );
     }
     if field.is_null() {
         return Err(field

@@ -87,7 +87,7 @@ pub fn read(own: &Section) -> Result<Config> {
 
 fn avro_schema(file: &Value, format: RecordFormat) -> Result<String> {
     if format == RecordFormat::Json {
-        file.notice("this has no effect with `format: json`");
+        file.notice("this has no effect with `format: json`; remove it, or change the format");
     }
     let schema = file.file_text_until_reload()?;
     sdp_formats::avro::Decoder::new(Some(&schema)).map_err(|cause| file.error(cause))?;
@@ -106,9 +106,9 @@ fn http_listener(section: &Section) -> Result<Option<HttpListener>> {
     let advice = match listener.bearer_token {
         Some(_) => "",
         None => {
-            ". Until then anyone can post points, as `metrics-token` guards only /metrics. If only \
-             Prometheus needs to reach this host, give it `metrics-listen`, and leave `listen` on \
-             loopback"
+            ". Without `bearer-token` anyone can post points, because `metrics-token` protects \
+             only /metrics. If only Prometheus needs to reach this host, set `metrics-listen` for \
+             it, and leave `listen` on loopback"
         }
     };
     warn_if_exposed(section, listen, guards, advice)?;
@@ -129,7 +129,7 @@ fn metrics_listener(section: &Section, config: &Config) -> Result<Option<HttpLis
     for (name, other) in others {
         if let Some(other) = other.filter(|&other| overlap(listen, other)) {
             return Err(value.error(format!(
-                "forwarder.{name}.listen has {other}; give each its own port"
+                "forwarder.{name}.listen already uses {other}; give each its own port"
             )));
         }
     }
@@ -164,8 +164,8 @@ fn guarded_http(section: &Section, listen: SocketAddr) -> Result<HttpListener> {
     };
     if listener.metrics_token.is_some() && listener.metrics_token == listener.bearer_token {
         return Err(section.error(
-            "has one value for `metrics-token` and `bearer-token`, so whoever reads the metrics \
-             could send points; give each its own",
+            "has the same value for `metrics-token` and `bearer-token`, so whoever reads the \
+             metrics could send points; use two different tokens",
         ));
     }
     Ok(listener)

@@ -111,10 +111,12 @@ pub fn from_environment(name: &str) -> Option<String> {
 fn read(path: &Path) -> Result<String> {
     read_text(path).map_err(|cause| {
         let advice = match cause.kind() {
-            std::io::ErrorKind::NotFound => "; name the configuration with --config FILE",
+            std::io::ErrorKind::NotFound => {
+                "; give the path of the configuration file with --config FILE"
+            }
             _ => "",
         };
-        ConfigError::new(path, None, format!("cannot read it: {cause}{advice}"))
+        ConfigError::new(path, None, format!("cannot read the file: {cause}{advice}"))
     })
 }
 

@@ -58,7 +58,7 @@ pub fn read_all<'a>(root: &Section<'a>, queue: &Section<'a>) -> Result<Vec<Locat
     let sections = output.sections("publishers")?;
     if !(1..=MAX_PUBLISHERS).contains(&sections.len()) {
         return Err(output.error(format!(
-            "needs `publishers`: a list of 1 to {MAX_PUBLISHERS} places to deliver to"
+            "needs `publishers`: a list of 1 to {MAX_PUBLISHERS} destinations"
         )));
     }
     let mut publishers: Vec<Located> = Vec::new();
@@ -68,8 +68,8 @@ pub fn read_all<'a>(root: &Section<'a>, queue: &Section<'a>) -> Result<Vec<Locat
         let folded = config.name.to_lowercase();
         if let Some(twin) = (publishers.iter()).find(|p| p.config.name.to_lowercase() == folded) {
             return Err(section.require("name")?.error(format!(
-                "the publisher on line {} has this name too; each needs its own, as it names \
-                 the queue on disk",
+                "the publisher on line {} has this name too; give each its own name, because the \
+                 name identifies its queue on disk",
                 twin.line
             )));
         }
@@ -84,7 +84,9 @@ fn overrides<'a>(section: &Section<'a>, key: &str, allowed: Keys) -> Result<Sect
     let nested = section.section(key)?;
     nested.allow_only(&[allowed])?;
     match (nested.settings().iter()).find(|setting| section.mentions(setting.key())) {
-        Some(twice) => Err(twice.error(format!("this is also set outside `{key}`; keep one"))),
+        Some(twice) => Err(twice.error(format!(
+            "this is also set outside `{key}`; remove one of the two"
+        ))),
         None => Ok(nested.over(section)),
     }
 }
@@ -182,11 +184,13 @@ fn is_exactly_once(kind: &Type, all: &Section) -> Result<bool> {
     };
     match value.choice(&[("at-least-once", false), ("exactly-once", true)])? {
         true if !kind.has_transactions => Err(value.error(format!(
-            "only a kafka publisher has exactly-once; set at-least-once for this one, of type {}",
+            "only a kafka publisher supports exactly-once; set at-least-once for this publisher, \
+             which has type {}",
             kind.name
         ))),
         true if all.mentions("fallback") => Err(value.error(
-            "exactly-once cannot hold across two destinations; keep either this or `fallback`",
+            "exactly-once cannot be guaranteed across two destinations; remove either this setting \
+             or `fallback`",
         )),
         is_exactly_once => Ok(is_exactly_once),
     }
@@ -202,8 +206,8 @@ fn backlog(kind: &Type, all: &Section) -> Result<Backlog> {
     ];
     match value.choice(&choices)? {
         Backlog::FreshFirst if is_exactly_once(kind, all)? => Err(value.error(
-            "fresh-first cannot hold with exactly-once, whose commits each mark one place in the \
-             queue; keep either this or `delivery: exactly-once`",
+            "fresh-first cannot be combined with exactly-once, which must deliver the queue in \
+             order; remove either this setting or `delivery: exactly-once`",
         )),
         backlog => Ok(backlog),
     }
@@ -225,7 +229,8 @@ fn fallback<'a>(
     let kind = type_of(&all)?;
     if !kind.can_be_fallback {
         return Err(own.error(format!(
-            "cannot be of type {}, which acks only when it writes its files",
+            "cannot be of type {}, which acknowledges points only when it writes its files; choose \
+             another type",
             kind.name
         )));
     }
@@ -328,12 +333,17 @@ fn dead_letter_topic(kind: &Type, all: &Section, topic: Option<&str>) -> Result<
         return Ok(None);
     };
     let Some(topic) = topic.filter(|_| kind.is_broker) else {
-        value.notice("this type of publisher has no broker, so its dead letters stay in its queue");
+        value.notice(
+            "this has no effect, because this type of publisher has no broker; its dead letters \
+             stay on disk",
+        );
         return Ok(None);
     };
     let value = value.with_text(value.text().replace(TOPIC_PLACEHOLDER, topic));
     if value.text() == topic {
-        return Err(value.expected("another topic than the publisher's, such as \"{topic}.dlq\""));
+        return Err(
+            value.expected("a topic other than the publisher's own, such as \"{topic}.dlq\"")
+        );
     }
     topic_name(kind, &value).map(Some)
 }
@@ -395,7 +405,7 @@ fn min_free(value: &Value) -> Result<MinFree> {
             .filter(|bytes| !(1..=100).contains(bytes))
             .map(MinFree::Bytes),
     };
-    parsed.ok_or_else(|| value.expected("a share such as 5%, or a size such as 2GiB"))
+    parsed.ok_or_else(|| value.expected("a percentage such as 5%, or a size such as 2GiB"))
 }
 
 fn key_fields(section: &Section) -> Result<KeyFields> {

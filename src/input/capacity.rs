@@ -50,14 +50,15 @@ impl Demand {
             (by_files, self.lack_of_files(open_files))
         } else if in_memory < wanted {
             let clause = format!(
-                "forwarder.max-memory holds only {in_memory} of the {wanted} connections of \
-                 forwarder.kafka.max-connections; restart with the max-memory that `check` asks for"
+                "forwarder.max-memory has room for only {in_memory} of the {wanted} connections of \
+                 forwarder.kafka.max-connections; set the max-memory that `check` asks for, and \
+                 restart"
             );
             (in_memory, clause)
         } else {
             let clause = format!(
-                "forwarder.kafka.max-connections is {wanted}, and all are in use; raise it, as an \
-                 SDP publisher may need two"
+                "forwarder.kafka.max-connections is {wanted}, and all are in use; raise it, \
+                 allowing two connections for each SDP publisher"
             );
             (wanted, clause)
         }
@@ -92,7 +93,7 @@ pub fn memory_of(config: &Config) -> Memory {
 pub fn describe(kafka: &KafkaListener, config: &Config) -> String {
     let wanted = kafka.max_connections();
     match Demand::of(kafka).within(memory_of(config)) {
-        fitting if fitting < wanted => format!("{wanted}, of which max-memory holds {fitting}"),
+        fitting if fitting < wanted => format!("{wanted}, but max-memory has room for {fitting}"),
         _ => wanted.to_string(),
     }
 }
@@ -118,10 +119,10 @@ pub fn warnings(config: &Config, memory: Memory, open_files: u64) -> Vec<String>
             .find(fits);
         let advice = match enough.filter(|&it| it != config.max_memory_bytes) {
             Some(bytes) => format!("set it to {}MiB, or lower max-connections", bytes >> 20),
-            None => "a restart shares it out anew".into(),
+            None => "restart the service to divide the memory again".into(),
         };
         warnings.push(format!(
-            "forwarder.max-memory holds only {in_memory} of the {wanted} connections of \
+            "forwarder.max-memory has room for only {in_memory} of the {wanted} connections of \
              forwarder.kafka.max-connections, at {} each; {advice}",
             ByteSize(demand.bytes_each as u64)
         ));
@@ -224,7 +225,7 @@ mod tests {
         assert_eq!(memory_of(&beside_sdp), Memory::within(64 << 20));
         let central = config("max-memory: 64MiB, kafka: {listen: '0.0.0.0:9'}", false);
         let both = warnings_at_a_start(&central, 1024);
-        assert!(both.contains("max-memory holds only") && both.contains("raise it to 4096"));
+        assert!(both.contains("max-memory has room for only") && both.contains("raise it to 4096"));
     }
 
     #[test]
@@ -235,7 +236,7 @@ mod tests {
         );
         let warning = warnings(&reloaded, memory_of(&started), MANY_FILES).concat();
         assert!(
-            warning.ends_with("a restart shares it out anew"),
+            warning.ends_with("restart the service to divide the memory again"),
             "{warning}"
         );
     }

@@ -15,8 +15,8 @@ pub enum Error {
         cause: io::Error,
     },
     #[error(
-        "{} is in queue format {found}, and this version reads up to {FORMAT_VERSION}; \
-         it was left untouched, so install the newer sdp-forwarder again",
+        "{} is in queue format {found}, but this version reads only formats up to \
+         {FORMAT_VERSION}; it was left untouched, so install the newer sdp-forwarder again",
         path.display()
     )]
     NewerFormat { path: PathBuf, found: u32 },

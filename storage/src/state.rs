@@ -66,7 +66,10 @@ impl State {
                 // Values that come later would be stale.
                 inner.loaded = true;
             }
-            Err(error) => warn!("cursors will not be saved: {error}"),
+            Err(error) => warn!(
+                "delivery positions (cursors) will not be saved, so a restart may send some points \
+                 again: {error}"
+            ),
         }
         Self { shared }
     }

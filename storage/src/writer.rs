@@ -223,7 +223,7 @@ impl Writer {
         // A failed write leads here too, as it abandons its file.
         self.encoder.end_chain();
         self.tidy_again();
-        let mut random = || (self.random)().doing("draw a random name in", self.log.dir());
+        let mut random = || (self.random)().doing("generate a random name in", self.log.dir());
         if self.run == 0 {
             self.run = random()?.max(1);
         }

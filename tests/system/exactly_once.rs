@@ -102,7 +102,7 @@ fn a_clone_skips_no_point_and_one_of_the_two_takes_a_new_id() {
     both.iter().for_each(|it| it.wait_drained(OUT));
     assert!(
         both.iter()
-            .any(|it| it.log().contains("as a clone of this host would"))
+            .any(|it| it.log().contains("perhaps on a clone of this host"))
     );
     assert_eq!(Checker::of(&points(0..next)).check(&topic.read()).lost, 0);
 }

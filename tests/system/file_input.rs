@@ -112,7 +112,7 @@ fn several_files_are_fed_in_turn_plain_gzip_or_zstd_with_arrays_and_envelopes() 
         .iter()
         .for_each(|(name, bytes)| fs::write(forwarder.folder().join(name), bytes).unwrap());
     for (inputs, cause) in [
-        (&["a", "typo"][..], "cannot feed typo"),
+        (&["a", "typo"][..], "cannot read typo"),
         (&["cut"], "cannot feed cut"),
     ] {
         let failed = forwarder.execute(&[&["run", "--input"], inputs].concat());

@@ -220,9 +220,13 @@ fn a_reader_that_pauses_past_the_send_timeout_gets_each_line_once() {
     forwarder.start();
     let sent = points(0..2000);
     forwarder.send(&sent);
-    assert!(forwarder.wait_error("out").contains("nobody reads it"));
+    assert!(
+        forwarder
+            .wait_error("out")
+            .contains("no program is reading")
+    );
     let pipe = BufReader::new(File::open(&path).unwrap());
-    forwarder.wait_log("check its reader");
+    forwarder.wait_log("check the program that reads it");
     std::thread::sleep(Duration::from_secs(2));
     let reading = std::thread::spawn(|| pipe.lines().map(Result::unwrap).collect::<Vec<_>>());
     forwarder.wait_drained("out");

@@ -288,7 +288,7 @@ fn a_replay_sends_nothing_twice_beside_a_part_that_fails_and_a_pause_holds_it() 
         forwarder
             .admin(&["status"])
             .stdout
-            .contains("is paused until")
+            .contains("search is paused; run")
     });
     assert!(taken.lock().unwrap().len() < 99);
 

@@ -59,7 +59,7 @@ fn a_replay_file_that_is_cut_short_or_unreadable_is_reported_and_stops_no_start(
         }
         let verified = forwarder.admin(&["verify"]);
         forwarder.start();
-        assert_reported(&forwarder, "order it again");
+        assert_reported(&forwarder, "start it again");
         assert!(
             verified.code == Some(1) && verified.stdout.contains("out/replay"),
             "{verified:?}"

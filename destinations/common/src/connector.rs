@@ -27,7 +27,9 @@ impl Connector {
         let route = self.route(waits.clone());
         let outcome = Box::pin(async move {
             if let Some(cause) = own.hold {
-                return Err(format!("held until the configuration is mended: {cause}"));
+                return Err(format!(
+                    "delivery is on hold until you fix the configuration and reload: {cause}"
+                ));
             }
             let request = Request {
                 schemas: own.schemas,

@@ -13,8 +13,9 @@ const DEAD_KEY_HEADER: &str = "sdp-dead-key";
 /// What `check` says of a publisher whose topic may be compacted, if that overrules its `backlog`.
 pub fn order_warning(publisher: &PublisherSettings) -> Option<&'static str> {
     (publisher.backlog == Backlog::FreshFirst && !publisher.batching.enabled).then_some(
-        "it keeps to order in spite of `backlog: fresh-first`, since its topic may be compacted, \
-         where an old point would erase a new one; turn batching on to let new points go first",
+        "`backlog: fresh-first` is ignored and points are delivered in order, because the topic \
+         may be compacted, and there an old point would overwrite a newer one; turn batching on to \
+         let new points go first",
     )
 }
 

@@ -93,7 +93,7 @@ impl HubAccess {
             .unwrap_or(topic);
         if hub.is_empty() || !hub.chars().all(is_name_character) {
             return Err(format!(
-                "\"{}\" cannot name an event hub; use letters, digits, '.', '-' and '_'",
+                "\"{}\" is not a valid event hub name; use letters, digits, '.', '-' and '_'",
                 printable(hub)
             ));
         }
@@ -134,7 +134,7 @@ impl HubAccess {
         const ADVICE: [(&[&str], &str); 4] = [
             (
                 &["server-busy"],
-                "it is throttling; add throughput units or set max-bytes-per-second",
+                "Event Hubs is throttling; add throughput units or set max-bytes-per-second",
             ),
             (
                 &["StatusCode(401)", "UnauthorizedAccess"],
@@ -146,7 +146,8 @@ impl HubAccess {
             ),
             (
                 &["certificate verify failed"],
-                "its certificate is not trusted; SSL_CERT_FILE can name a CA",
+                "its certificate is not trusted; set SSL_CERT_FILE to the certificate authority's \
+                 file",
             ),
         ];
         let detail = printable(cause.to_string().trim());
@@ -261,7 +262,7 @@ mod tests {
             (format!("Endpoint=sb://ns,{KEY};{KEY}"), "not a host name"),
             (
                 format!("Endpoint=sb://ns;{KEY};EntityPath=a/b"),
-                "cannot name an event hub",
+                "is not a valid event hub name",
             ),
         ] {
             let error = access(&text, false).err().unwrap();

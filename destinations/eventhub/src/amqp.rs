@@ -91,7 +91,7 @@ impl<'a> Amqp<'a> {
         let (access, detail) = (&self.hub.access, error.to_string());
         if is_unauthorised(&detail) {
             if (self.renewing_since.get()).is_some_and(|since| since.elapsed() >= SLOW_RENEWAL) {
-                let cause = "the token has run out, and there is no answer to its renewal yet";
+                let cause = "the token has expired, and there is no answer to its renewal yet";
                 return Setback::Failed(format!("{access}: {what}: {cause}"));
             }
             access.report_refusal();

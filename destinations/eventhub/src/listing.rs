@@ -55,7 +55,7 @@ pub async fn refresh(amqp: &Amqp<'_>) -> Result<(), String> {
     let asking = AssertUnwindSafe(asking).catch_unwind();
     let answer = hub.within("the request for its partitions", asking).await?;
     match answer.map_err(|_| PANICKED)??.partition_ids() {
-        [] => return Err(failed(&"it has none")),
+        [] => return Err(failed(&"the hub has no partitions")),
         ids => *hub.partition_ids.lock() = ids.to_vec(),
     }
     Ok(())

@@ -93,7 +93,7 @@ impl Tokens<'_> {
         self.amqp.renewing_since.set(Some(Instant::now()));
         let mut renewed = self.try_renewal().await;
         if let Err(Failure::Unanswered(cause)) = &renewed {
-            tracing::warn!("{cause}; asking again");
+            tracing::warn!("{cause}; retrying");
             renewed = self.try_renewal().await;
         }
         self.amqp.renewing_since.set(None);
@@ -102,7 +102,7 @@ impl Tokens<'_> {
             // Or a service that takes each token and refuses each transfer would be asked without end.
             (Ok(()), Reason::Refused, _) => sleep(MIN_RENEWAL_PAUSE).await,
             (Err(Failure::NoToken(cause)), Reason::Due, Some(left)) => {
-                tracing::warn!("the old token is kept for now: {cause}");
+                tracing::warn!("cannot renew the token, so the old token is kept for now: {cause}");
                 self.pause = (left / 2).clamp(MIN_RENEWAL_PAUSE, RETRY_PAUSE);
             }
             (Err(failure), ..) => return Err(failure.into_cause()),

@@ -54,7 +54,7 @@ impl Meter {
         };
         Some(format!(
             "all batches go to partition {partition}, at {:.1} MB/s, and an Event Hubs partition \
-             takes about 1 MB/s; {lanes}, with a throughput unit for each, or set \
+             accepts about 1 MB/s; {lanes}, with a throughput unit for each, or set \
              `batch-compression: gzip`",
             rate / 1e6
         ))

@@ -126,7 +126,8 @@ fn connection_string(value: &Value) -> Result<EventHubAuth> {
         return Ok(EventHubAuth::ConnectionString(Secret::new(value.text())));
     };
     Err(value.error(format!(
-        "it lacks `{lacks}`; copy the whole string from the shared access policy"
+        "the connection string has no `{lacks}`; copy the whole string from the shared access \
+         policy"
     )))
 }
 
@@ -143,7 +144,10 @@ fn entra_id(section: &Section) -> Result<EventHubAuth> {
         secret_keys
     };
     if let Some(stray) = other_keys.iter().find_map(|key| section.find(key)) {
-        return Err(stray.error(format!("this does not go with `{}`", credential.text())));
+        return Err(stray.error(format!(
+            "this cannot be combined with `{}`; remove one of the two",
+            credential.text()
+        )));
     }
     let namespace = namespace(&section.require("namespace")?)?;
     if has_secret {

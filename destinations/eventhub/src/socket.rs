@@ -39,8 +39,8 @@ pub async fn open(hub: &Hub) -> Result<ConnectionHandle<()>, String> {
     let upgrade = WebSocketStream::connect_with_stream(url, stream);
     let upgraded = hub.within(what, upgrade).await?.map_err(|error| {
         failed(&format!(
-            "{endpoint} opened no WebSocket ({error}); check its port, and that whatever \
-             inspects HTTPS on the way lets WebSockets through"
+            "{endpoint} did not open a WebSocket ({error}); check its port, and that any proxy or \
+             firewall that inspects HTTPS allows WebSockets"
         ))
     })?;
     open_amqp(hub, upgraded).await

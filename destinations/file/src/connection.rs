@@ -109,7 +109,7 @@ impl Streaming for Lines {
     fn trouble(&mut self, _partition: u32) -> Option<Trouble> {
         Some(Trouble {
             cause: format!(
-                "a write to {} waits; check its reader or its disk",
+                "a write to {} is blocked; check the program that reads it, or its disk",
                 self.name
             ),
             is_broker_answering: true,

@@ -116,7 +116,7 @@ fn open_for_appending(path: &Path) -> io::Result<File> {
     options.append(true).create(true);
     let file = options.custom_flags(libc::O_NONBLOCK).open(path);
     let file = file.map_err(|error| match error.raw_os_error() {
-        Some(libc::ENXIO) => io::Error::other("nobody reads it"),
+        Some(libc::ENXIO) => io::Error::other("no program is reading this named pipe"),
         _ => error,
     })?;
     fcntl_setfl(&file, OFlags::APPEND)?;

@@ -59,7 +59,10 @@ impl Settings for FileSettings {
 /// Opening the file would create it, perhaps as root, and then the service could not write it.
 fn could_write(path: &std::path::Path) -> Result<(), String> {
     if path.is_dir() {
-        return Err(format!("{} is a folder; name a file", path.display()));
+        return Err(format!(
+            "{} is a folder; set `path` to a file",
+            path.display()
+        ));
     }
     let existing = path.parent().filter(|_| !path.exists()).unwrap_or(path);
     rustix::fs::access(existing, rustix::fs::Access::WRITE_OK)

@@ -187,7 +187,7 @@ impl Client {
         match status.as_u16() {
             413 => Setback::TooLarge(said),
             401 | 403 => Setback::NodeFailed(format!(
-                "{said}; check the credentials and what they authorize"
+                "{said}; check the credentials and what they are authorized to do"
             )),
             407 => Setback::NodeFailed(format!("{said}; check the login in HTTP_PROXY")),
             429 => Setback::Busy { cause: said, wait },
@@ -195,7 +195,7 @@ impl Client {
             500.. => Setback::NodeFailed(said),
             400 => Setback::Refused(said),
             _ => Setback::NodeFailed(format!(
-                "{said}, which is not what this type of server does; check url"
+                "{said}, which is unexpected from this type of server; check url"
             )),
         }
     }

@@ -10,7 +10,7 @@ use super::point::Point;
 use super::verdict::{Setback, Verdicts};
 
 /// What status calls [`Indexer::greet`].
-pub const GREETING: &str = "the greeting";
+pub const GREETING: &str = "the first request";
 
 /// One server's protocol.
 #[async_trait]

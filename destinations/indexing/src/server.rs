@@ -109,8 +109,9 @@ impl Server {
     fn clients(&self, waits: &Waits) -> Result<Vec<Client>, String> {
         let mut login = HeaderMap::new();
         if let Some(secret) = &self.authorization {
-            let mut value = HeaderValue::from_str(secret.expose())
-                .map_err(|_| "the login does not fit an HTTP header; copy it again")?;
+            let mut value = HeaderValue::from_str(secret.expose()).map_err(|_| {
+                "the credentials have characters that an HTTP header cannot carry; copy them again"
+            })?;
             value.set_sensitive(true);
             login.insert(AUTHORIZATION, value);
         }

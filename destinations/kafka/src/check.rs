@@ -30,8 +30,8 @@ pub(super) async fn would_accept(
     }
     if !description.leaderless.is_empty() {
         return Err(format!(
-            "there is no leader for partition {}, whose points would wait; start the brokers \
-             that hold its replicas",
+            "there is no leader for partition {}, so its points would wait; start the brokers that \
+             hold its replicas",
             listed(&description.leaderless)
         ));
     }
@@ -41,8 +41,8 @@ pub(super) async fn would_accept(
     }
     if !description.short_of_replicas.is_empty() {
         warnings.push(format!(
-            "partition {} has a replica out of sync; with fewer than min.insync.replicas, its \
-             points wait",
+            "partition {} has a replica out of sync; if fewer than min.insync.replicas are in \
+             sync, its points will wait, so check the brokers",
             listed(&description.short_of_replicas)
         ));
     }

@@ -55,8 +55,13 @@ impl Creator {
     pub fn remark(&self) -> &'static str {
         match (self.is_allowed(), self.has_asked) {
             (false, _) => "",
-            (true, true) => " (the broker has not created it for the points that wait)",
-            (true, false) => " (a broker that creates topics does so for the first point)",
+            (true, true) => {
+                " (points are waiting, and the broker has not created the topic automatically)"
+            }
+            (true, false) => {
+                " (if the broker creates topics automatically, it will do so when the first point \
+                 is sent)"
+            }
         }
     }
 }

@@ -128,7 +128,7 @@ impl Health {
         let view = self.view.as_ref().filter(|it| it.seen_at.elapsed() < FRESH);
         match view.and_then(|view| Some((view.leaders.get(partition as usize)?, view.brokers))) {
             Some((None, _)) => trouble(
-                "it has no leader; start a broker that holds it".into(),
+                "the partition has no leader; start a broker that holds one of its replicas".into(),
                 true,
             ),
             Some((Some(leader), 2..)) => {
@@ -137,7 +137,13 @@ impl Health {
                     // The other brokers answer, and the client keeps trying this one.
                     Some((cause, at)) if Some(at) > acked_at => trouble(cause.clone(), true),
                     _ if !self.overdue.contains(&partition) => None,
-                    _ => trouble(format!("its leader, {leader}, does not answer"), false),
+                    _ => trouble(
+                        format!(
+                            "the partition's leader, {leader}, does not answer; check that broker \
+                             and the network"
+                        ),
+                        false,
+                    ),
                 }
             }
             _ => trouble(self.trouble.clone()?, false),

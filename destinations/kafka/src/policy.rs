@@ -51,8 +51,9 @@ impl Policy {
             Self::Unanswered => Code::OperationTimedOut,
         };
         Some(format!(
-            "cannot read the topic's cleanup.policy: {cause}; if it is compacted, Kafka keeps only \
-             each key's last point, so turn batching on, or give this user DescribeConfigs on it"
+            "cannot read the topic's cleanup.policy: {cause}. If the topic is compacted, Kafka \
+             keeps only each key's last point; turn batching on, or give this user DescribeConfigs \
+             on the topic"
         ))
     }
 }

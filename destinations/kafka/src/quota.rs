@@ -57,9 +57,9 @@ impl Throttling {
 
     pub fn describe(&self) -> String {
         format!(
-            "a Kafka quota holds delivery back: {} throttles this client for up to {} ms at a time; \
-             raise `producer_byte_rate` or `request_percentage` for its user or client.id, or send \
-             less by batching and compression",
+            "a Kafka quota is slowing delivery: {} throttles this client for up to {} ms at a \
+             time; raise `producer_byte_rate` or `request_percentage` for its user or client.id, \
+             or turn on batching and compression to send less",
             self.broker,
             self.pause.as_millis()
         )

@@ -37,8 +37,10 @@ fn read(entry: &Entry<'_, '_>) -> Result<Destination> {
     let producer = entry.producer("kafka-producer")?;
     let settings = settings::read(&producer, entry.send_timeout)?;
     if entry.is_exactly_once && settings.get("enable.idempotence") == Some("false") {
-        return Err(producer
-            .error("has enable.idempotence off, which exactly-once needs; remove one of the two"));
+        return Err(producer.error(
+            "has enable.idempotence off, but exactly-once needs it on; remove either \
+             enable.idempotence or `delivery: exactly-once`",
+        ));
     }
     Ok(Destination::new(ProducerSettings { client: settings }))
 }

@@ -47,7 +47,8 @@ impl Settings for LakeSettings {
 
     #[cfg(feature = "parquet")]
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
-        let unknown = "the store cannot say whether these credentials may write, short of a write";
+        let unknown = "not checked: whether these credentials may write, because only a real write \
+            would show it";
         let is_bucket = !matches!(self.place, LakePlace::Folder(_));
         let patience = request.publisher.send_timeout;
         let of_reading = super::parquet::inspect(self, request.topic, patience).await?;

@@ -44,8 +44,8 @@ pub(super) const PACING: Keys = &[
     "max-messages-per-second",
 ];
 
-pub(super) const NEEDS_FEATURE: &str =
-    "needs a build with the `parquet` feature, as the packages are";
+pub(super) const NEEDS_FEATURE: &str = "this build cannot write Parquet; install a release \
+    package, or build with the `parquet` feature";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LakeSettings {

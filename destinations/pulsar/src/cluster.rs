@@ -119,7 +119,8 @@ impl Cluster {
             }
             authoritative = found.authoritative();
         }
-        let cause = format!("{topic}: the brokers keep passing the lookup on");
+        let cause =
+            format!("{topic}: the brokers keep redirecting the lookup; see the brokers' logs");
         Err(host.blame(&cause).into())
     }
 }
@@ -297,6 +298,6 @@ mod tests {
         let broker = serve(|_, _| unreachable!()).await;
         let proxy = serve(move |_, _| found(LookupType::Redirect, broker, true)).await;
         let error = owner_by(proxy).await.err().unwrap();
-        assert!(error.contains("keep passing the lookup on"), "{error}");
+        assert!(error.contains("keep redirecting the lookup"), "{error}");
     }
 }

@@ -62,7 +62,7 @@ impl Failure {
             (is_migrated, it.is_pushback(), it.kind != Kind::Other)
         };
         let most_telling = failures.into_iter().rev().max_by_key(rank);
-        most_telling.unwrap_or_else(|| String::from("there was nothing to try").into())
+        most_telling.unwrap_or_else(|| String::from("there is no broker address to try").into())
     }
 }
 

@@ -115,6 +115,6 @@ pub fn max_message_bytes(settings: &PulsarSettings, socket: &Socket) -> usize {
 fn fresh_name() -> Result<String, String> {
     let mut random = [0; 8];
     openssl::rand::rand_bytes(&mut random)
-        .map_err(|error| format!("no random numbers: {error}"))?;
+        .map_err(|error| format!("cannot generate a random number: {error}"))?;
     Ok(format!("sdp-{:010x}", u64::from_le_bytes(random) >> 24))
 }

@@ -49,8 +49,8 @@ impl Settings for PulsarSettings {
     }
 
     async fn would_accept(&self, request: Request<'_>) -> Result<Vec<String>, String> {
-        let unknown = "this broker is too old to say whether the topic exists, and a producer \
-                       would create it, so neither that nor the right to produce was checked";
+        let unknown = "neither the topic nor the permission to produce was checked: this broker is \
+            too old to say whether the topic exists, and opening a producer would create it";
         let (topic, first) = (Topic::connect(self, &request).await).map_err(|it| it.cause)?;
         let mut warnings = Vec::from_iter(topic.migration());
         match first {

@@ -42,7 +42,8 @@ pub async fn serve(mut producer: Producer, outbox: &Outbox, pulse: &Pulse) -> Fa
     } = &mut producer.socket;
     let blame = |cause: &str| address.blame(&format!("{}: {cause}", producer.topic));
     outbox.set_waiting_for(blame(
-        "no receipt; the broker is silent, is throttling the topic or cannot store",
+        "no receipt for a message; the broker is not answering, is throttling the topic or cannot \
+         store messages, so see its log",
     ));
     pulse.begin(blame(
         "the broker is throttling the producer; see the publish rate limits of the topic and the broker",

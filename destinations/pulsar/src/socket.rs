@@ -148,8 +148,11 @@ impl Socket {
         let heard = waits.within(what.clone(), self.exchange()).await?;
         let heard = heard.map_err(|cause| {
             let advice = match (step.what == LOGIN.what, self.access.is_tls) {
-                (true, true) => "check the port, and whether it wants another client certificate",
-                (true, false) => "check the port, and pulsar:// against pulsar+ssl://",
+                (true, true) => {
+                    "check the port, and whether the broker requires a different client \
+                     certificate"
+                }
+                (true, false) => "check the port, and whether it needs pulsar:// or pulsar+ssl://",
                 (false, _) => "the broker's log may say why",
             };
             printable(&format!("no answer to {what}: {cause}; {advice}"))
@@ -294,7 +297,7 @@ impl Decoder for BoundedCodec {
             return Ok(None);
         };
         if length > MAX_ANSWER_BYTES {
-            let cause = "it is not Pulsar's protocol";
+            let cause = "the answer is not in Pulsar's protocol";
             return Err(ConnectionError::Decoding(cause.into()));
         }
         let Some(frame) = bytes.get(..4 + length) else {

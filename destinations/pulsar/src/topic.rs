@@ -115,8 +115,8 @@ impl Topic {
         let service_url = &self.cluster().service_url;
         (*service_url != self.settings.service_url).then(|| {
             printable(&format!(
-                "{} has migrated to {service_url}; set serviceUrl to that, as a restart can find it \
-                 only while the old cluster runs",
+                "{} has migrated to {service_url}; set serviceUrl to that address, because after a \
+                 restart the forwarder can find it only while the old cluster runs",
                 self.url
             ))
         })
@@ -263,8 +263,13 @@ impl Topic {
 
 fn missing(url: &str, if_missing: IfMissing) -> String {
     let remark = match if_missing {
-        IfMissing::Create => "the broker has not created it for the points that wait",
-        IfMissing::Leave => "a broker that creates topics does so for the first point",
+        IfMissing::Create => {
+            "points are waiting, and the broker has not created the topic automatically"
+        }
+        IfMissing::Leave => {
+            "if the broker creates topics automatically, it will do so when the first point is \
+             sent"
+        }
     };
     format!("{url}: TopicNotFound; create the topic, or correct its name ({remark})")
 }

@@ -63,7 +63,8 @@ impl Route {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "no publisher has the name or topic \"{topic}\"; these would work: {known}; or add it to a publisher's input-topics"
+    "no publisher has the name or topic \"{topic}\"; add it to a publisher's input-topics, or send \
+     to one of these: {known}"
 )]
 pub struct UnknownTopic {
     pub(crate) topic: String,

@@ -27,7 +27,7 @@ impl Appender {
         let attempt = append.request.attempt.as_ref();
         let is_held = attempt.is_some_and(|it| it.holders.contains(&self.store.log));
         let staged = if attempt.is_some_and(Attempt::has_previous_failed) {
-            Err("an earlier batch could not be stored, and must come again first".into())
+            Err("an earlier batch could not be stored, and must be sent again first".into())
         } else if is_held {
             // It still waits for the sync, which may be that of the earlier attempt.
             Ok((0, None))

@@ -81,7 +81,8 @@ impl Engine {
         }
         let describe = |error| {
             printable(&format!(
-                "an orphaned queue cannot be opened, and is left alone: {error:#}"
+                "cannot open an orphaned queue (one that has no publisher), so it is left \
+                 untouched: {error:#}"
             ))
         };
         *self.unopened.lock() = unopened.into_values().map(describe).collect();
@@ -132,7 +133,7 @@ impl Engine {
             {
                 if self.delivers() && place.entry.standing == Standing::Configured {
                     info!(
-                        "the queue of {} is now that of {}",
+                        "the queue of {} now belongs to {}",
                         printable(queue.name()),
                         place.name()
                     );
@@ -214,10 +215,11 @@ impl Engine {
             .map_or(&[][..], |it| &it.topics.remembered);
         let publisher = to
             .publisher()
-            .ok_or_else(|| anyhow!("{} has just lost its publisher", to.name()))?;
+            .ok_or_else(|| anyhow!("{} has just been removed from the configuration", to.name()))?;
         if !topics.is_empty() && publisher.settings.input_topics.is_some() {
             return Ok(observer.warning(&format!(
-                "{} goes on accepting {}; add that to the input-topics of {}, reload, and move again",
+                "{} still accepts points sent to {}; add that to the input-topics of {}, reload, \
+                 and run the move again",
                 printable(from.name()),
                 printable(&topics.join(", ")),
                 to.name()

@@ -54,7 +54,10 @@ impl Engine {
                 .any(|it| it.queued_points() + it.store.dead.count() > 0)
             && let Err(error) = self.shared.avro.keep_for_earlier_records(&screen.avro)
         {
-            warn!("until the backlog is delivered, do not change the Avro schema: {error}");
+            warn!(
+                "cannot save the Avro schema, so do not change it until the backlog is delivered: \
+                 {error}"
+            );
         }
 
         let gathering = publishers
@@ -118,7 +121,8 @@ impl Engine {
             let (name, points) = (printable(queue.name()), queue.queued_points());
             if self.delivers() && publisher.is_none() && points > 0 {
                 warn!(
-                    "the queue {name} holds {points} points but has no publisher; see {} and {}",
+                    "the queue {name} holds {points} points but has no publisher; hand them to \
+                     another publisher with {}, or delete them with {}",
                     advice::admin("move", &[]),
                     advice::admin("purge", &[])
                 );

@@ -45,7 +45,7 @@ impl Engine {
             }
             let summary = match others.len() {
                 0 => (*first).clone(),
-                more => format!("{first}. The log names {more} more such files"),
+                more => format!("{first}. The log lists {more} more such files"),
             };
             queue.store.report.faults.report(Fault::Damage, &summary);
             queue.note_damage_found();

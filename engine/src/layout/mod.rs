@@ -169,8 +169,8 @@ impl Layout {
             }
             if !own_queue.contents.is_empty() {
                 return self.refusals.push(format!(
-                    "`{name}` cannot take over the queue of `{old_name}`, since its own has {}; \
-                     take `renamed-from` out, and run {}",
+                    "`{name}` cannot take over the queue of `{old_name}`, because its own queue \
+                     has {}; remove `renamed-from`, and run {}",
                     own_queue.contents.phrases().join(", "),
                     advice::admin("move", &[&old_name, name])
                 ));
@@ -221,8 +221,9 @@ impl Layout {
                     topics.withheld.push(topic.clone());
                 } else {
                     topics.warnings.push(format!(
-                        "senders used the topic `{}` to reach `{}`, and it now selects `{}`, which \
-                         has `filters` or `isLive: false`; see that SDP sends no other feed there",
+                        "senders used the topic `{}` to reach `{}`, but its points now go to `{}`, \
+                         which has `filters` or `isLive: false`; check that SDP sends no other \
+                         feed to that topic",
                         printable(topic),
                         printable(orphan.name()),
                         filtered.name()
@@ -274,7 +275,8 @@ impl Layout {
             return place.topics.warnings.extend(withdrawn.map(|topic| {
                 format!(
                     "senders used the topic `{}` to reach `{name}`, and are refused from now on; \
-                     to serve them, list it in another publisher's `input-topics`",
+                     to keep accepting their points, list the topic in another publisher's \
+                     `input-topics`",
                     printable(topic)
                 )
             }));
@@ -283,10 +285,10 @@ impl Layout {
             (Standing::Stranded, Some(newcomer.unwrap_or(0)));
         (place.topics.topics, place.topics.remembered) = (accepted, cut_off);
         self.refusals.push(format!(
-            "the publisher `{name}` went as another came, and its queue has {}. For a rename, \
-             set {} on the new publisher. Otherwise keep both: add the new \
-             one first, and remove the old one later. If it is an orphan already, {} and {} \
-             settle this too",
+            "the publisher `{name}` was removed and another was added, but the old queue has {}. \
+             For a rename, set {} on the new publisher. Otherwise keep both: add the new one \
+             first, and remove the old one later. If the service already runs without the old \
+             publisher, you can also move its points with {}, or delete them with {}",
             at_stake.join(", "),
             advice::setting("renamed-from", &place.entry.name),
             advice::admin("move", &[&place.entry.name, "TO"]),
@@ -307,8 +309,8 @@ impl Layout {
                 .map(|&at| format!("`{}`", publishers[at].name));
             self.refusals.push(format!(
                 "the topic `{}` selects no publisher. A publisher with `filters` or `isLive: \
-                 false` shares no topic, which rules out {}. In SDP, give each feed a topic of \
-                 its own, and list that in the publisher's `input-topics` here",
+                 false` cannot share a topic, which rules out {}. In SDP, give each feed a topic \
+                 of its own, and list that topic in the publisher's `input-topics` here",
                 printable(&topic),
                 names.collect::<Vec<_>>().join(" and ")
             ));

@@ -22,18 +22,19 @@ pub(crate) fn order(
     let (_alone, store, name) = (from.exclusive()?, &from.store, printable(from.name()));
     if !store.retention.files.is_on() && store.retention.files.oldest_release_ms().is_none() {
         bail!(WrongUsage(format!(
-            "{name} retains no points; set retain-ms, for those that arrive from then on"
+            "{name} retains no points, so there is nothing to replay; set retain-ms to retain the \
+             points that arrive from then on"
         )));
     }
     if !to.has_publisher() {
         bail!(WrongUsage(format!(
-            "{} has no publisher; name one with --to",
+            "{} has no publisher; choose a publisher to replay to with --to",
             printable(to.name())
         )));
     }
     if from.replay.lock().is_some() {
         bail!(
-            "a replay of {name} is under way; wait for it, or end it with {}",
+            "a replay of {name} is already running; wait for it, or cancel it with {}",
             advice::admin_with("replay", &[from.name()], &["--cancel"])
         );
     }
@@ -66,7 +67,10 @@ fn write_order(
     // This comes after the count, as a file may give way to a backlog during it.
     let some_are_deleted = store.retention.files.has_deleted_within(&arrived_ms);
     let order = Order {
-        id: store.host.random().context("cannot draw a random number")?,
+        id: store
+            .host
+            .random()
+            .context("cannot generate a random number")?,
         to: to.name().into(),
         to_folder: to.folder().into(),
         selection: Arc::new(selection),

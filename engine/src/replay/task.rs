@@ -72,7 +72,8 @@ pub(crate) async fn run(from: Arc<Queue>, to: FindQueue, replay: Arc<Replay>) {
         }
     }
     while let Err(error) = close(&from, &replay, ReplayEnd::Finished) {
-        (sender.driver.feed).report_wait(Some(&format!("cannot delete its file: {error}")));
+        (sender.driver.feed)
+            .report_wait(Some(&format!("cannot delete the replay's file: {error}")));
         if host.timeout(CLOSE_RETRY, replay.ended()).await.is_some() {
             return;
         }
@@ -110,11 +111,11 @@ impl Sender {
         let name = to.map_or(&*replay.order.to, Queue::name);
         let cause = match self.publisher {
             None => Some(format!(
-                "{} has left the configuration; put it back, or cancel the replay",
+                "{} was removed from the configuration; put it back, or cancel the replay",
                 printable(name)
             )),
             Some(_) if is_paused => Some(format!(
-                "{} is paused until {}",
+                "{} is paused; run {}",
                 printable(name),
                 advice::admin("resume", &[name])
             )),
@@ -136,7 +137,7 @@ fn log_outcome(from: &Queue, replay: &Replay) {
         warn!(
             publisher,
             refused = status.refused_points,
-            "the replay lacks points that were deleted or refused"
+            "the replay is incomplete, because some points had been deleted or were refused"
         );
     }
 }

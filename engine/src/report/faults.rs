@@ -105,7 +105,7 @@ impl Faults {
             let seconds = (self.host.now() - ended.since).as_secs();
             let what = match fault {
                 Fault::Delivery => "delivery has resumed",
-                _ => "the queue takes points again",
+                _ => "the queue accepts points again",
             };
             info!(publisher = self.publisher.get(), "{what} after {seconds} s");
         }

@@ -149,7 +149,7 @@ impl SourceHealth {
     pub fn clear(&self) {
         let ended = self.update(|status| status.error.take()).flatten();
         if ended.is_some() && self.throttles[1].ready().is_some() {
-            info!(source = self.name, "reading again");
+            info!(source = self.name, "reading has resumed");
         }
     }
 }

@@ -152,7 +152,7 @@ impl<'a> Look<'a> {
         }
         if screen.is_avro_undecided {
             self.awaits_avro = true;
-            return Err("mend `avro-fields-off` or `avro-schema`, and reload".into());
+            return Err("fix `avro-fields-off` or `avro-schema`, and reload".into());
         }
         let Err(cause) = self.decode_by(&screen.avro, record) else {
             return Ok(Content::Avro);

@@ -225,7 +225,7 @@ impl Screen {
 
     pub fn explain_mark(&self, record: Record<'_>, need: Need) -> Mark {
         if self.filter == Filtering::Undecided {
-            return Mark::Undecided("mend `include` or `exclude`, and reload".into());
+            return Mark::Undecided("fix `include` or `exclude`, and reload".into());
         }
         let in_force = self.schemas.in_force([record].into_iter());
         let applied = in_force.of(record);

@@ -104,7 +104,7 @@ impl DamageLedger {
         counted.push(place);
         counted.drain(..usize::from(is_full));
         let message = match damage.bytes {
-            0 => format!("skipped {damage}; see that no other program deletes the queue's files"),
+            0 => format!("skipped {damage}; check that no other program deletes the queue's files"),
             _ => format!(
                 "skipped damage in {damage}; the bytes are kept in {}; check the disk",
                 log.dir().join("damaged").display()

@@ -161,7 +161,8 @@ impl DeadLetters {
             None => return Err(obstacle),
         }
         let message = format!(
-            "{obstacle}. A refused point is set aside, and becomes a dead letter when there is room"
+            "{obstacle}. A refused point is set aside on disk, and becomes a dead letter when \
+             there is room"
         );
         self.report(1, &message);
         self.has_set_aside.notify_one();

@@ -224,7 +224,8 @@ impl<T: Table> DurableTable<T> {
             && !state.is_failing
         {
             warn!(
-                "cannot note {}: {error}; no point is lost, but a restart may store some again",
+                "cannot save {}: {error}; no point is lost, but a restart may store some points \
+                 twice",
                 T::SUBJECT
             );
         }

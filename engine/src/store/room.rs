@@ -112,8 +112,8 @@ impl Room {
         if usage.queued_bytes >= nearly_empty_bytes && self.spare_disk_bytes(limits) == Some(0) {
             return Err(NoRoom {
                 cause: format!(
-                    "the queue of {} may not grow, as its file system is below min-free; free some \
-                     space, restore delivery or lower min-free",
+                    "the queue of {} cannot grow, because the free space on its file system is \
+                     below min-free; free some space, restore delivery or lower min-free",
                     self.name
                 ),
                 is_disk_taken: true,
@@ -127,8 +127,8 @@ impl Room {
             return Ok(());
         }
         Err(format!(
-            "the dead letters of {} have reached dead-max-bytes ({}); see {}, \
-             then retry or purge them",
+            "the dead letters of {} have reached dead-max-bytes ({}); inspect them with {}, then \
+             retry or purge them",
             self.name,
             ByteSize(limits.dead_max_bytes),
             advice::admin("dead list", &[self.name.get()])
@@ -143,8 +143,9 @@ impl Room {
             return Ok(());
         }
         Err(format!(
-            "the dead letters of {0} may not grow, as their file system is below min-free; free \
-             some space, or see {1}, then retry or purge them",
+            "no more dead letters of {0} can be stored, because the free space on their file \
+             system is below min-free; free some space, or inspect them with {1}, then retry or \
+             purge them",
             self.name,
             advice::admin("dead list", &[self.name.get()])
         ))

@@ -133,7 +133,8 @@ impl Topics {
         if let (Err(error), None) = (&saved, memory.save_at) {
             warn!(
                 publisher = queue,
-                "cannot remember its senders' topics, so set `input-topics` before you change `topic`: {error}"
+                "cannot save the list of topics that senders use, so set `input-topics` before you \
+                 change `topic`: {error}"
             );
         }
         memory.save_at = saved.err().map(|_| self.host.now() + SAVE_RETRY);
@@ -151,8 +152,8 @@ impl Topics {
     pub fn reliance_on_memory(&self, queue: &str, resolved: &InputTopics) -> Option<String> {
         let topic = self.receiving(queue, &resolved.remembered, IN_USE)?;
         Some(format!(
-            "a sender uses the topic `{}`, which only the queue remembers, so a new disk \
-             would refuse that sender; set {} and reload",
+            "a sender uses the topic `{}`, which is not in the configuration. It is accepted only \
+             because the queue remembers it, and would be refused on a new disk; set {} and reload",
             printable(&topic),
             advice::list_setting("input-topics", &resolved.topics)
         ))
@@ -174,11 +175,11 @@ impl Topics {
         // No list of topics cuts off a sender that uses an earlier name.
         let take_one = match former_names.iter().any(|it| printable(it) == earlier) {
             true => format!("stop the sender that uses `{earlier}`, or set"),
-            false => format!("set {only_current} to take only that, or"),
+            false => format!("set {only_current} to accept only the current topic, or"),
         };
         Some(format!(
-            "points come on both its earlier topic `{earlier}` and its topic `{current}`, which \
-             may be one feed twice; {take_one} {both} to take both"
+            "points arrive on both the publisher's earlier topic `{earlier}` and its current topic \
+             `{current}`, so the same feed may be arriving twice; {take_one} {both} to accept both"
         ))
     }
 }
@@ -218,7 +219,8 @@ pub(crate) fn load(
         Ok(Some(body)) => Ok(file.parse(&body).ok()),
         Err(unusable) => unusable.unless_damaged().map(|()| None).map_err(|error| {
             format!(
-                "the topics that senders used are not known until a reload can read them: {error}"
+                "cannot read the list of topics that senders used; the next reload tries again: \
+                 {error}"
             )
         }),
     }

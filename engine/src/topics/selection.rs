@@ -76,8 +76,8 @@ impl Candidate<'_> {
                 resolved.withheld.push(topic.clone());
             } else if let Some(other) = others().find(|it| it.displaces_memory_of(topic)) {
                 resolved.warnings.push(format!(
-                    "senders used the topic `{0}` to reach `{1}`, but it now selects `{2}` \
-                     instead; set `input-topics` on `{1}` to say which topics it takes",
+                    "senders used the topic `{0}` to reach `{1}`, but its points now go to `{2}` \
+                     instead; set `input-topics` on `{1}` to the topics that it should accept",
                     printable(topic),
                     own.name,
                     other.settings.name
@@ -114,8 +114,8 @@ impl InputTopics {
         }
         if let Some(topic) = self.shadowed.iter().find(|it| in_use.contains(*it)) {
             return Some(format!(
-                "no sender's topic selects `{name}`, so it gets none of their points: `{}` is \
-                 another publisher's name, and selects that one alone. Rename that publisher, or \
+                "`{name}` gets no points from the senders: `{}` is another publisher's name, so \
+                 points sent to that topic go to that publisher alone. Rename that publisher, or \
                  have a sender use the topic `{name}`",
                 printable(topic)
             ));
@@ -124,15 +124,16 @@ impl InputTopics {
             return Some(format!(
                 "`{name}` gets nothing that is sent to `{}`: it has `filters` or `isLive: false`, \
                  and another publisher has that topic too. In SDP, give its feed a topic of its \
-                 own, and list that in its `input-topics` here",
+                 own, and list that topic in its `input-topics` here",
                 printable(topic)
             ));
         }
         let in_use = Vec::from_iter(in_use.iter().map(|it| printable(it))).join(", ");
         (!in_use.is_empty()).then(|| {
             format!(
-                "no sender's topic selects `{name}`, so it gets none of their points; senders \
-                 use {in_use}. List the topics that it should take in its `input-topics`"
+                "`{name}` gets no points from the senders, because it accepts none of their \
+                 topics; senders use {in_use}. List the topics that it should accept in its \
+                 `input-topics`"
             )
         })
     }

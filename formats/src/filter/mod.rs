@@ -96,7 +96,7 @@ pub struct Filter {
 impl Filter {
     pub fn new(include: Vec<Condition>, exclude: Vec<Condition>) -> Result<Self, String> {
         if include.len().max(exclude.len()) > MAX_FIELDS {
-            return Err(format!("may name {MAX_FIELDS} fields at most"));
+            return Err(format!("may list {MAX_FIELDS} fields at most"));
         }
         Ok(Self {
             includes: include.len(),

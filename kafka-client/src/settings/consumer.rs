@@ -34,7 +34,7 @@ pub fn enforce(given: &mut Properties) {
         {
             overridden(
                 &value,
-                "the source's `commit` says when offsets are committed",
+                "the source's `commit` setting decides when offsets are committed",
             );
         }
     }

@@ -18,9 +18,11 @@ pub fn authorities(given: &mut Properties) -> Result<Option<Authorities>> {
         drop_family(given, "https.", "`sasl.mechanism` is not OAUTHBEARER");
     }
     match (given.remove(LOCATION), given.remove(PEM)) {
-        (Some(_), Some(pem)) => Err(pem.error(format!("`{LOCATION}` is set too; keep one"))),
+        (Some(_), Some(pem)) => {
+            Err(pem.error(format!("`{LOCATION}` is set too; remove one of the two")))
+        }
         (None, Some(pem)) => (Authorities::in_pem(pem.text().as_bytes()).map(Some))
-            .ok_or_else(|| pem.error("this is no certificate in PEM")),
+            .ok_or_else(|| pem.error("this is not a PEM certificate")),
         (Some(path), None) if path.text() == "probe" => Ok(None),
         (Some(path), None) if path.path()?.is_dir() => in_folder(&path).map(Some),
         (Some(path), None) => Authorities::read(&path).map(Some),
@@ -38,5 +40,5 @@ fn in_folder(folder: &Value) -> Result<Authorities> {
     let files = paths.iter().filter_map(|it| Contents::read(it).ok());
     let sound = files.filter(|it| Authorities::in_pem(it.bytes()).is_some());
     let all = Vec::from_iter(sound.flat_map(|it| [it.bytes(), b"\n"].concat()));
-    Authorities::in_pem(&all).ok_or_else(|| folder.error("the folder holds no certificate in PEM"))
+    Authorities::in_pem(&all).ok_or_else(|| folder.error("the folder holds no PEM certificate"))
 }

@@ -35,7 +35,7 @@ pub fn accepted(given: Properties) -> Result<Properties> {
             Err(KafkaError::ClientConfig(_, cause, ..)) if !is_secret_property(name) => {
                 return Err(value.error(cause.trim()));
             }
-            Err(_) => return Err(value.error("the Kafka client does not take this value")),
+            Err(_) => return Err(value.error("the Kafka client does not accept this value")),
         };
         // librdkafka reads `1,000` and `1s` as 1 without complaint.
         let is_number = |text: &str| text.parse::<f64>().is_ok();

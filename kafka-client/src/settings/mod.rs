@@ -192,7 +192,10 @@ fn gather<'a>(producer: &Section<'a>) -> Result<Properties<'a>> {
         }
         let first = *chosen.entry(name).or_insert(setting);
         if first.layer == setting.layer && first.key() != setting.key() {
-            return Err(setting.error(format!("`{}` sets the same thing; keep one", first.key())));
+            return Err(setting.error(format!(
+                "`{}` sets the same thing; remove one of the two",
+                first.key()
+            )));
         }
     }
     let mut given = Properties::new();

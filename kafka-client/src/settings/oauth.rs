@@ -43,7 +43,8 @@ pub fn translate<'a>(
         !is_stray
     });
     if let Some(value) = given.get(EXTENSIONS) {
-        pairs(value.text()).ok_or_else(|| value.expected("NAME=VALUE, with commas between"))?;
+        pairs(value.text())
+            .ok_or_else(|| value.expected("NAME=VALUE pairs, separated by commas"))?;
     }
     let is_managed = match given.remove(METADATA) {
         Some(value) => value.choice(&[("azure_imds", true), ("none", false)])?,
@@ -56,7 +57,9 @@ pub fn translate<'a>(
             .iter()
             .find_map(|it| given.get(*it))
         {
-            return Err(stray.error("this does not go with `azure_imds`"));
+            return Err(
+                stray.error("this cannot be combined with `azure_imds`; remove one of the two")
+            );
         }
         let url = given.entry(TOKEN_URL.into());
         url.or_insert(at.with_text(azure::METADATA_TOKEN_URL))

@@ -15,27 +15,28 @@ const REMOVED: &[(&str, &[&str], &str)] = &[
     (
         "acks",
         &["all", "-1"],
-        "`acks` is always `all`, because a point leaves the disk once it is acked",
+        "`acks` is always `all`, because the forwarder deletes a point from its disk once the \
+         broker acknowledges it",
     ),
     (
         "retries",
         &["2147483647"],
-        "the forwarder retries until the broker acks",
+        "the forwarder retries until the broker acknowledges",
     ),
     (
         "delivery.report.only.error",
         &["false"],
-        "the forwarder must hear of every ack",
+        "the forwarder needs a delivery report for every message",
     ),
     (
         "message.timeout.ms",
         &[],
-        "the publisher's `send-timeout-ms` bounds each try, and tries never end",
+        "the publisher's `send-timeout-ms` limits each attempt, and the forwarder retries forever",
     ),
     (
         "transactional.id",
         &[],
-        "with `delivery: exactly-once` the forwarder chooses its own",
+        "with `delivery: exactly-once` the forwarder chooses its own transactional id",
     ),
     (
         "enable.gapless.guarantee",
@@ -45,17 +46,17 @@ const REMOVED: &[(&str, &[&str], &str)] = &[
     (
         "queuing.strategy",
         &["fifo"],
-        "points are sent in their order",
+        "points are always sent in order",
     ),
     (
         "queue.buffering.max.messages",
         &[],
-        "points wait on disk, and `max-memory` bounds those in memory",
+        "points wait on disk, and `max-memory` limits how many are in memory",
     ),
     (
         "queue.buffering.max.kbytes",
         &[],
-        "points wait on disk, and `max-memory` bounds those in memory",
+        "points wait on disk, and `max-memory` limits how many are in memory",
     ),
 ];
 
@@ -76,7 +77,7 @@ pub fn enforce(
     {
         overridden(
             linger,
-            "more than half of `send-timeout-ms` would time sends out",
+            "a value above half of `send-timeout-ms` would make sends time out",
         );
         given.remove("linger.ms");
     }
@@ -90,9 +91,13 @@ pub fn enforce(
         true => (
             MAX_IDEMPOTENT_IN_FLIGHT,
             "5",
-            "an idempotent producer allows 5 at most",
+            "an idempotent producer allows at most 5 requests in flight",
         ),
-        false => (1, "1", "without idempotence only 1 keeps points in order"),
+        false => (
+            1,
+            "1",
+            "without idempotence, points stay in order only with 1 request in flight",
+        ),
     };
     let is_too_many = wanted.is_some_and(|wanted| wanted > limit);
     if let Some(value) = in_flight.filter(|_| is_too_many) {

@@ -114,7 +114,9 @@ fn kerberos<'a>(producer: &Section, given: &mut Properties<'a>, at: &Value<'a>) 
     if let Some(file) = given.remove("sasl.gssapi.kerberosconfigpath")
         && file.text() != "/etc/krb5.conf"
     {
-        file.notice("Kerberos finds this file only if KRB5_CONFIG in the environment names it");
+        file.notice(
+            "Kerberos ignores this setting; set the environment variable KRB5_CONFIG to this file",
+        );
     }
     let (realm, username) = (
         given.remove("sasl.gssapi.realm"),
@@ -137,7 +139,8 @@ fn kerberos<'a>(producer: &Section, given: &mut Properties<'a>, at: &Value<'a>) 
         }
     } else if !given.contains_key("sasl.kerberos.kinit.cmd") {
         at.notice(
-            "with no `sasl.kerberos.keytab`, something else must keep a Kerberos ticket fresh",
+            "`sasl.kerberos.keytab` is not set, so the forwarder cannot renew its Kerberos ticket; \
+             set it, or have another program renew the ticket",
         );
         given.insert(
             "sasl.kerberos.min.time.before.relogin".into(),

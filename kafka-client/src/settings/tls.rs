@@ -26,9 +26,13 @@ pub fn translate(given: &mut Properties, is_on: bool) -> Result<()> {
         either(["ssl.certificate.location", "ssl.certificate.pem"]),
         either(["ssl.key.location", "ssl.key.pem"]),
     ) {
-        (Some(only), None) => return Err(only.error("it needs its key; set `ssl.key.location`")),
+        (Some(only), None) => {
+            return Err(only.error("the client certificate needs its key; set `ssl.key.location`"));
+        }
         (None, Some(only)) => {
-            return Err(only.error("it needs its certificate; set `ssl.certificate.location`"));
+            return Err(
+                only.error("the client key needs its certificate; set `ssl.certificate.location`")
+            );
         }
         _ => {}
     }
@@ -65,7 +69,7 @@ fn trust_store(given: &mut Properties) -> Result<()> {
     } else {
         return Err(store.error(
             "a Java trust store cannot be read; convert it with `keytool -list -rfc -keystore \
-             STORE > ca.pem`, and name that file in `ssl.ca.location`",
+             STORE > ca.pem`, and set `ssl.ca.location` to that file",
         ));
     }
     Ok(())

@@ -93,12 +93,12 @@ impl Scope<'_> {
         match self {
             Self::File => None,
             _ if spot.is_among(&["enabled"]) => Some(
-                "every publisher in the file delivers, so remove the key or the publisher; \
-                 `admin pause` holds one"
+                "every publisher in the file delivers, so remove the key or the publisher; to stop \
+                 delivery for a while, run `admin pause`"
                     .into(),
             ),
             _ if spot.is_among(&["index"]) && self.types().iter().any(takes_an_index) => {
-                Some("the index is set as the publisher's `topic`".into())
+                Some("set the index as the publisher's `topic`".into())
             }
             _ => None,
         }
@@ -113,7 +113,8 @@ impl Scope<'_> {
             match spelling::likely(spot.key, table::keys_on(kind)) {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => format!(
-                    "remove it. The keys of type {} are {}, and those of every publisher",
+                    "remove it. A publisher of type {} accepts {}, and the keys that all \
+                     publishers have",
                     kind.name,
                     kind.keys.join(", ")
                 ),

@@ -25,7 +25,8 @@ pub fn publishers_of<'a>(
         return Err(unknown.expected(format!("a publisher's name: {}", names(all))));
     }
     if named.is_empty() {
-        return Err(section.error("has an empty `publishers`; name one, or leave the key out"));
+        return Err(section
+            .error("has an empty `publishers`; list at least one publisher, or remove the key"));
     }
     let is_named =
         |publisher: &&PublisherConfig| named.iter().any(|it| it.text() == publisher.name);
@@ -52,7 +53,8 @@ pub fn check(sections: &[Section], sources: &mut [SourceConfig], config: &Config
     for (section, source) in sections.iter().zip(&mut *sources) {
         if source.publishers.is_empty() {
             let fault = section.error(format!(
-                "feeds no publisher, as its topic `{}` selects none; give it `publishers`, out of: {}",
+                "feeds no publisher, because none accepts its topic `{}`; set its `publishers` to \
+                 one or more of: {}",
                 source.topic,
                 names(&config.publishers)
             ));
@@ -73,7 +75,7 @@ pub fn check(sections: &[Section], sources: &mut [SourceConfig], config: &Config
         .filter(|it| !is_fed(it))
     {
         let fault = format!("no source feeds publisher `{name}`");
-        let advice = "to feed it, name it in a source's `publishers`";
+        let advice = "to feed it, list it in a source's `publishers`";
         if has_listener || by_topic.is_none() {
             (section.reader).notice(section.line, format!("{fault}; {advice}"));
         } else {

@@ -33,9 +33,8 @@ pub fn read_all(own: &Section, config: &Config) -> Result<Vec<SourceConfig>> {
         }
         let brokers = kafka::brokers(&source.consumer);
         if cross_checks::own_listener(config, &brokers).is_some() {
-            return Err(
-                section.error("points at the forwarder's own listener; name the real broker")
-            );
+            return Err(section
+                .error("points at the forwarder's own listener; set the real broker's address"));
         }
         sources.push(source);
     }
@@ -72,7 +71,7 @@ fn topics(section: &Section) -> Result<(String, Option<TopicPattern>)> {
         return Ok((topic.string()?, None));
     };
     if section.filled("topic")?.is_some() {
-        return Err(pattern.error("stands in place of `topic`; keep one of the two"));
+        return Err(pattern.error("cannot be combined with `topic`; remove one of the two"));
     }
     Ok((pattern.string()?, Some(TopicPattern::read(&pattern)?)))
 }
@@ -125,16 +124,26 @@ fn share_groups(sections: &[Section], sources: &mut [SourceConfig]) -> Result<()
             let (name, topic) = (&fellow.name, section.require(key)?);
             if (&fellow.topic, &fellow.pattern) != (&source.topic, &source.pattern) {
                 if fellow.publishers != source.publishers {
-                    topic.notice(format!("if source `{name}` reads the same cluster, neither will read the topics that both have; give each its own group.id"));
+                    topic.notice(format!(
+                        "source `{name}` has the same group.id, so if both read the same cluster, \
+                         neither will read the topics that they have in common; give each its own \
+                         group.id"
+                    ));
                 }
             } else if !have_a_broker_in_common(&source.consumer, &fellow.consumer) {
                 if fellow.publishers != source.publishers {
-                    topic.notice(format!("if source `{name}` reads the same cluster, neither will read; give each its own group.id"));
+                    topic.notice(format!(
+                        "source `{name}` has the same topic and group.id, so if both use the same \
+                         cluster, neither will read; give each its own group.id"
+                    ));
                 }
             } else if fellow.schema != source.schema {
                 return Err(section.error(format!("shares its topic and group with source `{name}`, but not its schema; give each its own group.id")));
             } else {
-                topic.notice(format!("source `{name}` is in the same group, so each feeds the publishers of both; give each its own group.id to part them"));
+                topic.notice(format!(
+                    "source `{name}` has the same topic and group.id, so each source feeds the \
+                     publishers of both; give each its own group.id to separate them"
+                ));
                 let others = fellow
                     .publishers
                     .iter()
@@ -159,7 +168,10 @@ fn dead_letters(
     };
     let value = value.with_text(value.text().replace(TOPIC_PLACEHOLDER, topic));
     if value.text() == TOPIC_PLACEHOLDER {
-        return Err(value.error("would be each topic itself; add to it, as in \"{topic}.dlq\""));
+        return Err(value.error(
+            "dead letters would go back to the topic that they came from; add a suffix, as in \
+             \"{topic}.dlq\"",
+        ));
     }
     kafka::check_topic(&value.with_text(value.text().replace(TOPIC_PLACEHOLDER, "t")))?;
     let mut settings = PublisherSettings {

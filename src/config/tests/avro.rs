@@ -53,7 +53,10 @@ fn a_mistake_is_refused_stops_no_start_and_holds_a_publisher_that_reads_records(
         ("avro_shema: a", "mean `avro-schema`?"),
         ("avro-schema: gone.avsc", "cannot read"),
         ("avro-schema: text.avsc", "must be a record"),
-        ("avro-schema: a\navro-fields-off: []", "keep one"),
+        (
+            "avro-schema: a\navro-fields-off: []",
+            "remove one of the two",
+        ),
     ] {
         for kind in [
             "type: file\npath: out",

@@ -93,7 +93,7 @@ fn a_pulsar_certificate_takes_each_of_the_java_clients_forms() {
     );
     refuses(
         &over_tls("tlsCertificateFilePath: client.pem\ntlsKeyFilePath: server.key # here"),
-        "not the key",
+        "does not match the client certificate",
     );
 }
 
@@ -204,7 +204,7 @@ fn entra_id_is_used_only_when_a_credential_is_chosen() {
     refused("entra-id: {namespace: a.b}", "needs `credential`");
     refused(
         "entra-id: {credential: managed-identity, client-secret: s}",
-        "does not go with",
+        "cannot be combined with",
     );
 
     let identity = "entra-id: {credential: managed-identity, namespace: a.b, token-url: 'http://127.0.0.1:1/t'}";

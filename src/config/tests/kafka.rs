@@ -204,7 +204,7 @@ fn an_oauth_login_that_cannot_work_is_refused() {
     );
     let both = "sasl.oauthbearer.metadata.authentication.type: azure_imds\n\
                 sasl.oauthbearer.client.secret: s # here";
-    refuses(&oauthbearer(both), "does not go with");
+    refuses(&oauthbearer(both), "cannot be combined with");
 }
 
 #[test]

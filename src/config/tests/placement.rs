@@ -58,7 +58,10 @@ fn sdps_file_may_hold_the_keys_of_all_its_types() {
 
 #[test]
 fn a_type_that_sdp_lacks_has_no_unknown_keys() {
-    refuses(&one(FILE, "colour: red"), "The keys of type file are path");
+    refuses(
+        &one(FILE, "colour: red"),
+        "A publisher of type file accepts path",
+    );
     refuses(&one(FILE, "tenant: t"), "on a publisher of type pulsar");
     refuses(&one(SPLUNK, "index: main"), "the publisher's `topic`");
     load(&one(FILE, "filters: [Everything], isLive: true"));

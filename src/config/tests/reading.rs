@@ -168,7 +168,7 @@ fn a_secret_comes_from_the_text_or_a_file_and_is_never_quoted() {
     refuses(&http("bearer-token-file: absent # here"), "cannot read");
     refuses(
         &http("bearer-token: a\nbearer-token-file: secret # here"),
-        "keep one",
+        "remove one of the two",
     );
     refuses(&http("bearer-token:"), "needs a value");
     assert!(!refuses(&http("bearer-token: hunter${2"), "$${").contains("hunter"));

@@ -77,7 +77,7 @@ output:
         ]
     );
     let twice = "type: file\npath: x\nbatch-size: 1\nsdp:\n  batch-size: 2 # here";
-    refuses(&publisher(twice), "keep one");
+    refuses(&publisher(twice), "remove one of the two");
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn a_name_loads_if_it_is_safe_as_a_folder() {
         assert_eq!(load(&named(name)).publishers[0].name, name);
     }
     for name in ["..", "a/b", ".hidden", "\"a\\nb\"", &"n".repeat(201)] {
-        refuses(&named(name), "fit for a folder");
+        refuses(&named(name), "valid for a folder");
     }
     let twins = with("") + "  - {name: OUT, type: file, path: y} # here";
     refuses(&twins, "has this name too");
@@ -154,7 +154,7 @@ fn a_dead_letter_topic_may_be_made_from_the_topic() {
         config.publishers[0].dead_letter_topic.as_deref(),
         Some("sdp.dlq")
     );
-    refuses(&text("sdp"), "another topic");
+    refuses(&text("sdp"), "a topic other than");
     refuses(&text("dead letters"), "a Kafka topic");
 }
 
@@ -272,7 +272,7 @@ fn only_a_max_memory_that_is_written_refuses_publishers_that_do_not_fit() {
     assert_notice(&load(&with_more(95)), "max-memory; set it to 272");
     let least = |count| format!("{}forwarder: {{max-memory: 64MiB}}", with_more(count));
     assert_eq!(load(&least(4)).max_memory_bytes, 64 << 20);
-    refuses(&least(5), "5 publishers do not fit");
+    refuses(&least(5), "too small for 5 publishers");
 }
 
 #[test]
@@ -325,9 +325,12 @@ fn a_wrong_metrics_port_is_refused_but_stops_no_start() {
     assert_eq!(address("[::1]:8470").unwrap(), "[::1]:8470");
     for (wrong, cause) in [
         ("example.net:1", "an IP address and a port"),
-        ("8470", "forwarder.http.listen has 127.0.0.1:8470"),
+        ("8470", "forwarder.http.listen already uses 127.0.0.1:8470"),
         ("0.0.0.0:8470", "its own port"),
-        ("[::]:19092", "forwarder.kafka.listen has 127.0.0.1:19092"),
+        (
+            "[::]:19092",
+            "forwarder.kafka.listen already uses 127.0.0.1:19092",
+        ),
     ] {
         refuses(&text(wrong), cause);
         let started = Site::new()
@@ -342,7 +345,7 @@ fn a_port_that_was_opened_for_prometheus_leads_to_metrics_listen() {
     let notices = |lines: &str| load(&with(&format!("forwarder:\n  http: {{{lines}}}")));
     let open = notices("listen: '0.0.0.0:8470', metrics-token: t");
     assert_notice(&open, "anyone can post points");
-    assert_notice(&open, "give it `metrics-listen`");
+    assert_notice(&open, "set `metrics-listen`");
     let apart = "metrics-listen: '0.0.0.0:8471'";
     assert_notice(&notices(apart), "set `metrics-token`");
     assert_eq!(

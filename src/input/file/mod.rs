@@ -57,13 +57,13 @@ pub async fn feed(
     for path in input.paths.iter().filter(|path| *path != Path::new("-")) {
         let found =
             rustix::fs::access(path, rustix::fs::Access::READ_OK).map_err(std::io::Error::from);
-        found.with_context(|| format!("cannot feed {}", printable(&path.to_string_lossy())))?;
+        found.with_context(|| format!("cannot read {}", printable(&path.to_string_lossy())))?;
     }
     let mut all = Fed::default();
     for (at, path) in input.paths.iter().enumerate() {
         let fed = match feed_one((path, input.has_records), engine, budget, stop).await {
             Err(error) if at > 0 => {
-                return Err(error.context("the files before this one are stored"));
+                return Err(error.context("the points of the earlier files are stored"));
             }
             fed => fed?,
         };

@@ -72,7 +72,7 @@ impl Progress {
 
     pub fn waiting_for_room(&self) {
         if self.wait_notices.ready().is_some() {
-            self.warn("a queue is full; reading goes on as it drains");
+            self.warn("a queue is full; reading continues as it drains");
         }
     }
 
@@ -91,7 +91,7 @@ impl Progress {
         let (faults, skipped_bytes) = (self.faults(), self.skipped_bytes.load(Relaxed));
         if faults > 0 {
             let listed = if faults > FAULTS_LISTED {
-                "; not every fault is listed above"
+                "; not every error is listed above"
             } else {
                 ""
             };

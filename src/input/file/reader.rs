@@ -64,7 +64,7 @@ pub fn spawn(
             // A channel that only closed would pass for the input's end.
             let crashed = |_| {
                 Err(io::Error::other(
-                    "the reader crashed on it, so the rest is not stored",
+                    "the reader crashed, so the rest of this input is not stored",
                 ))
             };
             if let Err(error) = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(crashed) {
@@ -108,7 +108,7 @@ fn pass_on_rows(
                 "a row's {column:?} has no exact form in JSON; cast that column to text"
             )),
             Ok(point) => points.push_json(&point),
-            Err(error) => report(&format_args!("a row is no point: {}", error.cause)),
+            Err(error) => report(&format_args!("a row is not a valid point: {}", error.cause)),
         }
         match points.bytes() {
             READ_BYTES.. => send(std::mem::take(&mut points)),
@@ -127,7 +127,8 @@ fn pass_on_rows(
     _: impl Fn(usize) -> Claim,
 ) -> io::Result<()> {
     Err(io::Error::other(
-        "Parquet needs a build with the `parquet` feature, as the packages are",
+        "this build cannot read Parquet; install a release package, or build with the `parquet` \
+         feature",
     ))
 }
 

@@ -58,12 +58,12 @@ pub async fn serve(
     let mut stream = match client.dismissed.run_until_cancelled(handshake).await {
         Some(Ok(Some(stream))) => stream,
         Some(Err(error)) => {
-            let cause = format!("{error}; this port takes https only");
+            let cause = format!("{error}; this port accepts only HTTPS");
             if let Some(inputs) = &inputs {
                 inputs.refused_from(Input::Http, client.peer, "tls", &cause);
             }
             if let Some(suppressed) = FAILED_HANDSHAKES.ready() {
-                tracing::warn!(peer = %client.peer, %error, suppressed, "refused a connection; this port takes https only");
+                tracing::warn!(peer = %client.peer, %error, suppressed, "refused a connection; this port accepts only HTTPS");
             }
             return;
         }

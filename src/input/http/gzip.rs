@@ -18,7 +18,11 @@ impl Inflater {
     pub fn step(&mut self, input: &mut &[u8]) -> io::Result<&[u8]> {
         self.0.get_mut().clear();
         match self.0.write(input)? {
-            0 => return Err(io::Error::other("data follows its end")),
+            0 => {
+                return Err(io::Error::other(
+                    "there is extra data after the gzip stream",
+                ));
+            }
             taken => *input = &input[taken..],
         }
         Ok(self.0.get_ref())

@@ -228,7 +228,7 @@ impl Shared {
         }
         Err((
             StatusCode::GATEWAY_TIMEOUT,
-            NoAck::Kept("the broker has not acked yet".into()),
+            NoAck::Kept("the broker has not acknowledged the points yet".into()),
         ))
     }
 }

@@ -16,7 +16,8 @@ use super::wire::APIS;
 
 const NODE: BrokerId = BrokerId(0);
 const CLUSTER_ID: &str = "sdp-forwarder";
-const PRODUCERS_ONLY: &str = "sdp-forwarder serves neither consumers nor transactions";
+const PRODUCERS_ONLY: &str = "sdp-forwarder does not support consumers or transactions; connect to \
+    the real broker for those";
 
 pub fn api_versions() -> ApiVersionsResponse {
     let apis = APIS.map(|(api, newest)| {

@@ -67,8 +67,8 @@ impl Listener {
             tracing::warn!(
                 %peer,
                 suppressed,
-                "a producer sends with acks=0, so it loses whatever meets a restart, a full queue \
-                 or a disk error here; set acks to -1 in SDP"
+                "a producer sends with acks=0, so its points are lost whenever the forwarder \
+                 restarts, a queue is full or the disk fails; set acks to -1 in SDP"
             );
         }
     }

@@ -69,7 +69,8 @@ pub async fn serve(listener: Arc<Listener>, socket: TcpStream, seat: Seat) {
             return client.complain(
                 Complaint::Tls,
                 format_args!(
-                    "{error}; this port takes TLS only, and the client must trust its certificate"
+                    "{error}; this port accepts only TLS, so turn TLS on in the client and have it \
+                     trust the forwarder's certificate"
                 ),
             );
         }
@@ -101,10 +102,14 @@ impl Client<'_> {
     fn report_dismissal(&self) {
         if self.seat.client.gave_up_its_place() {
             let (_, limit) = self.listener.limit();
-            let cause = format_args!("it was idle or slow, and gave way to another: {limit}");
+            let cause = format_args!(
+                "it was idle or slow, and was disconnected to make room for another client: \
+                 {limit}"
+            );
             self.complain(Complaint::TooManyConnections, cause);
         } else if !self.seat.is_stopping() {
-            let cause = "it was slow inside a request, while another waited for memory";
+            let cause = "it was sending a request too slowly while another client waited for \
+                memory; check its network";
             self.complain(Complaint::Slow, cause);
         }
     }
@@ -225,7 +230,8 @@ impl Client<'_> {
             Body::SaslHandshake(_) => envelope.seal(&sasl::unexpected_handshake(self)),
             Body::SaslAuthenticate(_) => Err(Hangup::because(
                 Complaint::Unauthorized,
-                "it sent a password that was not asked for",
+                "it sent a SASL password that the listener did not ask for; check that the \
+                 client's SASL settings match forwarder.kafka.sasl",
             )),
         };
         bytes.map(Answer::Ready)

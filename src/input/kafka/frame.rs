@@ -93,7 +93,10 @@ pub async fn transfer<T>(io: impl Future<Output = std::io::Result<T>>) -> Result
         Ok(result) => result.map_err(|_| Hangup::Quiet),
         Err(_) => Err(Hangup::because(
             Complaint::Slow,
-            format_args!("it stalled for {TRANSFER_TIMEOUT:?} inside a request or an answer"),
+            format_args!(
+                "it stalled for {TRANSFER_TIMEOUT:?} in the middle of a request or a response; \
+                 check the client and its network"
+            ),
         )),
     }
 }
@@ -102,15 +105,16 @@ fn oversized(size: usize, limit: usize) -> Hangup {
     match &(size as u32).to_be_bytes() {
         [0x16, 0x03, ..] => Hangup::because(
             Complaint::Tls,
-            "it speaks TLS; set forwarder.kafka.tls, or switch TLS off in the client",
+            "it uses TLS, but this listener does not; set forwarder.kafka.tls, or switch TLS off \
+             in the client",
         ),
         b"GET " | b"POST" | b"PUT " | b"HEAD" => Hangup::because(
             Complaint::Malformed,
-            "it speaks HTTP, which belongs on forwarder.http.listen",
+            "it sent HTTP to the Kafka port; send HTTP to the address in forwarder.http.listen",
         ),
         _ => Hangup::because(
             Complaint::TooLarge,
-            format_args!("a request of {size} bytes is over the limit of {limit}"),
+            format_args!("a request of {size} bytes is over the limit of {limit} bytes"),
         ),
     }
 }

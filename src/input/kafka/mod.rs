@@ -57,7 +57,8 @@ impl Server {
             settings: settings.clone(),
             access,
             producers: Producers::new(
-                getrandom::u64().map_err(|error| anyhow::anyhow!("no random numbers: {error}"))?,
+                getrandom::u64()
+                    .map_err(|error| anyhow::anyhow!("cannot generate a random number: {error}"))?,
                 LEAST_PRODUCERS.max(settings.max_connections()),
             ),
         })

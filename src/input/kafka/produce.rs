@@ -74,7 +74,10 @@ impl From<wire::Error> for Refusal {
     fn from(error: wire::Error) -> Self {
         let code = match error {
             wire::Error::TooLarge => {
-                let cause = format_args!("{error}: the limit is {MAX_REQUEST_BYTES} bytes");
+                let cause = format_args!(
+                    "{error}: the limit is {MAX_REQUEST_BYTES} bytes; have the producer send \
+                     smaller batches"
+                );
                 return refusal(Complaint::TooLarge, ResponseError::MessageTooLarge, cause);
             }
             wire::Error::Checksum => ResponseError::CorruptMessage,
@@ -170,7 +173,10 @@ impl Intake<'_, '_> {
         };
         let route = route.map_err(|error| unknown(&error))?;
         if partition.index != 0 {
-            return Err(unknown(&"every topic here has only partition 0"));
+            return Err(unknown(
+                &"every topic on the forwarder has only partition 0; let the producer choose the \
+                    partition",
+            ));
         }
         let batch = batch?;
         // Before the producer's history is locked: whoever has the memory may be waiting for that.
@@ -204,7 +210,7 @@ impl Intake<'_, '_> {
                 return Err(refusal(
                     Complaint::OutOfOrder,
                     code,
-                    "it skipped sequence numbers",
+                    "the idempotent producer skipped sequence numbers",
                 ));
             }
         };

@@ -16,7 +16,7 @@ use super::{cluster, frame};
 
 const MECHANISM: &str = "PLAIN";
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
-const WRONG_LOGIN: &str = "wrong SASL user name or password";
+const WRONG_LOGIN: &str = "wrong SASL user name or password; they must match forwarder.kafka.sasl";
 
 pub async fn log_in(
     client: &Client<'_>,
@@ -38,7 +38,8 @@ pub async fn log_in(
         Some(Ok(result)) => result.inspect(|()| client.seat.client.logged_in()),
         Some(Err(_)) => Err(Hangup::because(
             Complaint::Slow,
-            "it did not log in in time",
+            "it did not complete the SASL login in time; check the client's SASL settings and its \
+             network",
         )),
         None => Err(Hangup::Quiet),
     }
@@ -46,8 +47,11 @@ pub async fn log_in(
 
 pub fn unexpected_handshake(client: &Client<'_>) -> SaslHandshakeResponse {
     let cause = match client.listener.access.borrow().login {
-        Some(_) => "it is logged in already",
-        None => "it wants SASL; set forwarder.kafka.sasl, or switch SASL off in the client",
+        Some(_) => "it tried to log in a second time on one connection",
+        None => {
+            "it uses SASL, but this listener does not; set forwarder.kafka.sasl, or switch SASL \
+             off in the client"
+        }
     };
     client.complain(Complaint::Unauthorized, cause);
     SaslHandshakeResponse::default().with_error_code(ResponseError::IllegalSaslState.code())
@@ -82,9 +86,16 @@ async fn handshake(
                 }
                 response.error_code = ResponseError::UnsupportedSaslMechanism.code();
                 client.send(writer, &envelope.seal(&response)?).await?;
-                return Err(unauthorized("its SASL mechanism must be PLAIN"));
+                return Err(unauthorized(
+                    "its SASL mechanism is not supported; set the client's mechanism to PLAIN",
+                ));
             }
-            _ => return Err(unauthorized("it must log in with SASL PLAIN first")),
+            _ => {
+                return Err(unauthorized(
+                    "it did not log in; turn on SASL PLAIN in the client, with the user name and \
+                     password of forwarder.kafka.sasl",
+                ));
+            }
         };
         client.send(writer, &envelope.seal(&versions)?).await?;
     }

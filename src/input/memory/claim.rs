@@ -24,11 +24,11 @@ pub struct Claim {
 /// Only a request that needs more than the turn's own part can meet these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Shortage {
-    #[error("too many large requests are under way; try again")]
+    #[error("too many large requests are in progress; try again")]
     Busy,
     #[error(
-        "the request does not fit in the {} of memory that the inputs have; send fewer points at \
-         a time, or raise forwarder.max-memory",
+        "the request does not fit in the {} of memory reserved for inputs; send fewer points at a \
+         time, or raise forwarder.max-memory",
         ByteSize(*.0 as u64)
     )]
     TooLarge(usize),

@@ -66,8 +66,8 @@ pub(super) fn halts_without_an_offset(config: &SourceConfig) -> bool {
 
 pub(super) fn halt_of(what: &str) -> String {
     format!(
-        "the group has no valid offset for {what}, and auto.offset.reset is `error`; set the \
-         group's offsets, or set it to `earliest`"
+        "the consumer group has no valid offset for {what}, and auto.offset.reset is `error`; set \
+         the group's offsets, or set auto.offset.reset to `earliest`"
     )
 }
 
@@ -109,8 +109,12 @@ impl Beginning<'_> {
         for start in starts.iter_mut().filter(|it| it.offset.is_none()) {
             start.offset = (firsts.as_ref().ok()).and_then(|it| it.get(start.partition).copied());
             if start.offset.is_none() {
-                let untold =
-                    || format!("the broker does not say where {}, begins", start.partition);
+                let untold = || {
+                    format!(
+                        "the broker did not give the first offset of {}",
+                        start.partition
+                    )
+                };
                 begun.obstacle = Some(firsts.clone().err().unwrap_or_else(untold));
             }
         }
@@ -188,7 +192,7 @@ impl Beginning<'_> {
         if let Some((partition, &code)) = failures.first_key_value() {
             let advice = advice(code);
             *obstacle = Some(format!(
-                "cannot commit where {partition}, starts: {code}{advice}"
+                "cannot commit the starting offset of {partition}: {code}{advice}"
             ));
         }
         all.retain(|it| !failures.contains_key(&it.partition));
@@ -239,7 +243,8 @@ fn choose_start(
 }
 
 fn new_reading() -> Result<ReadingId, String> {
-    let drawn = getrandom::u64().map_err(|error| format!("cannot draw a random number: {error}"));
+    let drawn =
+        getrandom::u64().map_err(|error| format!("cannot generate a random number: {error}"));
     drawn.map(ReadingId)
 }
 

@@ -121,8 +121,8 @@ impl<'a> Catalog<'a> {
                     return Ok(());
                 }
                 Some(true) => Some(format!(
-                    "refused, as it would read its own output: {writer} writes to {topic} on the \
-                     same cluster; give that publisher another topic"
+                    "not reading, because the source would read its own output: {writer} writes to \
+                     {topic} on the same cluster; give that publisher another topic"
                 )),
                 Some(false) => refusal,
                 None => refusal.or(Some(format!(
@@ -180,7 +180,7 @@ impl<'a> Catalog<'a> {
             // This question's error says why.
             consumer::topics(&self.client, topics.first().copied(), self.patience)?;
             return Err(format!(
-                "the brokers do not describe the topic {}",
+                "the brokers return no metadata for the topic {}",
                 self.config.topic
             ));
         };

@@ -87,8 +87,8 @@ impl<'a> Committing<'a> {
                 let partition = owned.partition.clone();
                 warn!(
                     source = self.config.name,
-                    "a queue has dropped points of {partition}, before their delivery, so they are \
-                     read again; to skip them, stop the forwarder and reset the group"
+                    "a queue dropped undelivered points of {partition}, so they are read again; to \
+                     skip them, stop the forwarder and reset the consumer group's offsets"
                 );
                 assignment.begin_again(partition, None, consumer)?;
             }

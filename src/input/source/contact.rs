@@ -53,7 +53,7 @@ impl<'a> Contact<'a> {
         if self.following_name.is_finished() {
             info!(
                 source = self.config.name,
-                "the brokers' name now leads to another cluster, which is read from here on"
+                "the brokers' host name now resolves to another cluster; reading from that cluster"
             );
             return Err(End::Rejoin);
         }
@@ -66,7 +66,7 @@ impl<'a> Contact<'a> {
         if earlier.as_ref().is_some_and(|it| it.is_new_client_answered) {
             warn!(
                 source = self.config.name,
-                "its connections get no answer while a new one does, so it connects anew"
+                "the brokers answer a new connection but not the existing ones; reconnecting"
             );
             return Err(End::Rejoin);
         }

@@ -81,7 +81,10 @@ impl<'a> FirstStart<'a> {
         if offsets::committed(&client, &all, LOOKUP)?.is_empty() {
             let (mut starts, ends) = (edges(&client, &all, Offset::Beginning)?, ends?);
             let place = match ends.is_empty() {
-                true => "the oldest messages, as all came after its first start",
+                true => {
+                    "the oldest messages, because all of them arrived after the source first \
+                     started"
+                }
                 false => "the newest messages",
             };
             for (partition, start) in &mut starts {
@@ -90,7 +93,8 @@ impl<'a> FirstStart<'a> {
             commit_first(&client, &starts, config, leave)?;
             info!(
                 source = config.name,
-                "its group has no offset in {}, and starts at {place}", config.topic
+                "the consumer group has no offset in {}, so the source starts at {place}",
+                config.topic
             );
         }
         self.remember(Offsets::new(), &file);
@@ -115,7 +119,7 @@ impl<'a> FirstStart<'a> {
         {
             warn!(
                 source = self.config.name,
-                "cannot note that its group has started: {error}"
+                "cannot save the source's starting offsets to disk: {error}"
             );
         }
         self.ends = Some(ends);
@@ -194,8 +198,8 @@ fn commit_first(
         match failure() {
             Some(code) if leave.is_cancelled() || Instant::now() > deadline => {
                 return Err(format!(
-                    "cannot commit where its new group starts in {}: {code}; give this user access \
-                     to the group",
+                    "cannot commit the starting offsets of the new consumer group in {}: {code}; \
+                     give this user access to the group",
                     config.topic
                 ));
             }

@@ -51,8 +51,9 @@ impl Groups {
         };
         members.iter().find(is_rival).map_or(Ok(()), |(rival, _)| {
             Err(format!(
-                "refused, as source {rival} reads {topic} in the same group on the same cluster, so \
-                 the publishers of each would get only some partitions; give each its own group.id"
+                "not reading, because source {rival} reads {topic} in the same group on the same \
+                 cluster, so the publishers of each source would get only some partitions; give \
+                 each its own group.id"
             ))
         })
     }

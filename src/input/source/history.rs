@@ -29,13 +29,14 @@ impl History {
                 Some(_) => {
                     warn!(
                         source,
-                        "the topic {topic} was deleted and made again; reading the new one"
+                        "the topic {topic} was deleted and created again; reading the new one"
                     );
                     outcome = Err(End::Rejoin);
                 }
                 None if identity.id == TopicId::UNKNOWN => warn!(
                     source,
-                    "the brokers give {topic} no id, so a lake cannot tell a point that is read again from a new one"
+                    "the brokers give no topic id for {topic}, so a lake cannot deduplicate points \
+                     that are read twice"
                 ),
                 None => {}
             }

@@ -97,7 +97,7 @@ impl<'a> Subscription<'a> {
         if topics.is_empty() {
             let vanished = || {
                 format!(
-                    "the brokers do not describe the topic {}",
+                    "the brokers return no metadata for the topic {}",
                     self.config.topic
                 )
             };
@@ -124,8 +124,8 @@ impl<'a> Subscription<'a> {
                 None => {
                     topics.remove(&topic);
                     self.trouble = Some(format!(
-                        "{topic} is left out, as its memory is enough for {} partitions; raise \
-                         max-memory, or narrow the pattern",
+                        "the topic {topic} is left out, because the source has memory for only {} \
+                         partitions; raise max-memory, or narrow the pattern",
                         self.max_partitions
                     ));
                 }

@@ -126,7 +126,7 @@ fn unless_accepted(disk: &dyn Disk, dir: &Path, lack: &str) -> Option<String> {
     disk.open(&accepted).is_err().then(|| {
         format!(
             "{} is only a part of a backup: {lack}; keep the original and copy the backup again, \
-             or create the file {} to make do with this part",
+             or create the file {} to use this part anyway",
             dir.display(),
             accepted.display()
         )

@@ -14,21 +14,21 @@ const HELD_ALLOWANCE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
-    #[error("another backup is under way; wait for it")]
+    #[error("another backup is already running; wait for it")]
     Busy,
     #[error("a change to the queue folder hangs; check the disk")]
     Hung,
     #[error("cannot read {}: {cause}; check that file, and the disk", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error(
-        "cannot keep {} for the backup by a hard link: {cause}; hold delivery with `admin pause`, \
-         and try again",
+        "cannot create a hard link to {} for the backup: {cause}; pause delivery with `admin \
+         pause`, and try again",
         path.display()
     )]
     NotHeld { path: PathBuf, cause: io::Error },
     #[error(
-        "delivery outran the backup, and the queue needs the space of the delivered files; free \
-         some space, back up to a faster disk, or hold delivery with `admin pause`"
+        "the backup was too slow: the queue needs the space of delivered files that are not copied \
+         yet; free some space, back up to a faster disk, or pause delivery with `admin pause`"
     )]
     NoRoom,
 }

@@ -73,7 +73,7 @@ pub static BACKUP_MANIFEST: Kind = Kind {
     version: 1,
     name: Name::Fixed("backup-manifest"),
     headerless: Headerless::Json,
-    consequence: "the backup may lack any of its files",
+    consequence: "files may be missing from the backup",
 };
 
 pub static SCHEMA_CACHE: Kind = Kind {
@@ -97,8 +97,9 @@ pub static AVRO_SCHEMA: Kind = Kind {
     version: 1,
     name: Name::Around("", ".avsc"),
     headerless: Headerless::Json,
-    consequence: "queued Avro of that schema cannot be decoded unless the schema is still in force; \
-                  put a copy of the schema in its place, or delete it if no such points are left",
+    consequence: "queued Avro records of that schema cannot be decoded unless the schema is still \
+        configured; put a copy of the schema in its place, or delete the file if no such points \
+        are left",
 };
 
 pub static QUEUE_NAME: Kind = Kind {
@@ -106,7 +107,8 @@ pub static QUEUE_NAME: Kind = Kind {
     version: 1,
     name: Name::Fixed("name"),
     headerless: Headerless::Json,
-    consequence: "the queue's name is taken from the roster, and without one the queue is an orphan",
+    consequence: "the queue's name is taken from the `roster` file, and if it is not there the \
+        queue has no publisher",
 };
 
 pub static INPUT_TOPICS: Kind = Kind {
@@ -122,7 +124,8 @@ pub static READINGS: Kind = Kind {
     version: 1,
     name: Name::Fixed("readings"),
     headerless: Headerless::Json,
-    consequence: "its sources go on at their groups' offsets, and may store some points again",
+    consequence: "the sources continue from their consumer groups' offsets, and may store some \
+        points twice",
 };
 
 pub static SEQUENCES: Kind = Kind {
@@ -130,7 +133,8 @@ pub static SEQUENCES: Kind = Kind {
     version: 1,
     name: Name::Fixed("sequences"),
     headerless: Headerless::Json,
-    consequence: "an idempotent producer's retry of a batch from before this start is stored again",
+    consequence: "if an idempotent producer retries a batch from before this start, the batch is \
+        stored twice",
 };
 
 pub static REPLAY: Kind = Kind {
@@ -138,7 +142,7 @@ pub static REPLAY: Kind = Kind {
     version: 1,
     name: Name::Fixed("replay"),
     headerless: Headerless::Json,
-    consequence: "the replay that was under way does not go on; order it again",
+    consequence: "the replay that was running has stopped; start it again",
 };
 
 pub static TRANSACTIONAL_ID: Kind = Kind {
@@ -146,7 +150,7 @@ pub static TRANSACTIONAL_ID: Kind = Kind {
     version: 1,
     name: Name::Fixed("transactional-id"),
     headerless: Headerless::Json,
-    consequence: "under a new id, the last transaction may arrive twice",
+    consequence: "a new transactional id is used, so the last transaction may arrive twice",
 };
 
 pub static LAKE_COLUMNS: Kind = Kind {
@@ -154,7 +158,8 @@ pub static LAKE_COLUMNS: Kind = Kind {
     version: 1,
     name: Name::Around("lake-", ".json"),
     headerless: Headerless::Json,
-    consequence: "the columns' types are taken from the lake, or chosen anew if it may not be read",
+    consequence: "the column types are taken from the lake, or chosen again if the forwarder may \
+        not read the lake",
 };
 
 pub static FILE_WRITE: Kind = Kind {
@@ -162,7 +167,7 @@ pub static FILE_WRITE: Kind = Kind {
     version: 1,
     name: Name::Around("file-", ""),
     headerless: Headerless::Checksummed(108),
-    consequence: "a line that a crash tore may stay in the publisher's file",
+    consequence: "a line that a crash cut short may stay in the publisher's file",
 };
 
 pub static SPLUNK_ACKS: Kind = Kind {
@@ -170,5 +175,5 @@ pub static SPLUNK_ACKS: Kind = Kind {
     version: 1,
     name: Name::Fixed("splunk-acks"),
     headerless: Headerless::Json,
-    consequence: "the points that Splunk had yet to acknowledge go again",
+    consequence: "the points that Splunk had not yet acknowledged are sent again",
 };

@@ -225,7 +225,7 @@ impl StateFile {
         let Some(header) = Header::parse(&bytes) else {
             return match self.kind.headerless.fits(&bytes) {
                 true => Ok(Body { version: 0, bytes }),
-                false => Err(self.damaged("it has no sound header")),
+                false => Err(self.damaged("it has no valid header")),
             };
         };
         let (version, own_bytes) = (header.version, header.own_bytes);

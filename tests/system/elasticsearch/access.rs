@@ -39,7 +39,7 @@ fn tls_needs_the_authority_and_the_client_certificate() {
     let mismatched = config.clone().publisher(OUT, &identity(&files.server_key));
     let said = Forwarder::prepare(&mismatched).execute(&["check"]).stderr;
     assert!(
-        said.contains("not the key of the client's certificate"),
+        said.contains("does not match the client certificate"),
         "{said}"
     );
 
@@ -109,7 +109,7 @@ fn a_gateway_that_passes_only_bulk_requests_gets_the_points() {
         false => Reply::new(404, "Not Found"),
     });
     let astray = Forwarder::prepare(&publisher(&gateway.url(), &index));
-    expect_check(&astray, 1, "404 Not Found, which is not what");
+    expect_check(&astray, 1, "404 Not Found, which is unexpected");
 
     let forwarder = Forwarder::run(&publisher(&format!("{}/search", gateway.url()), &index));
     expect_check(&forwarder, 0, "cannot see whether a template");

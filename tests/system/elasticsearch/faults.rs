@@ -144,7 +144,7 @@ fn what_is_wrong_with_the_index_makes_no_dead_letter() {
     search.set(&index, "index.blocks.write", false);
     forwarder.wait_drained(OUT);
 
-    expect_check(&forwarder, 0, "does not tell whether this login may write");
+    expect_check(&forwarder, 0, "does not say whether this login may write");
     assert_eq!(
         (search.count(&index), forwarder.status(OUT).dead_points),
         (3, 0)

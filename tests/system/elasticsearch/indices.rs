@@ -12,7 +12,7 @@ fn a_point_goes_to_the_index_of_its_own_day_with_its_own_bytes() {
     let name = templated(&search);
     let config = straight_to(&search, &format!("{name}-%Y.%m.%d")).sdp("batch-compression: gzip");
     let forwarder = Forwarder::run(&config);
-    let checked = expect_check(&forwarder, 0, "yet; the first point makes it");
+    let checked = expect_check(&forwarder, 0, "yet; the first point creates it");
     assert!(format!("{checked:?}").contains("set input-topics"));
     let dated = [
         (

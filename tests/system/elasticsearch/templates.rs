@@ -42,7 +42,7 @@ fn deliver(forwarder: &Forwarder, points: &[String]) {
 fn the_first_point_installs_a_template_for_the_publishers_indices_alone(search: &Search) {
     let name = search.unique_name();
     let forwarder = Forwarder::run(&straight_to(search, &format!("{name}-%Y")));
-    expect_check(&forwarder, 0, "yet; the first point makes it");
+    expect_check(&forwarder, 0, "yet; the first point creates it");
     assert!(!has_ours(search, &name));
     deliver(&forwarder, &readings());
     assert!(has_ours(search, &name));
@@ -181,7 +181,7 @@ fn a_new_queue_waits_for_an_index_of_text_until_the_command_mends_its_old_docume
     let forwarder = Forwarder::run(&straight_to(&search, &index));
     expect_check(&forwarder, 1, "maps `value` as text");
     forwarder.send(&readings());
-    let advice = wait_unhealthy(&forwarder, "points wait");
+    let advice = wait_unhealthy(&forwarder, "points are waiting");
     assert_eq!(search.count(&index), 1);
     follow(&search, &advice);
     forwarder.wait_drained(OUT);
@@ -197,7 +197,7 @@ fn behind_an_alias_of_opensearch_the_command_begins_a_right_index() {
     search.call("PUT", &format!("/{alias}-1"), body);
     let forwarder = Forwarder::run(&straight_to(&search, &alias));
     forwarder.send(&readings());
-    follow(&search, &wait_unhealthy(&forwarder, "points wait"));
+    follow(&search, &wait_unhealthy(&forwarder, "points are waiting"));
     forwarder.wait_drained(OUT);
     assert_eq!(above_90(&search, &alias), 2);
 }

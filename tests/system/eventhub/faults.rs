@@ -24,7 +24,7 @@ fn is_resent_after(outcome: &str) -> Forwarder {
 
 #[test]
 fn a_transfer_refused_as_busy_is_resent() {
-    is_resent_after("busy").wait_log("it is throttling");
+    is_resent_after("busy").wait_log("Event Hubs is throttling");
 }
 
 #[test]

@@ -180,7 +180,10 @@ fn an_identity_server_is_left_alone_for_as_long_as_it_asks() {
     let forwarder = Forwarder::run(&site.with_managed_identity(""));
     let sent = points(0..10);
     forwarder.send(&sent);
-    assert_says(&forwarder.wait_error("out"), "asks for a wait of 7 s");
+    assert_says(
+        &forwarder.wait_error("out"),
+        "asks the forwarder to wait 7 s",
+    );
     namespace.configure(json!({"retryAfterS": 0}));
 
     wait_until("a second request", || namespace.count("tokenRequests") > 1);

@@ -23,7 +23,7 @@ fn throttling_keeps_the_link_and_the_token_and_slows_sends_down() {
     site.namespace.set_throttled(&site.hub, true);
     let started = Instant::now();
     forwarder.send(&sent[10..]);
-    forwarder.wait_log("it is throttling");
+    forwarder.wait_log("Event Hubs is throttling");
     wait_until("two send timeouts", || started.elapsed() > THROTTLED_FOR);
     site.namespace.set_throttled(&site.hub, false);
 

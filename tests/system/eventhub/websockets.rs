@@ -139,7 +139,7 @@ fn a_proxys_password_may_come_from_a_file_and_is_never_printed() {
         (with(wrong.clone()), "proxy"),
         (
             with(format!("{{url: 'http://{address}'}}")),
-            "give the proxy a user and a password",
+            "set a user and a password for the proxy",
         ),
     ] {
         let finished = Forwarder::prepare(&config).execute(&["check", "--connect"]);

@@ -6,7 +6,7 @@ use super::scene::{Scene, assert_all_arrived};
 use crate::topic::{OUT, Topic};
 
 const LIMIT: &str = "max-messages-per-second: 50";
-const KEEPS_TO_ORDER: &str = "keeps to order";
+const KEEPS_TO_ORDER: &str = "`backlog: fresh-first` is ignored";
 
 #[test]
 fn single_points_go_first_to_a_topic_that_is_not_compacted() {

@@ -17,7 +17,7 @@ fn a_wrong_value_or_exactly_once_beside_it_is_refused_and_stops_no_start() {
         ("backlogs: fresh-first", "`backlog`"),
         (
             "backlog: fresh-first\ndelivery: exactly-once",
-            "cannot hold with exactly-once",
+            "cannot be combined with exactly-once",
         ),
     ] {
         let config = (Config::new().forwarder("shutdown-timeout-ms: 0"))
@@ -52,7 +52,7 @@ fn check_says_without_connecting_when_a_publisher_or_its_fallback_keeps_to_order
             checked.code == Some(0) && checked.stdout.contains("fresh-first"),
             "{checked:?}"
         );
-        let says_so = checked.stdout.contains("keeps to order");
+        let says_so = checked.stdout.contains("`backlog: fresh-first` is ignored");
         assert_eq!(says_so, keeps_to_order, "{checked:?}");
     }
 }

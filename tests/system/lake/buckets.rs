@@ -37,7 +37,7 @@ pub fn two_forwarders_share_a_table(
     assert_eq!(found, "240 240");
     let log = pair[0].log() + &pair[1].log();
     assert!(
-        !log.contains("no checkpoint") && !log.contains("replaces a file"),
+        !log.contains("cannot create a checkpoint") && !log.contains("overwrites an existing file"),
         "{log}"
     );
 }

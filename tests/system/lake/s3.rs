@@ -156,13 +156,13 @@ fn files_carry_a_checksum_a_refusal_shows_its_cause_and_types_hold_without_the_r
 
     let log = feed(&forwarder, r#"{"id":1.5}"#);
     assert!(
-        log.contains("id__double") && log.contains("kept in the queue folder"),
+        log.contains("id__double") && log.contains("kept only in the queue folder"),
         "{log}"
     );
     assert_eq!(files.lock().unwrap().len(), 2);
     let checked = forwarder.execute(&["check", "--connect"]);
     assert!(
-        checked.code == Some(0) && checked.stdout.contains("allow reading the lake"),
+        checked.code == Some(0) && checked.stdout.contains("allow it to read the lake"),
         "{checked:?}"
     );
 }

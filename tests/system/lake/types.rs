@@ -29,7 +29,7 @@ fn a_column_keeps_its_first_type_and_misfits_are_beside_it_counted_and_logged() 
         r#"{"n":9,"site":2,"wide":9007199254740993.0} {"n":10,"id":1.5,"year":1999}"#,
     );
     assert!(
-        log.contains("misfits: 2") && log.contains("site can have no column"),
+        log.contains("misfits: 2") && log.contains("site cannot have its own column"),
         "{log}"
     );
     assert!(

@@ -85,7 +85,7 @@ fn a_rename_does_not_hand_its_feed_to_a_filtered_publisher_and_a_removal_warns()
     assert_eq!(post(&forwarder, "sdp", 0), 200);
     forwarder.wait_drained("all");
     forwarder.configure(&core);
-    let warning = ["to reach `all`, and it now selects `core`"];
+    let warning = ["to reach `all`, but its points now go to `core`"];
     expect(forwarder.execute(&["check"]), 0, &warning);
 
     let renamed = core.publish_to_file("new");

@@ -102,8 +102,16 @@ fn an_orphan_that_cannot_be_opened_fails_it() {
     let name = "0000000001-00000000000000-0000000000000001.v99.log";
     fs::write(folder.join(name), "points").unwrap();
     forwarder.start();
-    expect_only(&forwarder, "orphan", &["cannot be opened", "format 99"]);
-    expect(forwarder.admin(&["drain"]), 1, &["cannot be opened"]);
+    expect_only(
+        &forwarder,
+        "orphan",
+        &["cannot open an orphaned queue", "format 99"],
+    );
+    expect(
+        forwarder.admin(&["drain"]),
+        1,
+        &["cannot open an orphaned queue"],
+    );
 }
 
 #[test]

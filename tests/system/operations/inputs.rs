@@ -55,7 +55,7 @@ fn health_names_the_sender_that_is_refused_and_why() {
     );
     // It gets no further than asking for the topic's metadata.
     Sarama.fail(address, "typo", &sent, "-login sdp:right");
-    expect_health(&forwarder, 1, &["\"typo\"", "these would work: out"]);
+    expect_health(&forwarder, 1, &["\"typo\"", "send to one of these: out"]);
     expect(forwarder.admin(&["status"]), 0, &["127.0.0.1 was refused"]);
     assert!(input(&forwarder, "kafka")["refused_requests"].as_u64() >= Some(2));
 
@@ -81,5 +81,5 @@ fn a_probe_of_a_tls_port_is_no_refusal_and_a_sender_without_tls_is() {
     wait_connections(0);
     expect_health(&forwarder, 0, &[]);
     Sarama.fail(forwarder.kafka_address(), "out", &points(0..1), "");
-    expect_health(&forwarder, 1, &["takes TLS only"]);
+    expect_health(&forwarder, 1, &["accepts only TLS"]);
 }

@@ -174,7 +174,7 @@ fn a_reload_may_give_a_stranded_orphans_senders_to_a_publisher_with_input_topics
     let mut forwarder = with_a_history();
     forwarder.configure(&named("new", "input-topics: [other]"));
     forwarder.restart();
-    let advice = ["add that to the input-topics of new, reload, and move again"];
+    let advice = ["add that to the input-topics of new, reload, and run the move again"];
     expect(forwarder.admin(&["move", "out", "new"]), 0, &advice);
     assert_eq!(post(&forwarder, "sdp", 20), 200);
 

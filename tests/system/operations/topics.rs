@@ -85,7 +85,7 @@ fn a_remembered_topic_yields_to_the_publisher_that_now_has_it_with_a_warning() {
     assert_eq!(post(&forwarder, "sdp", 0), 200);
     let config = with_topic("new").publish_to_file("other");
     forwarder.configure(&config.publisher("other", "topic: sdp"));
-    let warning = ["`sdp` to reach `out`", "selects `other`", "input-topics"];
+    let warning = ["`sdp` to reach `out`", "now go to `other`", "input-topics"];
     expect(forwarder.execute(&["check"]), 0, &warning);
     expect(forwarder.admin(&["reload"]), 0, &warning);
     assert_eq!(post(&forwarder, "sdp", 0), 200);
@@ -105,7 +105,11 @@ fn health_fails_while_a_remembered_topic_receives_points_alone_or_beside_the_new
     assert_eq!(post(&forwarder, "old", 0), 200);
     expect_health(&forwarder, 1, &["a new disk", "input-topics: [new, old]"]);
     assert_eq!(post(&forwarder, "new", 0), 200);
-    expect_health(&forwarder, 1, &["one feed twice", "input-topics: [new]"]);
+    expect_health(
+        &forwarder,
+        1,
+        &["may be arriving twice", "input-topics: [new]"],
+    );
 
     forwarder.configure(&with_topic("new").publisher("out", "input-topics: [old, new]"));
     expect(forwarder.admin(&["reload"]), 0, &[]);
@@ -127,7 +131,11 @@ fn topics_that_cannot_be_read_at_a_start_are_kept_and_a_reload_reads_them() {
     forwarder.start();
     assert_eq!(["new", "old"].map(|it| post(&forwarder, it, 0)), [200, 404]);
     assert!(file.is_symlink());
-    assert!(forwarder.log().contains("until a reload can read them"));
+    assert!(
+        forwarder
+            .log()
+            .contains("cannot read the list of topics that senders used")
+    );
 
     fs::rename(&aside, &file).unwrap();
     expect(forwarder.admin(&["reload"]), 0, &[]);
@@ -140,7 +148,10 @@ fn check_and_status_name_a_publisher_that_no_senders_topic_selects() {
     assert_eq!(post(&forwarder, "sdp", 0), 200);
     let added = with_topic("sdp").publish_to_file("archive");
     forwarder.configure(&added.clone().publisher("archive", "topic: archive-2026"));
-    let unfed = ["no sender's topic selects `archive`", "senders use sdp"];
+    let unfed = [
+        "`archive` gets no points from the senders",
+        "senders use sdp",
+    ];
     for command in [&["check"][..], &["admin", "reload"], &["admin", "status"]] {
         expect(forwarder.execute(command), 0, &unfed);
     }
@@ -149,7 +160,7 @@ fn check_and_status_name_a_publisher_that_no_senders_topic_selects() {
     for command in [&["check"][..], &["admin", "reload"], &["admin", "status"]] {
         let finished = expect(forwarder.execute(command), 0, &[]);
         assert!(
-            !format!("{finished:?}").contains("no sender's"),
+            !format!("{finished:?}").contains("gets no points"),
             "{finished:?}"
         );
     }
@@ -159,6 +170,6 @@ fn check_and_status_name_a_publisher_that_no_senders_topic_selects() {
 fn status_names_a_publisher_whose_topic_is_the_name_of_another() {
     let forwarder = Forwarder::run(&with_topic("sdp").publish_to_file("sdp"));
     assert_eq!(post(&forwarder, "sdp", 0), 200);
-    let unfed = ["selects `out`", "`sdp` is another publisher's name"];
+    let unfed = ["`out` gets no points", "`sdp` is another publisher's name"];
     expect(forwarder.admin(&["status"]), 0, &unfed);
 }

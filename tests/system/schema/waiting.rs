@@ -265,7 +265,7 @@ fn a_probe_carries_no_unchecked_point_to_the_first_destination() {
     splunk.start();
     wait_until("a probe", || {
         let cause = status(&forwarder, OUT)["fallback_cause"].to_string();
-        cause.contains("acks again")
+        cause.contains("acknowledging again")
     });
     assert_eq!(splunk.collector().taken_events, 0);
 }

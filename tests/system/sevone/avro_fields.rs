@@ -272,7 +272,11 @@ fn two_fields_are_swapped_with_the_sender_stopped_and_a_restart() {
     let mut forwarder = Forwarder::run(&config("units"));
     before.send(&forwarder, OUT, 0..20);
     expect(forwarder.admin(&["drain", OUT]), 0, &[]);
-    let said = ["The newest came", " s ago", "restart the service"];
+    let said = [
+        "The newest of them arrived",
+        " s ago",
+        "restart the service",
+    ];
     reload(&mut forwarder, &config("objectDesc"), 2, &said);
     expect(forwarder.execute(&["check"]), 0, &[]);
     forwarder.restart();

@@ -143,7 +143,7 @@ fn check_and_a_refusal_name_the_memory_or_the_open_files_that_allow_fewer() {
         (
             to_file().forwarder("max-memory: 64MiB"),
             40,
-            "max-memory holds only 40 of the 500",
+            "max-memory has room for only 40 of the 500",
             "set it to",
         ),
         (

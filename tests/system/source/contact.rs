@@ -31,7 +31,7 @@ fn connections_that_fall_silent_are_replaced() {
     assert!(
         forwarder
             .log()
-            .contains("get no answer while a new one does")
+            .contains("answer a new connection but not the existing ones")
     );
     assert!(began.elapsed() < SOCKET_TIMEOUT, "{:?}", began.elapsed());
 }

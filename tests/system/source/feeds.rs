@@ -31,12 +31,12 @@ fn check_refuses_a_source_or_a_publisher_that_is_left_out_and_else_names_the_pub
         (
             files(&[("a", ""), ("c", "")]),
             2,
-            "its topic `b` selects none",
+            "none accepts its topic `b`",
         ),
         (
             files(&[("a", "isLive: false")]),
             2,
-            "its topic `b` selects none",
+            "none accepts its topic `b`",
         ),
     ] {
         let (found, said) = check(config);

@@ -359,7 +359,11 @@ fn two_sources_in_one_group_give_each_publisher_every_point() {
             BTreeSet::from_iter(forwarder.written(name)).len() == 100
         });
     }
-    assert!(forwarder.log().contains("is in the same group"));
+    assert!(
+        forwarder
+            .log()
+            .contains("so each source feeds the publishers of both")
+    );
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn one_source_reads_hundreds_of_topics_as_they_are_made_deleted_and_made_again()
     kafka.create_named_topic(&topics[2], 1);
     kafka.produce(&topics[2], 1, &points(2020..2050));
     assert_written(&forwarder, 2050);
-    forwarder.wait_log("the topic many.2 was deleted and made again");
+    forwarder.wait_log("the topic many.2 was deleted and created again");
     let peak = forwarder.peak_memory_bytes();
     assert!(peak < 96 << 20, "{peak} bytes");
 
@@ -203,11 +203,11 @@ fn check_refuses_a_pattern_that_is_wrong_or_would_loop_and_shows_the_commit() {
         ("topic-pattern: out, commit: delivered", 0, "delivered"),
         (r"topic-pattern: 'a\..*'", 2, "its own output"),
         ("topic-pattern: 'b)|(a'", 2, "a regular expression"),
-        ("topic-pattern: b, topic: b", 2, "keep one of the two"),
+        ("topic-pattern: b, topic: b", 2, "remove one of the two"),
         (
             "topic-pattern: b, dead-letter-topic: '{topic}'",
             2,
-            "each topic itself",
+            "the topic that they came from",
         ),
         ("topic: b, commit: never", 2, "delivered"),
     ] {

@@ -43,7 +43,7 @@ fn a_refused_poll_is_no_ack_and_is_shown() {
     assert!(
         forwarder
             .wait_error(OUT)
-            .contains("cannot ask what is indexed")
+            .contains("cannot poll for acknowledgements")
     );
     assert_eq!(forwarder.status(OUT).queued_points, 100);
 
@@ -95,7 +95,7 @@ fn status_names_the_bound_on_requests_that_await_their_acks() {
     forwarder.send(&sent);
     wait_until("a bottleneck", || {
         let status = forwarder.admin(&["status", "--json"]).stdout;
-        status.contains("await Splunk's acknowledgement, and no more may; raise batch-size")
+        status.contains("await Splunk's acknowledgement, which is the limit; raise batch-size")
     });
     assert!(splunk.collector().taken_events < 600);
     splunk.collector().is_indexing = true;

@@ -27,7 +27,7 @@ fn check_tries_the_token_and_says_what_a_200_is_worth() {
     splunk.collector().has_acks = false;
     check(&forwarder, 1, "set `acknowledgement: none`");
     forwarder.configure(&config.publisher(OUT, "acknowledgement: none"));
-    check(&forwarder, 0, "released on a 200");
+    check(&forwarder, 0, "leave the queue when Splunk answers 200");
     assert_eq!(splunk.collector().taken_events, 0);
 }
 

@@ -99,8 +99,8 @@ impl Tail {
             && !std::mem::replace(&mut self.has_warned_of_note, true)
         {
             warn!(
-                "cannot note the writes to {} in {}: {cause}. Delivery goes on, but a crash may \
-                 leave a piece of a line in the file",
+                "cannot record the writes to {} in {}: {cause}. Delivery continues, but a crash \
+                 may leave a partial line in the file",
                 self.path.display(),
                 self.own_dir.display()
             );

@@ -26,7 +26,7 @@ pub fn is_busy(status: StatusCode) -> bool {
 /// The error is for a server that is busy or silent. Any other refusal is an answer.
 pub async fn get(client: &Client, path: &str) -> Result<(StatusCode, Value), Setback> {
     let answer = client
-        .inquire("a question about indices and templates", client.get(path))
+        .inquire("a request about indices and templates", client.get(path))
         .await?;
     match is_busy(answer.status) {
         true => Err(setback(client, &answer)),

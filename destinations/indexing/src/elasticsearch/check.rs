@@ -60,7 +60,7 @@ async fn rights(client: &Client, index: &str) -> Result<Value, String> {
     });
     let request = client.post("/_security/user/_has_privileges").json(&wanted);
     Ok(client
-        .inquire("the question about rights", request)
+        .inquire("the request for this login's privileges", request)
         .await?
         .json())
 }
@@ -102,13 +102,13 @@ impl Check<'_> {
                 ));
             }
             None => self.warnings.push(format!(
-                "the server does not tell whether this login may write to {index}"
+                "the server does not say whether this login may write to {index}"
             )),
         }
         if self.bulk.index.is_dated() && self.cannot_create() {
             self.warnings.push(
                 "this login may not create the next index; give it the privilege auto_configure, \
-                 unless something else creates each in time"
+                 unless something else creates each index in time"
                     .into(),
             );
         }
@@ -145,7 +145,7 @@ impl Check<'_> {
         }
         let request = client.get("/_cluster/settings?flat_settings=true");
         let settings = client
-            .inquire("the question about settings", request)
+            .inquire("the request for the cluster's settings", request)
             .await?
             .json();
         let layers =
@@ -156,8 +156,8 @@ impl Check<'_> {
             ));
         }
         self.warnings.push(format!(
-            "there is no index {index} yet; the first point makes it, if the server and this login \
-             allow that"
+            "there is no index {index} yet; the first point creates it, if the server and this \
+             login allow that"
         ));
         Ok(())
     }
@@ -169,7 +169,7 @@ impl Check<'_> {
         if self.cannot_create() {
             let body = format!("{}\n[]\n", json!({"create": {"_index": index}}));
             let request = client.post_points(bulk::PATH, bulk::CONTENT_TYPE, body.into());
-            let answer = client.inquire("the trial document", request).await?.json();
+            let answer = client.inquire("the test document", request).await?.json();
             if matches!(
                 answer["items"][0]["create"]["status"].as_u64(),
                 Some(403 | 404)
@@ -178,7 +178,7 @@ impl Check<'_> {
             }
         }
         self.warnings.push(format!(
-            "cannot see whether {index} is blocked, or how it is mapped ({status}); that takes the \
+            "cannot see whether {index} is blocked, or how it is mapped ({status}); that needs the \
              privilege view_index_metadata"
         ));
         Ok(())

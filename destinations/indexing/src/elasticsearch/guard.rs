@@ -127,7 +127,9 @@ impl Guard {
             }
         }
         match fault.filter(|_| !self.has_delivered.load(SeqCst)) {
-            Some(fault) => Err(Setback::Refused(format!("points wait, since {fault}"))),
+            Some(fault) => Err(Setback::Refused(format!(
+                "points are waiting, because {fault}"
+            ))),
             None => Ok(()),
         }
     }

@@ -24,7 +24,7 @@ const OWN_REASONS: [&str; 5] = [
 /// They come as mapping errors, but would hit every point that follows. Each with its remedy.
 const SETUP_REASONS: [(&str, &str); 5] = [
     (FIELD_LIMIT, "raise index.mapping.total_fields.limit"),
-    ("failed to parse mapping", "mend the index template"),
+    ("failed to parse mapping", "fix the index template"),
     (
         "data stream timestamp field [@timestamp] is missing",
         ADD_TIMESTAMP,
@@ -35,7 +35,7 @@ const SETUP_REASONS: [(&str, &str); 5] = [
     ),
     (
         "_id must be unset",
-        "a time-series stream takes no ids, so use an ordinary one",
+        "a time-series stream accepts no document ids, so use an ordinary data stream",
     ),
 ];
 const ADD_TIMESTAMP: &str = "set add-timestamp to true";

@@ -52,8 +52,8 @@ impl Change {
             false => "a new index",
         };
         format!(
-            "{which} would not map `value` as a number, {HARM}. To {} takes the privilege {}, and \
-             {obstacle}. {OPT_OUT}, or run as an administrator: {}",
+            "{which} would not map `value` as a number, {HARM}. To {}, the forwarder needs the \
+             privilege {}, and {obstacle}. {OPT_OUT}, or run as an administrator: {}",
             self.action,
             self.privilege,
             command(client, "PUT", &self.path, &self.body)
@@ -122,7 +122,7 @@ impl Review {
                 review.is_provisional = is_absent;
                 let path = format!("/_index_template/{}", escaped(&ours.name));
                 review.warnings.push(format!(
-                    "cannot see whether a template maps `value` as a number; that takes the \
+                    "cannot see whether a template maps `value` as a number; that needs the \
                      privilege manage_index_templates. If none does, run as an administrator: {}",
                     command(client, "PUT", &path, &ours.body())
                 ));
@@ -160,7 +160,8 @@ impl Review {
     fn note_rounding(&mut self, subject: &str, value: &ValueMapping) {
         if let ValueMapping::Narrow(kind) = value {
             self.warnings.push(format!(
-                "{subject} maps `value` as {kind}, which rounds some readings; double holds more"
+                "{subject} maps `value` as {kind}, which rounds some values; map it as double for \
+                 more precision"
             ));
         }
     }
@@ -200,7 +201,7 @@ fn index_fault(client: &Client, index: &str, found: &WriteIndex, kind: &str) -> 
     } else if found.name != index {
         let path = format!("/{path}/_rollover");
         (
-            "begin a new index",
+            "roll over to a new index",
             command(client, "POST", &path, &json!({})),
         )
     } else {

@@ -52,7 +52,8 @@ fn read(entry: &Entry<'_, '_>) -> Result<Destination> {
         && !all.mentions("input-topics")
     {
         topic.notice(
-            "no sender uses a topic with a date; set input-topics to theirs, such as [sdp]",
+            "this index name has a date pattern, so no sender's topic will match it; set \
+             input-topics to the topics that senders use, such as [sdp]",
         );
     }
     let manages_template = all.read("manage-template", Value::boolean);

@@ -30,12 +30,12 @@ const OBSTACLES: [(&str, &str, &str); 5] = [
     (
         "blocks.read_only_allow_delete",
         "true",
-        "is blocked, as for a full disk; make room on the server",
+        "is blocked, probably because a disk is full; free some space on the server",
     ),
     (
         "mode",
         "time_series",
-        "is a time series, which takes no ids; use an ordinary one",
+        "is a time series, which accepts no document ids; use an ordinary index or data stream",
     ),
 ];
 

@@ -8,8 +8,8 @@ use super::channel::{Channel, POLL};
 use crate::Client;
 use crate::verdict::Setback;
 
-const REMEDY: &str = "turn it on for the token, or set `acknowledgement: none` to accept that a \
-                      Splunk that crashes loses points";
+const REMEDY: &str = "turn it on for the token, or set `acknowledgement: none` and accept that \
+    points are lost if Splunk crashes";
 
 /// What becomes of points whose token has no indexer acknowledgement. With it, they always wait
 /// until they are indexed.
@@ -52,8 +52,8 @@ impl AckPolicy {
             }
             (Some(false), Acknowledgement::Required) => Err(lacks_acknowledgement(client)),
             (None, Acknowledgement::Required) => Err(Setback::Unfit(format!(
-                "cannot ask for indexer acknowledgement, so points wait: {}. If the server has \
-                 none, set `acknowledgement: none`",
+                "cannot ask for indexer acknowledgement, so points wait: {}. If the server does \
+                 not support it, set `acknowledgement: none`",
                 String::from(reply.setback(client))
             ))),
         }
@@ -72,7 +72,7 @@ impl AckPolicy {
     pub fn unconfirmed(&self, client: &Client) -> Option<String> {
         (self.unconfirming_nodes.lock().contains(&client.url)).then(|| {
             format!(
-                "the token has no indexer acknowledgement at {}, so points are released before \
+                "the token has no indexer acknowledgement at {}, so points leave the queue before \
                  they are indexed; {REMEDY}",
                 client.url
             )

@@ -50,7 +50,7 @@ impl Channel {
     pub fn new() -> Result<Self, Setback> {
         let mut bytes = [0; 16];
         getrandom::fill(&mut bytes)
-            .map_err(|error| Setback::Refused(format!("cannot name a channel: {error}")))?;
+            .map_err(|error| Setback::Refused(format!("cannot generate a channel id: {error}")))?;
         Ok(Self {
             guid: uuid::Builder::from_random_bytes(bytes)
                 .into_uuid()

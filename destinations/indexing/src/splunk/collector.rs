@@ -216,8 +216,9 @@ impl Collector {
         if (channel.last_ack_id.replace(ack_id)).is_some_and(|last| ack_id <= last) {
             self.acks.free_channels().clear();
             return Err(Setback::Refused(
-                "Splunk gave an ack id twice, so the points go again on a new channel; if it has \
-                 not just restarted, make the balancer sticky by cookie"
+                "Splunk gave an ack id twice, so the points are sent again on a new channel; \
+                 unless Splunk has just restarted, turn on cookie-based sticky sessions in the \
+                 load balancer"
                     .into(),
             ));
         }

@@ -148,17 +148,17 @@ impl Settings for SplunkSettings {
         let client = self.server.any_node(&collector, &request.waits).await?;
         if !acknowledges(&client).await? {
             warnings.push(
-                "this token has no indexer acknowledgement, so points are released on a 200, which \
-                 comes before they are indexed: a Splunk that crashes then loses them. Turn it on \
-                 for the token, if your Splunk offers it"
+                "this token has no indexer acknowledgement, so points leave the queue when Splunk \
+                 answers 200, before they are indexed, and are lost if Splunk then crashes. Turn \
+                 it on for the token, if your Splunk offers it"
                     .into(),
             );
         }
         warnings.extend(request.publisher.topic.as_ref().map(|index| {
             format!(
-                "the collector does not tell whether the index {index} exists, and Splunk drops \
-                 events for one that is missing; limit the token to that index, or remove topic \
-                 to use the token's own"
+                "the collector does not say whether the index {index} exists, and Splunk drops \
+                 events for a missing index; limit the token to that index, or remove topic to use \
+                 the token's default index"
             )
         }));
         Ok(warnings)

@@ -150,7 +150,8 @@ impl Failure {
             }
             Code::TopicAuthorizationFailed => "; give this user Read and Write on the topic".into(),
             Code::UnsupportedFeature | Code::UnsupportedVersion => {
-                "; this broker has no transactions, so set delivery to at-least-once".into()
+                "; this broker does not support transactions, so set delivery to at-least-once"
+                    .into()
             }
             _ => String::new(),
         };

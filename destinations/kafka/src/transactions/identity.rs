@@ -57,7 +57,8 @@ impl Identity {
             }
             Some(Ok(own)) => {
                 let cause = format!(
-                    "another producer keeps taking the transactional id {}, as a clone of this host would",
+                    "another producer, perhaps on a clone of this host, keeps taking the \
+                     transactional id {}",
                     own.id
                 );
                 (random_number()?, Some(cause))
@@ -117,7 +118,7 @@ pub fn id_for_a_check() -> Result<String, String> {
 }
 
 fn random_number() -> Result<u64, String> {
-    getrandom::u64().map_err(|error| format!("cannot draw a transactional id: {error}"))
+    getrandom::u64().map_err(|error| format!("cannot generate a transactional id: {error}"))
 }
 
 /// A number that no other queue is likely to have, and that this one has at every start. The folder
@@ -129,7 +130,7 @@ fn fingerprint_of(dir: &Path) -> Result<u64, String> {
     });
     let folder = found.map_err(|error| {
         format!(
-            "cannot name a transactional id after {}: {error}",
+            "cannot derive a transactional id from {}: {error}",
             dir.display()
         )
     })?;

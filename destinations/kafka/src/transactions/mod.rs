@@ -97,7 +97,9 @@ impl Transactions {
 }
 
 fn no_coordinator() -> String {
-    "no transaction coordinator answers; see that the brokers support transactions, and that there are as many as transaction.state.log.replication.factor".into()
+    "no transaction coordinator answers; check that the brokers support transactions, and that at \
+     least transaction.state.log.replication.factor brokers are running"
+        .into()
 }
 
 impl Session {

@@ -12,8 +12,8 @@ use super::encode::{Encoded, Layout};
 use super::flush::Flush;
 use super::store::{Denied, Store};
 
-pub const WHAT_FOLLOWS: &str = "the points that are being sent again are written anew, and a \
-    replay or a second reading of its whole period restores the rest";
+pub const WHAT_FOLLOWS: &str = "the points that are being resent are written again; to restore the \
+    other rows, replay the file's whole period or read it again from the source";
 
 /// A file whose bytes cannot be kept stays as it is, since it may be the only copy of some rows.
 pub async fn replace_with_empty(
@@ -27,9 +27,9 @@ pub async fn replace_with_empty(
         Err(error) => {
             let denied = error.downcast::<Denied>()?;
             warn!(
-                "{} in the lake is damaged, and is not emptied because no copy of it can be kept ({}); \
-                 the points that are being sent again are written anew, perhaps in its place; if \
-                 queries still fail on that file, move it out of the lake",
+                "{} in the lake is damaged, and is not emptied because no copy of it can be kept \
+                 ({}); the points that are being resent are written again, perhaps in its place; \
+                 if queries still fail on that file, move it out of the lake",
                 printable(path),
                 printable(&denied.to_string())
             );
@@ -49,8 +49,9 @@ pub async fn replace_with_empty(
 /// A file that may be sound stays. It counts as holding no point, which risks doubles but no loss.
 pub fn warn_of_unreadable(path: &str, reason: &str) {
     warn!(
-        "{} in the lake cannot be checked ({}), so the points that are being sent again are written \
-         anew, and may be in the lake twice; if queries fail on that file, move it out of the lake",
+        "{} in the lake cannot be checked ({}), so the points that are being resent are written \
+         again, and may be in the lake twice; if queries fail on that file, move it out of the \
+         lake",
         printable(path),
         printable(reason)
     );

@@ -47,7 +47,8 @@ pub async fn read(store: &Store, declared: &Declared<'_>) -> anyhow::Result<Vec<
     while let Some((file, found)) = footers.try_next().await? {
         let Found::Footer(footer) = found else {
             warn!(
-                "{} in the lake is gone or has no footer that can be read, and gives no types",
+                "{} in the lake is missing or has no readable footer, so its column types are \
+                 ignored",
                 printable(&file.path)
             );
             continue;
@@ -72,7 +73,8 @@ pub async fn read(store: &Store, declared: &Declared<'_>) -> anyhow::Result<Vec<
         let Column { name, kind } = &mut columns.all[at];
         *kind = declared.configured(name).unwrap_or(kind).clone();
         warn!(
-            "the lake's files disagree on the type of {}, and new ones get {kind}; lake.md in the manual says how to mend the others",
+            "the lake's files disagree on the type of {}, and new files get {kind}; lake.md in the \
+             manual says how to fix the others",
             printable(name)
         );
     }

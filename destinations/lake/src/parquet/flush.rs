@@ -14,7 +14,7 @@ use crate::kind::Kind;
 
 /// How often in a row a writer may be outrun before it backs off.
 pub const MAX_RACES: u64 = 50;
-pub const OUTRUN: &str = "other writers keep getting there first";
+pub const OUTRUN: &str = "this write keeps conflicting with other writers to the lake";
 const RACE_PAUSE_MS: u64 = 40;
 
 /// Keeps writers that have met from meeting again. It grows with the races that were lost.
@@ -126,7 +126,8 @@ impl Files {
             }
             ensure!(
                 !self.layout.is_complete,
-                "a field can have no column, and the lake's _sdp_rest is not of our making; rewrite the lake"
+                "a field cannot have its own column, and the lake's _sdp_rest column, which would \
+                 hold it, was made by another program; rewrite the lake"
             );
             let survey =
                 |columns| flush.survey(&flush.provide(columns, &C::UNSIGNED)?, &C::UNSIGNED);

@@ -137,14 +137,20 @@ impl Writer {
         };
         let written = self.written.lock().clone();
         let undated = format!(
-            "{} points have no time in time-fields, and are under the day they arrived",
+            "{} points have no time in time-fields, and are stored under the day they arrived; \
+             check time-fields",
             written.undated_points
         );
         let warnings = [
             denied.map(advice::without_a_record),
             advice::overruled(&self.settings.columns, &columns),
             advice::text_readings(&self.settings.columns, &columns),
-            (written.last_misfit).map(|last| format!("misfits: {}; {last}", written.misfit_values)),
+            (written.last_misfit).map(|last| {
+                format!(
+                    "some values fit no column (misfits: {}); {last}",
+                    written.misfit_values
+                )
+            }),
             (written.undated_points > 0).then_some(undated),
         ];
         for (warning, throttle) in warnings.iter().zip(&self.throttles) {

@@ -102,7 +102,7 @@ pub fn check_plugin(client: &Section, auth: &PulsarAuth, tls: Option<&PulsarTls>
         ("oauth2", _) => "`oauth2` is set",
         _ => "it is AuthenticationToken, AuthenticationTls or AuthenticationOAuth2",
     };
-    plugin.notice(format!("it has no effect unless {lacking}"));
+    plugin.notice(format!("this has no effect unless {lacking}"));
 }
 
 /// The forms that the Java client's TLS plugin takes: JSON, or `NAME:VALUE` with commas between.

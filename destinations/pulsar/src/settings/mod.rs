@@ -55,7 +55,7 @@ const HASHING_SCHEMES: [(&str, KeyHash); 3] = [
     ("GoStringHash", KeyHash::GoString),
     ("Murmur3_32Hash", KeyHash::Murmur3),
 ];
-const NOT_STORED: &str = "a non-persistent topic acks messages that it has not stored";
+const NOT_STORED: &str = "a non-persistent topic acknowledges messages that it has not stored";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PulsarSettings {
@@ -206,7 +206,10 @@ fn compression(value: &Value) -> Result<PulsarCompression> {
         ("snappy", None),
     ])?;
     Ok(chosen.unwrap_or_else(|| {
-        value.notice("overridden with `lz4`, because this client's Snappy is not Pulsar's kind");
+        value.notice(
+            "overridden with `lz4`, because this client's Snappy format is not compatible with \
+             Pulsar's",
+        );
         PulsarCompression::Lz4
     }))
 }

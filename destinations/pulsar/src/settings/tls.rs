@@ -109,8 +109,8 @@ fn authorities(client: &Section) -> Result<Option<(PathBuf, Authorities)>> {
     let is_used = client.read(USE_TRUST_STORE, Value::boolean) == Ok(Some(true));
     match client.filled(TRUST_STORE) {
         Ok(Some(store)) if is_used => Err(store.error(
-            "a Java trust store cannot be read; convert it with `keytool -list -rfc -keystore STORE > \
-             ca.pem`, and name that file in `tlsTrustCertsFilePath`",
+            "a Java trust store cannot be read; convert it with `keytool -list -rfc -keystore \
+             STORE > ca.pem`, and set `tlsTrustCertsFilePath` to that file",
         )),
         _ => Ok(None),
     }

@@ -230,7 +230,11 @@ impl Feed for DeadFeed {
         let letter = refused.record.iter().next().and_then(KafkaRecord::of);
         let is_whole = |it: &KafkaRecord<'_>| it.headers().all(|(name, _)| name != OMITTED_HEADER);
         let Some(letter) = letter.filter(is_whole) else {
-            return Disposal::Wait("the topic refuses a letter even without its record".into());
+            return Disposal::Wait(
+                "the dead-letter topic refuses a dead letter even without its record; check the \
+                 topic's settings and the broker's log"
+                    .into(),
+            );
         };
         let size = letter.value.map_or(0, <[u8]>::len).to_string();
         let headers = letter

@@ -136,7 +136,8 @@ impl QueueFeed {
     /// Makes it a dead letter, unless it was stored unchecked and turns out not to pass the filter.
     fn give_up(&self, refused: &Refused, publisher: &Publisher) -> Result<(), String> {
         let (store, position) = (&self.store, refused.position);
-        let record = (refused.record.iter().next()).ok_or("the point is not at hand")?;
+        let record =
+            (refused.record.iter().next()).ok_or("the refused point is no longer in memory")?;
         let cause = match is_unchecked(record) {
             true => match (publisher.screen).explain_mark(record, publisher.settings.need()) {
                 Mark::Bad(cause) => cause,
@@ -150,8 +151,8 @@ impl QueueFeed {
             },
             false if publisher.role == Role::Fallback => {
                 return Err(
-                    "the fallback refuses a point, which only the first destination may \
-                            make a dead letter of"
+                    "the fallback refuses a point, and only a refusal by the first destination \
+                     makes a dead letter; restore the first destination"
                         .into(),
                 );
             }

@@ -111,7 +111,7 @@ impl RetainedFeed {
 
 fn report_wait(store: &Store, replay: &Replay, cause: Option<&str>) {
     if let Some(cause) = cause {
-        (store.report.faults).report(Fault::Replay, &format!("the replay waits: {cause}"));
+        (store.report.faults).report(Fault::Replay, &format!("the replay is waiting: {cause}"));
     }
     *replay.error.lock() = cause.map(printable);
 }
@@ -161,7 +161,7 @@ impl Feed for RetainedFeed {
             }
             None => refused.cause.clone(),
         };
-        let report = format!("the replay leaves out a point: {cause}");
+        let report = format!("the replay skipped a point: {cause}");
         self.store.report.faults.report(Fault::Replay, &report);
         self.replay.reached.lock().refused_points += 1;
         Disposal::Done

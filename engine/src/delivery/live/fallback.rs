@@ -80,7 +80,10 @@ impl Task {
         let cause = (report.faults.ongoing(Fault::Delivery))
             .map_or("it does not answer".into(), |(error, _)| error.text);
         let after = humantime::format_duration(after);
-        let text = format!("using the fallback, as nothing was acked for {after}: {cause}");
+        let text = format!(
+            "using the fallback, because the first destination acknowledged nothing for {after}: \
+             {cause}"
+        );
         report.faults.report(Fault::Fallback, &text);
         report.set_fallback(Some(cause));
         // Its answers have been waited for long enough.
@@ -107,13 +110,17 @@ impl Task {
             Some(Ok(sent_at)) if self.failover.probe_acked(sent_at) => {
                 info!(
                     publisher = self.store.name.get(),
-                    "the first destination acks again, so the fallback is no longer used"
+                    "the first destination is acknowledging again, so the fallback is no longer \
+                     used"
                 );
                 self.choose_destination();
             }
             Some(Ok(_)) => {
                 let seconds = PROOF_TIME.as_secs();
-                let state = format!("it acks again, and is used once it has for {seconds} s");
+                let state = format!(
+                    "it is acknowledging again, and delivery switches back after {seconds} s \
+                     without a failure"
+                );
                 self.store.report.set_fallback(Some(state));
             }
             Some(Err(cause)) => {

@@ -60,7 +60,9 @@ impl<'a> Batch<'a> {
         }
         let [_, attributes] = reader.array()?;
         if attributes & TRANSACTIONAL_OR_CONTROL != 0 {
-            return Err(Error::Malformed("transactions are not supported"));
+            return Err(Error::Malformed(
+                "transactions are not supported; turn them off in the producer",
+            ));
         }
         let _last_offset_delta = reader.i32()?;
         let (first_timestamp_ms, _max_timestamp_ms) = (reader.i64()?, reader.i64()?);

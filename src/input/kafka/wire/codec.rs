@@ -16,7 +16,7 @@ const ZSTD: u8 = 4;
 
 /// Java's framing of snappy. Other clients send one raw block.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
-const DAMAGED: Error = Error::Malformed("the records do not decompress");
+const DAMAGED: Error = Error::Malformed("the records cannot be decompressed");
 
 pub fn of(attributes: u8) -> u8 {
     attributes & 7

@@ -19,11 +19,15 @@ impl std::fmt::Display for Error {
             Self::Malformed(cause) => write!(f, "malformed request: {cause}"),
             Self::Checksum => f.write_str("the records do not match their checksum"),
             Self::TooLarge => f.write_str("the request is too large after decompression"),
-            Self::UnknownCodec(codec) => write!(f, "unknown compression codec {codec}"),
+            Self::UnknownCodec(codec) => write!(
+                f,
+                "unknown compression codec {codec}; use gzip, snappy, lz4, zstd or none"
+            ),
             Self::UnsupportedApi { key, version } => write!(
                 f,
-                "API key {key}, version {version}, is not served: this listener only takes \
-                 records from producers, without transactions"
+                "API key {key}, version {version}, is not supported: this listener only accepts \
+                 records from producers, without transactions; point consumers and admin tools at \
+                 the real broker"
             ),
         }
     }

@@ -31,7 +31,7 @@ pub fn expand(set: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, Error> {
         };
         let plain = codec::expand(codec, packed, limit - all.len())?;
         if plain.is_empty() {
-            return Err(Error::Malformed("a compressed message holds none"));
+            return Err(Error::Malformed("a compressed message holds no messages"));
         }
         match all.is_empty() {
             true => all = plain.into_owned(),

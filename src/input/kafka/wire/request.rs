@@ -84,7 +84,9 @@ impl<'a> Request<'a> {
             return Err(unsupported);
         }
         if api != ApiKey::Produce && frame.len() > SMALL_REQUEST_BYTES {
-            return Err(Error::Malformed("only Produce may be over 64 KiB"));
+            return Err(Error::Malformed(
+                "only a Produce request may be over 64 KiB",
+            ));
         }
         let _client_id = reader.string()?;
         reader.flexible = api.request_header_version(version) >= 2;
@@ -114,7 +116,7 @@ impl<'a> Request<'a> {
 }
 
 fn decode<T: Decodable>(mut reader: Reader<'_>, version: i16) -> Result<T, Error> {
-    T::decode(&mut reader.rest, version).map_err(|_| Error::Malformed("its body does not decode"))
+    T::decode(&mut reader.rest, version).map_err(|_| Error::Malformed("its body cannot be decoded"))
 }
 
 fn produce(mut reader: Reader<'_>, version: i16) -> Result<Produce<'_>, Error> {
@@ -129,7 +131,9 @@ fn produce(mut reader: Reader<'_>, version: i16) -> Result<Produce<'_>, Error> {
             .string()?
             .filter(|name| name.len() <= MAX_TOPIC_BYTES)
             .and_then(|name| str::from_utf8(name).ok())
-            .ok_or(Error::Malformed("a topic is null, too long or not UTF-8"))?;
+            .ok_or(Error::Malformed(
+                "a topic name is null, too long or not UTF-8",
+            ))?;
         for _ in 0..reader.length()? {
             if partitions.len() == MAX_PARTITIONS {
                 return Err(Error::Malformed("it names more than 128 partitions"));

@@ -154,7 +154,8 @@ impl<'a, 'source> Reader<'a, 'source> {
             if has_gone_back {
                 warn!(
                     source = self.config.name,
-                    "{partition}, no longer reaches offset {}, so it is read again from {offset}",
+                    "{partition}, now ends before offset {}, so it is read again from offset \
+                     {offset}",
                     owned.next
                 );
             }

@@ -99,8 +99,8 @@ impl Reader<'_, '_> {
         Err(match self.pass(passed) {
             true => End::Rejoin,
             false => End::Failed(format!(
-                "a record batch came damaged, and is fetched again: {}; if this lasts, check the \
-                 network and the broker's disk",
+                "a record batch arrived damaged, and is fetched again: {}; if this continues, \
+                 check the network and the broker's disk",
                 damage.complaint
             )),
         })

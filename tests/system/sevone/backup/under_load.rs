@@ -60,7 +60,11 @@ fn a_backup_has_every_point_queued_at_the_call_though_delivery_deletes_them_befo
     let mut queued_at_the_call = backlog.clone();
     queued_at_the_call.retain(|point| !delivered_by_now.contains(point));
     assert!(!queued_at_the_call.is_empty());
-    expect(forwarder.admin(&["backup", "second"]), 1, &["under way"]);
+    expect(
+        forwarder.admin(&["backup", "second"]),
+        1,
+        &["already running"],
+    );
     forwarder.admin(&["resume", OUT]);
     forwarder.configure(&config);
     expect(forwarder.admin(&["reload"]), 0, &[]);

@@ -70,7 +70,7 @@ fn with_the_http_listener_off_a_reload_gives_it_a_token_and_tls_but_no_other_add
     let metrics = sdp_harness::run_ok(curl.arg(format!("https://{}/metrics", port.0)));
     assert!(metrics.contains("sdp_forwarder_healthy 1"), "{metrics}");
     assert!(port.try_post("", point(0)).is_err());
-    forwarder.wait_log("takes https only");
+    forwarder.wait_log("accepts only HTTPS");
     assert!(forwarder.is_healthy());
     let shown = [
         "http.listen off",

@@ -72,7 +72,8 @@ impl Acks {
         (self.room.available_permits() == 0).then(|| {
             let most = self.max_pending;
             format!(
-                "{most} requests await Splunk's acknowledgement, and no more may; raise {remedy}"
+                "{most} requests await Splunk's acknowledgement, which is the limit; raise \
+                 {remedy}"
             )
         })
     }

@@ -193,7 +193,9 @@ impl Watcher {
             true => format!("{} (send-timeout-ms)", humantime::format_duration(timeout)),
             false => format!("{}s, and may have lost track of it", waited.as_secs()),
         };
-        let why = last_trouble.as_deref().unwrap_or("the points go again");
+        let why = last_trouble
+            .as_deref()
+            .unwrap_or("the points are sent again");
         Setback::NodeFailed(format!("{NOT_ACKNOWLEDGED} in {when}: {why}"))
     }
 
@@ -232,7 +234,8 @@ impl Watcher {
                 }
             },
         };
-        let trouble = trouble.map(|it| format!("cannot ask what is indexed: {}", String::from(it)));
+        let trouble =
+            trouble.map(|it| format!("cannot poll for acknowledgements: {}", String::from(it)));
         if !self.is_at_peer {
             polling.trouble.lock().clone_from(&trouble);
         } else if matches!(told, Told::Nothing) {

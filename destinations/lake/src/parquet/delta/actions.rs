@@ -85,7 +85,11 @@ pub fn add(inner: &str, bytes: u64, footer: &ParquetMetaData) -> anyhow::Result<
     };
     let day: Option<Map<_, _>> = OF_FOLDERS.into_iter().map(value_of).collect();
     let day = day.with_context(|| {
-        format!("{} is in no folder year=/month=/day=; move it out of the lake, and feed it to `run --input`", printable(inner))
+        format!(
+            "{} is not in a year=/month=/day= folder; move it out of the lake, and feed it to `run \
+             --input`",
+            printable(inner)
+        )
     })?;
     let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"/=-._~".contains(&byte) {
         true => char::from(byte).to_string(),

@@ -44,7 +44,10 @@ impl Adoption {
         while let Some((file, found)) = footers.try_next().await? {
             let cannot = format!("{} cannot join a Delta table", printable(&file.path));
             let Found::Footer(footer) = found else {
-                bail!("{cannot}, as it is gone, damaged or no Parquet; move it out of the lake");
+                bail!(
+                    "{cannot}, because it is missing, damaged or not Parquet; move it out of the \
+                     lake"
+                );
             };
             if let Err(name) = self.add_columns(&footer) {
                 bail!(
@@ -114,8 +117,9 @@ pub async fn create(flush: &Flush<'_>) -> anyhow::Result<()> {
         // The same bytes do no harm, should the store take them again.
         if actions::commit(store, 0, &actions).await? {
             warn!(
-                "the store replaces a file that it was asked only to create, so commits to {} can undo \
-                 each other; let nothing else write to that table, not even a compaction",
+                "the store overwrites an existing file when asked only to create one, so commits \
+                 to {} can undo each other; let nothing else write to that table, not even a \
+                 compaction",
                 store.topic
             );
         }

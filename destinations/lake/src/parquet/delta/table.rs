@@ -123,7 +123,8 @@ impl DeltaTable {
             // tells that from a quick compaction.
             ensure!(
                 prepared.exist(store).await?,
-                "a file was deleted as it joined the table, which will be read again"
+                "a file was deleted while it was being added to the table; the table will be read \
+                 again"
             );
             flush.count_repeated(prepared.rows);
             flush.written.lock().add(prepared.written);
@@ -131,7 +132,8 @@ impl DeltaTable {
                 && let Err(error) = log.checkpoint(version).await
             {
                 warn!(
-                    "{} gets no checkpoint at version {version}, so it opens more slowly: {error:#}",
+                    "cannot create a checkpoint of {} at version {version}, so the table opens \
+                     more slowly: {error:#}",
                     store.topic
                 );
             }

@@ -147,7 +147,11 @@ impl<'a> Group<'a> {
             self.written.misfit_values += 1;
             self.written.last_misfit.get_or_insert_with(|| {
                 let name = printable(&String::from_utf8_lossy(member.name));
-                format!("{name} can have no column, and is in {}; if that is for their number, name it in `columns`", columns::REST)
+                format!(
+                    "the field {name} cannot have its own column, and is stored in {}; if the lake \
+                     has too many columns, list the field in `columns`",
+                    columns::REST
+                )
             });
             let opening = if rest.is_empty() { b"{\"" } else { b",\"" };
             rest.extend([opening, member.name, b"\":", member.value].concat());
@@ -206,7 +210,9 @@ impl<'a> Group<'a> {
             self.written.misfit_values += 1;
             self.written.last_misfit.get_or_insert_with(|| {
                 let (field, column) = (&layout.fields.names[field], &layout.columns[sibling].name);
-                format!("a value of {field} does not fit its column's type, and is in {column}")
+                format!(
+                    "a value of {field} does not fit its column's type, and is stored in {column}"
+                )
             });
         }
         true

@@ -190,8 +190,8 @@ impl Chunk {
             &Place::Overflow { start, length, crc } => {
                 let bytes = overflow.read(start, length)?;
                 if crc32fast::hash(&bytes) != crc {
-                    let cause =
-                        "points that waited on the queue's disk have changed; check that disk";
+                    let cause = "points that were buffered on the queue's disk are damaged; check \
+                        that disk";
                     return Err(io::Error::other(cause));
                 }
                 zstd::bulk::decompress(&bytes, self.plain_bytes)

@@ -63,7 +63,7 @@ impl Rows<'_> {
                     Ok(DecodeResult::Data(batch)) => {
                         if self.deal(&batch, row, wanted, &mut take).is_none() {
                             return Ok(Err(Undecodable(
-                                "its ids have other types than ours".into(),
+                                "its id columns have unexpected types".into(),
                             )));
                         }
                         row += batch.num_rows() as u64;
@@ -76,7 +76,7 @@ impl Rows<'_> {
                                     .contains(&range.end.saturating_sub(range.start));
                             if !is_sound {
                                 return Ok(Err(Undecodable(
-                                    "its ids are too large, or lie outside it".into(),
+                                    "its id columns are too large, or lie outside the file".into(),
                                 )));
                             }
                             let bytes = store.read_range(self.path, range.clone()).await?;

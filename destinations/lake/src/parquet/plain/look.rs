@@ -107,7 +107,7 @@ impl Look {
             None => named.try_for_each(|it| hold_promised(flush, file, it))?,
             // Its rows may be in a file that was made after the listing.
             Some(Finding::Absent) => bail!(
-                "{} left the lake while it was read, which will be read again",
+                "{} was removed from the lake while it was being read; the lake will be read again",
                 printable(path)
             ),
             Some(Finding::Damaged) if named.len() > 0 => {
@@ -115,7 +115,7 @@ impl Look {
             }
             // Another tool may still be writing it.
             Some(Finding::Damaged) => {
-                damaged::warn_of_unreadable(path, "it is damaged, or not yet whole")
+                damaged::warn_of_unreadable(path, "it is damaged, or still being written")
             }
             Some(Finding::Unreadable(cause)) => damaged::warn_of_unreadable(path, &cause),
         }

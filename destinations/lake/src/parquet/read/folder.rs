@@ -43,7 +43,7 @@ pub fn files(path: &Path) -> BoxFuture<'_, anyhow::Result<Vec<LakeFile>>> {
             } else if path.is_dir() {
                 ensure!(
                     depth < MAX_DEPTH,
-                    "{} lies too deep for a lake",
+                    "{} is nested too deep to be part of a lake",
                     path.display()
                 );
                 for entry in path.read_dir()? {

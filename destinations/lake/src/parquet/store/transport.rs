@@ -38,7 +38,7 @@ pub(super) struct Transport {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the store has taken and answered nothing for {} s", .0.as_secs())]
+#[error("the store has accepted no data and sent no answer for {} s", .0.as_secs())]
 struct Stalled(Duration);
 
 impl Transport {

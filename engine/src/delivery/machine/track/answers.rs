@@ -110,7 +110,10 @@ impl Track {
             self.has_lowered_limit = false;
             self.rounds_without_ack += u32::from(!tally.any_acked);
             if self.rounds_without_ack > MAX_ROUNDS_WITHOUT_ACK {
-                self.fail("the broker keeps refusing messages, and blames none");
+                self.fail(
+                    "the broker keeps refusing messages without saying which one is at fault; see \
+                     the broker's log",
+                );
             }
         }
         self.held_mut(send.batch.part).tidy();
@@ -175,7 +178,7 @@ impl Track {
             };
             batch.set(points, state);
             if !batch.has_records() {
-                self.fail("the destination refuses a message that it had gathered");
+                self.fail("the destination refused a message that it had already buffered");
             }
         }
         tally

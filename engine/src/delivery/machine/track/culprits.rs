@@ -25,7 +25,9 @@ impl Track {
             let index = points.start + at;
             // Either breaks the contract, so all of the message goes again.
             if !are_at_hand || !(start..points.end).contains(&index) {
-                self.fail("the destination blames a point that it was not sent, or had taken");
+                self.fail(
+                    "the destination refused a point that it was not sent, or had already accepted",
+                );
                 self.is_draining = true;
                 return Vec::new();
             }
@@ -102,7 +104,8 @@ impl Track {
             // The others would wait for the same reason, and go again with it.
             self.culprits.clear();
             self.failure = Some(format!(
-                "{obstacle}. Until then a refused point waits: {cause}"
+                "{obstacle}. Until then, a point that cannot be delivered stays in the queue: \
+                 {cause}"
             ));
             (self.is_draining, self.passing_until) = (!self.in_flight.is_empty(), None);
         }
