@@ -16,7 +16,7 @@ use crate::progress::Part;
 /// Room for a batch's key and headers, under a limit on the whole message.
 const KEY_BYTES: usize = 300;
 /// For a point that has kept its mark through the check. Its feed works out the full cause.
-const FAILS_ITS_CHECK: &str = "it does not pass its filter or meet its schema";
+const FAILS_ITS_CHECK: &str = "it has not passed the checks of its format, filter and schema";
 
 /// What bounds a send, beside the partition's own window.
 pub(in crate::delivery::machine) struct SendLimits<'a> {
