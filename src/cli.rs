@@ -15,26 +15,46 @@ use crate::host::block_on;
 use crate::input::file::FileInput;
 use crate::{admin, check, config, demo, logging, queue_folder, service};
 
+const GLOBAL_OPTIONS: &str = "Global options";
+const MAN_PAGE_COLUMNS: usize = 72;
+
 #[derive(Parser)]
 #[command(
     version,
-    about = "Queues SDP's points on disk, and delivers them in batches",
-    after_help = "Exit codes: 0 success, 1 failure, 2 wrong usage or configuration."
+    about = "Queue SevOne Data Publisher's metrics on disk, and deliver them in batches",
+    after_help = "\
+A point is one metric value. A publisher is one entry of output.publishers in the configuration: a \
+queue on disk and its destination, such as a Kafka topic.
+
+Examples:
+  sdp-forwarder demo
+  sdp-forwarder check --connect
+  sdp-forwarder admin status
+
+Exit codes: 0 success, 1 failure, 2 wrong usage or configuration."
 )]
 struct Cli {
     /// The configuration file
     #[arg(
         long,
         global = true,
+        help_heading = GLOBAL_OPTIONS,
         value_name = "FILE",
         default_value = config::DEFAULT_FILE
     )]
     config: PathBuf,
-    /// For `admin` and `run --drain`: a queue folder in place of the configuration's, such as a backup
-    #[arg(long, global = true, value_name = "DIR")]
+    /// Use this queue folder, such as a backup, instead of the configured one (only for `admin` and
+    /// `run --drain`)
+    #[arg(long, global = true, help_heading = GLOBAL_OPTIONS, value_name = "DIR")]
     queue_dir: Option<PathBuf>,
-    /// error, warn, info or debug
-    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    /// How much to log: error, warn, info or debug
+    #[arg(
+        long,
+        global = true,
+        help_heading = GLOBAL_OPTIONS,
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
     log_level: Level,
     #[command(subcommand)]
     command: Command,
@@ -42,34 +62,50 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the service
+    /// Run the service: accept points, queue them on disk and deliver them
     ///
-    /// SIGTERM or SIGINT stops it; what the broker did not take stays on disk. `admin reload`
-    /// or SIGHUP reloads the configuration.
+    /// SIGTERM or SIGINT stops the service. Undelivered points stay on disk, and are delivered
+    /// after the next start. `admin reload` or SIGHUP reloads the configuration.
+    #[command(after_long_help = "Examples:
+  sdp-forwarder run --config config.yml
+  sdp-forwarder run --config config.yml --input points.ndjson
+  sdp-forwarder run --drain --queue-dir /mnt/usb/backup")]
     Run {
-        /// Deliver these files in turn (- for standard input) and exit, opening no listener
+        /// Deliver the points in these files (- for standard input), then exit. No port is opened
         #[arg(long, value_name = "FILE", num_args = 1..)]
         input: Vec<PathBuf>,
-        /// The files were written by `admin export --records`
+        /// Read the input files as whole records, as `admin export --records` writes them
         #[arg(long, requires = "input")]
         records: bool,
-        /// Deliver what the queue folder holds and exit, opening no listener and no source; exit 1
-        /// if anything stays behind
+        /// Deliver the points that are already queued, then exit. No new points are accepted.
+        /// Exits 1 if anything is left undelivered
         #[arg(long, conflicts_with = "input")]
         drain: bool,
-        /// Give up the drain after this long [default: wait for ever for a destination]
+        /// With --drain, give up after this many milliseconds [default: no limit]
         #[arg(long, value_name = "N", requires = "drain")]
         timeout_ms: Option<u64>,
     },
-    /// Validate the configuration and print what it resolves to
+    /// Validate the configuration, and print the settings with their defaults
+    ///
+    /// Run this before you start or reload the service. Secrets are hidden, and no point is sent.
+    /// Exits 2 if the configuration is invalid, and 1 if a test of --connect fails.
+    #[command(after_long_help = "Example:
+  sudo sdp-forwarder check --connect")]
     Check {
-        /// Also try, as the service's user, the queue folder, ports, certificates and brokers
+        /// Also test the queue folder, ports, certificates, destinations and sources, as the
+        /// service's user
         #[arg(long)]
         connect: bool,
     },
-    /// Take the real engine through an outage of an embedded Kafka
+    /// Show the forwarder surviving an outage of a built-in Kafka broker
+    ///
+    /// The demo sends made-up points, stops the broker, starts it again, and checks that every
+    /// point arrived. It needs no configuration, and leaves no files behind.
     Demo,
-    /// Inspect and mend the queues, whether the service runs or not
+    /// Inspect and manage the service and its queues
+    ///
+    /// Run these commands as root or as the service's user. Most of them also work while the
+    /// service is stopped. Start with `admin status`, which lists the publishers' names.
     #[command(subcommand)]
     Admin(admin::Command),
     /// Print the man page
@@ -136,8 +172,8 @@ fn dispatch(cli: Cli) -> anyhow::Result<()> {
     ensure!(
         cli.queue_dir.is_none() || cli.command.takes_a_queue_dir(),
         WrongUsage(
-            "--queue-dir is for `run --drain` and for `admin` on the queues; to run the service \
-             on that folder, set forwarder.queue.dir"
+            "--queue-dir works only with `run --drain` and the `admin` commands other than \
+             `parity`; to run the service on that folder, set forwarder.queue.dir"
                 .into()
         )
     );
@@ -210,7 +246,10 @@ fn print_man_page() -> io::Result<()> {
                         true => arg.hide(true),
                         false => arg,
                     });
-            let help = own_options.term_width(72).render_long_help().to_string();
+            let help = own_options
+                .term_width(MAN_PAGE_COLUMNS)
+                .render_long_help()
+                .to_string();
             writeln!(out, ".SS {name}\n.nf\n{}.fi", help.replace('-', "\\-"))?;
         }
         Ok(())
@@ -232,4 +271,29 @@ fn print_man_page() -> io::Result<()> {
         out,
         ".SH SEE ALSO\nThe manual, in /usr/share/doc/sdp\\-forwarder."
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn examples(command: &clap::Command) -> Vec<String> {
+        let help = command.get_after_long_help().or(command.get_after_help());
+        let help = help.map(ToString::to_string).unwrap_or_default();
+        let own = help.lines().filter_map(|line| line.strip_prefix("  "));
+        let below = command.get_subcommands().flat_map(examples);
+        own.map(String::from).chain(below).collect()
+    }
+
+    #[test]
+    fn every_example_in_the_help_is_a_valid_command_that_fits_the_man_page() {
+        let examples = examples(&Cli::command());
+        assert!(examples.iter().any(|it| it.contains("admin replay")));
+        for example in examples {
+            let words = example.trim_start_matches("sudo ").split(' ');
+            let parsed = Cli::try_parse_from(words.take_while(|word| *word != ">"));
+            assert_eq!(parsed.err().map(|it| it.to_string()), None, "{example}");
+            assert!("  ".len() + example.len() <= MAN_PAGE_COLUMNS, "{example}");
+        }
+    }
 }

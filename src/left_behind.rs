@@ -12,7 +12,7 @@ use crate::logging::printable;
 pub fn describe(old_dir: &Path, contents: Contents) -> Option<String> {
     (!contents.is_empty()).then(|| {
         format!(
-            "{} holds {}, which a service with another forwarder.queue.dir will not see; run \
+            "{} holds {}, which the service will not see once forwarder.queue.dir has changed; run \
              `admin drain` before the restart, or stop the service and move the folder",
             printable(&old_dir.to_string_lossy()),
             contents.phrases().join(", ")

@@ -22,13 +22,13 @@ type Table<F> = &'static [(&'static str, &'static str, F)];
 
 #[rustfmt::skip]
 const GAUGES: Table<fn(&PublisherStatus) -> Option<f64>> = &[
-    ("queued_points", "Points waiting for the broker's ack.", |s| Some(s.queued_points as f64)),
-    ("queued_bytes", "Their size on disk.", |s| Some(s.queued_bytes as f64)),
+    ("queued_points", "Points that the destination has not acknowledged yet.", |s| Some(s.queued_points as f64)),
+    ("queued_bytes", "Size of the queued points on disk.", |s| Some(s.queued_bytes as f64)),
     ("room_bytes", "How much the queue may still grow.", |s| s.room_bytes.map(|room| room as f64)),
-    ("outage_cover_seconds", "How long an outage that room covers, at the traffic since the start.", |s| s.outage_cover_seconds.map(|it| it as f64)),
+    ("outage_cover_seconds", "How long an outage the queue has room for, at the traffic since the service started.", |s| s.outage_cover_seconds.map(|it| it as f64)),
     ("oldest_age_seconds", "Age of the oldest waiting point.", |s| Some(s.oldest_age_ms as f64 / 1e3)),
-    ("live_delay_seconds", "Age of the oldest waiting point, leaving aside a backlog that new points go ahead of.", |s| Some(s.live_delay_ms as f64 / 1e3)),
-    ("overtaken_points", "The backlog that new points go ahead of.", |s| Some(s.overtaken_points as f64)),
+    ("live_delay_seconds", "Age of the oldest waiting point, not counting a backlog that fresh-first sends later.", |s| Some(s.live_delay_ms as f64 / 1e3)),
+    ("overtaken_points", "Points in the backlog that fresh-first sends after new points.", |s| Some(s.overtaken_points as f64)),
     ("retained_bytes", "Delivered points kept on disk for a replay.", |s| Some(s.retained_bytes as f64)),
     ("replay_reach_seconds", "How far back a replay can reach.", |s| Some(s.replay_reach_ms.unwrap_or(0) as f64 / 1e3)),
     ("fallback_in_use", "1 while the queue drains to the fallback.", |s| Some(u8::from(s.fallback_in_use).into())),
@@ -39,22 +39,22 @@ const GAUGES: Table<fn(&PublisherStatus) -> Option<f64>> = &[
 const COUNTERS: Table<fn(&QueueMetrics) -> &Counter> = &[
     ("stored_points", "Points written and synced to the queue.", |m| &m.stored_points),
     ("filtered_points", "Points that did not pass include or exclude.", |m| &m.filtered_points),
-    ("delivered_points", "Points that the broker acked.", |m| &m.delivered_points),
-    ("delivered_messages", "Messages that the broker acked.", |m| &m.delivered_messages),
-    ("delivered_bytes", "Their size, before the client's compression.", |m| &m.delivered_bytes),
-    ("billable_events", "Those messages in 64 KB units, as Event Hubs bills them.", |m| &m.billable_events),
-    ("retries", "Failed tries to connect or send.", |m| &m.retries),
-    ("splits", "Messages halved for the broker.", |m| &m.splits),
-    ("full_refusals", "Requests turned away for want of room.", |m| &m.full_refusals),
-    ("dropped_points", "Points given up by drop-oldest or a purge.", |m| &m.dropped_points),
-    ("dead_letters", "Dead letters made.", |m| &m.dead_letters),
-    ("damaged_blocks", "Stretches of the log that failed their checksum.", |m| &m.damaged_blocks),
-    ("damaged_points", "Points lost in them, where that can be told.", |m| &m.damaged_points),
-    ("replayed_points", "Retained points that were sent again, and acked.", |m| &m.replayed_points),
-    ("transactional_id_changes", "Times that exactly-once took a new id, as another producer had its own.", |m| &m.transactional_id_changes),
-    ("misfit_values", "Values that a lake put in a sibling column.", |m| &m.misfit_values),
+    ("delivered_points", "Points that the destination acknowledged.", |m| &m.delivered_points),
+    ("delivered_messages", "Messages that the destination acknowledged.", |m| &m.delivered_messages),
+    ("delivered_bytes", "Size of the delivered messages, before the client's compression.", |m| &m.delivered_bytes),
+    ("billable_events", "Delivered messages in 64 KB units, as Event Hubs bills them.", |m| &m.billable_events),
+    ("retries", "Failed attempts to connect or send.", |m| &m.retries),
+    ("splits", "Messages split in two because the destination refused them.", |m| &m.splits),
+    ("full_refusals", "Requests refused because the queue had no room.", |m| &m.full_refusals),
+    ("dropped_points", "Points discarded by drop-oldest or a purge.", |m| &m.dropped_points),
+    ("dead_letters", "Points kept aside because they cannot be delivered as they are.", |m| &m.dead_letters),
+    ("damaged_blocks", "Blocks of the queue that failed their checksum.", |m| &m.damaged_blocks),
+    ("damaged_points", "Points known to be lost in damaged blocks.", |m| &m.damaged_points),
+    ("replayed_points", "Retained points that were sent again and acknowledged.", |m| &m.replayed_points),
+    ("transactional_id_changes", "Times that exactly-once changed its transactional id, because another producer was using it.", |m| &m.transactional_id_changes),
+    ("misfit_values", "Values that did not fit their column's type in a lake, and were stored in another column.", |m| &m.misfit_values),
     ("undated_points", "Points without a time of their own, dated by their arrival.", |m| &m.undated_points),
-    ("repeated_points", "Points left out because the destination had them.", |m| &m.repeated_points),
+    ("repeated_points", "Points left out because the destination already had them.", |m| &m.repeated_points),
     ("disk_errors", "Failed reads, writes, syncs and deletions.", |m| &m.disk_errors),
 ];
 
@@ -75,10 +75,10 @@ const SOURCE_GAUGES: Table<fn(&SourceStatus) -> u64> = &[
 
 #[rustfmt::skip]
 const HISTOGRAMS: Table<fn(&QueueMetrics) -> &Histogram> = &[
-    ("batch_points", "Points in an acked message.", |m| &m.message_points),
-    ("batch_bytes", "Size of an acked message.", |m| &m.message_bytes),
+    ("batch_points", "Points in a delivered message.", |m| &m.message_points),
+    ("batch_bytes", "Size of a delivered message.", |m| &m.message_bytes),
     ("sync_seconds", "Time to write and sync a group of requests.", |m| &m.sync_seconds),
-    ("delay_seconds", "From a batch's first point to the broker's ack.", |m| &m.delay_seconds),
+    ("delay_seconds", "From a batch's first point to the destination's acknowledgement.", |m| &m.delay_seconds),
 ];
 
 pub(crate) fn render(monitor: &Monitor, certificates: Vec<Certificate>) -> String {
@@ -160,7 +160,7 @@ impl Collector for Snapshot {
                 failing.encode_family(&labels)?.encode_gauge(&1_i64)?;
             }
         }
-        let help = "Batches sealed, by what sealed them.";
+        let help = "Batches closed for sending, by cause.";
         let mut seals = out.encode_descriptor("sealed_batches", help, None, MetricType::Counter)?;
         for (status, queue) in &self.queues {
             for (cause, count) in &queue.metrics().seals {
@@ -220,7 +220,7 @@ impl Snapshot {
 
     fn encode_inputs(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let (inputs, counter) = (&self.inputs, MetricType::Counter);
-        let help = "Points that an input answered for.";
+        let help = "Points that an input accepted.";
         let mut accepted = out.encode_descriptor("accepted_points", help, None, counter)?;
         for (input, count) in INPUT_LABELS.iter().zip(&inputs.accepted) {
             count.encode(accepted.encode_family(&[("input", *input)])?)?;
@@ -228,7 +228,7 @@ impl Snapshot {
         let others: [(_, _, &dyn EncodeMetric); 3] = [
             (
                 "refused_requests",
-                "Requests that an input turned away.",
+                "Requests that an input refused.",
                 &inputs.refused,
             ),
             (
@@ -250,12 +250,17 @@ impl Snapshot {
 
     fn encode_senders(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let (inputs, gauge) = (self.inputs.status(), MetricType::Gauge);
-        let mut open = out.encode_descriptor("connections", "Open to a listener.", None, gauge)?;
+        let mut open = out.encode_descriptor(
+            "connections",
+            "Connections open to a listener.",
+            None,
+            gauge,
+        )?;
         for input in &inputs {
             open.encode_family(&[("input", &*input.name)])?
                 .encode_gauge(&(input.traffic.connections as i64))?;
         }
-        let help = "Since the last point from this address, or from any source.";
+        let help = "Time since the last point from this address, or from any source.";
         let mut ages = out.encode_descriptor("last_point_age_seconds", help, None, gauge)?;
         for input in &inputs {
             for sender in &input.senders {

@@ -37,7 +37,7 @@ pub fn ensure_present(dir: &Path) -> anyhow::Result<()> {
         );
     }
     let fault = match dir.exists() {
-        true => "is no queue folder",
+        true => "is not a queue folder",
         false => "does not exist",
     };
     bail!(
@@ -52,8 +52,8 @@ pub fn ensure_whole(dir: &Path, is_copy: bool) -> anyhow::Result<()> {
     let marker = dir.join(INCOMPLETE_BACKUP);
     ensure!(
         !marker.exists(),
-        "{} is a backup that is under way or was cut short, and may lack any of its points; use \
-         another, or delete {} to make do with this one",
+        "{} is a backup that is in progress or was cut short, so points may be missing; use \
+         another backup, or delete {} to use this one anyway",
         shown(dir),
         shown(&marker)
     );

@@ -99,11 +99,13 @@ fn warn_of_what_carries_over(engine: &Engine, out: &mut dyn Output) -> io::Resul
     for status in engine.status() {
         let name = printable(&status.name);
         if status.paused {
-            out.warning(&format!("{name} is paused, and so it is in the copy"))?;
+            out.warning(&format!(
+                "{name} is paused, and will be paused in the copy too"
+            ))?;
         }
         if status.replay.is_some() {
             out.warning(&format!(
-                "a replay of {name} is under way, and goes on in the copy too"
+                "a replay of {name} is in progress, and will continue in the copy too"
             ))?;
         }
     }
@@ -128,7 +130,8 @@ pub(super) fn next_part<'a>(
     archive: &mut impl Read,
     buffer: &'a mut Vec<u8>,
 ) -> anyhow::Result<Option<Part<'a>>> {
-    const FOREIGN: &str = "the running service is of another version; restart it";
+    const FOREIGN: &str = "the running service is a different version from this command; restart \
+                         the service";
     let mut header = [0; 5];
     if archive.read_exact(&mut header).is_err() {
         return Ok(None);

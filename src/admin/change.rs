@@ -15,7 +15,7 @@ pub(super) fn set_paused(queue: &Queue, paused: bool) -> anyhow::Result<String> 
     let name = printable(queue.name());
     Ok(match paused {
         true => format!(
-            "paused {name}; its points are queued until {}",
+            "paused {name}; its points are queued until you run {}",
             advice::admin("resume", &[queue.name()])
         ),
         false => format!("resumed {name}"),
@@ -60,14 +60,14 @@ pub(super) fn retry_dead(
         if let Some(cause) = schema.failure() {
             anyhow::ensure!(schema.rules().is_some(), "{}", printable(&cause));
             out.warning(&format!(
-                "{}; the last schema stays in force",
+                "{}; the previous schema is still in use",
                 printable(&cause)
             ))?;
         }
     }
     let letters = Handle::current().block_on(engine.retry_dead(queue, out))?;
     Ok(format!(
-        "retried {letters} dead letters of {}; any that fail again come back",
+        "retried {letters} dead letters of {}; any that fail again become dead letters again",
         queue.name()
     ))
 }

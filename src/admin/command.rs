@@ -7,122 +7,203 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Subcommand, Serialize, Deserialize)]
 pub enum Command {
-    /// Show what is flowing, what is waiting, and why
+    /// Show each publisher's backlog, rates and errors, and who is sending
+    ///
+    /// Notes below the table say what needs attention, and what to do about it.
+    #[command(after_long_help = "Columns:
+NAME        The publisher
+STATE       idle, delivering, retrying, paused, full, disk-error,
+            stopped, or orphaned (the queue has no publisher)
+QUEUED      Points that wait for delivery
+ON DISK     The size of those points on disk
+OLDEST      How long the oldest of them has waited
+IN/S        Points queued per second
+OUT/S       Points delivered per second
+MSGS SAVED  The messages that batching has saved: at 99.0%, one
+            message was sent for every 100 points
+DEAD        Dead letters: points that could not be delivered as they
+            are, and were kept aside")]
     Status {
-        /// Print JSON
+        /// Print JSON, for scripts
         #[arg(long)]
         json: bool,
         /// Redraw every second, with a chart of the backlog
         #[arg(long)]
         watch: bool,
     },
-    /// Print one line; exit 1, with the cause, if points are not flowing as they should
+    /// Say in one line whether all is well, and exit 1 if it is not
+    ///
+    /// Use this in monitoring checks and scripts. The line begins with "ok:" or "unhealthy:", and
+    /// lists every problem.
     Health,
-    /// Size the queue, the batches and an Event Hubs bill by the traffic since the start
+    /// Recommend a queue size and batch settings for the measured traffic
+    ///
+    /// The plan is based on the traffic since the service started, so let SDP send for 15 minutes
+    /// first. For Azure Event Hubs it also estimates the throughput units and billed events. It
+    /// changes no setting.
     Plan {
-        /// The publisher [default: all]
+        /// The publisher's name [default: all publishers]
         name: Option<String>,
-        /// Print JSON
+        /// Print JSON, for scripts
         #[arg(long)]
         json: bool,
     },
-    /// Reload the configuration and wait for the result; exit 2 if it is refused, and 1 if a change
-    /// waits for a restart
+    /// Make the running service read its configuration again
+    ///
+    /// Exits 0 once the new settings are in use. Exits 1 if a change needs a restart (the other
+    /// changes are applied), or if the service is not running. Exits 2 if the file is refused; the
+    /// service then keeps its old settings.
     Reload,
-    /// Wait until all that is queued now has been delivered; exit 1 while dead letters are held
+    /// Wait until the points that are queued now have been delivered
+    ///
+    /// Use this before you retire a host, after stopping its senders. The service must be running;
+    /// otherwise use `run --drain`. Exits 1 if points are left or were dropped, or if there are
+    /// dead letters.
+    #[command(after_long_help = "Example:
+  sdp-forwarder admin drain --timeout-ms 60000")]
     Drain {
-        /// The publisher [default: all]
+        /// The publisher's name [default: all publishers]
         name: Option<String>,
-        /// Give up after this long, and exit 1 [default: wait for ever]
+        /// Give up after this many milliseconds, and exit 1 [default: no limit]
         #[arg(long, value_name = "N")]
         timeout_ms: Option<u64>,
     },
-    /// Copy the queue folder as it is now, while input and delivery go on
+    /// Copy the queue folder, without stopping the service
     ///
-    /// `run --drain --queue-dir DIR` delivers the copy, and `run` opens it as it is.
+    /// The copy holds the queues as they were when the command began. To deliver its points, on
+    /// this host or another, use `run --drain --queue-dir DIR`.
+    #[command(after_long_help = "Example:
+  sdp-forwarder admin backup /mnt/usb/backup")]
     Backup {
-        /// A new or empty folder, best on another disk
+        /// A new or empty folder for the copy, preferably on another disk
         // Only this process writes there, so the service is not told.
         #[serde(skip)]
         dir: PathBuf,
     },
-    /// Print the oldest undelivered points, one a line
+    /// Print the oldest undelivered points, one per line
+    ///
+    /// The points stay in the queue.
+    #[command(after_long_help = "Example:
+  sdp-forwarder admin peek analytics --count 3")]
     Peek {
-        /// The publisher
+        /// The publisher's name
         name: String,
-        /// How many
+        /// How many points to print
         #[arg(long, value_name = "N", default_value_t = 10)]
         count: u64,
     },
-    /// Print all undelivered points, one a line
+    /// Print all undelivered points, one per line
+    ///
+    /// The points stay in the queue.
+    #[command(after_long_help = "Example:
+  sdp-forwarder admin export analytics --records > backlog.ndjson")]
     Export {
-        /// The publisher
+        /// The publisher's name
         name: String,
-        /// Print whole records, which `run --input FILE --records` takes back unchanged
+        /// Print whole records, with their keys and headers, for `run --input FILE --records`
         #[arg(long)]
         records: bool,
     },
-    /// Check every checksum; exit 1 on damage
+    /// Check the queue's files for damage
+    ///
+    /// Verifies every checksum. If a file is damaged or missing, names it and exits 1.
     Verify {
-        /// The publisher [default: all]
+        /// The publisher's name [default: all publishers]
         name: Option<String>,
     },
-    /// List, show, retry or purge dead letters
-    #[command(subcommand)]
+    /// List, show, retry or delete the points that could not be delivered
+    ///
+    /// A dead letter is a point that cannot be delivered as it is, for example because it is too
+    /// large for the destination or breaks the schema. It is kept on disk, outside the queue.
+    #[command(
+        subcommand,
+        after_long_help = "Examples:
+  sdp-forwarder admin dead list analytics
+  sdp-forwarder admin dead retry analytics"
+    )]
     Dead(DeadCommand),
-    /// Hold delivery, even across a restart; input goes on
+    /// Stop a publisher's delivery until `admin resume`
+    ///
+    /// New points are still accepted and queued. The pause lasts across a restart.
     Pause {
-        /// The publisher
+        /// The publisher's name
         name: String,
     },
-    /// End a pause
+    /// Continue a publisher's delivery after `admin pause`
     Resume {
-        /// The publisher
+        /// The publisher's name
         name: String,
     },
-    /// Hand an orphaned queue's points to another publisher
+    /// Move a removed publisher's backlog to another publisher
+    ///
+    /// When you remove a publisher from the configuration, its queue stays on disk, and `admin
+    /// status` shows it as "orphaned". This command moves that queue's points and dead letters.
+    #[command(after_long_help = "Example:
+  sdp-forwarder admin move old-cluster analytics")]
     Move {
-        /// A queue whose publisher has left the configuration
+        /// The name of the orphaned queue
         from: String,
-        /// The publisher that takes its points and dead letters
+        /// The publisher that is to deliver the points
         to: String,
     },
-    /// Discard a backlog, and an orphaned queue's retained points and topics
+    /// Permanently delete a publisher's undelivered points
+    ///
+    /// If the queue is orphaned (it has no publisher), this also deletes the points that it retains
+    /// for replay, and the queue stops accepting points for its topics.
     Purge {
-        /// The publisher
+        /// The name of the publisher or orphaned queue
         name: String,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(long)]
         yes: bool,
     },
-    /// Send retained points again; exit 1 if some in the period are no longer there
+    /// Send points that were already delivered again
+    ///
+    /// Only points that arrived while `retain-ms` was set can be replayed. The replay continues if
+    /// you interrupt this command. Exits 1, after sending what there is, if some points of the
+    /// period are no longer on disk or the destination refuses them.
+    #[command(after_long_help = "Examples:
+  sdp-forwarder admin replay analytics --since 2h --until 1h
+  sdp-forwarder admin replay analytics --since 2026-09-21 --to lake
+  sdp-forwarder admin replay analytics --cancel")]
     Replay(super::replay::Arguments),
-    /// Compare two outputs; exit 1 if their points differ
+    /// Check that two topics, files or Parquet lakes hold the same points
+    ///
+    /// Use this to compare the forwarder's output with SDP's direct feed before you switch over.
+    /// Order and batching are ignored. Exits 1 if the points differ, or if there are none to
+    /// compare. While points still arrive, use --until to leave out the newest.
+    #[command(after_long_help = "Examples:
+  sdp-forwarder admin parity kafka://broker-1:9092/sdp analytics
+  sdp-forwarder admin parity analytics lake --since 2h --until 15m")]
     Parity(super::parity::Arguments),
 }
 
 #[derive(Clone, Debug, Subcommand, Serialize, Deserialize)]
 pub enum DeadCommand {
-    /// Print each one's time, origin, size and cause
+    /// Print each dead letter's time, origin, size and cause
     List {
-        /// The publisher
+        /// The publisher's name
         name: String,
     },
-    /// Print each one whole, as a line of JSON
+    /// Print each dead letter with its content, as a line of JSON
     Show {
-        /// The publisher
+        /// The publisher's name
         name: String,
     },
-    /// Put them back in the queue
+    /// Put the dead letters back in the queue, once you have fixed the cause
+    ///
+    /// A point that fails again becomes a dead letter again.
     Retry {
-        /// The publisher
+        /// The publisher's name
         name: String,
     },
-    /// Discard them
+    /// Permanently delete the dead letters
+    ///
+    /// Asks for confirmation on a terminal, but not in a script.
     Purge {
-        /// The publisher
+        /// The publisher's name
         name: String,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(long)]
         yes: bool,
     },

@@ -88,11 +88,11 @@ impl Backlog {
         let (status, name) = (self.queue.status(true), self.queue.name());
         match status.state {
             QueueState::Orphaned => Some(format!(
-                "it has no publisher; see {}",
+                "its queue has no publisher; to give the points to another one, run {}",
                 advice::admin("move", &[name, "TO"])
             )),
             _ if status.paused => Some(format!(
-                "it is paused until {}",
+                "it is paused until you run {}",
                 advice::admin("resume", &[name])
             )),
             _ if status.failing_for_ms.is_some() => status.last_error,
@@ -106,7 +106,7 @@ impl Backlog {
         let (name, now) = (self.name(), self.queue.status(true));
         if !self.queue.has_released(self.end) {
             let cause = self.obstacle().or(now.bottleneck);
-            let cause = cause.unwrap_or("the broker has not answered for them yet".into());
+            let cause = cause.unwrap_or("the destination has not acknowledged them yet".into());
             return Some(format!(
                 "{} points of {name} are left: {cause}",
                 self.left()
@@ -122,7 +122,8 @@ impl Backlog {
                 advice::admin("dead list", &[self.queue.name()])
             )),
             (_, lost) => Some(format!(
-                "{lost} points of {name} were dropped or damaged meanwhile; see `admin status`"
+                "{lost} points of {name} were dropped or damaged during the drain; see `admin \
+                 status`"
             )),
         }
     }

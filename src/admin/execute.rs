@@ -15,7 +15,8 @@ use crate::logging::printable;
 use crate::status::Monitor;
 use sdp_engine::{Queue, WrongUsage};
 
-pub(super) const NO_SERVICE: &str = "the service is not running; its next start will read the file";
+pub(super) const NO_SERVICE: &str =
+    "the service is not running; it will read the configuration when you start it";
 
 /// The part of a command that only reads log files, and so needs no lock.
 #[must_use]
@@ -104,7 +105,10 @@ pub(super) fn execute(
             tracing::info!("admin: {done}");
         }
         if !engine.flush_cursors() {
-            out.warning("the cursors could not be saved, so a restart may bring some points back")?;
+            out.warning(
+                "the queue's position could not be saved, so some points may reappear after a \
+                 restart; check the disk",
+            )?;
         }
     }
     out.line(&done)?;
@@ -114,7 +118,7 @@ pub(super) fn execute(
 pub(super) fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
     let known: Vec<String> = known.map(printable).collect();
     let text = format!(
-        "there is no publisher or queue named \"{}\"; there are: {}",
+        "there is no publisher or queue named \"{}\"; use one of: {}",
         printable(name),
         known.join(", ")
     );

@@ -18,10 +18,12 @@ pub(super) fn render(input: &InputStatus, width: usize) -> String {
         notes.extend(refusal(&sender.traffic).map(|it| format!("{} {it}", sender.address)));
     }
     match senders.len() {
-        0 => notes.push("Nobody is connected, and no point has come since the start.".into()),
+        0 => notes.push(
+            "No sender is connected, and no point has arrived since the service started.".into(),
+        ),
         1..=MAX_SENDERS_LISTED => {}
         _ => notes.push(format!(
-            "In all: {} `--json` lists more.",
+            "All senders together: {} `--json` lists more senders.",
             flow(&input.traffic)
         )),
     }
@@ -38,7 +40,7 @@ fn flow(traffic: &Traffic) -> String {
     match traffic.last_point_age_ms {
         None => format!("{connections}, no points."),
         Some(age_ms) => format!(
-            "{connections}, {} points/s, {} in all, the last {} ago.",
+            "{connections}, {} points/s, {} points in total, the last {} ago.",
             human::rate(traffic.points_per_second),
             human::count(traffic.accepted_points as f64),
             human::duration(age_ms / 1000)
@@ -49,5 +51,7 @@ fn flow(traffic: &Traffic) -> String {
 fn refusal(traffic: &Traffic) -> Option<String> {
     let (cause, age_ms) = traffic.last_error.as_ref().zip(traffic.last_error_age_ms)?;
     let (count, ago) = (traffic.refused_requests, human::duration(age_ms / 1000));
-    Some(format!("was refused {ago} ago ({count} in all): {cause}"))
+    Some(format!(
+        "was refused {ago} ago (refusals so far: {count}): {cause}"
+    ))
 }

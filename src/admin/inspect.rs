@@ -121,7 +121,8 @@ impl Inspection {
         }
         ensure!(
             damaged == 0,
-            "found damage in {damaged} place(s); delivery and replays skip it, and delivery keeps the bytes in damaged/; check the disk"
+            "found damage in {damaged} place(s); check the disk. Delivery and replays skip the \
+             damaged data, and delivery saves it in the queue's damaged/ folder"
         );
         Ok(())
     }
@@ -139,7 +140,8 @@ impl Inspection {
             let records = letter.read()?;
             let Some(record) = records.as_ref().and_then(|it| it.iter().next()) else {
                 out.warning(
-                    "a letter that was set aside is damaged, or has just moved; try again",
+                    "skipped a dead letter that is damaged or has just been moved to another file; \
+                     run the command again",
                 )?;
                 continue;
             };
@@ -302,6 +304,6 @@ fn verify(
     }
     blocks += retained.sound_blocks();
     let verdict = if damaged == 0 { "ok" } else { "DAMAGED" };
-    out.line(&format!("{name}: {verdict}, {blocks} sound blocks"))?;
+    out.line(&format!("{name}: {verdict}, {blocks} intact blocks"))?;
     Ok(damaged)
 }

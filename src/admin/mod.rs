@@ -64,7 +64,9 @@ pub fn run(config_file: &Path, queue_dir: Option<&Path>, command: Command) -> an
             confirm(place, name, |status| {
                 let points = format!("{} undelivered points", status.queued_points);
                 match status.state {
-                    QueueState::Orphaned => points + ", any retained points and the topics",
+                    QueueState::Orphaned => {
+                        points + ", any points retained for replay, and the input topics"
+                    }
                     _ => points,
                 }
             })?;
@@ -98,7 +100,7 @@ fn confirm(
     };
     write!(
         io::stderr(),
-        "Discard the {} of {} in {}, for good? [y/N] ",
+        "Permanently discard the {} of {} in {}? [y/N] ",
         what(status),
         printable(name),
         shown(&place.config.queue_dir)

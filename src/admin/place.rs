@@ -54,7 +54,9 @@ impl Place {
                         "; forwarder.queue.dir is {variable}, which in this shell is {}",
                         named.path.display()
                     ),
-                    (Some(named), None) => format!("; the file gives {}", named.path.display()),
+                    (Some(named), None) => {
+                        format!("; the configuration says {}", named.path.display())
+                    }
                     (None, _) => String::new(),
                 };
                 let why = format!("which the running service (process {pid}) has open{other}");
@@ -66,8 +68,8 @@ impl Place {
             {
                 let why = match variable {
                     Some(variable) if !is_served => Some(format!(
-                        "which is what forwarder.queue.dir, {variable}, comes to in this shell; \
-                         if the service's environment differs, set the same here"
+                        "which is what forwarder.queue.dir, {variable}, expands to in this shell; \
+                         if the service has a different value, set that value in this shell"
                     )),
                     _ if loaded.is_ok() => None,
                     _ if named.written.is_some() => Some("from forwarder.queue.dir".into()),

@@ -63,8 +63,12 @@ impl Reloader {
         let (reply, outcome) = oneshot::channel();
         let _ = self.requests.blocking_send(reply);
         let reloaded = (outcome.blocking_recv().ok())
-            .context("the service is stopping; its next start will read the file")?
-            .map_err(|cause| WrongUsage(format!("the old settings stay: {cause}")))?;
+            .context("the service is stopping; it will read the configuration at its next start")?
+            .map_err(|cause| {
+                WrongUsage(format!(
+                    "the reload failed, so the service keeps its old settings: {cause}"
+                ))
+            })?;
         for warning in &reloaded.warnings {
             out.warning(warning)?;
         }

@@ -19,16 +19,17 @@ const POLL: Duration = Duration::from_millis(50);
 pub struct Arguments {
     /// The publisher whose delivered points to send
     pub name: String,
-    /// Those that arrived at this time or later: RFC 3339, or an age such as 2h
-    #[arg(long, value_name = "T", required_unless_present = "cancel")]
+    /// Send the points that arrived at this time or later: a time such as 2026-09-21T14:00:00Z, a
+    /// date, or an age such as 2h
+    #[arg(long, value_name = "TIME", required_unless_present = "cancel")]
     since: Option<Moment>,
-    /// And before this [default: now]
-    #[arg(long, value_name = "T")]
+    /// Send only the points that arrived before this time [default: now]
+    #[arg(long, value_name = "TIME")]
     until: Option<Moment>,
-    /// The publisher to send them to [default: the same]
+    /// Send the points to this publisher's destination instead
     #[arg(long, value_name = "OTHER")]
     pub to: Option<String>,
-    /// End the replay that is under way
+    /// Cancel the replay that is in progress
     #[arg(long, conflicts_with_all = ["since", "until", "to"])]
     cancel: bool,
 }
@@ -44,14 +45,15 @@ pub(super) fn run(
     if arguments.cancel {
         let status = engine
             .cancel_replay(from)?
-            .with_context(|| format!("no replay of {name} is under way"))?
+            .with_context(|| format!("no replay of {name} is in progress"))?
             .status();
         return Ok(format!(
             "cancelled the replay of {name}, after {} of its {} points",
             status.sent_points, status.points
         ));
     }
-    let micros = Moment::range(arguments.since, arguments.until)?.context("it needs --since")?;
+    let micros =
+        Moment::range(arguments.since, arguments.until)?.context("a replay needs --since")?;
     let [since_ms, until_ms] =
         [micros.start, micros.end].map(|it| it.max(0).cast_unsigned().div_ceil(1000));
     let replay = engine.replay((from, to), since_ms..until_ms, out)?;
@@ -72,7 +74,8 @@ pub(super) fn run(
             status.sent_points
         ),
         Some(ReplayEnd::Stopped) => bail!(
-            "the service is stopping; the replay goes on once it runs, as `admin status` shows"
+            "the service is stopping; the replay will continue after the next start, and `admin \
+             status` shows its progress"
         ),
     };
     if status.has_gaps || status.refused_points > 0 {
@@ -80,13 +83,14 @@ pub(super) fn run(
     }
     ensure!(
         status.refused_points == 0,
-        "{to} refused {} more; see `admin status`",
+        "{to} refused {} more points; see `admin status`",
         status.refused_points
     );
     let missing = replay.missing_points();
     ensure!(
         missing == 0,
-        "{missing} more points are missing, as their files were deleted or damaged; {} names the files that another program or the disk has harmed",
+        "{missing} more points are missing, as their files were deleted or damaged; run {} to list \
+         the affected files",
         advice::admin("verify", &[from.name()])
     );
     ensure!(
@@ -103,7 +107,7 @@ fn follow(replay: &Replay, out: &mut dyn Output) -> std::io::Result<()> {
         let status = replay.status();
         out.progress(status.sent_points, status.points)?;
         if let Some(cause) = status.error.filter(|_| !has_warned) {
-            out.warning(&format!("waiting: {cause}"))?;
+            out.warning(&format!("the replay is waiting: {cause}"))?;
             has_warned = true;
         }
         thread::sleep(POLL);

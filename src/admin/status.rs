@@ -36,6 +36,7 @@ fn parsed<T: DeserializeOwned>(
 ) -> anyhow::Result<T> {
     let mut captured = Captured::default();
     perform(&mut captured)?;
-    serde_json::from_slice(&captured.0)
-        .context("the running service is of another version; restart it")
+    serde_json::from_slice(&captured.0).context(
+        "the running service is a different version from this command; restart the service",
+    )
 }

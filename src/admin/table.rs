@@ -14,7 +14,15 @@ use crate::status::Report;
 use sdp_engine::{PublisherStatus, QueueState, SampledRecords};
 
 const HEADINGS: [&str; 9] = [
-    "NAME", "STATE", "QUEUED", "ON DISK", "OLDEST", "IN/S", "OUT/S", "FEWER", "DEAD",
+    "NAME",
+    "STATE",
+    "QUEUED",
+    "ON DISK",
+    "OLDEST",
+    "IN/S",
+    "OUT/S",
+    "MSGS SAVED",
+    "DEAD",
 ];
 /// Beside the first, whose cause is the last error.
 const MAX_PARTITIONS_LISTED: usize = 7;
@@ -62,7 +70,8 @@ pub(super) fn render(report: &Report, config: &Config, width: usize) -> String {
         text.extend(advice::drain_of_copy().map(of_copy));
     }
     if let Some(cause) = &report.last_reload_error {
-        let note = format!("The last reload failed, and the old settings stay: {cause}");
+        let note =
+            format!("The last reload failed, so the service keeps its old settings: {cause}");
         text += &format!("\n{}", human::wrap(&note, 0, width));
     }
     // The other problems stand under the queue or the input that has them.
@@ -105,7 +114,8 @@ pub(super) fn render(report: &Report, config: &Config, width: usize) -> String {
         };
         if progress.unread_offsets + progress.uncommitted_offsets > 0 {
             note += &format!(
-                " Lag: {} offsets are unread, and {} are committed once they are delivered.",
+                " Lag: {} offsets are unread, and {} will be committed once their points are \
+                 delivered.",
                 human::count(progress.unread_offsets as f64),
                 human::count(progress.uncommitted_offsets as f64)
             );
@@ -158,10 +168,16 @@ fn row(status: &PublisherStatus, running: bool) -> [String; HEADINGS.len()] {
 }
 
 pub(super) fn cover_note(seconds: u64, room_bytes: u64, limited_by: Option<&str>) -> String {
-    let outage = format!("It covers an outage of {}", human::duration(seconds));
+    let outage = format!(
+        "The queue has room for an outage of {}",
+        human::duration(seconds)
+    );
     match limited_by.map(printable) {
-        Some(other) => format!("{outage}. Then {other} is full, and refuses the sender of both."),
-        None => format!("{outage} ({} of room).", ByteSize(room_bytes)),
+        Some(other) => format!(
+            "{outage}. After that the queue of {other} is full, and the sender that feeds both is \
+             refused."
+        ),
+        None => format!("{outage} ({} left).", ByteSize(room_bytes)),
     }
 }
 
@@ -170,12 +186,17 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
     let mut notes = Vec::new();
     match status.state {
         QueueState::Orphaned => notes.push(format!(
-            "It has no publisher. Put that back, set {} on another, or run {} or {}.",
+            "This queue has no publisher, so nothing is delivered. Put the publisher back in the \
+             configuration, set {} on another publisher, or run {} or {}.",
             advice::setting("renamed-from", name),
             advice::admin("move", &[name, "TO"]),
             advice::admin("purge", &[name])
         )),
-        QueueState::Full => notes.push("The queue is full, and senders are being refused.".into()),
+        QueueState::Full => notes.push(
+            "The queue is full, and senders are being refused. Restore delivery, raise max-bytes \
+             or free some disk space."
+                .into(),
+        ),
         _ => {}
     }
     if status.input_topics.iter().any(|it| *it != status.name) {
@@ -202,21 +223,20 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
     );
     if let Some(cause) = &status.fallback_cause {
         notes.push(format!(
-            "The fallback is in use. Of the first destination: {cause}"
+            "The fallback is in use. State of the first destination: {cause}"
         ));
     }
     if let Some(reach_ms) = status.replay_reach_ms {
         notes.push(format!(
-            "A replay reaches back {} ({} retained).",
+            "A replay can go back {} ({} retained).",
             human::duration(reach_ms / 1000),
             ByteSize(status.retained_bytes)
         ));
     }
     if let Some(replay) = &status.replay {
-        let waits = replay
-            .error
-            .as_ref()
-            .map_or(String::new(), |cause| format!(" It waits: {cause}"));
+        let waits = replay.error.as_ref().map_or(String::new(), |cause| {
+            format!(" The replay is waiting: {cause}")
+        });
         notes.push(format!(
             "Replaying to {}: {} of {} points.{waits}",
             printable(&replay.to),
@@ -226,7 +246,7 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
     }
     if status.paused {
         notes.push(format!(
-            "Delivery is held until {}.",
+            "Delivery is paused until you run {}.",
             advice::admin("resume", &[name])
         ));
     }
@@ -249,7 +269,7 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         status
             .bottleneck
             .iter()
-            .map(|cause| format!("Held back: {cause}")),
+            .map(|cause| format!("Bottleneck: {cause}")),
     );
     if status.overtaken_points > 0 {
         let delay = human::duration(status.live_delay_ms / 1000);
@@ -270,15 +290,15 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
     let room = ByteSize(status.room_bytes.unwrap_or(0));
     match (status.full_in_seconds, status.drained_in_seconds) {
         (Some(seconds), _) => notes.push(format!(
-            "Full in {} at this rate ({room} of room).",
+            "At this rate the queue is full in {} ({room} left).",
             human::duration(seconds)
         )),
         (_, Some(seconds)) => notes.push(format!(
-            "Drained in {} at this rate.",
+            "At this rate the backlog is delivered in {}.",
             human::duration(seconds)
         )),
         _ if status.failing_for_ms.is_some() => {
-            notes.push(format!("The queue has {room} of room."))
+            notes.push(format!("The queue has {room} of room left."))
         }
         _ => notes.extend(status.outage_cover_seconds.map(|seconds| {
             let limited_by = status.outage_cover_limited_by.as_deref();
@@ -304,19 +324,21 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         (
             "exclude",
             &status.missing_exclude_fields,
-            "it holds none back",
+            "it excludes nothing",
         ),
     ] {
         notes.extend(fields.iter().map(|field| {
             let field = printable(field);
             format!(
-                "Check this: no recent point has the field `{field}` that {key} names, so {effect}."
+                "Check this: no recent point has the field `{field}` that {key} tests, so \
+                 {effect}."
             )
         }));
     }
     if let Some(last) = &status.last_misfit {
         notes.push(format!(
-            "Misfits: {} values. The last: {last}.",
+            "Misfits: {} values did not fit their column's type, and were stored in another \
+             column. The latest: {last}.",
             status.misfit_values
         ));
     }
@@ -334,7 +356,8 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
     }
     if status.damaged_blocks > 0 {
         notes.push(format!(
-            "Damaged blocks skipped: {}, with {} points known lost. Their bytes are in the queue's damaged/ folder.",
+            "Damaged blocks skipped: {}, with {} points known lost. Check the disk. The damaged \
+             data is saved in the queue's damaged/ folder.",
             status.damaged_blocks, status.damaged_points
         ));
     }

@@ -51,7 +51,7 @@ fn draw(report: &Report, place: &Place, history: &mut HashMap<String, VecDeque<u
         sdp_formats::time::rfc3339(now_ms()),
     );
     let mut text = format!(
-        "{}\nQueued points, a bar a second, up to {} UTC\n",
+        "{}\nQueued points, one bar per second, up to {} UTC\n",
         table::render(report, &place.config, width),
         &now[11..19]
     );

@@ -51,7 +51,10 @@ impl Account {
 
     pub fn finding(&self) -> Finding {
         let warning = self.out_of_reach.iter().map(|name| {
-            format!("the service runs as {name}, whose rights may differ; run this with sudo")
+            format!(
+                "the service runs as {name}, whose permissions may differ from yours; run this \
+                 with sudo"
+            )
         });
         let subject = format!("as user {}", User::current().name());
         Finding::new(subject, Ok(warning.collect()))

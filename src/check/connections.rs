@@ -80,8 +80,11 @@ async fn of_source(source: &SourceConfig) -> Vec<Finding> {
     let found = source::readable_topics(source, LONGEST_TRY);
     let (subject, read) = match (&source.pattern, &found) {
         (None, _) => ("topic".into(), vec![source.topic.clone()]),
-        (Some(_), Ok(topics)) => (format!("{} of the topics", topics.len()), topics.clone()),
-        (Some(_), Err(_)) => ("the topics".into(), Vec::new()),
+        (Some(_), Ok(topics)) => (
+            format!("{} topics that match", topics.len()),
+            topics.clone(),
+        ),
+        (Some(_), Err(_)) => ("the topics that match".into(), Vec::new()),
     };
     let subject = format!("{subject} {}", source.topic);
     let mut findings = vec![finding(subject, found.map(|_| Vec::new()))];

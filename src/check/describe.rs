@@ -127,7 +127,8 @@ fn publisher(publisher: &PublisherConfig, input: &InputTopics) -> Table {
         topics += &format!("; remembered from senders: {}", input.remembered.join(", "));
     }
     table.row("input-topics", printable(&topics));
-    let own_feed = "filtered in SDP, or historical data (isLive: false); it shares no topic";
+    let own_feed = "filtered in SDP, or historical data (isLive: false), so it shares no topic \
+                    with another publisher";
     table.optional("feed", publisher.shares_no_topic.then_some(own_feed));
     table.optional("dead-letter-topic", publisher.dead_letter_topic.as_ref());
     match &publisher.avro {
@@ -155,7 +156,7 @@ fn publisher(publisher: &PublisherConfig, input: &InputTopics) -> Table {
     table.row("send-timeout-ms", publisher.send_timeout.as_millis());
     match publisher.max_in_flight {
         Some(sends) => table.row("max-in-flight", sends),
-        None => table.row("max-in-flight", "as many as fill the link"),
+        None => table.row("max-in-flight", "automatic"),
     }
     table.optional("max-bytes-per-second", publisher.max_bytes_per_second);
     table.optional("max-messages-per-second", publisher.max_messages_per_second);

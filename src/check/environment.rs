@@ -37,8 +37,12 @@ impl Environment {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let warning =
-            |name| format!("{name} came from this shell; set it for the service, in {FILE}");
+        let warning = |name| {
+            format!(
+                "the variable {name} is set in this shell, but not for the service; add it to \
+                 {FILE}"
+            )
+        };
         self.from_shell.borrow().iter().map(warning).collect()
     }
 }

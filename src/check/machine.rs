@@ -72,7 +72,8 @@ fn may_write(written: &WrittenPath, account: &Account) -> Outcome {
     let is_unknown = account.is_packaged && account.service.is_none();
     if is_unknown && !written.path.starts_with(DEFAULT_QUEUE_DIR) {
         return Ok(vec![format!(
-            "the unit lets the service write only to {DEFAULT_QUEUE_DIR}. {}, unless that is done",
+            "the systemd unit lets the service write only to {DEFAULT_QUEUE_DIR}. {}, if you have \
+             not done so already",
             written.advice()
         )]);
     }
@@ -142,8 +143,8 @@ fn space(config: &Config, layout: &Layout) -> Outcome {
             ByteSize(kept_free)
         )),
         room if room < wanted => Ok(vec![format!(
-            "max-bytes lets the queues grow by {}, but the disk has room for {}, so an outage \
-             fills them sooner; lower max-bytes, or use a larger disk",
+            "max-bytes lets the queues grow by {}, but the disk has room for {}, so in an outage \
+             the disk fills first; lower max-bytes, or use a larger disk",
             ByteSize(wanted),
             ByteSize(room)
         )]),
@@ -173,7 +174,7 @@ fn port(address: SocketAddr, queue_dir: &Path, account: &Account) -> Outcome {
             "the service can listen on {address} only with CAP_NET_BIND_SERVICE or an inherited socket"
         )]),
         _ => Err(format!(
-            "cannot listen on {address}: {cause}; name a free port of this host"
+            "cannot listen on {address}: {cause}; choose a free port and an address of this host"
         )),
     }
 }
@@ -186,12 +187,13 @@ fn name_in_certificate(kafka: &KafkaListener) -> Outcome {
     let (path, ip) = (certificate.path.display(), kafka.listen.ip());
     match &kafka.advertise {
         Some((host, _)) if !certificate.is_for(host) => Err(format!(
-            "`advertise` sends clients to {host}, which the certificate {path} does not name; \
-             advertise a name that it has, or have it issued for this one"
+            "`advertise` sends clients to {host}, but the certificate {path} is not valid for that \
+             name; set `advertise` to a name in the certificate, or get a certificate for {host}"
         )),
         None if !certificate.is_for(&ip.to_string()) => Ok(vec![format!(
-            "clients are sent to the IP address that they connected to, which the certificate \
-             {path} must name; otherwise set `advertise` to a name that it has"
+            "without `advertise`, clients are sent to the IP address that they connected to; make \
+             sure that the certificate {path} is valid for that address, or set `advertise` to a \
+             name in the certificate"
         )]),
         _ => Ok(Vec::new()),
     }

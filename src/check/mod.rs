@@ -46,7 +46,10 @@ pub fn run(file: &Path, connect: bool) -> anyhow::Result<()> {
     let here = report("This machine", &findings)?;
     let findings = block_on(async { Ok(connections::check(&config).await) })?;
     let there = report("Connections", &findings)?;
-    let verdicts = [("would not work here", here), ("could not connect", there)];
+    let verdicts = [
+        ("failed on this machine", here),
+        ("could not connect", there),
+    ];
     let failures = (verdicts.iter().filter(|(_, names)| !names.is_empty()))
         .map(|(verdict, names)| format!("{verdict}: {}", names.join(", ")));
     let failures: Vec<String> = failures.collect();

@@ -37,7 +37,7 @@ pub async fn run() -> anyhow::Result<()> {
 }
 
 async fn play() -> anyhow::Result<()> {
-    let cluster = MockCluster::new(1).context("cannot start the embedded Kafka")?;
+    let cluster = MockCluster::new(1).context("cannot start the built-in Kafka broker")?;
     cluster.create_topic(TOPIC, 1, 1)?;
     let servers = cluster.bootstrap_servers();
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
@@ -54,7 +54,7 @@ forwarder: {{queue: {{dir: queue, min-free: 0%}}}}"
         fed: 0,
     };
 
-    say("Feeding SDP-shaped points through the disk queue to an embedded Kafka.")?;
+    say("Sending made-up SDP points through the disk queue to a built-in Kafka broker.")?;
     demo.feed(2).await?;
     engine.drained().await;
     say("\nThe broker goes down. Points are still accepted, and the queue grows.")?;

@@ -90,7 +90,7 @@ pub fn judge(facts: &Facts) -> Vec<Problem> {
     let refusals = setup.refusals.iter().chain(&facts.layout_refusals);
     found.add(
         Cause::Configuration,
-        refusals.map(|it| format!("mend the configuration, and reload: {it}")),
+        refusals.map(|it| format!("fix the configuration, and reload: {it}")),
     );
     let failed = setup.last_reload_error.as_ref();
     found.add(
@@ -120,7 +120,7 @@ impl Problems {
             QueueState::Retrying => Some((Cause::Retrying, "is retrying")),
             QueueState::Full => Some((Cause::Full, "is full, and refuses senders")),
             QueueState::DiskError => {
-                Some((Cause::DiskError, "has a disk-error, and refuses senders"))
+                Some((Cause::DiskError, "has a disk error, and refuses senders"))
             }
             _ => None,
         };
@@ -129,7 +129,7 @@ impl Problems {
         }
         if status.falling_behind && status.awaiting_schema.is_none() {
             let waited = human::duration(status.oldest_age_ms / 1000);
-            let advice = "check the link to the broker, and any rate limit";
+            let advice = "check the network to the destination, and any rate limit";
             let why = status.bottleneck.as_deref().unwrap_or(advice);
             let is_overtaking = status.overtaken_points > 0 && !status.backlog_goes_first;
             let message = match is_overtaking {
@@ -148,7 +148,7 @@ impl Problems {
         for (cause, lead, text) in [
             (
                 Cause::Fallback,
-                " uses its fallback; of the first destination",
+                " uses its fallback; state of the first destination",
                 &status.fallback_cause,
             ),
             (
@@ -158,7 +158,7 @@ impl Problems {
             ),
             (
                 Cause::ReplayWaiting,
-                " has a replay that waits",
+                " has a replay that cannot continue",
                 &replay_error,
             ),
             (Cause::UnconfirmedDelivery, "", &status.unconfirmed_delivery),
@@ -180,7 +180,8 @@ impl Problems {
         if status.state == QueueState::Orphaned && held > 0 {
             let message = format!(
                 "the orphaned queue {name} holds {held} points that no publisher will deliver; put \
-                 its publisher back, set {} on another, or run {} or {}",
+                 its publisher back in the configuration, set {} on another publisher, or run {} \
+                 or {}",
                 advice::setting("renamed-from", &status.name),
                 advice::admin("move", &[&status.name, "TO"]),
                 advice::admin("purge", &[&status.name])
@@ -231,8 +232,8 @@ impl Problems {
     fn in_filter(&mut self, status: &PublisherStatus) {
         let describe = |field: &String| {
             printable(&format!(
-                "{} lets no point pass: points come, and none has the field `{field}` that its \
-                 `include` names; correct the name, or switch the field on in SevOne",
+                "{} lets no point pass: points arrive, but none has the field `{field}` that its \
+                 `include` tests; correct the name, or switch the field on in SevOne",
                 status.name
             ))
         };
@@ -255,8 +256,9 @@ impl Problems {
             .filter(|&ms| is_watched && Duration::from_millis(ms) >= setup.input_silence);
         let describe = |ms: u64| {
             format!(
-                "the {name} input has had no point for {}; see that its sender runs and can reach \
-                 the port, or if such a silence is normal, change forwarder.input-silence-ms",
+                "the {name} input has had no point for {}; check that the sender is running and \
+                 can reach the port; if such a silence is normal, raise \
+                 forwarder.input-silence-ms",
                 human::duration(ms / 1000)
             )
         };

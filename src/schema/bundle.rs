@@ -46,7 +46,7 @@ pub(super) fn bundle(text: &str, others: &[(String, String)]) -> anyhow::Result<
             .map(|(at, part)| (format!("sdp-{at}"), part));
         definitions
             .as_object_mut()
-            .context("its `definitions` is no object")?
+            .context("its `definitions` is not an object")?
             .extend(parts);
     }
     Ok(root.to_string())

@@ -97,7 +97,8 @@ impl Registry {
             }
             ensure!(
                 version.schema_type.as_deref() == Some("JSON"),
-                "it is Protobuf; name a subject that holds a JSON Schema or Avro"
+                "the schema is Protobuf, which is not supported; name a subject that holds a JSON \
+                 Schema or Avro"
             );
             let others = self.referenced(version.take_references(subject)).await?;
             bundle::bundle(&version.schema, &others)
@@ -137,7 +138,7 @@ impl Registry {
     /// Succeeds if it is a registry, and takes our login.
     pub async fn try_login(&self) -> Result<(), String> {
         let listing = self.get(&["subjects"], None).await.map_err(explain)?;
-        (listing.map(drop)).ok_or_else(|| "this is no Schema Registry; check its url".into())
+        (listing.map(drop)).ok_or_else(|| "this is not a Schema Registry; check its url".into())
     }
 
     /// Why the latest request got no answer, if that was a moment ago.
@@ -164,7 +165,7 @@ impl Registry {
             }
             ensure!(
                 found.len() < MAX_REFERENCES,
-                "it has over {MAX_REFERENCES} references"
+                "the schema has over {MAX_REFERENCES} references"
             );
             let version = match version {
                 -1 => "latest".to_owned(),
@@ -174,14 +175,16 @@ impl Registry {
             let route = ["subjects", &subject, "versions", &version];
             let answer = self.ask(&route, Some(("deleted", "true"))).await?;
             let mut answer = answer.with_context(|| {
-                format!("the registry lacks version {version} of {subject}, which it refers to")
+                format!(
+                    "the registry lacks version {version} of {subject}, which the schema refers to"
+                )
             })?;
             wanted.extend(answer.take_references(&subject));
             found.push((name, answer.schema));
             let bytes: usize = found.iter().map(|(_, text)| text.len()).sum();
             ensure!(
                 bytes <= MAX_ANSWER_BYTES,
-                "its references are larger than 4 MiB"
+                "the schema's references are larger than 4 MiB"
             );
         }
         Ok(found)
@@ -196,10 +199,12 @@ impl Registry {
         let Some(answer) = self.get(route, query).await? else {
             return Ok(None);
         };
-        let body = answer.body.context("it is larger than 4 MiB")?;
+        let body = answer
+            .body
+            .context("the registry's answer is larger than 4 MiB")?;
         serde_json::from_slice(&body)
             .map(Some)
-            .context("the answer is not a Schema Registry's")
+            .context("the answer is not a Schema Registry's; check its url")
     }
 
     async fn get(

@@ -64,7 +64,7 @@ impl Topics {
         if known.len() >= MAX_TOPICS {
             let cause = format!(
                 "cannot load the schema of topic {topic}: its source has schemas for {MAX_TOPICS} \
-                 other topics, and may have no more; divide the topics among several sources"
+                 other topics, which is the limit; divide the topics among several sources"
             );
             return Arc::new(Schema::from_disk(Origin::Nowhere(cause), None));
         }

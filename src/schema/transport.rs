@@ -66,6 +66,8 @@ impl Transport {
                 _ => return Ok(response),
             }
         }
-        Err(format!("it redirects more than {MAX_REDIRECTS} times"))
+        Err(format!(
+            "the registry redirects more than {MAX_REDIRECTS} times"
+        ))
     }
 }

@@ -27,12 +27,12 @@ pub(super) async fn deliver(
         route
             .names()
             .all(|name| engine.queue(name).is_some_and(|it| it.has_publisher())),
-        "a file's points have no topic, and a publisher with `filters` or `isLive: false` takes \
-         no such points; use a configuration with a publisher that has neither"
+        "points from a file have no topic, so a publisher with `filters` or `isLive: false` does \
+         not accept them; use a configuration with a publisher that has neither"
     );
     for queue in engine.queues().iter().filter(|queue| queue.is_paused()) {
         warn!(
-            "{} is paused, so this will wait for {}",
+            "{} is paused, so delivery waits until you run {}",
             queue.name(),
             advice::admin("resume", &[queue.name()])
         );
@@ -51,7 +51,7 @@ pub(super) async fn deliver(
     }
     ensure!(
         fed.bad == 0,
-        "faults in the input: {}, listed above; its good points were taken",
+        "errors in the input: {}, listed above; the valid points were accepted",
         fed.bad
     );
     for queue in engine.queues() {
@@ -76,7 +76,7 @@ async fn show_draining(engine: &Engine) {
         let queues = engine.queues();
         let left = queues.iter().map(|queue| queue.queued_points());
         spinner.set_message(format!(
-            "{} points wait for the broker",
+            "{} points wait for the destination",
             HumanCount(left.max().unwrap_or(0))
         ));
         spinner.tick();

@@ -23,8 +23,9 @@ pub(super) fn serve(
 ) -> anyhow::Result<JoinSet<()>> {
     let mut servers = JoinSet::new();
     let metrics = sockets.metrics.transpose().unwrap_or_else(|cause| {
-        let problem =
-            format!("{cause:#}; the service goes on without that port. Mend that, and restart");
+        let problem = format!(
+            "{cause:#}; the service runs without that port. Fix the cause, and restart the service"
+        );
         tracing::error!("{problem}");
         monitor.unopened_port.get_or_init(|| problem);
         None

@@ -64,7 +64,9 @@ pub async fn run(
     *monitor.setup.lock() = reload::setup(&config, Vec::new());
     let refusals = config.refusals.iter().map(ToString::to_string);
     for refusal in refusals.chain(engine.refusals()) {
-        error!("{refusal}; the service goes on, and fails health until that is mended");
+        error!(
+            "{refusal}; the service keeps running, but is unhealthy until you fix this and reload"
+        );
     }
     if let Some(warning) = left_behind::in_default_folder(&config, config_file) {
         warn!("{warning}");
@@ -114,13 +116,15 @@ pub async fn run(
                 credentials::adopt(renewals, &mut config, &engine);
                 match Access::at_a_start(&config) {
                     Ok((new, _)) => _ = access.send_replace(new),
-                    Err(cause) => error!("the listeners keep their credentials: {cause:#}"),
+                    Err(cause) => error!("the listeners keep their old credentials: {cause:#}"),
                 }
                 monitor.setup.lock().publishers = config.publishers.as_slice().into();
                 sources.send_replace(config.sources.clone());
                 reloaded.notify_one();
             }
-            () = engine.broken() => break Some(Err(anyhow!("a thread of the engine has died; no stored point is lost"))),
+            () = engine.broken() => break Some(Err(anyhow!(
+                "an internal thread has crashed; no stored point is lost, so start the service again"
+            ))),
             outcome = &mut reading => break Some(outcome),
             never = &mut followed => match never {},
             never = &mut supervised => match never {},
@@ -151,7 +155,10 @@ pub async fn run(
     }
     outcome.unwrap_or_else(|| match input {
         None => Ok(()),
-        Some(_) => Err(anyhow!("stopped before the input was known to be stored")),
+        Some(_) => Err(anyhow!(
+            "stopped before the input was known to be stored; run the command again, which may \
+             deliver some points twice"
+        )),
     })
 }
 

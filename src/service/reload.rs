@@ -41,7 +41,7 @@ pub(super) fn run(
         }
         Err(cause) => {
             monitor.setup.lock().last_reload_error = Some(cause.clone());
-            error!("the reload failed, and the old settings stay: {cause}");
+            error!("the reload failed, so the service keeps its old settings: {cause}");
         }
     }
     systemd::ready();
@@ -127,11 +127,11 @@ fn postpone_what_needs_a_restart(
     let mut postponed = Vec::new();
     let of_setting = |name| format!("the change to {name} waits for a restart");
     let of_listener =
-        |name| format!("{name} has another address, so its changes wait for a restart");
+        |name| format!("the address of {name} has changed, so its changes wait for a restart");
     if new.queue_dir != running.queue_dir {
         let contents = engine.queues().iter().map(|it| it.contents()).sum();
         let left = left_behind::describe(&running.queue_dir, contents);
-        let left = left.map_or(String::new(), |it| format!(". Mind that {it}"));
+        let left = left.map_or(String::new(), |it| format!(". Note that {it}"));
         postponed.push(of_setting("forwarder.queue.dir") + &left);
         new.queue_dir.clone_from(&running.queue_dir);
     }

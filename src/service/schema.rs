@@ -44,8 +44,8 @@ pub(super) async fn follow(engine: &Engine, reloaded: &Notify) -> Infallible {
                 continue;
             };
             let meanwhile = match schema.rules() {
-                Some(_) => "the last schema stays in force",
-                None => "points wait until it can be had",
+                Some(_) => "the previous schema is still in use",
+                None => "points wait on disk until the schema can be loaded",
             };
             if !reported.contains(&cause) {
                 warn!("{}; {meanwhile}", printable(&cause));

@@ -42,7 +42,7 @@ pub(super) fn stopping(within: Duration) {
 /// The descriptors in `LISTEN_FDS`, with their names. Call it once, before any file is opened.
 pub(super) fn inherited() -> Vec<(OwnedFd, String)> {
     let descriptors = sd_notify::listen_fds()
-        .inspect_err(|error| warn!("cannot take the sockets in LISTEN_FDS: {error}"));
+        .inspect_err(|error| warn!("cannot use the sockets in LISTEN_FDS: {error}"));
     let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
     let names = names.split(':').chain(std::iter::repeat(""));
     (descriptors.into_iter().flatten().zip(names))

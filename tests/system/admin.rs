@@ -45,7 +45,7 @@ fn peek_export_and_verify_show_the_backlog_and_change_nothing() {
         assert_eq!(forwarder.status("old").queued_points, 250);
         let unknown = forwarder.admin(&["peek", "odl"]);
         assert_eq!(unknown.code, Some(2));
-        assert!(unknown.stderr.contains("there are: old"), "{unknown:?}");
+        assert!(unknown.stderr.contains("use one of: old"), "{unknown:?}");
     });
 }
 

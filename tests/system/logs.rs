@@ -64,7 +64,7 @@ fn the_last_lines_reach_a_pipe_before_the_exit() {
     let (mut run, mut log) = start_piped(&forwarder, &["run", "--input", "-"]);
     run.0.stdin.take().unwrap().write_all(b"{}\n[\n").unwrap();
     read_until(&mut log, "bad input was skipped");
-    read_until(&mut log, "error: faults in the input");
+    read_until(&mut log, "error: errors in the input");
     assert_eq!(run.wait().code(), Some(1));
 }
 

@@ -153,7 +153,7 @@ fn a_comparison_of_no_rows_is_no_agreement() {
     for (arguments, cause) in [
         (
             &["old", "old", "--since", "2999-01-01"][..],
-            "all 10 are outside",
+            "all 10 rows are outside",
         ),
         (&["empty", "empty"], "both outputs are empty"),
     ] {

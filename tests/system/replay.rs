@@ -53,7 +53,7 @@ fn a_topic_that_was_deleted_is_restored_with_the_same_ids_even_after_the_cursors
         forwarder
             .admin(&["status"])
             .stdout
-            .contains("A replay reaches back")
+            .contains("A replay can go back")
     );
 
     let replayed = replay(&forwarder, &["--since", "1h"]);

@@ -93,13 +93,13 @@ impl FolderCopy {
         let (dir, needed, free) = (shown(&self.dir), ByteSize(bytes), ByteSize(free_bytes));
         ensure!(
             bytes <= free_bytes,
-            "the backup takes {needed}, and {dir} has {free} free; free some space, or name a \
+            "the backup needs {needed}, and {dir} has {free} free; free some space, or name a \
              folder on another file system"
         );
         ensure!(
             self.min_free_bytes <= free_bytes - bytes,
             "{dir} is on the queue's own file system, which has {free} free, and the backup would \
-             leave it below min-free ({}), where senders are refused; name a folder on another \
+             leave it below min-free ({}), so senders would be refused; name a folder on another \
              file system",
             ByteSize(self.min_free_bytes)
         );
@@ -157,7 +157,8 @@ impl FolderCopy {
         }
         ensure!(
             store.flush(CURSORS_PATIENCE),
-            "cannot write the cursors to {}; free some space there, or name another folder",
+            "cannot write the queues' positions to {}; free some space there, or name another \
+             folder",
             shown(&dir)
         );
         Ok(())
@@ -283,7 +284,8 @@ fn ensure_outside(dir: &Path, original: &Metadata) -> anyhow::Result<()> {
     ensure!(
         !(real.ancestors()).any(|it| it.metadata().is_ok_and(is_original)),
         WrongUsage(format!(
-            "{} is in the queue folder itself; name a folder outside it, best on another disk",
+            "{} is in the queue folder itself; name a folder outside it, preferably on another \
+             disk",
             shown(dir)
         ))
     );
@@ -294,13 +296,13 @@ fn ensure_empty(dir: &Path) -> anyhow::Result<()> {
     let fault = if !dir.is_dir() {
         "is not a folder; name a new or empty one"
     } else if dir.join(INCOMPLETE_BACKUP).exists() {
-        "holds a backup that is under way or was cut short; delete it, or name another folder"
+        "holds a backup that is in progress or was cut short; delete it, or name another folder"
     } else {
         let mut entries = fs::read_dir(dir).map_err(failed("list", dir))?;
         if entries.all(|entry| entry.is_ok_and(|it| it.file_name() == LOST_AND_FOUND)) {
             return Ok(());
         }
-        "is not empty, and a backup replaces nothing; name a new or empty folder"
+        "is not empty, and a backup never overwrites files; name a new or empty folder"
     };
     bail!(WrongUsage(format!("{} {fault}", shown(dir))))
 }

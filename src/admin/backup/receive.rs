@@ -42,7 +42,9 @@ pub(in crate::admin) fn run(place: &Place, dir: &Path) -> anyhow::Result<()> {
     let Some(summary) = received? else {
         let cause = sent.ok().and_then(Result::err);
         // As text, since a broken pipe would otherwise pass for a reader who has seen enough.
-        let cause = cause.map_or("it broke off; try again".into(), |it| format!("{it:#}"));
+        let cause = cause.map_or("the transfer was interrupted; try again".into(), |it| {
+            format!("{it:#}")
+        });
         return Err(anyhow!("no backup was made: {cause}"));
     };
     let bytes = copy.finish()?;

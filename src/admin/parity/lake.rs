@@ -65,8 +65,8 @@ mod built {
 
     use super::super::summary::{AsStored, Summary};
 
-    const NEEDS_FEATURE: &str =
-        "a lake needs a build with the `parquet` feature, as the packages are";
+    const NEEDS_FEATURE: &str = "this build cannot read Parquet; install a package, or build with \
+                         the `parquet` feature";
 
     pub fn as_stored_in(_: &[&Path]) -> anyhow::Result<AsStored> {
         anyhow::bail!(NEEDS_FEATURE)

@@ -27,28 +27,30 @@ const MAX_DAYS_LISTED: usize = 400;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 pub struct Arguments {
-    /// A lake folder, a file of points, kafka://HOST:PORT/TOPIC, or the name of a publisher or
-    /// source (NAME:TOPIC for another topic on its brokers)
+    /// The first side: kafka://HOST:PORT/TOPIC, a file of points, a folder of Parquet files, or
+    /// the name of a publisher or source (NAME:TOPIC reads another topic on its brokers)
     a: String,
-    /// The same, for the other side
+    /// The second side, in any of the same forms
     b: String,
-    /// The fields that make a point's key, with commas or colons between them
+    /// Report differences by these fields, separated by commas or colons
     #[arg(long, value_name = "FIELDS", default_value = "deviceId,objectId")]
     key_fields: Vec<String>,
-    /// Compare only the points whose top-level field has this value. Given again, it adds a
-    /// choice for the same field, or a demand on another
+    /// Compare only the points whose top-level field has this value. If you repeat the
+    /// option, each field must have one of the values given for it
     #[arg(long = "where", value_name = "FIELD=VALUE")]
     conditions: Vec<Condition>,
-    /// Compare only the points whose own time is this or later: a date, a time, or an age such as 2h
-    #[arg(long, value_name = "T")]
+    /// Compare only the points whose time field is this or later: a time such as
+    /// 2026-09-21T14:00:00Z, a date, or an age such as 2h
+    #[arg(long, value_name = "TIME")]
     since: Option<Moment>,
-    /// Compare only the points whose own time is before this
-    #[arg(long, value_name = "T")]
+    /// Compare only the points whose time field is before this
+    #[arg(long, value_name = "TIME")]
     until: Option<Moment>,
-    /// With --since, read a topic from its beginning, and do not seek by the records' times
+    /// With --since, read each topic from its beginning instead of seeking by timestamp
     #[arg(long, requires = "since")]
     whole_topic: bool,
-    /// The fields that hold a point's time [default: the lake's, or time,timestamp]
+    /// The fields that hold a point's time [default: the configured time-fields, or
+    /// time,timestamp]
     #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
     time_fields: Vec<String>,
 }
@@ -128,10 +130,10 @@ fn report(sides: [&Side; 2], scope: &Scope) -> anyhow::Result<()> {
 fn unreadable_difference(a: &Summary, b: &Summary) -> Option<String> {
     (a.unmatchable != b.unmatchable).then(|| {
         format!(
-            "unreadable: {} records in A and {} in B are not JSON or Avro of a known schema, and are \
-             not the same ones, so --where cannot tell whose they are. The likely cause is \
-             other publishers' Avro on a shared topic: compare a topic without it, or if you know \
-             whose they are, go by the other lines here",
+            "unreadable: {} records in A and {} in B are not JSON or Avro of a known schema, so \
+             --where cannot be applied to them, and they differ between the sides. They are \
+             probably other publishers' Avro on a shared topic. Compare a topic without them or, \
+             if you know where they come from, ignore this line",
             a.unmatchable.count, b.unmatchable.count
         )
     })
@@ -170,15 +172,17 @@ fn why_no_rows(sides: [&Side; 2]) -> String {
     let unmatched = both(|it| it.summary.unmatched + it.summary.unmatchable.count);
     match (out_of_range, undated) {
         (0, _) if unmatched > 0 => format!(
-            "none of the {unmatched} that were read matches --where; check the field's name and \
-             its value, and their letter case"
+            "none of the {unmatched} rows that were read matches --where; check the field's name \
+             and its value, and their letter case"
         ),
         (0, _) if both(Side::unread_offsets) > 0 => {
             "the topic has no record of the period; widen --since".into()
         }
         (0, _) => "both outputs are empty; check their names, or wait for points".into(),
-        (_, 0) => format!("all {out_of_range} are outside the period; widen --since or --until"),
-        _ => format!("{undated} have no time; name their field with --time-fields"),
+        (_, 0) => {
+            format!("all {out_of_range} rows are outside the period; widen --since or --until")
+        }
+        _ => format!("{undated} rows have no time; name their time field with --time-fields"),
     }
 }
 
@@ -226,7 +230,7 @@ fn differences(a: &Summary, b: &Summary) -> Vec<String> {
         }
     }
     if lines.is_empty() && a.whole != b.whole {
-        lines.push("the same values are paired differently in rows".into());
+        lines.push("both sides have the same values, but combined into different rows".into());
     }
     let differing: BTreeSet<_> = (a.days.keys().chain(b.days.keys()))
         .filter(|day| a.days.get(day) != b.days.get(day))

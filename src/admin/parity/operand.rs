@@ -54,9 +54,9 @@ impl Operand {
         };
         let Some(place) = place else {
             bail!(WrongUsage(format!(
-                "\"{}\" is no file or folder, no kafka://HOST:PORT/TOPIC, and no source or \
-                 kafka, file or local parquet publisher in {}; for a source with a `topic-pattern`, \
-                 write NAME:TOPIC",
+                "cannot find \"{}\"; give a file, a folder, kafka://HOST:PORT/TOPIC, or the name \
+                 of a source or of a kafka, file or local parquet publisher in {}. For a source \
+                 with a `topic-pattern`, write NAME:TOPIC",
                 printable(text),
                 config_file.display()
             )));

@@ -122,7 +122,9 @@ impl Topic {
                 let cause = self.client.context().take_trouble().or(error);
                 bail!(
                     "{}",
-                    cause.as_deref().unwrap_or("the brokers stopped sending")
+                    cause.as_deref().unwrap_or(
+                        "the brokers stopped sending; check them and the network, and try again"
+                    )
                 );
             }
             let polled = self.client.poll(Duration::from_secs(1));

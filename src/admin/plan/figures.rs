@@ -63,8 +63,8 @@ impl Plan {
     pub fn new(monitor: &Monitor, name: Option<&str>) -> anyhow::Result<Self> {
         ensure!(
             monitor.engine.delivers(),
-            "the service is not running, and a plan rests on the traffic since its start; start \
-             it, and let a few polls pass"
+            "the service is not running, and a plan needs measured traffic; start the service, and \
+             let SDP send for 15 minutes"
         );
         let (statuses, configs) = (
             monitor.engine.status(),

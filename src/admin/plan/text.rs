@@ -27,26 +27,33 @@ fn paragraphs(plan: &PublisherPlan, width: usize) -> String {
     let (Some(stored_bytes), Some(cover_seconds)) =
         (plan.stored_bytes_per_point, plan.outage_cover_seconds)
     else {
-        return say("No point has come since the start. Size a standby as its active peer.");
+        return say(
+            "No point has arrived since the service started, so there is nothing to measure. If \
+             this host is a standby, use the plan of its active peer.",
+        );
     };
     let mut text = say(&format!(
-        "{} points/s over {}, at {stored_bytes:.0} bytes a point on disk.",
+        "Measured {} points/s over {}, at {stored_bytes:.0} bytes per point on disk.",
         human::rate(plan.points_per_second),
         human::duration(plan.measured_seconds as u64),
     ));
     if plan.measured_seconds < TRUSTED_SECONDS {
-        text += &say("That is a short look, as SDP sends in polls. Plan again after 15 minutes.");
+        text += &say(
+            "SDP sends in bursts, so this is too short to rely on. Run the plan again after 15 \
+             minutes of traffic.",
+        );
     }
     if let Some(points) = plan.points_per_sync.filter(|it| *it < FEW_POINTS_PER_SYNC) {
         text += &say(&format!(
-            "A sync holds {points:.1} points. Fuller requests would take less disk a point."
+            "Each fsync writes only {points:.1} points. If the sender put more points in a \
+             request, each would use less disk space."
         ));
     }
     let limited_by = plan.outage_cover_limited_by.as_deref();
     text += &say(&cover_note(cover_seconds, plan.room_bytes, limited_by));
     for size in &plan.max_bytes {
         let (hours, setting) = (size.outage_hours, size.setting());
-        text += &format!("  For {hours:>2} hours, max-bytes: {setting}\n");
+        text += &format!("  For an outage of {hours:>2} hours, set max-bytes: {setting}\n");
     }
     let Some(configured) = &plan.as_configured else {
         return text;
@@ -55,10 +62,13 @@ fn paragraphs(plan: &PublisherPlan, width: usize) -> String {
     match &plan.advised {
         None => text += &say("The records cannot be batched; `admin status` says why."),
         Some(advised) if advised.settings == configured.settings => {
-            text += &say("Those batch settings suit this traffic.");
+            text += &say("The current batch settings suit this traffic.");
         }
         Some(advised) => {
-            text += &say(&format!("With these settings: {}", figures(advised)));
+            text += &say(&format!(
+                "With the recommended settings below: {}",
+                figures(advised)
+            ));
             text += &settings(advised);
         }
     }
@@ -68,13 +78,13 @@ fn paragraphs(plan: &PublisherPlan, width: usize) -> String {
 fn figures(delivery: &Delivery) -> String {
     let flow = &delivery.flow;
     let mut text = format!(
-        "{} messages/s of {}.",
+        "{} messages/s of {} each.",
         human::rate(flow.messages_per_second),
         ByteSize(flow.bytes_per_message as u64)
     );
     if let Some(bill) = &delivery.event_hubs {
         text += &format!(
-            " Throughput units: {}. Billed events: {} a message, {} a month.",
+            " Throughput units: {}. Billed events: {} per message, {} per month.",
             bill.throughput_units,
             bill.billed_events_per_message,
             human::count(bill.billed_events_per_month as f64)
@@ -108,10 +118,14 @@ fn disk(plan: &Plan) -> Option<String> {
         let sizes = sizes.filter(|it| it.outage_hours == hours);
         sizes.map(|it| it.bytes).sum()
     };
-    let mut text = format!("The disk has {} of room.", ByteSize(room_bytes));
+    let mut text = format!(
+        "The disk has {} of room for the queues.",
+        ByteSize(room_bytes)
+    );
     if let Some(hours) = (OUTAGE_HOURS.into_iter()).find(|it| needed_bytes(*it) > room_bytes) {
         let needed = ByteSize(needed_bytes(hours));
-        text += &format!(" That is too little for {hours} hours, which take {needed}.");
+        text +=
+            &format!(" That is too little for an outage of {hours} hours, which needs {needed}.");
     }
     Some(text)
 }

@@ -18,7 +18,10 @@ pub fn adopt(renewals: Vec<Renewal>, running: &mut Config, engine: &Engine) {
     } in renewals
     {
         for file in files {
-            info!("read {} again", printable(&file.to_string_lossy()));
+            info!(
+                "now using the new contents of {}",
+                printable(&file.to_string_lossy())
+            );
         }
         match only {
             Some(listener) => adopt_held_back(listener, config, running),

@@ -115,7 +115,7 @@ fn is_no_worse(new: &Config, old: &Config) -> Result<(), String> {
     });
     moved.map_or(Ok(()), |(it, _)| {
         Err(format!(
-            "it would give the publisher {} another topic, which only a reload may do",
+            "it would change the topic of the publisher {}, which needs `admin reload`",
             it.name
         ))
     })

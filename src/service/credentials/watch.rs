@@ -75,8 +75,8 @@ impl Watch {
         }
         let describe = |(cause, paths): (&str, Vec<String>)| {
             printable(&format!(
-                "the change to {} is refused, and the old contents stay in use: {cause}. Mend \
-                 that; it needs no reload",
+                "the change to {} is refused, and the old contents stay in use: {cause}. The file \
+                 is read again as soon as you fix it",
                 paths.join(" and ")
             ))
         };

@@ -22,7 +22,7 @@ use crate::queue_folder::shown;
 use crate::status::Monitor;
 use crate::{admin, host, logging};
 
-const NO_RELOAD: &str = "a drain takes no reload; stop it and run it again";
+const NO_RELOAD: &str = "`run --drain` cannot reload its configuration; stop it and run it again";
 
 pub async fn drain(config: Config, timeout: Option<Duration>) -> anyhow::Result<()> {
     let mut signals = Signals::catch()?;
@@ -59,7 +59,9 @@ pub async fn drain(config: Config, timeout: Option<Duration>) -> anyhow::Result<
                 request.answer(Err(NO_RELOAD.into()));
             }
             renewals = watch.next(&renewed, &monitor) => credentials::adopt(renewals, &mut renewed, &engine),
-            () = engine.broken() => break Err(anyhow!("a thread of the engine has died; no stored point is lost, so run the drain again")),
+            () = engine.broken() => break Err(anyhow!(
+                "an internal thread has crashed; no stored point is lost, so run the drain again"
+            )),
             is_in_time = &mut waiting => break Ok((!is_in_time).then_some("--timeout-ms has passed")),
             never = &mut followed => match never {},
             never = &mut supervised => match never {},

@@ -58,13 +58,13 @@ impl<'a> Verdict<'a> {
         } else if queue.is_paused() {
             format!("it is paused; run {}", advice::admin("resume", &[name]))
         } else if let Some(fault) = hold_on(queue, self.config) {
-            format!("the configuration holds it back: {fault}")
+            format!("an error in the configuration blocks its delivery: {fault}")
         } else if let Some(cause) = &before.awaiting_schema {
             format!("they wait for a schema: {cause}")
         } else if let Some(cause) = failure.or(before.bottleneck.as_ref()) {
             cause.clone()
         } else {
-            "the destination has not answered for them yet".into()
+            "the destination has not acknowledged them yet".into()
         };
         Some(format!(
             "{} points of {} are left: {cause}; then drain again",

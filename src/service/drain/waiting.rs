@@ -76,7 +76,8 @@ impl<'a> Waiting<'a> {
         let status = queue.status(true);
         if status.failing_for_ms.is_some() && self.reported.insert(status.name.clone()) {
             warn!(
-                "waiting for {}, whose delivery fails; a stop leaves its points on disk",
+                "waiting for {}, whose delivery is failing; if you stop the drain, its points stay \
+                 on disk",
                 printable(&status.name)
             );
         }

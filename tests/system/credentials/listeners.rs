@@ -150,7 +150,7 @@ fn a_listener_that_waits_for_a_restart_follows_the_file_that_it_still_uses() {
 
     fs::write(&new, "new-2").unwrap();
     fs::write(&old, "old-2").unwrap();
-    forwarder.wait_log(&format!("read {} again", new.display()));
+    forwarder.wait_log(&format!("now using the new contents of {}", new.display()));
     wait_until("the new token", || takes_token(&forwarder, "old-2"));
     assert!(!takes_token(&forwarder, "new-2"));
     assert!(

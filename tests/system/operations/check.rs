@@ -33,7 +33,7 @@ fn a_listeners_certificate_must_be_in_date_and_name_the_advertised_host() {
     let passed = expect(connect(&lasting(100, "localhost")), 0, &[]);
     assert!(!passed.stdout.contains("the certificate"), "{passed:?}");
     expect(connect(&lasting(100, "127.0.0.1")), 0, &[]);
-    let unnamed = ["FAILED forwarder.kafka", "sdp.example", "does not name"];
+    let unnamed = ["FAILED forwarder.kafka", "sdp.example", "is not valid for"];
     expect(connect(&lasting(100, "sdp.example")), 1, &unnamed);
     let expired = ["FAILED", "server.pem expired on", "renew it"];
     expect(connect(&lasting(-1, "localhost")), 1, &expired);

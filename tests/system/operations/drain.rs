@@ -37,7 +37,7 @@ fn drain_fails_with_the_cause_on_a_timeout_an_orphan_or_a_stopped_service() {
     expect(forwarder.admin(&briefly), 1, &[left, "bootstrap.servers"]);
     forwarder.admin(&["pause", "bad"]);
     expect(forwarder.admin(&briefly), 1, &[left, "admin resume bad"]);
-    expect(forwarder.admin(&["drain", "bda"]), 2, &["there are"]);
+    expect(forwarder.admin(&["drain", "bda"]), 2, &["use one of"]);
 
     forwarder.configure(&config);
     expect(forwarder.admin(&["reload"]), 0, &[]);

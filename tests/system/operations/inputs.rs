@@ -18,7 +18,11 @@ fn input(forwarder: &Forwarder, name: &str) -> Value {
 #[test]
 fn status_and_the_metrics_show_who_is_connected_and_how_long_a_sender_has_been_silent() {
     let forwarder = Forwarder::run(&Config::new().publish_to_file("out"));
-    expect(forwarder.admin(&["status"]), 0, &["input kafka Nobody"]);
+    expect(
+        forwarder.admin(&["status"]),
+        0,
+        &["input kafka No sender is connected"],
+    );
     assert!(input(&forwarder, "kafka")["last_point_age_ms"].is_null());
 
     let mut connection = Connection::to(&forwarder);
@@ -27,7 +31,7 @@ fn status_and_the_metrics_show_who_is_connected_and_how_long_a_sender_has_been_s
     let [kafka, http] = ["kafka", "http"].map(|it| input(&forwarder, it));
     assert_eq!([&kafka, &http].map(|it| &it["accepted_points"]), [7, 2]);
     assert!(kafka["refused_requests"] == 0 && kafka["last_error"].is_null());
-    let shown = ["input kafka 127.0.0.1: 1 connection", "7 in all"];
+    let shown = ["input kafka 127.0.0.1: 1 connection", "7 points in total"];
     expect(forwarder.admin(&["status"]), 0, &shown);
     assert_eq!(forwarder.metric(&["connections{", "kafka"]), 1.0);
 

@@ -38,7 +38,7 @@ fn a_refused_reload_gives_its_cause_and_fails_health_until_one_succeeds() {
         (config.clone().sdp("batch-size: [1"), "not valid YAML"),
     ] {
         forwarder.configure(&bad);
-        let refused = expect(forwarder.admin(&["reload"]), 2, &["old settings stay"]);
+        let refused = expect(forwarder.admin(&["reload"]), 2, &["keeps its old settings"]);
         assert!(refused.stderr.contains(cause), "{refused:?}");
         let remembered = report(&forwarder)["last_reload_error"].to_string();
         assert!(remembered.contains(cause), "{remembered}");

@@ -116,7 +116,7 @@ fn a_registrys_schema_is_cached_so_that_its_outage_stops_nothing() {
         .env("NO_PROXY", "127.0.0.1");
     let mut forwarder =
         Forwarder::run(&config.forwarder(&format!("schema:\n  registry: {{{registry}}}")));
-    forwarder.wait_log("points wait until it can be had");
+    forwarder.wait_log("points wait on disk until the schema can be loaded");
     forwarder.send(&points(0..1));
 
     let request = answer_once(port, up_to(1));
@@ -129,7 +129,7 @@ fn a_registrys_schema_is_cached_so_that_its_outage_stops_nothing() {
     assert!(request.contains("Basic YTpi"), "{request}");
 
     forwarder.restart();
-    forwarder.wait_log("the last schema stays in force");
+    forwarder.wait_log("the previous schema is still in use");
     forwarder.send(&points(1..3));
     forwarder.wait_drained("out");
     assert_eq!(forwarder.written("out"), points(0..2));

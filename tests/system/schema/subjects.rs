@@ -125,7 +125,7 @@ fn each_topic_has_its_own_subject_and_one_that_is_missing_holds_up_no_other() {
     kafka.produce(&topics[1], 1, &[r#"{"b":2}"#, r#"{"b":6}"#]);
     points.extend([r#"{"a":3}"#, r#"{"b":2}"#]);
     wait_outcome(&forwarder, &points, 3);
-    forwarder.wait_log("the last schema stays in force");
+    forwarder.wait_log("the previous schema is still in use");
 
     // A version that came while the forwarder was stopped applies from the first record on.
     forwarder.stop();

@@ -236,7 +236,7 @@ fn a_replay_of_unread_records_waits_while_their_schema_has_a_mistake() {
     let arguments = ["admin", "replay", OUT, "--since", "1h", "--to", "other"];
     let _replay = Process::spawn(forwarder.command(&arguments));
     wait_until("the replay to wait", || {
-        forwarder.admin(&["status"]).stdout.contains("waits")
+        forwarder.admin(&["status"]).stdout.contains("is waiting")
     });
     reload(&mut forwarder, &config.publisher(OUT, LINE), 0, &[]);
     wait_until("the replay", || {

@@ -199,7 +199,7 @@ fn after_a_start_with_a_mistake_points_wait_and_then_meet_the_mended_filter() {
         forwarder.send(&workload(0..100));
         Client::Kcat.send(forwarder.kafka_address(), OUT, &workload(100..200), "");
         assert!(forwarder.wait_error(OUT).contains("clude"));
-        expect(forwarder.admin(&["health"]), 1, &["mend the configuration"]);
+        expect(forwarder.admin(&["health"]), 1, &["fix the configuration"]);
         if is_batched {
             forwarder.kill();
             forwarder.start();

@@ -94,7 +94,7 @@ fn the_plan_status_and_the_metrics_tell_of_the_traffic_while_all_is_well() {
     let idle = plan_of(&forwarder, OUT);
     assert_eq!(idle["points_per_second"], 0.0);
     assert_eq!(idle["outage_cover_seconds"], Value::Null);
-    assert!(printed(&forwarder, &["plan"]).contains("No point has come"));
+    assert!(printed(&forwarder, &["plan"]).contains("No point has arrived"));
     assert!(!printed(&forwarder, &["status"]).contains("outage"));
 
     let began = Instant::now();
@@ -112,11 +112,11 @@ fn the_plan_status_and_the_metrics_tell_of_the_traffic_while_all_is_well() {
     assert!(for_three_days >= bytes_per_second * 72.0 * 3600.0);
 
     assert!(forwarder.metric(&["outage_cover_seconds"]) >= cover * 0.9);
-    assert!(printed(&forwarder, &["status"]).contains("It covers an outage of"));
+    assert!(printed(&forwarder, &["status"]).contains("has room for an outage of"));
     let text = printed(&forwarder, &["plan"]);
     for advice in [
-        "For 72 hours, max-bytes:",
-        "Fuller requests",
+        "For an outage of 72 hours, set max-bytes:",
+        "Each fsync writes only",
         "enable-batching: true",
     ] {
         assert!(text.contains(advice), "{text}");
@@ -294,7 +294,7 @@ fn a_smaller_queue_of_the_same_points_limits_the_cover_unless_it_drops() {
             planned_bytes(&forwarder) * WITH_THE_MARGIN,
             f64::from(16 << 20),
         );
-        assert!(printed(&forwarder, &["status"]).contains("Then small is full"));
+        assert!(printed(&forwarder, &["status"]).contains("the queue of small is full"));
 
         forwarder.configure(&config.publisher("small", "when-full: drop-oldest"));
         printed(&forwarder, &["reload"]);

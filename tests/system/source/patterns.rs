@@ -138,7 +138,7 @@ fn each_topic_has_its_own_dead_letter_topic_which_is_not_read_and_holds_up_no_ot
     assert_eq!(forwarder.status("out").dead_points, 9);
     let checked = forwarder.execute(&["check", "--connect"]);
     assert!(
-        checked.code == Some(0) && checked.stdout.contains("9 of the topics"),
+        checked.code == Some(0) && checked.stdout.contains("9 topics that match"),
         "{checked:?}"
     );
 }

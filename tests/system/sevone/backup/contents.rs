@@ -121,7 +121,7 @@ fn a_replay_goes_on_in_the_copy_and_the_drain_waits_for_it() {
     order.stderr(std::process::Stdio::null());
     let _waiting = sdp_harness::Process::spawn(order);
     wait_until("the replay to be ordered", || {
-        (forwarder.admin(&["health"]).stdout).contains("a replay that waits")
+        (forwarder.admin(&["health"]).stdout).contains("a replay that cannot continue")
     });
     expect(forwarder.admin(&["backup", COPY]), 0, &["a replay of out"]);
     forwarder.kill();

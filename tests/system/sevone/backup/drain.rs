@@ -48,7 +48,7 @@ fn a_drain_opens_no_port_and_no_source_and_says_what_a_signal_or_a_timeout_leave
     wait_until("delivery to fail", || has_said("waiting for out"));
     assert!(!listens(draining.0.id()));
     expect(on_copy(&forwarder, &["status"]), 0, &["retrying"]);
-    expect(on_copy(&forwarder, &["reload"]), 2, &["takes no reload"]);
+    expect(on_copy(&forwarder, &["reload"]), 2, &["cannot reload"]);
     // It has the service's file, and must not be taken for the service.
     expect(forwarder.admin(&["health"]), 1, &["not running"]);
     draining.signal(Signal::TERM);
@@ -125,7 +125,11 @@ fn a_folder_that_is_missing_or_no_queue_is_an_error_and_is_not_made() {
     );
     assert!(!forwarder.queue_dir().exists());
     fs::create_dir(forwarder.folder().join(COPY)).unwrap();
-    expect(forwarder.execute(&DRAIN_COPY), 1, &["is no queue folder"]);
+    expect(
+        forwarder.execute(&DRAIN_COPY),
+        1,
+        &["is not a queue folder"],
+    );
     for wrong in [
         &["run", "--queue-dir", COPY][..],
         &["run", "--drain", "--input", "-"],
