@@ -290,7 +290,7 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
     let room = ByteSize(status.room_bytes.unwrap_or(0));
     match (status.full_in_seconds, status.drained_in_seconds) {
         (Some(seconds), _) => notes.push(format!(
-            "At this rate the queue is full in {} ({room} left).",
+            "At this rate the queue is full in {} ({room} of room left).",
             human::duration(seconds)
         )),
         (_, Some(seconds)) => notes.push(format!(
