@@ -280,7 +280,8 @@ mod tests {
     fn examples(command: &clap::Command) -> Vec<String> {
         let help = command.get_after_long_help().or(command.get_after_help());
         let help = help.map(ToString::to_string).unwrap_or_default();
-        let own = help.lines().filter_map(|line| line.strip_prefix("  "));
+        let lines = help.lines().map(str::trim_start);
+        let own = lines.filter(|line| line.contains("sdp-forwarder "));
         let below = command.get_subcommands().flat_map(examples);
         own.map(String::from).chain(below).collect()
     }

@@ -157,7 +157,7 @@ DEAD        Dead letters: points that could not be delivered as they
         #[arg(long)]
         yes: bool,
     },
-    /// Send points that were already delivered again
+    /// Resend points that were already delivered
     ///
     /// Only points that arrived while `retain-ms` was set can be replayed. The replay continues if
     /// you interrupt this command. Exits 1, after sending what there is, if some points of the
