@@ -288,18 +288,22 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         ));
     }
     let room = ByteSize(status.room_bytes.unwrap_or(0));
+    let limit = match status.disk_room_bytes == status.room_bytes {
+        true => "the disk's free space",
+        false => "max-bytes",
+    };
     match (status.full_in_seconds, status.drained_in_seconds) {
         (Some(seconds), _) => notes.push(format!(
-            "At this rate the queue is full in {} ({room} of room left).",
+            "At this rate the queue is full in {} ({room} of room left, limited by {limit}).",
             human::duration(seconds)
         )),
         (_, Some(seconds)) => notes.push(format!(
             "At this rate the backlog is delivered in {}.",
             human::duration(seconds)
         )),
-        _ if status.failing_for_ms.is_some() => {
-            notes.push(format!("The queue has {room} of room left."))
-        }
+        _ if status.failing_for_ms.is_some() => notes.push(format!(
+            "The queue has {room} of room left, limited by {limit}."
+        )),
         _ => notes.extend(status.outage_cover_seconds.map(|seconds| {
             let limited_by = status.outage_cover_limited_by.as_deref();
             cover_note(seconds, room.as_u64(), limited_by)

@@ -202,10 +202,15 @@ impl Problems {
             (
                 Cause::DeadLetters,
                 ages.dead_letter_ms,
-                format!(
-                    "made dead letters; see {}",
-                    advice::admin("dead list", &[&status.name])
-                ),
+                match status.dead_points {
+                    0 => "made dead letters; none is held now, and this report ends 15 minutes \
+                          after the last one"
+                        .into(),
+                    _ => format!(
+                        "made dead letters; see {}",
+                        advice::admin("dead list", &[&status.name])
+                    ),
+                },
             ),
             (
                 Cause::Dropped,

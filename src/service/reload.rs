@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use sdp_engine::Engine;
+use sdp_formats::advice;
 use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 use tracing::{error, info, warn};
@@ -14,6 +15,7 @@ use crate::config::{self, Config, Listener, written_paths};
 use crate::health::Setup;
 use crate::input::access::Access;
 use crate::input::capacity::{self, Demand};
+use crate::logging::printable;
 use crate::status::Monitor;
 use crate::{host, left_behind, logging};
 
@@ -100,6 +102,13 @@ fn apply(
 /// What is amiss with a configuration that is in force, beyond what the file alone shows.
 pub(super) fn warnings(config: &Config, engine: &Engine) -> Vec<String> {
     let mut warnings = engine.topic_warnings();
+    // A pause belongs to the queue, so a publisher inherits it with `renamed-from`.
+    let queues = engine.queues();
+    let paused = (queues.iter()).filter(|it| it.is_paused() && it.has_publisher());
+    warnings.extend(paused.map(|it| {
+        let resume = advice::admin("resume", &[it.name()]);
+        format!("{} is paused until you run {resume}", printable(it.name()))
+    }));
     let open_files = capacity::open_files();
     warnings.extend(capacity::warnings(config, engine.memory(), open_files));
     let written = written_paths::of(config);

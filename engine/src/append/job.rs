@@ -45,6 +45,10 @@ pub(crate) struct Append {
 }
 
 impl Append {
+    pub(super) fn is_traffic(&self) -> bool {
+        self.request.origin != ADMIN_ORIGIN
+    }
+
     /// Keeps the sender's topic with a record, if the publisher needs it.
     pub(super) fn note_topic(&self, meta: &mut Vec<u8>) {
         if let Some(topic) = &self.topic_to_keep {

@@ -6,7 +6,7 @@ use sdp_formats::batching::Placer;
 use sdp_formats::point::{Content, forget_reading, mark_as_echo, mark_as_unchecked, screened_meta};
 use sdp_storage::{Arrival, Placement, Record, Records};
 
-use super::job::{ADMIN_ORIGIN, Append, Request};
+use super::job::{Append, Request};
 use super::state::{Appender, Staged, WaitingSender};
 use crate::attempt::Attempt;
 use crate::dead::Letter;
@@ -44,6 +44,7 @@ impl Appender {
             let now = self.store.host.now();
             self.store.report.fields.lock().note(filter, seen, now);
         }
+        let is_traffic = append.is_traffic();
         let sender = WaitingSender {
             synced: append.synced,
             attempt: attempt.cloned(),
@@ -69,7 +70,7 @@ impl Appender {
         self.staged.push(Staged {
             run,
             points,
-            is_traffic: append.request.origin != ADMIN_ORIGIN,
+            is_traffic,
             filtered_points,
             holders,
             may_drop_oldest: append.may_drop_oldest,
@@ -162,6 +163,10 @@ impl Appender {
             origin: points.origin_of((at, record), origin),
             time_ms,
         }))?;
+        if append.is_traffic() {
+            let intake = &self.store.report.intake;
+            intake.count_dead_letters(bad.clone().count(), self.store.host.now());
+        }
         if append.is_from_source() {
             readings.note_letters(bad.clone().filter_map(|(_, record)| place(record)));
         }

@@ -53,6 +53,8 @@ struct Sums {
     last_sample_at: Option<Instant>,
     syncs: f64,
     stored: Sizes,
+    /// They became dead letters as they came, and would be queued but for a fault that gets fixed.
+    dead_points: f64,
     as_records: Sizes,
     as_json: Sizes,
     as_gzip: Sizes,
@@ -84,19 +86,30 @@ impl Sums {
         let silence = (self.last_sync_at).map_or(Duration::ZERO, |at| now.duration_since(at));
         self.span + silence.min(LONGEST_COUNTED_SILENCE)
     }
+
+    fn extend_to(&mut self, now: Instant) {
+        (self.span, self.last_sync_at) = (self.span_until(now), Some(now));
+    }
 }
 
 impl IntakeMeter {
+    pub fn count_dead_letters(&self, points: usize, now: Instant) {
+        let sums = &mut *self.0.lock();
+        sums.extend_to(now);
+        sums.dead_points += points as f64;
+    }
+
     pub fn count_sync(&self, points: u64, stored_bytes: u64, now: Instant) {
         if points == 0 {
             return;
         }
         let sums = &mut *self.0.lock();
-        (sums.span, sums.last_sync_at) = (sums.span_until(now), Some(now));
+        sums.extend_to(now);
         sums.syncs += 1.0;
         sums.stored.add(points as f64, stored_bytes as f64);
         if sums.span >= LONGEST_SPAN {
             (sums.span, sums.syncs) = (sums.span / 2, sums.syncs / 2.0);
+            sums.dead_points /= 2.0;
             for sizes in [
                 &mut sums.stored,
                 &mut sums.as_records,
@@ -155,7 +168,7 @@ impl IntakeMeter {
         Some(Intake {
             stored_bytes_per_point: sums.stored.mean()?,
             measured_seconds: seconds,
-            points_per_second: sums.stored.points / seconds.max(1.0),
+            points_per_second: (sums.stored.points + sums.dead_points) / seconds.max(1.0),
             points_per_sync: sums.stored.points / sums.syncs,
             record_bytes_per_point: sums.as_records.mean()?,
             json_bytes_per_point: sums.as_json.mean(),

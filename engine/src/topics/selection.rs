@@ -132,8 +132,8 @@ impl InputTopics {
         (!in_use.is_empty()).then(|| {
             format!(
                 "`{name}` gets no points from the senders, because it accepts none of their \
-                 topics; senders use {in_use}. List the topics that it should accept in its \
-                 `input-topics`"
+                 topics; senders use {in_use}. If it should get those points, list their topic \
+                 in its `input-topics`"
             )
         })
     }

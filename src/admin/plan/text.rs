@@ -28,7 +28,7 @@ fn paragraphs(plan: &PublisherPlan, width: usize) -> String {
         (plan.stored_bytes_per_point, plan.outage_cover_seconds)
     else {
         return say(
-            "No point has arrived since the service started, so there is nothing to measure. If \
+            "No point has been queued since the service started, so there is nothing to measure. If \
              this host is a standby, use the plan of its active peer.",
         );
     };

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"fmt"
 	"log"
 	"os"
@@ -18,7 +17,7 @@ func stream(address, topic string, config *sarama.Config) {
 	go func() {
 		lines := bufio.NewScanner(os.Stdin)
 		for number := 0; lines.Scan(); number++ {
-			point := bytes.Clone(lines.Bytes())
+			point := []byte(lines.Text())
 			message := keyed(topic, point, point)
 			message.Metadata = number
 			producer.Input() <- message

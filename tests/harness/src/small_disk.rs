@@ -80,7 +80,8 @@ impl SmallDisk {
 
     pub(crate) fn enter(&self) -> Vec<String> {
         let target = format!("--target={}", self.holder.0.id());
-        let mut words = vec!["nsenter", &target, "--mount", "--wd=."];
+        // Without `--root`, entering the namespace would leave a chroot.
+        let mut words = vec!["nsenter", &target, "--mount", "--root", "--wd=."];
         if !is_root() {
             words.extend(["--user", "--preserve-credentials"]);
         }

@@ -55,7 +55,7 @@ fn a_reload_refuses_a_bare_rename_and_renamed_from_takes_the_queue_over_whole() 
 
     forwarder.configure(&named("new", &format!("{batched}\nrenamed-from: out")));
     expect(forwarder.execute(&["check"]), 0, &["[batched, sdp, out]"]);
-    expect(forwarder.admin(&["reload"]), 0, &[]);
+    expect(forwarder.admin(&["reload"]), 0, &["new is paused until"]);
     assert_eq!(post(&forwarder, "sdp", 20), 200);
     forwarder.configure(&named("new", batched));
     forwarder.kill();

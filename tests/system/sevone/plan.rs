@@ -94,7 +94,7 @@ fn the_plan_status_and_the_metrics_tell_of_the_traffic_while_all_is_well() {
     let idle = plan_of(&forwarder, OUT);
     assert_eq!(idle["points_per_second"], 0.0);
     assert_eq!(idle["outage_cover_seconds"], Value::Null);
-    assert!(printed(&forwarder, &["plan"]).contains("No point has arrived"));
+    assert!(printed(&forwarder, &["plan"]).contains("No point has been queued"));
     assert!(!printed(&forwarder, &["status"]).contains("outage"));
 
     let began = Instant::now();
@@ -142,6 +142,28 @@ fn points_that_admin_moves_are_no_traffic() {
     forwarder.wait_drained(OUT);
     assert_eq!(forwarder.status(OUT).delivered_points, 500);
     assert_eq!(plan_of(&forwarder, OUT)["points_per_second"], 0.0);
+}
+
+#[test]
+fn points_that_were_dead_letters_for_a_while_are_traffic_once() {
+    let batching = Config::new().batching(100, 10).publish_to_file(OUT);
+    let mut forwarder = Forwarder::prepare(&batching.clone().forwarder("schema: {file: s.json}"));
+    let schema = forwarder.folder().join("s.json");
+    std::fs::write(schema, r#"{"required": ["absent"]}"#).unwrap();
+    forwarder.start();
+    Client::Sarama.send(forwarder.kafka_address(), OUT, &points(0..200), "");
+    assert_eq!(forwarder.status(OUT).dead_points, 200);
+    forwarder.configure(&batching);
+    printed(&forwarder, &["reload"]);
+    printed(&forwarder, &["dead", "retry", OUT]);
+    forwarder.send(&points(200..300));
+    forwarder.wait_drained(OUT);
+
+    let plan = plan_of(&forwarder, OUT);
+    let seconds = figure(&plan, "measured_seconds").max(1.0);
+    assert_within(0.001, figure(&plan, "points_per_second") * seconds, 300.0);
+    let health = forwarder.admin(&["health"]).stdout;
+    assert!(health.contains("none is held now"), "{health}");
 }
 
 fn billed_events(events: &[Message]) -> usize {
