@@ -207,5 +207,5 @@ fn a_metrics_token_reads_metrics_and_sends_no_point() {
     forwarder.configure(&config.http("bearer-token: only-looking"));
     let refused = forwarder.execute(&["check"]);
     assert_eq!(refused.code, Some(2));
-    assert!(refused.stderr.contains("give each its own") && !refused.stderr.contains("looking"));
+    assert!(refused.stderr.contains("two different tokens") && !refused.stderr.contains("looking"));
 }

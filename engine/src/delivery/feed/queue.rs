@@ -261,7 +261,10 @@ impl Feed for QueueFeed {
             Notice::Split(cause) => {
                 report.metrics.splits.inc();
                 if let Some(cause) = cause {
-                    let advice = format!("splitting batches: {cause}; or lower batch-max-bytes");
+                    let advice = format!(
+                        "splitting batches: {cause}; or lower batch-max-bytes. Batches stay smaller \
+                         until a reload, or for 10 minutes after the last refusal"
+                    );
                     report.faults.report(Fault::Split, &advice);
                 }
             }
