@@ -99,7 +99,8 @@ fn may_see(file: &Path, account: &Account) -> Outcome {
 fn queue_folder(dir: &Path) -> Result<(), String> {
     let fault = |path: &Path, cause: &dyn std::fmt::Display| {
         format!(
-            "cannot write to {}: {cause}; name a folder that the service's user owns",
+            "cannot write to {}: {cause}; give all of the queue folder to the service's user, \
+             with `chown -R`, or name a folder that it owns",
             path.display()
         )
     };

@@ -32,9 +32,10 @@ pub enum Error {
 fn advice(cause: &io::Error) -> &'static str {
     match cause.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space on that file system",
-        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
-            "check that this user may write to forwarder.queue.dir"
+        ErrorKind::PermissionDenied => {
+            "give all of forwarder.queue.dir to the service's user, with `chown -R`"
         }
+        ErrorKind::ReadOnlyFilesystem => "check that the service may write to forwarder.queue.dir",
         ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::AlreadyExists => {
             "check that forwarder.queue.dir is a folder"
         }
