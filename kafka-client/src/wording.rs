@@ -84,6 +84,11 @@ impl SilentBroker {
 
     /// An error's reason, with the silence that led to it.
     pub fn explain(&self, code: Code, reason: &str) -> String {
+        // librdkafka counts its brokers while it adds them again, and may say that 0 of 2 are down.
+        let reason = match code {
+            Code::AllBrokersDown => "all brokers are down",
+            _ => reason,
+        };
         match self.0.lock().take_if(|_| code == Code::AllBrokersDown) {
             Some(address) => format!("{reason}, with no answer from {address} while connecting"),
             None => reason.to_owned(),

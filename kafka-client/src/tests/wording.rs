@@ -87,7 +87,7 @@ fn brokers_that_are_down_for_their_silence_are_named_to_a_producer_and_a_consume
         ("bootstrap.servers", &*address),
         ("socket.connection.setup.timeout.ms", "1000"),
     ];
-    let expected = format!("1/1 brokers are down, with no answer from {address} while connecting");
+    let expected = format!("all brokers are down, with no answer from {address} while connecting");
 
     let producer = cluster.producer(&given);
     let events = Events::of(&producer);
