@@ -7,8 +7,6 @@ ALL_BROKERS := kafka,pulsar,eventhub
 OWN_CRATES := $(shell sed -n 's/^name = "\(sdp-.*\)"/\1/p' Cargo.lock)
 QUICK := $(foreach crate,$(OWN_CRATES),$(addprefix --config=profile.release.package.$(crate).,\
 	opt-level=0 incremental=true codegen-units=256))
-# The binary is stripped of librdkafka's debug symbols, so its build need not make them.
-export MKL_NO_DEBUG_SYMBOLS := y
 
 .PHONY: build demo test check unit system lint chaos simulate fuzz bench package test-systemd test-spark test-plan test-idempotence
 
