@@ -95,11 +95,20 @@ impl Service {
     }
 }
 
+/// The paths are as that process sees them.
 fn open_files(pid: u32) -> impl Iterator<Item = PathBuf> {
+    // For a process that has both a chroot and mounts of its own, the kernel puts its root first.
+    let root = fs::read_link(format!("/proc/{pid}/root")).unwrap_or_default();
+    let as_seen = move |path: PathBuf| match path.strip_prefix(&root) {
+        Ok(inside) if root.is_absolute() => Path::new("/").join(inside),
+        _ => path,
+    };
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
         .into_iter()
         .flatten();
-    descriptors.filter_map(|fd| fs::read_link(fd.ok()?.path()).ok())
+    descriptors
+        .filter_map(|fd| fs::read_link(fd.ok()?.path()).ok())
+        .map(as_seen)
 }
 
 fn config_file_in(command_line: &[u8]) -> Option<PathBuf> {

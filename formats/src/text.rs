@@ -18,6 +18,19 @@ pub fn printable(text: &str) -> String {
     out
 }
 
+/// A count with its noun, as in `1 point` and `2.50k points`.
+pub fn counted(count: impl ToString, noun: &str) -> String {
+    match count.to_string() {
+        one if one == "1" => format!("1 {noun}"),
+        many => format!("{many} {noun}s"),
+    }
+}
+
+/// The verb that agrees with a count.
+pub fn is_or_are(count: u64) -> &'static str {
+    if count == 1 { "is" } else { "are" }
+}
+
 pub fn base64(bytes: &[u8]) -> String {
     BASE64_STANDARD.encode(bytes)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sdp_engine::{Engine, Queue};
 use sdp_formats::advice;
+use sdp_formats::text::counted;
 use tokio::runtime::Handle;
 
 use super::output::Output;
@@ -29,7 +30,8 @@ pub(super) fn purge(engine: &Engine, queue: &Queue) -> anyhow::Result<String> {
     }
     let points = Handle::current().block_on(queue.purge())?;
     Ok(format!(
-        "discarded {points} points of {}",
+        "discarded {} of {}",
+        counted(points, "point"),
         printable(queue.name())
     ))
 }
@@ -40,7 +42,8 @@ pub(super) fn purge_dead(engine: &Engine, queue: &Queue) -> anyhow::Result<Strin
         engine.review_orphans(None)?;
     }
     Ok(format!(
-        "discarded {letters} dead letters of {}",
+        "discarded {} of {}",
+        counted(letters, "dead letter"),
         printable(queue.name())
     ))
 }
@@ -67,7 +70,8 @@ pub(super) fn retry_dead(
     }
     let letters = Handle::current().block_on(engine.retry_dead(queue, out))?;
     Ok(format!(
-        "retried {letters} dead letters of {}; any that fail again become dead letters again",
+        "retried {} of {}; any that fail again become dead letters again",
+        counted(letters, "dead letter"),
         queue.name()
     ))
 }
@@ -81,6 +85,8 @@ pub(super) fn move_points(
     let (points, letters) = Handle::current().block_on(engine.move_points((from, to), out))?;
     let (from, to) = (printable(from.name()), to.name());
     Ok(format!(
-        "moved {points} points and {letters} dead letters from {from} to {to}"
+        "moved {} and {} from {from} to {to}",
+        counted(points, "point"),
+        counted(letters, "dead letter")
     ))
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{bail, ensure};
 use sdp_engine::{Engine, PublisherStatus, Queue, QueueState};
 use sdp_formats::advice;
+use sdp_formats::text::{counted, is_or_are};
 use sdp_storage::Position;
 
 use super::output::Output;
@@ -34,7 +35,9 @@ pub(super) fn drain(
     let points: u64 = backlogs.iter().map(|it| it.before.queued_points).sum();
     ensure!(
         engine.delivers() || points == 0,
-        "the service is not running, and {points} points are queued; {}",
+        "the service is not running, and {} {} queued; {}",
+        counted(points, "point"),
+        is_or_are(points),
         crate::health::how_to_deliver()
     );
     while backlogs.iter().any(Backlog::may_yet_drain) {
@@ -55,7 +58,10 @@ pub(super) fn drain(
     if !failures.is_empty() {
         bail!(failures.join("; "));
     }
-    Ok(format!("delivered the {points} points that were queued"))
+    Ok(format!(
+        "delivered the {} in the queue",
+        counted(points, "point")
+    ))
 }
 
 impl Backlog {
@@ -107,9 +113,11 @@ impl Backlog {
         if !self.queue.has_released(self.end) {
             let cause = self.obstacle().or(now.bottleneck);
             let cause = cause.unwrap_or("the destination has not acknowledged them yet".into());
+            let left = self.left();
             return Some(format!(
-                "{} points of {name} are left: {cause}",
-                self.left()
+                "{} of {name} {} left: {cause}",
+                counted(left, "point"),
+                is_or_are(left)
             ));
         }
         let dead = self.queue.metrics().dead_letters.get() - self.dead_letters_before;
@@ -117,8 +125,10 @@ impl Backlog {
         match (now.dead_points.max(dead), lost(&now) - lost(&self.before)) {
             (0, 0) => None,
             (dead, 0) => Some(format!(
-                "{dead} points of {name} are dead letters, which were not delivered; see {}, \
-                 then retry or purge them",
+                "{} of {name} could not be delivered, and {} among its dead letters; see {}, then \
+                 retry or purge them",
+                counted(dead, "point"),
+                is_or_are(dead),
                 advice::admin("dead list", &[self.queue.name()])
             )),
             (_, lost) => Some(format!(

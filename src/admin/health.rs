@@ -1,5 +1,6 @@
 //! `admin health`: one line and an exit code, for a monitor or a script.
 
+use sdp_formats::text::counted;
 use std::io::{self, Write};
 
 use crate::human;
@@ -33,8 +34,8 @@ pub(super) fn run(report: anyhow::Result<Report>) -> anyhow::Result<()> {
 fn summary(report: &Report) -> String {
     let parts = report.publishers.iter().map(|status| {
         let (name, state) = (printable(&status.name), status.state.as_str());
-        let queued = human::count(status.queued_points as f64);
-        format!("{name} is {state}, with {queued} points queued")
+        let queued = counted(human::count(status.queued_points as f64), "point");
+        format!("{name} is {state}, with {queued} queued")
     });
     format!("ok: {}", parts.collect::<Vec<_>>().join("; "))
 }

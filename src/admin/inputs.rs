@@ -1,6 +1,7 @@
 //! The input side of `admin status`: who sends, and who is refused.
 
 use sdp_engine::{InputStatus, Traffic};
+use sdp_formats::text::counted;
 
 use crate::human;
 
@@ -33,16 +34,15 @@ pub(super) fn render(input: &InputStatus, width: usize) -> String {
 
 fn flow(traffic: &Traffic) -> String {
     let connections = match traffic.connections {
-        0 => "not connected".into(),
-        1 => "1 connection".into(),
-        count => format!("{count} connections"),
+        0 => "no connection open now".into(),
+        count => counted(count, "connection"),
     };
     match traffic.last_point_age_ms {
         None => format!("{connections}, no points."),
         Some(age_ms) => format!(
-            "{connections}, {} points/s, {} points in total, the last {} ago.",
+            "{connections}, {} points/s, {} in total, the last {} ago.",
             human::rate(traffic.points_per_second),
-            human::count(traffic.accepted_points as f64),
+            counted(human::count(traffic.accepted_points as f64), "point"),
             human::duration(age_ms / 1000)
         ),
     }

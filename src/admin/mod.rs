@@ -28,6 +28,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use sdp_engine::{PublisherStatus, QueueState};
+use sdp_formats::text::counted;
 
 pub use self::command::Command;
 use self::command::DeadCommand;
@@ -73,7 +74,7 @@ pub fn run(config_file: &Path, queue_dir: Option<&Path>, command: Command) -> an
         }
         Command::Dead(DeadCommand::Purge { name, yes: false }) if io::stdin().is_terminal() => {
             confirm(place, name, |status| {
-                format!("{} dead letters", status.dead_points)
+                counted(status.dead_points, "dead letter")
             })?;
         }
         _ => {}

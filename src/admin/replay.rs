@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use sdp_engine::{Engine, Queue, Replay, ReplayEnd};
 use sdp_formats::advice;
+use sdp_formats::text::counted;
 use serde::{Deserialize, Serialize};
 
 use super::moment::Moment;
@@ -63,11 +64,14 @@ pub(super) fn run(
     let (status, to) = (replay.status(), printable(to.name()));
     let done = match replay.end() {
         None => format!(
-            "{} points of {name} will be replayed to {to} once the service runs",
-            status.points
+            "{} of {name} will be replayed to {to} once the service runs",
+            counted(status.points, "point")
         ),
         Some(ReplayEnd::Finished) => {
-            format!("replayed {} points of {name} to {to}", status.sent_points)
+            format!(
+                "replayed {} of {name} to {to}",
+                counted(status.sent_points, "point")
+            )
         }
         Some(ReplayEnd::Cancelled) => bail!(
             "the replay was cancelled after {} points",

@@ -4,6 +4,7 @@ use std::io;
 
 use bytesize::ByteSize;
 use sdp_formats::advice;
+use sdp_formats::text::counted;
 
 use super::inputs;
 use crate::config::Config;
@@ -106,11 +107,11 @@ pub(super) fn render(report: &Report, config: &Config, width: usize) -> String {
     }
     for source in &report.sources {
         text += &format!("\nsource {}\n", printable(&source.name));
-        let read = human::count(source.read_points as f64);
+        let read = counted(human::count(source.read_points as f64), "point");
         let (topic, progress) = (printable(&source.topic), source.progress);
         let mut note = match progress.topics {
-            0 | 1 => format!("{read} points read from {topic}."),
-            count => format!("{read} points read from the {count} topics that match {topic}."),
+            0 | 1 => format!("{read} read from {topic}."),
+            count => format!("{read} read from the {count} topics that match {topic}."),
         };
         if progress.unread_offsets + progress.uncommitted_offsets > 0 {
             note += &format!(
@@ -166,6 +167,9 @@ fn row(status: &PublisherStatus, running: bool) -> [String; HEADINGS.len()] {
         human::count(status.dead_points as f64),
     ]
 }
+
+/// SevOne polls every five minutes by default, and less than three polls may mislead.
+pub(super) const TRUSTED_SECONDS: f64 = 900.0;
 
 pub(super) fn cover_note(seconds: u64, room_bytes: u64, limited_by: Option<&str>) -> String {
     let outage = format!(
@@ -306,7 +310,14 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         )),
         _ => notes.extend(status.outage_cover_seconds.map(|seconds| {
             let limited_by = status.outage_cover_limited_by.as_deref();
-            cover_note(seconds, room.as_u64(), limited_by)
+            let note = cover_note(seconds, room.as_u64(), limited_by);
+            match status
+                .intake
+                .is_some_and(|it| it.measured_seconds < TRUSTED_SECONDS)
+            {
+                true => note + " This is an early estimate, from less than 15 minutes of traffic.",
+                false => note,
+            }
         })),
     }
     if status.dead_points > 0 {

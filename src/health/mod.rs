@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use sdp_engine::{InputStatus, PublisherStatus, QueueState, SourceStatus};
 use sdp_formats::advice;
+use sdp_formats::text::counted;
 use serde::{Deserialize, Serialize};
 
 pub use self::cause::Cause;
@@ -179,9 +180,9 @@ impl Problems {
         );
         if status.state == QueueState::Orphaned && held > 0 {
             let message = format!(
-                "the orphaned queue {name} holds {held} points that no publisher will deliver; put \
-                 its publisher back in the configuration, set {} on another publisher, or run {} \
-                 or {}",
+                "the orphaned queue {name} holds {} that no publisher will deliver; put its \
+                 publisher back in the configuration, set {} on another publisher, or run {} or {}",
+                counted(held, "point"),
                 advice::setting("renamed-from", &status.name),
                 advice::admin("move", &[&status.name, "TO"]),
                 advice::admin("purge", &[&status.name])

@@ -19,6 +19,7 @@ use std::time::Instant;
 use anyhow::anyhow;
 use futures::future::join;
 use sdp_engine::Inputs;
+use sdp_formats::text::counted;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
@@ -150,7 +151,11 @@ pub async fn run(
     for queue in engine.queues() {
         match queue.queued_points() {
             0 => {}
-            points => info!(publisher = queue.name(), "{points} points stay on disk"),
+            points => info!(
+                publisher = queue.name(),
+                "{} will stay on disk",
+                counted(points, "point")
+            ),
         }
     }
     outcome.unwrap_or_else(|| match input {

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use sd_notify::NotifyState;
+use sdp_formats::text::counted;
 use socket2::{Domain, MsgHdr, SockAddr, Socket, Type};
 use tracing::{debug, error, warn};
 
@@ -105,9 +106,9 @@ fn status_line(engine: &Engine) -> String {
     let parts = engine.status().into_iter().map(|status| {
         let name = crate::logging::printable(&status.name);
         format!(
-            "{name}: {}, {} points queued",
+            "{name}: {}, {} queued",
             status.state.as_str(),
-            status.queued_points
+            counted(status.queued_points, "point")
         )
     });
     parts.collect::<Vec<_>>().join("; ")

@@ -119,8 +119,8 @@ fn the_days_that_differ_are_named_and_a_period_leaves_the_others_out() {
         )
     };
     let differing = [
-        "day 2026-09-21: 1 rows in A, 0 in B",
-        "day 2026-09-22: 1 rows in A, 1 in B, and their values differ",
+        "day 2026-09-21: 1 row in A, 0 in B",
+        "day 2026-09-22: 1 row in A, 1 in B, and their values differ",
     ];
     assert_eq!(days(&[], 1), differing);
     assert_eq!(
@@ -171,7 +171,7 @@ fn key_fields_may_have_colons_between_them() {
     fs::write(forwarder.folder().join("b"), points(0..1).join("\n")).unwrap();
     let finished = forwarder.admin(&["parity", "a", "b", "--key-fields", "deviceId:objectId"]);
     assert!(
-        finished.stdout.contains("key 2:20: 1 rows in A, 0 in B"),
+        finished.stdout.contains("key 2:20: 1 row in A, 0 in B"),
         "{finished:?}"
     );
 }

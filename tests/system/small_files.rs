@@ -127,7 +127,7 @@ fn links_that_loop_are_reported_and_stop_nothing_wherever_they_are() {
     assert_eq!(forwarder.admin(&["resume", OUT]).code, Some(0));
     assert_eq!(
         forwarder.admin(&["replay", OUT, "--since", "1h"]).stdout,
-        "replayed 1 points of out to out\n"
+        "replayed 1 point of out to out\n"
     );
 }
 

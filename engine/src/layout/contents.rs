@@ -4,6 +4,7 @@ use std::iter::Sum;
 use std::path::Path;
 use std::sync::Arc;
 
+use sdp_formats::text::counted;
 use sdp_storage::{Disk, Log, Retained};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,11 +38,8 @@ impl Contents {
     /// A phrase for each kind of thing that it has.
     pub fn phrases(&self) -> Vec<String> {
         let all = [
-            (self.points, format!("{} undelivered points", self.points)),
-            (
-                self.dead_points,
-                format!("{} dead letters", self.dead_points),
-            ),
+            (self.points, counted(self.points, "undelivered point")),
+            (self.dead_points, counted(self.dead_points, "dead letter")),
             (self.retained_bytes, "retained points".to_owned()),
         ];
         Vec::from_iter(all.into_iter().filter(|it| it.0 > 0).map(|it| it.1))

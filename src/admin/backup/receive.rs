@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use sdp_engine::Observer;
+use sdp_formats::text::counted;
 
 use super::copy::FolderCopy;
 use crate::admin::archive::{self, Part, Summary};
@@ -50,9 +51,9 @@ pub(in crate::admin) fn run(place: &Place, dir: &Path) -> anyhow::Result<()> {
     let bytes = copy.finish()?;
     Ok(writeln!(
         io::stdout(),
-        "backed up {} queued points and {} dead letters to {} ({})",
-        summary.queued_points,
-        summary.dead_points,
+        "backed up {} and {} to {} ({})",
+        counted(summary.queued_points, "queued point"),
+        counted(summary.dead_points, "dead letter"),
         shown(dir),
         ByteSize(bytes)
     )?)

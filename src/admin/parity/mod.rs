@@ -13,6 +13,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use sdp_destination::DEFAULT_TIME_FIELDS;
+use sdp_formats::text::counted;
 use serde::{Deserialize, Serialize};
 
 use self::condition::{Condition, Conditions};
@@ -222,7 +223,7 @@ fn differences(a: &Summary, b: &Summary) -> Vec<String> {
             let [in_a, in_b] = [a, b].map(|side| side.get(*name).map_or(0, |it| it.count));
             lines.push(match in_a == in_b {
                 true => format!("{what} {name}: values differ"),
-                false => format!("{what} {name}: {in_a} rows in A, {in_b} in B"),
+                false => format!("{what} {name}: {} in A, {in_b} in B", counted(in_a, "row")),
             });
         }
         if differing.len() > MAX_LISTED {
@@ -243,7 +244,10 @@ fn differences(a: &Summary, b: &Summary) -> Vec<String> {
         } else {
             ""
         };
-        lines.push(format!("{name}: {in_a} rows in A, {in_b} in B{note}"));
+        lines.push(format!(
+            "{name}: {} in A, {in_b} in B{note}",
+            counted(in_a, "row")
+        ));
     }
     if differing.len() > MAX_DAYS_LISTED {
         lines.push(format!(

@@ -3,12 +3,10 @@
 use bytesize::ByteSize;
 
 use super::figures::{Delivery, OUTAGE_HOURS, Plan, PublisherPlan};
-use crate::admin::table::cover_note;
+use crate::admin::table::{TRUSTED_SECONDS, cover_note};
 use crate::human;
 use crate::logging::printable;
 
-/// SevOne polls every five minutes by default, and less than three polls may mislead.
-const TRUSTED_SECONDS: f64 = 900.0;
 /// With fewer points than this in a sync, the blocks' headers take much of the log.
 const FEW_POINTS_PER_SYNC: f64 = 5.0;
 

@@ -9,6 +9,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
+use sdp_formats::text::counted;
 use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
@@ -40,7 +41,8 @@ pub async fn drain(config: Config, timeout: Option<Duration>) -> anyhow::Result<
     let queues = engine.queues();
     let points: u64 = queues.iter().map(|it| it.queued_points()).sum();
     info!(
-        "draining the {points} points in {}, as the user {}",
+        "draining the {} in {}, as the user {}",
+        counted(points, "point"),
         shown(&config.queue_dir),
         User::current().name()
     );
@@ -74,7 +76,7 @@ pub async fn drain(config: Config, timeout: Option<Duration>) -> anyhow::Result<
     let verdict = Verdict::new(&engine, &config);
     (engine.shutdown(Instant::now() + config.shutdown_timeout.mul_f32(0.9))).await;
     let delivered = queues.iter().map(|it| it.metrics().delivered_points.get());
-    info!("delivered {} points", delivered.sum::<u64>());
+    info!("delivered {}", counted(delivered.sum::<u64>(), "point"));
     let (interruption, shortfalls) = (interruption?, verdict.shortfalls());
     if !shortfalls.is_empty() {
         let lead = interruption.map_or(String::new(), |it| format!("{it}. "));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sdp_engine::{Engine, PublisherStatus, Queue};
 use sdp_formats::advice;
+use sdp_formats::text::{counted, is_or_are};
 
 use super::waiting::hold_on;
 use crate::config::Config;
@@ -66,10 +67,12 @@ impl<'a> Verdict<'a> {
         } else {
             "the destination has not acknowledged them yet".into()
         };
+        let left = queue.queued_points();
         Some(format!(
-            "{} points of {} are left: {cause}; then drain again",
-            queue.queued_points(),
-            printable(name)
+            "{} of {} {} left: {cause}; then drain again",
+            counted(left, "point"),
+            printable(name),
+            is_or_are(left)
         ))
     }
 
@@ -77,9 +80,11 @@ impl<'a> Verdict<'a> {
         let letters = queue.contents().dead_points;
         (letters > 0).then(|| {
             format!(
-                "{letters} points of {} are dead letters, which were not delivered; see {}, then \
+                "{} of {} could not be delivered, and {} among its dead letters; see {}, then \
                  retry or purge them",
+                counted(letters, "point"),
                 printable(queue.name()),
+                is_or_are(letters),
                 advice::admin("dead list", &[queue.name()])
             )
         })

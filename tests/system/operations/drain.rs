@@ -73,7 +73,10 @@ fn drain_fails_while_dead_letters_from_before_are_held() {
         ACKED
     );
     forwarder.send(&points(0..5));
-    let held = ["2 points of out are dead letters", "admin dead list out"];
+    let held = [
+        "2 points of out could not be delivered, and are among its dead letters",
+        "admin dead list out",
+    ];
     expect(forwarder.admin(&["drain"]), 1, &held);
     forwarder.stop();
     expect(forwarder.admin(&["drain"]), 1, &held);
@@ -96,7 +99,7 @@ fn a_refused_point_that_a_full_disk_sets_aside_is_listed_and_fails_drain_and_hea
     expect(
         forwarder.admin(&["drain"]),
         1,
-        &["1 points of out are dead"],
+        &["1 point of out could not be delivered, and is among its dead letters"],
     );
     assert!(forwarder.log().contains("set aside"));
     let size = format!("{} bytes", large.len());

@@ -43,7 +43,7 @@ fn a_reload_refuses_a_bare_rename_and_renamed_from_takes_the_queue_over_whole() 
     forwarder.configure(&named("new", batched));
     let refusal = [
         "10 undelivered points",
-        "1 dead letters",
+        "1 dead letter",
         "retained points",
         "topic `sdp`",
         "renamed-from: out",
@@ -181,7 +181,11 @@ fn a_reload_may_give_a_stranded_orphans_senders_to_a_publisher_with_input_topics
     forwarder.configure(&named("new", "input-topics: [other, sdp]"));
     expect(forwarder.execute(&["check"]), 0, &[]);
     expect(forwarder.admin(&["reload"]), 0, &[]);
-    expect(forwarder.admin(&["move", "out", "new"]), 0, &["1 points"]);
+    expect(
+        forwarder.admin(&["move", "out", "new"]),
+        0,
+        &["1 point and"],
+    );
     assert_eq!(post(&forwarder, "sdp", 21), 200);
     expect(forwarder.admin(&["drain"]), 0, &[]);
     assert_eq!(forwarder.written("all"), points(0..22));

@@ -112,7 +112,8 @@ fn the_plan_status_and_the_metrics_tell_of_the_traffic_while_all_is_well() {
     assert!(for_three_days >= bytes_per_second * 72.0 * 3600.0);
 
     assert!(forwarder.metric(&["outage_cover_seconds"]) >= cover * 0.9);
-    assert!(printed(&forwarder, &["status"]).contains("has room for an outage of"));
+    let status = printed(&forwarder, &["status"]);
+    assert!(status.contains("has room for an outage of") && status.contains("an early estimate"));
     let text = printed(&forwarder, &["plan"]);
     for advice in [
         "For an outage of 72 hours, set max-bytes:",

@@ -54,7 +54,7 @@ fn a_backup_has_dead_letters_retained_points_topics_orphans_and_schemas_running_
         if !is_running {
             forwarder.stop();
         }
-        let said = ["36 queued points and 1 dead letters", "out is paused"];
+        let said = ["36 queued points and 1 dead letter to", "out is paused"];
         expect(forwarder.admin(&["backup", COPY]), 0, &said);
         let copy = forwarder.folder().join(COPY);
         let mut original = files_in(&forwarder.queue_dir());

@@ -85,7 +85,7 @@ fn a_drain_delivers_what_it_can_and_fails_until_nothing_stays_behind() {
     let paused =
         format!("5 points of a b are left: it is paused; run `admin resume 'a b' {folder}");
     let orphaned = format!("`admin move old TO {folder}");
-    let dead = "1 points of a b are dead letters";
+    let dead = "1 point of a b could not be delivered, and is among its dead letters";
     expect(
         forwarder.execute(&DRAIN_COPY),
         1,
