@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use sdp_engine::Purpose;
 use sdp_storage::FolderLock;
 
@@ -58,7 +58,8 @@ pub(super) fn perform(
         queue_folder::put_to_use(dir)?;
     }
     let rest = host::block_on(async {
-        let engine = host::open(&place.config, lock, Purpose::Inspect)?;
+        let engine = host::open(&place.config, lock, Purpose::Inspect)
+            .context("the service is not running, and its queues cannot be opened")?;
         let monitor = Monitor::new(engine.clone());
         let rest = tokio::task::block_in_place(|| execute(&monitor, None, command, out));
         engine.shutdown(Instant::now() + CLOSE_TIME).await;

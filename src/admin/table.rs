@@ -297,6 +297,11 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         false => "max-bytes",
     };
     match (status.full_in_seconds, status.drained_in_seconds) {
+        _ if status.disk_room_bytes == Some(0) && status.state != QueueState::Full => notes.push(
+            "The disk's free space is below min-free. Points are still accepted while the backlog \
+             is small, up to 1 MiB, and refused after that. Free some space, or lower min-free."
+                .into(),
+        ),
         (Some(seconds), _) => notes.push(format!(
             "At this rate the queue is full in {} ({room} of room left, limited by {limit}).",
             human::duration(seconds)

@@ -63,7 +63,9 @@ pub struct Facts {
 /// What to do about a queue folder that no process is delivering.
 pub fn how_to_deliver() -> String {
     let of_copy = |drain| format!("to deliver this folder's points, use {drain}");
-    advice::drain_of_copy().map_or("run `check`, and start it".into(), of_copy)
+    let of_service =
+        "look for the cause in `journalctl -u sdp-forwarder`, run `check`, and start it";
+    advice::drain_of_copy().map_or(of_service.into(), of_copy)
 }
 
 /// Every problem that holds. The forwarder is healthy if there is none.

@@ -33,7 +33,8 @@ fn advice(cause: &io::Error) -> &'static str {
     match cause.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some space on that file system",
         ErrorKind::PermissionDenied => {
-            "give all of forwarder.queue.dir to the service's user, with `chown -R`"
+            "give all of forwarder.queue.dir to the service's user; with the package's defaults, \
+             run `sudo chown -R sdp-forwarder: /var/lib/sdp-forwarder`"
         }
         ErrorKind::ReadOnlyFilesystem => "check that the service may write to forwarder.queue.dir",
         ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::AlreadyExists => {

@@ -150,6 +150,36 @@ fn admin_leaves_no_file_that_is_not_the_queue_owners() {
 }
 
 #[test]
+fn a_queue_that_cannot_be_read_does_not_hide_that_the_service_is_down() {
+    let mut forwarder = Forwarder::run(&Config::new().publish_to_nobody("out"));
+    forwarder.kill();
+    let queue = forwarder.queue_dir();
+    // Root may read anything, but `admin` becomes the folder's owner.
+    if lchown(&queue, Some(65534), Some(65534)).is_ok() {
+        run_ok(
+            process::Command::new("chown")
+                .args(["-R", "65534:65534"])
+                .arg(&queue),
+        );
+        fs::set_permissions(forwarder.folder(), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let set_mode = |mode| {
+        fs::set_permissions(queue.join("queues/out"), fs::Permissions::from_mode(mode)).unwrap()
+    };
+    set_mode(0o000);
+    let answers = ["health", "status"].map(|command| forwarder.admin(&[command]));
+    set_mode(0o700);
+    for answer in answers {
+        let said = format!("{}{}", answer.stdout, answer.stderr);
+        assert_eq!(answer.code, Some(1), "{answer:?}");
+        assert!(
+            said.contains("the service is not running") && said.contains("chown -R"),
+            "{answer:?}"
+        );
+    }
+}
+
+#[test]
 fn a_request_that_waits_for_the_broker_is_told_to_resend_points_that_are_purged() {
     let forwarder = Forwarder::run(&Config::new().publish_to_file("out"));
     admin(&forwarder, &["pause", "out"]);

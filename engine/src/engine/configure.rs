@@ -122,7 +122,7 @@ impl Engine {
             if self.delivers() && publisher.is_none() && points > 0 {
                 warn!(
                     "the queue {name} holds {points} points but has no publisher; hand them to \
-                     another publisher with {}, or delete them with {}",
+                     another publisher with `renamed-from` or {}, or delete them with {}",
                     advice::admin("move", &[]),
                     advice::admin("purge", &[])
                 );

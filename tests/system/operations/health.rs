@@ -124,6 +124,8 @@ fn a_queue_without_room_fails_it_though_points_still_flow() {
     fs::write(&filler, vec![0; 9 << 20]).unwrap();
     forwarder.send(&points(0..5));
     expect_only(&forwarder, "no_room", &["no room to grow", "min-free"]);
+    let still_accepted = ["below min-free. Points are still accepted"];
+    expect(forwarder.admin(&["status"]), 0, &still_accepted);
     fs::remove_file(filler).unwrap();
     expect_health(&forwarder, 0, &[]);
 }
