@@ -188,10 +188,18 @@ pub(super) fn cover_note(seconds: u64, room_bytes: u64, limited_by: Option<&str>
 fn notes(status: &PublisherStatus) -> Vec<String> {
     let name = &*status.name;
     let mut notes = Vec::new();
+    let only_retains = status.queued_points + status.dead_points == 0
+        && status.retained_bytes > 0
+        && status.input_topics.is_empty();
     match status.state {
+        QueueState::Orphaned if only_retains => notes.push(format!(
+            "This queue has no publisher, and holds only retained points, which were delivered. \
+             You can leave them for a replay, or delete them with {}.",
+            advice::admin("purge", &[name])
+        )),
         QueueState::Orphaned => notes.push(format!(
             "This queue has no publisher, so nothing is delivered. Put the publisher back in the \
-             configuration, set {} on another publisher, or run {} or {}.",
+             configuration, set {} on a publisher whose own queue is empty, or run {} or {}.",
             advice::setting("renamed-from", name),
             advice::admin("move", &[name, "TO"]),
             advice::admin("purge", &[name])

@@ -183,7 +183,8 @@ impl Problems {
         if status.state == QueueState::Orphaned && held > 0 {
             let message = format!(
                 "the orphaned queue {name} holds {} that no publisher will deliver; put its \
-                 publisher back in the configuration, set {} on another publisher, or run {} or {}",
+                 publisher back in the configuration, set {} on a publisher whose own queue is \
+                 empty, or run {} or {}",
                 counted(held, "point"),
                 advice::setting("renamed-from", &status.name),
                 advice::admin("move", &[&status.name, "TO"]),
@@ -225,7 +226,7 @@ impl Problems {
                 Cause::Damage,
                 ages.damage_ms,
                 format!(
-                    "found damage in its queue or its lake; see the log and {}, and check the disk",
+                    "found damage in stored points; {} or the log names the place; check the disk",
                     advice::admin("verify", &[])
                 ),
             ),

@@ -134,7 +134,7 @@ impl Layout {
         }
         layout.select_publishers(publishers, &are_new);
         for orphan in publishers.len()..layout.queues.len() {
-            layout.settle_orphan(orphan, newcomer, publishers.len(), &served_before);
+            layout.settle_orphan(orphan, newcomer, publishers, &served_before);
         }
         layout.hold_unrouted(publishers);
         layout
@@ -245,12 +245,12 @@ impl Layout {
         &mut self,
         orphan: usize,
         newcomer: Option<usize>,
-        publishers: usize,
+        publishers: &[&PublisherSettings],
         served_before: &BTreeSet<String>,
     ) {
         let place = &self.queues[orphan];
         let (entry, used) = (&place.entry, &place.used);
-        let is_unserved = |topic: &&String| !self.selects(topic, publishers);
+        let is_unserved = |topic: &&String| !self.selects(topic, publishers.len());
         let cut_off: Vec<String> = used.iter().filter(is_unserved).cloned().collect();
         let mut at_stake = place.contents.phrases();
         at_stake
@@ -284,6 +284,10 @@ impl Layout {
         (place.entry.standing, place.stores_like) =
             (Standing::Stranded, Some(newcomer.unwrap_or(0)));
         (place.topics.topics, place.topics.remembered) = (accepted, cut_off);
+        // A takeover that failed has been refused already, with the advice that fits.
+        if (publishers.iter()).any(|it| it.renamed_from.as_ref() == Some(&place.entry.name)) {
+            return;
+        }
         self.refusals.push(format!(
             "the publisher `{name}` was removed and another was added, but the old queue has {}. \
              For a rename, set {} on the new publisher. Otherwise keep both: add the new one \

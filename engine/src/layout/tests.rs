@@ -233,3 +233,14 @@ fn a_stored_roster_is_read_and_a_folder_that_it_lacks_is_an_orphan() {
         ]
     );
 }
+
+#[test]
+fn a_takeover_that_cannot_be_done_is_refused_once_with_advice_that_works() {
+    let before = first(&[publisher("old", "sdp")]).with("old", BACKLOG, &["sdp"]);
+    let stranded = before
+        .then(&[publisher("new", "sdp")])
+        .with("new", BACKLOG, &[]);
+    let refusals = stranded.then(&[renamed("new", "sdp", "old")]).refusals;
+    assert_eq!(refusals.len(), 1, "{refusals:?}");
+    assert!(refusals[0].contains("admin move old new"), "{refusals:?}");
+}

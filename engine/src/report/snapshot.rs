@@ -87,7 +87,13 @@ impl Report {
         let lasting_rate_in = meter_in.rate(FILL_WINDOW, now);
         let is_late = Duration::from_millis(oldest_age_ms)
             > longest_wait + facts.send_timeout.max(RATE_WINDOW);
-        let growth = lasting_rate_in - if is_held { 0.0 } else { rate_out };
+        let intake = self.intake.averages(now);
+        // The window may reach back to before the first point, which would promise too much time.
+        let growth = match intake {
+            _ if !is_held => lasting_rate_in - rate_out,
+            Some(it) if lasting_rate_in > 0.0 => lasting_rate_in.max(it.points_per_second),
+            _ => lasting_rate_in,
+        };
         let bytes_per_point = usage.queued_bytes as f64 / usage.queued_points as f64;
 
         PublisherStatus {
@@ -119,7 +125,7 @@ impl Report {
             points_out_per_second: rate_out,
             room_bytes,
             disk_room_bytes: facts.disk_room_bytes,
-            intake: self.intake.averages(now),
+            intake,
             outage_cover_seconds: None,
             outage_cover_limited_by: None,
             full_in_seconds: room_bytes

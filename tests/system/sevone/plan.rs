@@ -89,6 +89,21 @@ fn the_cover_is_what_an_outage_takes_of_a_disk_that_two_queues_share() {
 }
 
 #[test]
+fn the_idle_time_before_the_first_point_does_not_lengthen_the_time_until_full() {
+    let forwarder = Forwarder::run(&Config::new().publish_to_file(OUT));
+    printed(&forwarder, &["pause", OUT]);
+    sleep(Duration::from_secs(2));
+    forwarder.send(&points(0..1000));
+    let report: Value = serde_json::from_str(&printed(&forwarder, &["status", "--json"])).unwrap();
+    let status = &report["publishers"][0];
+    let (full_in, cover) = (
+        figure(status, "full_in_seconds"),
+        figure(status, "outage_cover_seconds"),
+    );
+    assert_within(0.1, full_in, cover * WITH_THE_MARGIN);
+}
+
+#[test]
 fn the_plan_status_and_the_metrics_tell_of_the_traffic_while_all_is_well() {
     let mut forwarder = Forwarder::run(&Config::new().publish_to_file(OUT));
     let idle = plan_of(&forwarder, OUT);
