@@ -123,6 +123,18 @@ fn status_says_what_waits_and_why_within_80_columns() {
     );
 }
 
+fn hand_over_the_queue_if_root(forwarder: &Forwarder) {
+    let queue = forwarder.queue_dir();
+    if lchown(&queue, Some(65534), Some(65534)).is_ok() {
+        run_ok(
+            process::Command::new("chown")
+                .args(["-R", "65534:65534"])
+                .arg(&queue),
+        );
+        fs::set_permissions(forwarder.folder(), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+}
+
 #[test]
 fn admin_leaves_no_file_that_is_not_the_queue_owners() {
     let mut forwarder = Forwarder::run(&Config::new().publish_to_nobody("out"));
@@ -132,14 +144,7 @@ fn admin_leaves_no_file_that_is_not_the_queue_owners() {
     // So that `admin` has to make it.
     forwarder.lose_cursors_if_saved();
     // Only root can hand the queue to someone else, and only root could then spoil it.
-    if lchown(&queue, Some(65534), Some(65534)).is_ok() {
-        run_ok(
-            process::Command::new("chown")
-                .args(["-R", "65534:65534"])
-                .arg(&queue),
-        );
-        fs::set_permissions(forwarder.folder(), fs::Permissions::from_mode(0o755)).unwrap();
-    }
+    hand_over_the_queue_if_root(&forwarder);
     admin(&forwarder, &["pause", "out"]);
     admin(&forwarder, &["purge", "out", "--yes"]);
     assert!(queue.join("state").exists());
@@ -152,17 +157,11 @@ fn admin_leaves_no_file_that_is_not_the_queue_owners() {
 #[test]
 fn a_queue_that_cannot_be_read_does_not_hide_that_the_service_is_down() {
     let mut forwarder = Forwarder::run(&Config::new().publish_to_nobody("out"));
+    forwarder.send(&points(0..10));
     forwarder.kill();
     let queue = forwarder.queue_dir();
     // Root may read anything, but `admin` becomes the folder's owner.
-    if lchown(&queue, Some(65534), Some(65534)).is_ok() {
-        run_ok(
-            process::Command::new("chown")
-                .args(["-R", "65534:65534"])
-                .arg(&queue),
-        );
-        fs::set_permissions(forwarder.folder(), fs::Permissions::from_mode(0o755)).unwrap();
-    }
+    hand_over_the_queue_if_root(&forwarder);
     let set_mode = |mode| {
         fs::set_permissions(queue.join("queues/out"), fs::Permissions::from_mode(mode)).unwrap()
     };
