@@ -1,6 +1,6 @@
 //! One look at the whole forwarder. `admin status`, `admin health` and `/metrics` all show this.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sdp_engine::{Engine, InputStatus, PublisherStatus, SourceStatus};
@@ -26,8 +26,8 @@ pub struct Report {
 pub struct Monitor {
     pub engine: Arc<Engine>,
     pub setup: Arc<Mutex<Setup>>,
-    /// Why the metrics' port could not be opened. No reload opens a port, so none clears this.
-    pub unopened_port: Arc<OnceLock<String>>,
+    /// Why each port that is not open could not be. No reload opens a port, so none clears this.
+    pub unopened_ports: Arc<Mutex<Vec<String>>>,
 }
 
 impl Monitor {
@@ -35,13 +35,13 @@ impl Monitor {
         Self {
             engine,
             setup: Arc::default(),
-            unopened_port: Arc::default(),
+            unopened_ports: Arc::default(),
         }
     }
 
     pub fn report(&self) -> Report {
         let (engine, mut setup) = (&self.engine, self.setup.lock().clone());
-        (setup.awaiting_restart).extend(self.unopened_port.get().cloned());
+        (setup.awaiting_restart).extend(self.unopened_ports.lock().iter().cloned());
         let facts = Facts {
             is_running: engine.delivers(),
             engine_failure: engine.alive().err(),

@@ -194,9 +194,13 @@ impl Problems {
         }
         let room = status.room_bytes.filter(|&room| room < LEAST_ROOM_BYTES);
         if let Some(room) = room.filter(|_| status.state != QueueState::Full) {
+            let advice = match status.disk_room_bytes == Some(room) {
+                true => "free some disk space, or lower forwarder.queue.min-free",
+                false => "raise its max-bytes",
+            };
             let message = format!(
                 "the queue of {name} has no room to grow ({} left), so it cannot outlast an outage; \
-                 free some disk space, lower min-free or raise max-bytes",
+                 {advice}",
                 ByteSize(room)
             );
             self.add(Cause::NoRoom, Some(message));

@@ -32,6 +32,11 @@ pub struct Closing {
 }
 
 impl Closing {
+    /// Returns `None` if the stop is announced first.
+    pub async fn unless_announced<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.announced.run_until_cancelled(work).await
+    }
+
     /// Step 1. Returns once each HTTP connection that was open has been told, or is quiet.
     pub async fn announce(&self, clients: &Clients) {
         self.announced.cancel();

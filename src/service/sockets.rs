@@ -20,13 +20,28 @@ const BACKLOG: i32 = 4096;
 /// systemd closes its copy of a socket only some time after it is told to.
 const RELEASE_WAIT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(20);
+const RETRY_WHILE_RUNNING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Sockets {
-    pub http: Option<TcpListener>,
     pub kafka: Option<TcpListener>,
-    /// Points are accepted even if this one cannot be had.
-    pub metrics: Option<anyhow::Result<TcpListener>>,
+    /// SDP's points are accepted even if these two cannot be had.
+    pub http: Option<Result<TcpListener, Unopened>>,
+    pub metrics: Option<Result<TcpListener, Unopened>>,
+}
+
+/// A port that the service runs without.
+pub(super) struct Unopened {
+    pub cause: anyhow::Error,
+    /// `None` if only another configuration would help.
+    pub to_retry: Option<Port>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Port {
+    input: &'static str,
+    address: SocketAddr,
+    tls: bool,
 }
 
 /// What this process was started with.
@@ -69,36 +84,71 @@ impl Sockets {
             );
             systemd::unstore(&name);
         }
-        let closed = |fault| {
-            Err(anyhow::Error::from(fault).context("cannot open forwarder.http.metrics-listen"))
+        let mut sockets = Self::default();
+        let try_to_open = async |input, (address, socket), tls| {
+            let port = Port {
+                input,
+                address,
+                tls,
+            };
+            let unopened = |cause| Unopened {
+                cause,
+                to_retry: Some(port),
+            };
+            open(port, socket, patience).await.map_err(unopened)
         };
-        let mut sockets = Self {
-            metrics: fault_of_metrics.map(closed),
-            ..Self::default()
-        };
-        if let Some((address, socket)) = http {
+        if let Some(wanted) = http {
             let tls = config.http.as_ref().is_some_and(|it| it.tls.is_some());
-            sockets.http = Some(open("http", address, socket, tls, patience).await?);
+            sockets.http = match try_to_open("http", wanted, tls).await {
+                Err(unopened) if kafka.is_none() => return Err(unopened.cause),
+                outcome => Some(outcome),
+            };
         }
-        if let Some((address, socket)) = kafka {
+        if let Some(wanted) = kafka {
             let tls = config.kafka.as_ref().is_some_and(|it| it.tls.is_some());
-            sockets.kafka = Some(open("kafka", address, socket, tls, patience).await?);
+            sockets.kafka = Some(
+                try_to_open("kafka", wanted, tls)
+                    .await
+                    .map_err(|it| it.cause)?,
+            );
         }
-        if let Some((address, socket)) = metrics {
+        if let Some(wanted) = metrics {
             let tls = config.metrics.as_ref().is_some_and(|it| it.tls.is_some());
-            sockets.metrics = Some(open("metrics", address, socket, tls, patience).await);
+            sockets.metrics = Some(try_to_open("metrics", wanted, tls).await);
+        }
+        if let Some(fault) = fault_of_metrics {
+            let cause =
+                anyhow::Error::from(fault).context("cannot open forwarder.http.metrics-listen");
+            sockets.metrics = Some(Err(Unopened {
+                cause,
+                to_retry: None,
+            }));
         }
         Ok(sockets)
     }
 }
 
+impl Port {
+    pub async fn open_once_free(self) -> TcpListener {
+        loop {
+            sleep(RETRY_WHILE_RUNNING).await;
+            if let Ok(listener) = open(self, None, Duration::ZERO).await {
+                return listener;
+            }
+        }
+    }
+}
+
 async fn open(
-    input: &str,
-    address: SocketAddr,
+    port: Port,
     socket: Option<Socket>,
-    tls: bool,
     patience: Duration,
 ) -> anyhow::Result<TcpListener> {
+    let Port {
+        input,
+        address,
+        tls,
+    } = port;
     let inherited = socket.is_some();
     let listening = async {
         let socket = match socket {

@@ -47,6 +47,47 @@ pub fn socket() -> (TcpListener, SocketAddr) {
 }
 
 #[test]
+fn sdp_is_served_while_the_http_port_is_taken_and_that_port_opens_once_it_is_free() {
+    let (taken, http) = socket();
+    let config = (Config::new().publish_to_file("out")).http(&format!("listen: {http}"));
+    let mut forwarder = Forwarder::run(&config);
+    assert_eq!(
+        Connection::to(&forwarder).produce(NO_PRODUCER, &points(0..3)),
+        ACKED
+    );
+    wait_until("the points", || forwarder.written("out") == points(0..3));
+    let health = forwarder.admin(&["health"]);
+    assert_eq!(health.code, Some(1), "{health:?}");
+    assert!(
+        health.stdout.contains("forwarder.http.listen"),
+        "{health:?}"
+    );
+    // The wait for the port must not hold up a stop.
+    forwarder.restart();
+
+    drop(taken);
+    wait_until("the port to open", || forwarder.is_healthy());
+    assert_eq!(Http(http).post("", point(3)).status, 200);
+}
+
+#[test]
+fn a_start_fails_if_it_lacks_sdps_port_or_its_only_port() {
+    let (_taken, address) = socket();
+    let (plain, listen) = (
+        Config::new().publish_to_file("out"),
+        format!("listen: {address}"),
+    );
+    for config in [
+        plain.clone().kafka_listener(&listen),
+        plain.kafka_listener("listen: off").http(&listen),
+    ] {
+        let finished = Forwarder::prepare(&config).execute(&["run"]);
+        assert_eq!(finished.code, Some(1), "{finished:?}");
+        assert!(finished.stderr.contains("cannot listen"), "{finished:?}");
+    }
+}
+
+#[test]
 fn sarama_gives_up_on_nothing_through_stops_and_crashes_while_its_socket_is_held_open() {
     let [(http_socket, http), (kafka_socket, kafka)] = [socket(), socket()];
     let forwarder = Forwarder::prepare(&inheriting(http, kafka));

@@ -97,9 +97,8 @@ fn a_port_that_is_taken_fails_check_and_health_and_costs_no_point() {
     expect(forwarder.admin(&["health"]), 1, &cause);
 
     drop(taken);
-    forwarder.restart();
+    sdp_harness::wait_until("the port to open", || forwarder.is_healthy());
     assert_eq!(Http(address).get("/metrics").status, 200);
-    assert!(forwarder.is_healthy());
     let ours = ["ok forwarder.http.metrics-listen"];
     expect(forwarder.execute(&["check", "--connect"]), 0, &ours);
 }
