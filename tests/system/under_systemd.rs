@@ -177,7 +177,10 @@ impl Site {
         let checked = self.machine.execute("sdp-forwarder check");
         assert_eq!(checked.code, Some(2), "{checked:?}");
         let health = self.machine.execute("sdp-forwarder admin health");
-        assert!(health.stdout.contains("`enabled`"), "{health:?}");
+        assert!(
+            health.stdout.contains("enabled` has no effect"),
+            "{health:?}"
+        );
 
         self.kafka.set_silent(false);
         self.kafka.proxy().cut();
