@@ -52,7 +52,7 @@ fn a_replay_restores_the_rows_of_damaged_files_however_it_cuts_its_own() {
         }
         assert_mended(&forwarder, "90 90");
         let health = forwarder.admin(&["health"]);
-        assert!(health.code == Some(1) && format!("{health:?}").contains("its lake"));
+        assert!(health.code == Some(1) && format!("{health:?}").contains("found damage"));
     }
 }
 
