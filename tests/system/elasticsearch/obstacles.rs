@@ -201,6 +201,9 @@ fn a_point_that_finds_no_room_for_its_fields_is_a_dead_letter_if_others_do(searc
 
     search.set(&index, "index.mapping.total_fields.limit", 50);
     forwarder.send(&[wide_point(60)]);
+    // The dead letter's error has the same advice. Points that are sent before this refusal prove
+    // nothing, as they may have come before the limit.
+    wait_for_error_with(&forwarder, "fields [50]");
     wait_for_error_with(&forwarder, "raise index.mapping.total_fields.limit");
     forwarder.send(&points(0..10));
     forwarder.wait_drained(OUT);
