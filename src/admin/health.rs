@@ -1,7 +1,8 @@
 //! `admin health`: one line and an exit code, for a monitor or a script.
 
-use sdp_formats::text::counted;
 use std::io::{self, Write};
+
+use sdp_formats::text::counted;
 
 use crate::human;
 use crate::logging::printable;

@@ -90,7 +90,7 @@ pub(super) fn render(report: &Report, config: &Config, width: usize) -> String {
         text += &format!("\n{}", human::wrap(&note, 0, width));
     }
     for status in &report.publishers {
-        let notes = notes(status);
+        let notes = notes(status, report.running);
         if !notes.is_empty() {
             text += &format!("\n{}\n", printable(&status.name));
             text.extend(notes.iter().map(|note| human::wrap(note, 2, width)));
@@ -185,7 +185,7 @@ pub(super) fn cover_note(seconds: u64, room_bytes: u64, limited_by: Option<&str>
     }
 }
 
-fn notes(status: &PublisherStatus) -> Vec<String> {
+fn notes(status: &PublisherStatus, running: bool) -> Vec<String> {
     let name = &*status.name;
     let mut notes = Vec::new();
     let only_retains = status.queued_points + status.dead_points == 0
@@ -304,8 +304,13 @@ fn notes(status: &PublisherStatus) -> Vec<String> {
         true => "the disk's free space",
         false => "max-bytes",
     };
+    let is_accepting = running
+        && !matches!(
+            status.state,
+            QueueState::Full | QueueState::DiskError | QueueState::Orphaned
+        );
     match (status.full_in_seconds, status.drained_in_seconds) {
-        _ if status.disk_room_bytes == Some(0) && status.state != QueueState::Full => notes.push(
+        _ if status.disk_room_bytes == Some(0) && is_accepting => notes.push(
             "The disk's free space is below min-free. Points are still accepted while the backlog \
              is small, up to 1 MiB, and refused after that. Free some space, or lower min-free."
                 .into(),

@@ -126,6 +126,10 @@ fn a_queue_without_room_fails_it_though_points_still_flow() {
     expect_only(&forwarder, "no_room", &["no room to grow", "min-free"]);
     let still_accepted = ["below min-free. Points are still accepted"];
     expect(forwarder.admin(&["status"]), 0, &still_accepted);
+    forwarder.stop();
+    let stopped = expect(forwarder.admin(&["status"]), 0, &["not running"]);
+    assert!(!stopped.stdout.contains("accepted"), "{stopped:?}");
+    forwarder.start();
     fs::remove_file(filler).unwrap();
     expect_health(&forwarder, 0, &[]);
 }
