@@ -126,9 +126,12 @@ fn unpack_into(folder: &Path) {
 }
 
 fn configure(config: &Path, address: SocketAddr) {
+    // With the disk thresholds off, the server lifts every flood-stage block when it first refreshes
+    // its cluster info, 30 s after its start. Tests set such blocks, so the refresh is put off.
     let settings = format!(
         "network.host: {}\nhttp.port: {}\ntransport.port: 0\ndiscovery.type: single-node\n\
          cluster.routing.allocation.disk.threshold_enabled: false\n\
+         cluster.info.update.interval: 1d\n\
          xpack.security.enabled: true\nxpack.security.autoconfiguration.enabled: false\n",
         address.ip(),
         address.port()
