@@ -150,7 +150,7 @@ impl<'a> Provenance<'a> {
             own.sent_to = Some(str::from_utf8(wire::take_bytes(bytes)?).ok()?);
         }
         if has(HAS_KEY) {
-            own.key = Some(wire::take_bytes(bytes)?);
+            own.key = Some(wire::take_bytes(bytes)?).filter(|key| key.len() <= MAX_KEY_BYTES);
         }
         if !has(HAS_READ) {
             return Some(own);
@@ -338,5 +338,14 @@ mod tests {
         whole.put(&mut bytes);
         assert_eq!(Provenance::parse(&bytes), Some(whole));
         assert!((0..bytes.len()).all(|end| Provenance::parse(&bytes[..end]).is_none()));
+    }
+
+    #[test]
+    fn a_key_too_long_to_be_written_is_not_read() {
+        for (length, is_kept) in [(MAX_KEY_BYTES, true), (MAX_KEY_BYTES + 1, false)] {
+            let mut bytes = vec![HAS_KEY];
+            wire::put_bytes(&mut bytes, &vec![b'k'; length]);
+            assert_eq!(Provenance::parse(&bytes).unwrap().key.is_some(), is_kept);
+        }
     }
 }
