@@ -26,7 +26,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
     }
     let disk = Arc::new(disk);
-    let retained = Retained::open(disk.clone(), Path::new("/q"), Box::new(|| 0)).unwrap();
+    let retained = match Retained::open(disk.clone(), Path::new("/q"), Box::new(|| 0)) {
+        Err(Error::NewerFormat { .. }) => return,
+        retained => retained.unwrap(),
+    };
     while retained.delete_oldest().unwrap() {}
 
     let log = match Log::open(disk, Path::new("/q"), None) {
